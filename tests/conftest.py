@@ -1,0 +1,168 @@
+"""Fixtures for real servers, processes and a browser. Each starts only when a test asks for it."""
+
+import os
+import signal
+import uuid
+
+import pytest
+
+from tests.support.ledger import LEDGER_VARIABLE, Ledger
+from tests.support.processes import Processes
+from tests.support.services import MissingProgram, Postgres, RabbitMQ, Redis, find_program
+
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+IN_CI = os.environ.get("CI") == "true"
+PROCESSES = pytest.StashKey[Processes]()
+
+
+def pytest_configure():
+    # Servers are in process groups of their own, so only the fixtures' teardown can end them.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell starts background jobs with SIGINT ignored, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = _forbid_skips_in_ci((yield))
+    if report.failed and PROCESSES in item.stash:
+        report.sections += [(process.log.name, process.report()) for process in item.stash[PROCESSES].started]
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skips_in_ci((yield))
+
+
+def _forbid_skips_in_ci(report):
+    if IN_CI and report.skipped and not hasattr(report, "wasxfail"):
+        _file, _line, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"A skip is a failure under CI. {reason}"
+    return report
+
+
+def _or_skip(find, *arguments):
+    try:
+        return find(*arguments)
+    except MissingProgram as remedy:
+        pytest.skip(str(remedy))
+
+
+def _settings_in_environment():
+    return [name for name in os.environ if name.startswith(("ORCHESTRATOR_", "CELERY_"))]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_settings_from_the_shell():
+    """Fixtures of a wider scope than one test must not reach a developer's own database either."""
+    for name in _settings_in_environment():
+        del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_other_tests(monkeypatch):
+    for name in _settings_in_environment():
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server shared between tests. To disturb one, use `own_postgres`."""
+    with _or_skip(Postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    """A server shared between tests. To disturb one, use `own_redis`."""
+    with _or_skip(Redis) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rabbitmq():
+    with _or_skip(RabbitMQ) as server:
+        yield server
+
+
+@pytest.fixture
+def own_postgres():
+    with _or_skip(Postgres) as server:
+        yield server
+
+
+@pytest.fixture
+def own_redis():
+    with _or_skip(Redis) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty database."""
+    url = postgres.new_database()
+    yield url
+    postgres.drop_database(url)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'orchestrator.db'}"
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def cluster_env(postgres_url, redis):
+    """The settings of an empty cluster with a short lease, to pass as `env=` to `processes`."""
+    return {
+        "ORCHESTRATOR_DATABASE_URL": postgres_url,
+        "ORCHESTRATOR_BROKER_URL": redis.url,
+        "ORCHESTRATOR_NAMESPACE": f"test{uuid.uuid4().hex[:12]}",
+        "ORCHESTRATOR_LEASE_SECONDS": "3",
+    }
+
+
+@pytest.fixture
+def processes(request, tmp_path, tmp_path_factory):
+    """Starts commands in `tmp_path`. Their logs are shown if the test fails."""
+    with Processes(tmp_path, logs=tmp_path_factory.mktemp("logs")) as group:
+        request.node.stash[PROCESSES] = group
+        yield group
+
+
+@pytest.fixture
+def ledger(tmp_path_factory, monkeypatch):
+    """What handlers have recorded, in this process and in those started from now on."""
+    path = tmp_path_factory.mktemp("ledger") / "ledger.jsonl"
+    path.touch()
+    monkeypatch.setenv(LEDGER_VARIABLE, str(path))
+    return Ledger(path)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """A browser for one module: while Playwright is open, `asyncio.run` fails on the main thread."""
+    from playwright.sync_api import sync_playwright
+
+    program = _or_skip(find_program, "chromium", "chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(chromium):
+    with chromium.new_context() as context:
+        yield context.new_page()
