@@ -1,0 +1,63 @@
+VENV ?= .venv
+BIN := $(VENV)/bin
+PEERS := benchmarks/.peers
+
+# The first interpreter on PATH that is new enough.
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+
+.PHONY: help run test lint format bench bench-peers
+
+help:
+	@echo 'make run          start the demo, with nothing else to install'
+	@echo 'make test         run the tests'
+	@echo 'make lint         check style, types and layers'
+	@echo 'make format       fix what ruff can fix'
+	@echo 'make bench        compare speed with the installed peers'
+	@echo 'make bench-peers  install the peers (needs npm and micromamba)'
+	@echo 'run, test and bench take options in ARGS, as in: make run ARGS="--port 9000"'
+
+run: $(VENV)/.installed
+	$(BIN)/orchestrator demo $(ARGS)
+
+# A file's tests stay on one worker, so that the servers and browsers that they share start once.
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile -ra $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.installed-dev
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-peers: $(VENV)/.installed-peers $(PEERS)/restate $(PEERS)/temporal
+
+$(BIN)/pip:
+	$(or $(PYTHON),$(error Python 3.11 or newer is needed: install it, or pass PYTHON=/path/to/python)) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
+
+# The project is named again, so that pip cannot trade its requirements for a peer's.
+$(VENV)/.installed-peers: benchmarks/requirements.txt $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable . --requirement $<
+	@touch $@
+
+# Its only install script reports the installation to an analytics service.
+$(PEERS)/restate:
+	npm install --ignore-scripts --no-audit --no-fund --prefix $@ @restatedev/restate-server@1.8 || { rm -rf $@; false; }
+
+$(PEERS)/temporal:
+	micromamba create --yes --quiet --prefix "$(abspath $@)" --channel conda-forge temporalio-cli

@@ -1,0 +1,1 @@
+"""The orchestrator and its peers, side by side. Run `python -m benchmarks --help`."""

@@ -1,0 +1,93 @@
+"""What a system must offer to be measured, with a blocking client or an asyncio one."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+IN_FLIGHT = 64
+TIMEOUT_SECONDS = 120
+
+
+class Client(ABC):
+    @abstractmethod
+    def chain(self, steps: int, value: int) -> int:
+        """Run `increment` `steps` times, each on the last one's result."""
+
+    @abstractmethod
+    def fan_out(self, values: list[int]) -> int:
+        """Run `increment` on all values in parallel, then `checksum` on the results."""
+
+    def start_gated(self) -> Any:
+        """Start a run that waits for a signal and runs `increment` on its payload. Returns a handle."""
+        raise NotImplementedError
+
+    def release(self, run: Any, value: int) -> int:
+        """Send the signal to a gated run, and wait for its result."""
+        raise NotImplementedError
+
+    def rest(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def chains(self, steps: int, values: Iterator[int]) -> dict[int, int]:
+        """Run a chain on each value, `IN_FLIGHT` at a time. Returns each value's result."""
+
+        def lane() -> dict[int, int]:
+            return {value: self.chain(steps, value) for value in values}
+
+        with ThreadPoolExecutor(IN_FLIGHT) as pool:
+            lanes = [pool.submit(lane) for _ in range(IN_FLIGHT)]
+        return dict(pair for finished in lanes for pair in finished.result().items())
+
+
+class AsyncClient(ABC):
+    """`Client`'s operations as coroutines."""
+
+    @abstractmethod
+    async def chain(self, steps: int, value: int) -> int: ...
+
+    @abstractmethod
+    async def fan_out(self, values: list[int]) -> int: ...
+
+    @abstractmethod
+    async def start_gated(self) -> Any: ...
+
+    @abstractmethod
+    async def release(self, run: Any, value: int) -> int: ...
+
+
+class OnEventLoop(Client):
+    """Drives an asyncio client as its users do: with tasks on one loop, and no threads."""
+
+    def __init__(self, client: AsyncClient, loop: asyncio.AbstractEventLoop) -> None:
+        self._client = client
+        self._loop = loop
+
+    def chain(self, steps: int, value: int) -> int:
+        return self._finish(self._client.chain(steps, value))
+
+    def fan_out(self, values: list[int]) -> int:
+        return self._finish(self._client.fan_out(values))
+
+    def start_gated(self) -> Any:
+        return self._finish(self._client.start_gated())
+
+    def release(self, run: Any, value: int) -> int:
+        return self._finish(self._client.release(run, value))
+
+    def rest(self, seconds: float) -> None:
+        self._finish(asyncio.sleep(seconds))
+
+    def chains(self, steps: int, values: Iterator[int]) -> dict[int, int]:
+        async def lane() -> dict[int, int]:
+            return {value: await self._client.chain(steps, value) for value in values}
+
+        lanes = self._finish(asyncio.gather(*(self._loop.create_task(lane()) for _ in range(IN_FLIGHT))))
+        return dict(pair for finished in lanes for pair in finished.items())
+
+    def _finish(self, operation: Awaitable[T]) -> T:
+        return self._loop.run_until_complete(asyncio.wait_for(operation, TIMEOUT_SECONDS))
