@@ -85,7 +85,7 @@ SYSTEMS = {
             "temporal",
             "Temporal dev server",
             "benchmarks.systems.temporal",
-            "a development server on SQLite, eager starts, and local activities, which are not committed one by one",
+            "a development server on SQLite; eager starts; local activities, not committed one by one",
             packages=("temporalio", "uvloop"),
             program="temporal",
             lacks=("embedded",),
