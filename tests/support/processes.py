@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -145,7 +146,7 @@ class Processes:
         return self.start(SCRIPTS / "celery", *arguments, **options)
 
     def python(self, *arguments: Argument, **options: Any) -> Process:
-        return self.start(SCRIPTS / "python", *arguments, **options)
+        return self.start(sys.executable, *arguments, **options)
 
     def run(self, *command: Argument, timeout: float = 60, **options: Any) -> Process:
         """Run a command to its end. The result has `returncode` and `output`."""
