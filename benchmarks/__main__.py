@@ -28,9 +28,7 @@ def several_of(flag: str, destination: str, known: Mapping[str, object]) -> Call
         return [known[click.Choice(known).convert(name, option, context)] for name in names]
 
     everything = ",".join(known)
-    return click.option(
-        flag, destination, default=everything, callback=parse, metavar="NAME,...", help=everything
-    )
+    return click.option(flag, destination, default=everything, callback=parse, metavar="NAME,...", help=everything)
 
 
 def in_existing_folder(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
@@ -46,9 +44,7 @@ OUTPUT: dict[str, Any] = {"type": click.Path(dir_okay=False, path_type=Path), "c
 @several_of("--only", "systems", SYSTEMS)
 @several_of("--work", "workloads", WORKLOADS)
 @click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
-@click.option(
-    "--seconds", type=click.FloatRange(0.1, 60), default=3, show_default=True, help="For each workload."
-)
+@click.option("--seconds", type=click.FloatRange(0.1, 60), default=3, show_default=True, help="For each workload.")
 @click.option("--json", "json_path", help="Write the figures here.", **OUTPUT)
 @click.option("--chart", "chart_path", help="Write an SVG chart here.", **OUTPUT)
 def main(
@@ -68,9 +64,7 @@ def main(
         raise click.ClickException("Nothing was measured.")
 
     memory = psutil.virtual_memory().total / 2**30
-    machine = (
-        f"{os.cpu_count()} cores, {memory:.0f} GiB, {platform.machine()}, Python {platform.python_version()}"
-    )
+    machine = f"{os.cpu_count()} cores, {memory:.0f} GiB, {platform.machine()}, Python {platform.python_version()}"
     measured = [system for system in systems if any(system.name in figures for figures in results.values())]
     setups = {system.title: system.describe() for system in measured}
 
@@ -118,9 +112,7 @@ def measure(
 
     results = {
         name: {
-            system.name: Figure.of(WORKLOADS[name], taken[system.name])
-            for system in remaining
-            if system.name in taken
+            system.name: Figure.of(WORKLOADS[name], taken[system.name]) for system in remaining if system.name in taken
         }
         for name, taken in samples.items()
     }

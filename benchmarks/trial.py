@@ -28,9 +28,7 @@ def run_trial(system: System, workloads: list[Workload], seconds: float) -> Samp
     """The samples of each workload that the system supports, by name."""
     samples: Samples = {}
     for deployment in Deployment:
-        chosen = [
-            each for each in workloads if each.deployment is deployment and each.name not in system.lacks
-        ]
+        chosen = [each for each in workloads if each.deployment is deployment and each.name not in system.lacks]
         if chosen:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 samples |= fresh.submit(_measure, system, deployment, chosen, seconds).result()

@@ -102,8 +102,6 @@ WORKLOADS = {
         Workload("map", f"{MAP_WIDTH:,}-wide map and join", "ms", map_times),
         Workload("idle", "Idle 3-step run, start to result", "ms", idle_times),
         Workload("signal", "Signal to result, one step", "ms", signal_times),
-        Workload(
-            "embedded", "Embedded on SQLite, 10-step runs", "steps/s", steps_per_second, Deployment.EMBEDDED
-        ),
+        Workload("embedded", "Embedded on SQLite, 10-step runs", "steps/s", steps_per_second, Deployment.EMBEDDED),
     ]
 }

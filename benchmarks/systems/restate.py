@@ -100,9 +100,7 @@ def served(stack: ExitStack, processes: Processes) -> Client:
 
     with httpx.Client(base_url=f"http://127.0.0.1:{admin}", trust_env=False) as http:
         deployment = {"uri": f"http://127.0.0.1:{handlers}"}
-        eventually(
-            lambda: http.post("/deployments", json=deployment).raise_for_status(), ignoring=httpx.HTTPError
-        )
+        eventually(lambda: http.post("/deployments", json=deployment).raise_for_status(), ignoring=httpx.HTTPError)
 
     async def connect() -> aiohttp.ClientSession:
         return aiohttp.ClientSession(f"http://127.0.0.1:{ingress}")

@@ -115,7 +115,5 @@ def served(stack: ExitStack, processes: Processes) -> Client:
     loop = uvloop.new_event_loop()
     temporal, worker = loop.run_until_complete(connect())
     working = loop.create_task(worker.run())
-    stack.callback(
-        lambda: loop.run_until_complete(asyncio.gather(working, loop.create_task(worker.shutdown())))
-    )
+    stack.callback(lambda: loop.run_until_complete(asyncio.gather(working, loop.create_task(worker.shutdown()))))
     return OnEventLoop(TemporalClient(temporal), loop)

@@ -131,9 +131,7 @@ class Processes:
         self.started: list[Process] = []
         self._logs = logs or directory
 
-    def start(
-        self, *command: Argument, env: Mapping[str, str] | None = None, cwd: Path | None = None
-    ) -> Process:
+    def start(self, *command: Argument, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> Process:
         log = self._logs / f"{len(self.started)}-{Path(str(command[0])).name}.log"
         process = Process(command, log, env=_environment(env), cwd=cwd or self.directory)
         self.started.append(process)

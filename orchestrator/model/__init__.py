@@ -1,0 +1,1 @@
+"""The plain data that every layer shares. Times and durations are whole microseconds."""

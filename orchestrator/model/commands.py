@@ -1,0 +1,277 @@
+"""What can be asked of the coordinator, and what it answers. A command is safe to apply again."""
+
+from collections.abc import Container
+from enum import StrEnum
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import DebounceSpec, Kind, Plan, Spec
+from orchestrator.model.state import Message, ScriptTally, StoredSignal, Tag
+
+Reply = TypeVar("Reply", covariant=True)
+
+
+class Command(Struct, Generic[Reply], frozen=True):
+    pass
+
+
+# From clients
+
+
+class IfOpen(StrEnum):
+    FAIL = "fail"
+    USE_EXISTING = "use_existing"
+    TERMINATE = "terminate"
+
+
+class IfClosed(StrEnum):
+    ALLOW = "allow"
+    ALLOW_IF_FAILED = "allow_if_failed"
+    REJECT = "reject"
+
+
+class Target(Struct, frozen=True):
+    """A workflow id's current run or, with `run_id`, that run or the one that continues it."""
+
+    workflow_id: str
+    run_id: str | None = None
+
+
+class Delivery(Struct, frozen=True):
+    name: str
+    payload: str = "null"
+    key: str | None = None
+    merge: bool = False
+    own_key: bool = False  # the client made the key up, so only a repeat of this very command can match it
+
+
+class Started(Struct, frozen=True):
+    workflow_id: str
+    run_id: str
+    created: bool
+
+
+class StartRun(Command[Started], frozen=True):
+    run_id: str
+    workflow_id: str  # equal to `run_id` if nobody chose one
+    root: Spec
+    plan: Plan | None = None
+    key: str | None = None
+    if_open: IfOpen = IfOpen.FAIL
+    if_closed: IfClosed = IfClosed.ALLOW
+    signal: Delivery | None = None
+    tags: dict[str, Tag] = {}
+    debounce: DebounceSpec | None = None
+    trace: str | None = None
+
+
+class SendSignal(Command[None], frozen=True):
+    target: Target
+    delivery: Delivery
+    keep: bool = False
+
+
+class Operation(Command[Reply], frozen=True):
+    """An operator's action. The history records it with its reason."""
+
+    target: Target
+    reason: str | None
+
+
+class Cancel(Operation[bool], frozen=True):
+    pass
+
+
+class Terminate(Operation[None], frozen=True):
+    pass
+
+
+class Pause(Operation[bool], frozen=True):
+    pass
+
+
+class Resume(Operation[bool], frozen=True):
+    pass
+
+
+class ResetReport(Struct, frozen=True):
+    """What a reset does. Nodes are given by name, and children by workflow id."""
+
+    workflow_id: str
+    from_run_id: str
+    run_id: str | None  # None for a dry run
+    terminates: str | None  # the open run
+    afresh: list[str]  # with new idempotency keys
+    resumed: list[str]  # unfinished, with the same keys
+    kept: list[str]
+    undone: list[str]  # afresh because their undo ran
+    signals: list[str]  # consumed before, and delivered again
+    moved_children: list[str]
+    terminated_children: list[str]
+
+
+class Reset(Operation[ResetReport], frozen=True):
+    """Here `target.run_id` is exactly the run to copy from."""
+
+    run_id: str
+    node: str | int  # name or number
+    redeliver: bool = True
+    dry_run: bool = False
+
+
+class RetryNode(Operation[str], frozen=True):
+    """Replies with the run that goes on: `run_id` if it took a reset."""
+
+    run_id: str
+    node: str | None = None
+
+
+class SkipNode(Operation[str], frozen=True):
+    run_id: str
+    node: str
+    result: str | None = None
+
+
+# From workers and the reaper
+
+NodeId = tuple[str, int]
+
+
+class Claimant(Struct, frozen=True):
+    id: str
+    lease: int
+    queues: Container[str] | None  # None serves them all
+    tasks: Container[str]
+    workflows: Container[str]
+
+
+class ScriptView(Struct, frozen=True):
+    """Where a script stood when one of its nodes was claimed."""
+
+    tally: ScriptTally
+    queue: str
+    seed: str
+    started_at: int
+    size: int
+    signals: list[StoredSignal]  # waiting for a handler, in order
+
+
+class Attempt(Struct, frozen=True):
+    run_id: str
+    seq: int
+    token: int
+    kind: Kind
+    action: str
+    args: str
+    number: int
+    key: str
+    node: str
+    queue: str
+    timeout: int | None
+    workflow: str
+    workflow_id: str
+    parent_workflow_id: str | None
+    progress: str | None
+    waited: int  # on its queue
+    trace: str | None
+    script: ScriptView | None
+
+
+class Claimed(Struct, frozen=True):
+    attempts: list[Attempt]
+    unknown: list[NodeId] = []
+
+
+class Claim(Command[Claimed], frozen=True):
+    nodes: list[NodeId]
+    claimant: Claimant
+
+
+class Wake(Command[Claimed], frozen=True):
+    """Do whatever is due for these nodes: fire a timer, end a backoff or expire a lease."""
+
+    nodes: list[NodeId]
+    claimant: Claimant | None = None
+
+
+class Resend(Command[None], frozen=True):
+    nodes: list[NodeId]
+
+
+class Verdict(StrEnum):
+    SUCCEEDED = "succeeded"
+    SKIPPED = "skipped"
+    ERRED = "erred"  # may be retried
+    FAILED = "failed"  # for good, and without effect
+    UNSTORABLE = "unstorable"  # for good, though the handler ran to its end
+    RELEASED = "released"  # handed back
+    BLOCKED = "blocked"  # a script's code is wrong
+
+
+class Handled(Struct, frozen=True):
+    name: str
+    turn: int
+    reply: str | None = None
+
+
+class Decision(Struct, frozen=True):
+    """What a script did with its news. Node numbers in `specs` are already the run's."""
+
+    base: int  # the number of decisions before it
+    size: int  # of the run before it
+    turn: int
+    specs: list[Spec] = []
+    awaited: int | None = None
+    met: int | None = None  # a condition that now holds
+    handled: list[Handled] = []
+    handles: tuple[str, ...] = ()
+    flags: dict[str, int] = {}
+    published: dict[str, str] = {}
+    stage: str | None = None
+    result: str | None = None
+    failure: Failure | None = None
+    next_args: str | None = None
+
+
+class Outcome(Struct, frozen=True):
+    verdict: Verdict
+    output: str | None = None
+    failure: Failure | None = None
+    effects: list[Spec] = []
+    messages: list[Message] = []
+    plan: Plan | None = None
+    decision: Decision | None = None
+    at: int | None = None  # when it ended, if a script has already been told
+
+
+class Finished(Struct, frozen=True):
+    accepted: bool
+    decided: bool = False
+    next: Attempt | None = None
+
+
+class Held(Command[Reply], frozen=True):
+    """From the holder of a claim."""
+
+    run_id: str
+    seq: int
+    token: int
+
+
+class Finish(Held[Finished], frozen=True):
+    outcome: Outcome
+    claimant: Claimant | None = None  # given if the worker will go on in place
+
+
+class Renewal(StrEnum):
+    HELD = "held"
+    STOPPING = "stopping"
+    LOST = "lost"
+
+
+class Renew(Held[Renewal], frozen=True):
+    lease: int
+    progress: str | None = None
+    emit: str | None = None

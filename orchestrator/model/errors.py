@@ -1,0 +1,104 @@
+"""Everything that the engine raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from orchestrator.model.failure import Failure
+
+
+class OrchestratorError(Exception):
+    """A refusal whose message says what was wrong and what to do."""
+
+
+class Invalid(OrchestratorError, ValueError):
+    """Bad input. Nothing was stored."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class TooLarge(Invalid):
+    """Input past a stated limit."""
+
+
+class DefinitionError(Invalid):
+    """A mistake in how a task or workflow is written."""
+
+
+class SettingsError(Invalid):
+    """Settings that cannot work."""
+
+
+class NotFound(OrchestratorError, LookupError):
+    """No such workflow, run or node, or no open run where one is needed."""
+
+
+class Conflict(OrchestratorError):
+    """The run is not in a state that allows the request."""
+
+
+class AlreadyStarted(Conflict):
+    """The workflow id is taken."""
+
+    def __init__(self, message: str, workflow_id: str = "", run_id: str = "") -> None:
+        super().__init__(message)
+        self.workflow_id = workflow_id
+        self.run_id = run_id
+
+
+class Unavailable(OrchestratorError):
+    """The database cannot be reached or written."""
+
+
+class StillRunning(OrchestratorError, TimeoutError):
+    """The wait ended before the run did. The run goes on."""
+
+
+class Refused(OrchestratorError):
+    """An update's handler raises it to refuse, and the sender gets it with the same message."""
+
+
+class RunFailed(OrchestratorError):
+    """The run closed without completing."""
+
+    def __init__(self, workflow_id: str, status: str, failure: Failure | None) -> None:
+        super().__init__(workflow_id, status, failure)
+        self.workflow_id = workflow_id
+        self.status = status
+        self.failure = failure
+
+    def __str__(self) -> str:
+        ended = f"Workflow {self.workflow_id!r} ended {self.status}"
+        return f"{ended}: {self.failure}" if self.failure else ended
+
+
+class StepFailed(OrchestratorError):
+    """Raised inside a script by a step that failed for good."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+
+class StepSkipped(StepFailed):
+    """Raised inside a script by a step that was skipped, and so has no result."""
+
+
+class SignalTimeout(StepFailed):
+    """Raised inside a script by a signal wait that timed out."""
+
+
+class Fail(Exception):
+    """Raise it in a handler for a failure that must not be retried, or in a script to fail the run."""
+
+
+class Skip(Exception):
+    """Raise it in a handler to skip its node, and so whatever needs that node."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known name, with its leading space, or nothing."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    matches = get_close_matches(name[:255].lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[matches[0]]!r}?" if matches else ""

@@ -1,0 +1,33 @@
+"""An error as it is stored: text only, so that any process can read it."""
+
+from traceback import format_exception
+
+from msgspec import Struct
+
+MAX_TEXT = 16_000
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    type: str
+    message: str
+    traceback: str | None = None
+    node: str | None = None
+
+    def __str__(self) -> str:
+        where = f" in {self.node}" if self.node else ""
+        return f"{self.type}{where}: {self.message}"
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        try:
+            message = str(error)
+        except Exception:
+            message = "(the exception's __str__ raised)"
+        return cls(type(error).__name__, storable(message), storable("".join(format_exception(error))))
+
+
+def storable(text: str) -> str:
+    """Free text of bounded length, without the NULs and lone surrogates that databases refuse."""
+    if len(text) > MAX_TEXT:
+        text = f"{text[: MAX_TEXT // 2]} [...] {text[-MAX_TEXT // 2 :]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

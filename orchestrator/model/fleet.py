@@ -1,0 +1,29 @@
+"""What each worker and reaper says about itself."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Duty(StrEnum):
+    WORKER = "worker"
+    REAPER = "reaper"
+
+
+class Presence(Struct, frozen=True, omit_defaults=True):
+    id: str
+    duty: Duty
+    started_at: int
+    seen_at: int
+    alive_until: int  # unless it is seen again
+    queues: list[str] | None = []
+    tasks: list[str] = []
+    workflows: list[str] = []
+    concurrency: int = 0
+    pool: str = ""
+    abandoned: int = 0  # timed-out attempts whose threads still run
+    reached: dict[str, int] = {}
+    standing_in: bool = False  # a reaper inside a worker, for want of a beat
+
+    def serves(self, queue: str) -> bool:
+        return self.duty is Duty.WORKER and (self.queues is None or queue in self.queues)

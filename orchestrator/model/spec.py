@@ -1,0 +1,167 @@
+"""A graph as plain data. A spec never changes once it is stored."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from orchestrator.model.bounds import SECOND
+
+Path = tuple[str | int, ...]
+Template = tuple[str | Path, ...]
+"""Literal text and paths into a node's arguments, such as ("order-", ("request", "order_id"))."""
+
+ROOT = 0
+"""The start node. It holds the run's input and options, and is claimed to build a graph or advance a script."""
+DEADLINE = -1
+"""The node that times the run out."""
+OWNER = -2
+"""In a reference: the step that an undo or hook belongs to."""
+ITEM = -3
+"""In a reference: the current item of a map."""
+
+
+class Kind(StrEnum):
+    START = "start"
+    TASK = "task"
+    GATE = "gate"
+    TIMER = "timer"
+    CHILD = "child"
+    JOIN = "join"
+    MARK = "mark"  # sets the stage or logs a line, and passes its source's result on
+    MAP = "map"
+    SEND = "send"
+    CLOSURE = "closure"  # a function that a script yielded
+    CONDITION = "condition"  # a script's wait for its own state
+    DEADLINE = "deadline"
+
+
+class Role(StrEnum):
+    STEP = "step"
+    ITEM = "item"  # of the map that owns it
+    EFFECT = "effect"  # a child or signal that its owner's handler asked for
+    HOOK = "hook"  # runs after its owner failed for good
+    UNDO = "undo"
+
+
+FORWARD = frozenset({Role.STEP, Role.ITEM, Role.EFFECT})
+
+
+class Join(StrEnum):
+    ALL = "all"
+    ANY = "any"
+    SETTLED = "settled"
+
+
+class On(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timedOut"
+    ALWAYS = "always"
+
+
+class OnClose(StrEnum):
+    """What happens to an open child when its parent closes."""
+
+    TERMINATE = "terminate"
+    REQUEST_CANCEL = "request_cancel"
+    ABANDON = "abandon"
+
+
+class Edge(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    target: int
+    on: On = On.SUCCEEDED
+    when: str | None = None  # JSON that the source's result must equal
+
+
+class Ref(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """Puts part of another node's result, or its failure, into the arguments."""
+
+    at: Path
+    node: int
+    path: Path = ()
+    failure: bool = False
+
+
+class RetrySpec(Struct, frozen=True, omit_defaults=True):
+    attempts: int = 3  # 0 means no end
+    delay: int = SECOND
+    factor: float = 2.0
+    max_delay: int = 300 * SECOND
+
+
+DEFAULT_RETRY = RetrySpec()
+
+
+class LimitSpec(Struct, frozen=True, omit_defaults=True):
+    """At most `count` at once or, with `per`, in any period of that length."""
+
+    scope: str
+    count: int
+    key: Template = ()
+    per: int = 0
+
+
+class Spec(Struct, omit_defaults=True, gc=False):
+    kind: Kind
+    name: str = ""  # unique in its run
+    action: str = ""  # the task, workflow or signal
+    queue: str = ""
+    args: str = "{}"
+    refs: tuple[Ref, ...] = ()
+
+    edges: list[Edge] = []
+    sources: tuple[int, ...] = ()
+    indegree: int = 0
+    join: Join = Join.ALL
+    role: Role = Role.STEP
+    owner: int | None = None
+    turn: int = 0  # which of a script's yields made it, from 1
+
+    delay: int = 0  # a timer's length, or the wait before a task or run begins
+    timeout: int | None = None  # of an attempt, a gate, or a run
+    retry: RetrySpec = DEFAULT_RETRY
+    priority: int = 0
+    limit: LimitSpec | None = None
+    rate: LimitSpec | None = None
+
+    undo: "Spec | None" = None
+    in_doubt: bool = False  # on an undo: also run it if the step may have taken effect
+    hook: "Spec | None" = None
+
+    id: Template = ()  # of a child or run
+    detached: bool = False
+    on_close: OnClose = OnClose.TERMINATE
+
+    items: int = 0  # a map over a known list is followed by this many nodes
+    item: "Spec | None" = None  # a map over an earlier result makes its nodes from this
+    width: int | None = None
+    collect: bool = False
+
+    merge: bool = False  # of a signal that is sent
+    stage: str | None = None
+    log: str | None = None
+
+
+class Plan(Struct, frozen=True):
+    """A built graph. `specs[i]` is node i + 1, and every edge leads to a later node."""
+
+    edges: list[Edge]  # from the start node
+    specs: list[Spec]
+    result: int | None = None
+    outputs: tuple[int, ...] = ()  # instead of `result`: an object of these nodes' outputs, by name
+
+
+class DebounceSpec(Struct, frozen=True):
+    period: int
+    key: Template = ()
+
+
+class Definition(Struct, frozen=True, omit_defaults=True):
+    """What workers record about a task or workflow, so that a process without the code can use it."""
+
+    spec: Spec  # its kind (TASK or CHILD), name and default options
+    parameters: list[str]
+    schema: str  # JSON Schema of the arguments object
+    signals: dict[str, str] = {}
+    debounce: DebounceSpec | None = None
+    doc: str = ""

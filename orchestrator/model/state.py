@@ -1,0 +1,230 @@
+"""Runs, nodes and signals as they are stored. Only the coordinator changes them."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from msgspec import Struct
+
+from orchestrator.model.events import Event
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import OnClose, Spec
+
+Tag = str | int | float | bool
+
+
+class Status(StrEnum):
+    RUNNING = "RUNNING"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELED = "CANCELED"
+    TERMINATED = "TERMINATED"
+    CONTINUED_AS_NEW = "CONTINUED_AS_NEW"
+    TIMED_OUT = "TIMED_OUT"
+    RESERVED = "RESERVED"  # Not a run yet, and never shown: it holds signals kept for the next start.
+
+
+class State(StrEnum):
+    PENDING = "pending"  # for its edges
+    HELD = "held"  # by a pause
+    THROTTLED = "throttled"  # by a concurrency or rate limit
+    READY = "ready"  # on a queue
+    RUNNING = "running"
+    BACKOFF = "backoff"
+    WAITING = "waiting"  # for a time, a signal, a child, a map's items or a script's step
+    BLOCKED = "blocked"  # until an operator or a deploy mends it
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    CANCELED = "canceled"
+
+
+FINAL = frozenset({State.SUCCEEDED, State.FAILED, State.SKIPPED, State.CANCELED})
+
+# A node that something must come back to is in a lane, ordered by its `due` time.
+TIMER_LANE = "timer"  # due: when to wake it
+LEASE_LANE = "lease"  # due: when its claim lapses
+UNSENT_LANE = "unsent"  # ready, but committed where no message could be sent
+QUEUE_LANE = "queue/"  # + Celery queue; due: when its message was sent
+SLOT_LANE = "slot/"  # + slot key; due: its place in line
+RETRY_SUFFIX = ".retry"
+
+
+class FailedAttempt(Struct, frozen=True, array_like=True):
+    attempt: int
+    at: int
+    failure: Failure
+
+
+class NodeTally(Struct, omit_defaults=True, gc=False):
+    """The part of a node that changes and that no index needs."""
+
+    resolved: int = 0  # incoming edges so far
+    taken: int | None = None  # source of the first taken edge
+    event: int | None = None  # id of the event that scheduled it
+    closed_event: int | None = None
+    scheduled_at: int | None = None
+    started_at: int | None = None  # of the latest attempt
+    closed_at: int | None = None
+
+    attempt: int = 0
+    token: int = 0  # grows with every claim; only its holder may finish or renew
+    failures: int = 0
+    losses: int = 0
+    worker: str | None = None
+    progress: str | None = None
+    errors: tuple[FailedAttempt, ...] = ()  # the latest ones; the history has them all
+    failure: Failure | None = None
+    key: str | None = None  # idempotency key, if it is not the default for this run and node
+    booked: bool = False  # it has waited for its place under a rate limit
+
+    timed_out: bool = False
+    in_doubt: bool = False
+    halted: bool = False  # ended by the run's stop, not by an outcome of its own
+    carried: bool = False  # its outcome came from a reset, and its edges are yet to resolve
+    child: str | None = None  # workflow id
+    preset: str | None = None  # an operator's result for when its turn comes; empty to skip it
+
+    first: int | None = None  # a map's items are the nodes first .. first + count - 1
+    count: int = 0
+    cursor: int = 0
+    active: int = 0
+
+
+class Node(Struct, array_like=True, gc=False):
+    seq: int
+    spec: Spec
+    tally: NodeTally
+    state: State = State.PENDING
+    output: str | None = None
+    lane: str | None = None
+    due: int | None = None
+    slot: str | None = None  # the concurrency slot that it holds
+
+
+class ParentLink(Struct, frozen=True, array_like=True):
+    node: int
+    waits: bool
+    on_close: OnClose
+
+
+class LastTask(Struct, array_like=True, gc=False):
+    seq: int
+    action: str
+    state: State
+
+
+class ScriptTally(Struct, omit_defaults=True):
+    decisions: int = 0
+    turn: int = 0  # yields so far
+    awaited: int | None = None  # the node whose outcome ends the current yield
+    handles: tuple[str, ...] = ()  # signals that have a handler
+    flags: dict[str, int] = {}
+    next_args: str | None = None  # continue-as-new
+
+
+class RunTally(Struct, omit_defaults=True):
+    """The part of a run that no index needs."""
+
+    size: int = 0  # the next node's number; a reset can leave gaps below it
+    open: int = 0
+    planned: bool = False
+    result: int | None = None
+    outputs: tuple[int, ...] = ()
+    last_task: LastTask | None = None
+    stage: str | None = None
+    published: dict[str, str] = {}
+    script: ScriptTally | None = None
+
+    gates: dict[str, list[int]] = {}
+    inbox: dict[str, list[int]] = {}
+
+    paused: bool = False
+    ending: Status | None = None  # set once no more forward work may start
+    failure: Failure | None = None
+    undoable: bool = False
+    compensating: bool = False
+    timed: bool = False  # it has a deadline node
+    limited: bool = False  # its start node may hold a slot
+    carried: bool = False
+
+    parent: ParentLink | None = None
+    children: int = 0
+    tags: dict[str, Tag] = {}
+    trace: str | None = None  # W3C traceparent
+    first_run_id: str | None = None  # if not this one
+    continued_from: str | None = None
+    reset_from: str | None = None
+    next_run_id: str | None = None  # the run that took over while this one was open
+
+
+class StoredSignal(Struct):
+    run_id: str
+    name: str
+    seq: int  # counts the run's signals of this name
+    workflow_id: str
+    payload: str
+    key: str | None
+    at: int
+    event: int = 0
+    consumer: int | None = None  # the gate, or the start node for a script's handler
+    turn: int | None = None
+    reply: str | None = None  # an update's answer: {"value": ...} or {"refusal": "..."}
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    id: str
+    workflow_id: str
+    generation: int  # counts the runs of a workflow id; unique, so that two starts cannot both win
+    workflow: str
+    queue: str
+    status: Status
+    started_at: int
+    tally: RunTally
+    root_workflow_id: str
+    parent_workflow_id: str | None = None
+    parent_run_id: str | None = None
+    key: str | None = None  # idempotency key of the start
+    closed_at: int | None = None
+    result: str | None = None
+    blocked: str | None = None
+    events: int = 0
+    version: int = 0  # 0 until it is stored
+
+    # What this process has in memory.
+    nodes: dict[int, Node] = field(default_factory=dict)
+    whole: bool = False  # every open node is in `nodes`
+
+    # What the current batch did to it.
+    fresh: bool = False
+    added: dict[int, Node] = field(default_factory=dict)
+    rewritten: dict[int, Node] = field(default_factory=dict)
+    changed: dict[int, Node] = field(default_factory=dict)
+    news: list[Event] = field(default_factory=list)
+
+
+class CellTally(Struct, omit_defaults=True):
+    next: int = 0  # the last place in line, or the next start that a rate allows
+    booked: int = 0
+    run_id: str | None = None  # the run that a debounce key is holding back
+    stalled: dict[str, str] = {}
+
+
+@dataclass(slots=True, eq=False)
+class Cell:
+    """A versioned row that orders the decisions about one limit, rate or debounce key."""
+
+    key: str
+    tally: CellTally
+    version: int = 0
+    changed: bool = False
+
+
+class Message(Struct, frozen=True):
+    """An outbox entry."""
+
+    id: str
+    exchange: str
+    routing_key: str
+    body: str
+    exchange_type: str | None = None  # if given, the exchange is declared

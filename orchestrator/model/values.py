@@ -1,0 +1,52 @@
+"""Results and arguments. Joins and maps store no output: theirs is put together from their sources'."""
+
+from collections.abc import Callable, Iterable
+
+from orchestrator.model import documents
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import Join, Kind, Ref
+from orchestrator.model.state import Node, Run, State
+
+Lookup = Callable[[Iterable[int]], list[Node]]
+"""Gives a run's nodes by number, in the order asked."""
+
+
+def result(nodes: Lookup, node: Node) -> str:
+    while node.output is None and node.state is State.SUCCEEDED:
+        spec, tally = node.spec, node.tally
+        if spec.kind is Kind.MAP and tally.first is not None:
+            items = nodes(range(tally.first, tally.first + tally.count))
+            return documents.array((_collected if spec.collect else result)(nodes, item) for item in items)
+        if spec.kind is Kind.JOIN and spec.join is not Join.ANY:
+            return documents.array(result(nodes, source) for source in nodes(spec.sources))
+        if spec.kind not in (Kind.JOIN, Kind.MARK) or tally.taken is None:
+            break
+        [node] = nodes([tally.taken])
+    return node.output or "null"
+
+
+def _collected(nodes: Lookup, item: Node) -> str:
+    return documents.record([("value", result(nodes, item)), ("failure", failure_document(item))])
+
+
+def failure_document(node: Node) -> str:
+    failure = node.tally.failure
+    return documents.dump(failure and Failure(failure.type, failure.message, node=node.spec.name))
+
+
+def arguments(nodes: Lookup, node: Node) -> str:
+    """The node's arguments with its references filled in. Raises `Invalid` if a path leads nowhere."""
+    refs = node.spec.refs
+    if not refs:
+        return node.spec.args
+
+    def value(ref: Ref, source: Node) -> str:
+        return failure_document(source) if ref.failure else result(nodes, source)
+
+    sources = nodes(ref.node for ref in refs)
+    values = ((ref.at, ref.path, value(ref, source)) for ref, source in zip(refs, sources, strict=True))
+    return documents.fill(node.spec.args, values)
+
+
+def idempotency_key(run: Run, node: Node) -> str:
+    return node.tally.key or f"{run.id}-{node.seq}"

@@ -1,0 +1,104 @@
+"""Settings, from keywords or from ORCHESTRATOR_* variables."""
+
+import math
+import os
+import re
+from dataclasses import dataclass, fields
+from typing import Any, TypedDict, Unpack
+
+from orchestrator.model.errors import SettingsError, nearest
+
+PREFIX = "ORCHESTRATOR_"
+MEMORY = "memory://"
+_REDIS = ("redis://", "rediss://")
+_PASSWORD = re.compile(r"(://[^:/@\s]*):\S*@|([?&\s]\w*password=)[^&\s]*", re.IGNORECASE)
+
+
+def redact(text: str) -> str:
+    """The text without the passwords of any URLs in it."""
+    return _PASSWORD.sub(lambda found: f"{found[1]}:***@" if found[1] else f"{found[2]}***", text)
+
+
+class Overrides(TypedDict, total=False):
+    database_url: str
+    broker_url: str
+    bus_url: str | None
+    namespace: str
+    lease_seconds: float
+    grace_seconds: float
+    token: str | None
+    celery_app: str | None
+    log_format: str
+    archive_after_days: float | None
+    delete_after_days: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    database_url: str = "sqlite:///orchestrator.db"
+    broker_url: str = MEMORY
+    bus_url: str | None = None
+    namespace: str = "orchestrator"  # prefixes Redis keys and channels
+    modules: str = ""
+    lease_seconds: float = 15
+    grace_seconds: float = 25  # how long a stopping worker lets its tasks finish
+    token: str | None = None
+    celery_app: str | None = None  # "module:attribute" of an existing Celery app to join
+    log_format: str = "plain"
+    archive_after_days: float | None = None
+    delete_after_days: float | None = None
+
+    @classmethod
+    def load(cls, **overrides: Unpack[Overrides]) -> "Settings":
+        names = [setting.name for setting in fields(cls)]
+        for name in overrides.keys() - set(names):
+            raise SettingsError(f"There is no setting {name!r}.{nearest(name, names)}", name)
+        values: dict[str, Any] = {}
+        for name in names:
+            if text := os.environ.get(PREFIX + name.upper(), "").strip():
+                values[name] = _number(name, text) if name.endswith(("_seconds", "_days")) else text
+        return cls(**{**values, **overrides})
+
+    def __post_init__(self) -> None:
+        _scheme(
+            "database_url",
+            self.database_url,
+            ("sqlite://", "postgresql://", "postgres://", "postgresql+psycopg://"),
+        )
+        _scheme("broker_url", self.broker_url, (MEMORY, *_REDIS, "amqp://", "amqps://"))
+        if self.bus_url:
+            _scheme("bus_url", self.bus_url, _REDIS)
+        if not 1 <= self.lease_seconds < math.inf:
+            raise _wrong("lease_seconds", "must be 1 or more")
+        for name in ("grace_seconds", "archive_after_days", "delete_after_days"):
+            if not 0 <= (getattr(self, name) or 0) < math.inf:
+                raise _wrong(name, "must be zero or more")
+        if self.log_format not in ("plain", "json"):
+            raise _wrong("log_format", "must be 'plain' or 'json'")
+
+    def __repr__(self) -> str:
+        return redact(f"Settings(database_url={self.database_url!r}, broker_url={self.broker_url!r})")
+
+    @property
+    def module_names(self) -> list[str]:
+        return [name.strip() for name in self.modules.split(",") if name.strip()]
+
+    @property
+    def bus(self) -> str | None:
+        return self.bus_url or (self.broker_url if self.broker_url.startswith(_REDIS) else None)
+
+
+def _wrong(name: str, problem: str) -> SettingsError:
+    return SettingsError(f"{PREFIX}{name.upper()} {problem}.", name)
+
+
+def _number(name: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise _wrong(name, f"must be a number, not {text!r}") from None
+
+
+def _scheme(name: str, url: str, schemes: tuple[str, ...]) -> None:
+    if not url.startswith(schemes):
+        raise _wrong(name, f"must start with one of {', '.join(schemes)}, but it is {redact(url)!r}")
