@@ -1,0 +1,164 @@
+"""Carries a change through to its end: edges resolve, nodes begin, and runs that are done close."""
+
+from orchestrator.coordinator import edges, maps, nodes, runs, signals, slots, starts, undo
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model import documents, values
+from orchestrator.model.bounds import check_name
+from orchestrator.model.commands import Delivery, Target
+from orchestrator.model.errors import Conflict, Invalid, NotFound
+from orchestrator.model.events import EventType
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import FORWARD, Kind
+from orchestrator.model.state import FINAL, Node, Run, State, Status
+
+CLAIMABLE = frozenset({Kind.TASK, Kind.START, Kind.CLOSURE})
+_PAUSABLE = CLAIMABLE | {Kind.CHILD, Kind.SEND}
+
+
+def drain(batch: Batch) -> None:
+    # Edges go first. An any_of thereby cancels its losers before one of them can consume a signal.
+    while True:
+        if batch.settled:
+            run, node = batch.settled.popleft()
+            if run.status is Status.RUNNING:
+                edges.resolve(batch, run, node)
+        elif batch.later:
+            batch.later.popleft()()
+        elif batch.freed:
+            for run, node in slots.hand_on(batch, batch.freed.popleft()):
+                begin(batch, run, node)
+        elif batch.reached:
+            run, node = batch.reached.popleft()
+            if node.state is State.PENDING:
+                _reach(batch, run, node)
+        elif batch.idle:
+            run = batch.idle.popleft()
+            if run.status is Status.RUNNING and not run.tally.open:
+                _conclude(batch, run)
+        else:
+            return
+
+
+def _reach(batch: Batch, run: Run, node: Node) -> None:
+    spec, preset = node.spec, node.tally.preset
+    if preset is not None:
+        edges.drop(batch, run, node, State.SUCCEEDED if preset else State.SKIPPED, preset or None)
+        return
+    if spec.kind is Kind.JOIN or spec.kind is Kind.MARK:
+        _mark(batch, run, node)
+        nodes.settle(batch, run, node, State.SUCCEEDED)
+        return
+    since = node.tally.scheduled_at or batch.now  # a reset keeps the deadlines of unfinished waits
+    if spec.kind is not Kind.START:
+        nodes.schedule(batch, run, node)
+    node.tally.scheduled_at = since
+    if spec.kind is Kind.TIMER or (spec.delay and spec.kind is not Kind.CHILD):
+        nodes.wait(batch, run, node, since + spec.delay)
+    else:
+        begin(batch, run, node)
+
+
+def _mark(batch: Batch, run: Run, node: Node) -> None:
+    if node.spec.stage is not None:
+        run.tally.stage = node.spec.stage
+        batch.record(run, EventType.STAGE, node, node.spec.stage)
+    if node.spec.log is not None:
+        batch.lines.append((run, node.spec.log))
+
+
+def begin(batch: Batch, run: Run, node: Node) -> None:
+    """Set a node going whose edges and delay allow it to."""
+    kind = node.spec.kind
+    try:
+        if run.tally.paused and kind in _PAUSABLE and node.spec.role in FORWARD:
+            hold(batch, run, node)
+        elif kind in CLAIMABLE:
+            if slots.admit(batch, run, node):
+                _begin_admitted(batch, run, node)
+        elif kind is Kind.GATE:
+            signals.open_gate(batch, run, node)
+        elif kind is Kind.MAP:
+            maps.open_map(batch, run, node)
+        elif kind is Kind.CONDITION:
+            nodes.wait(batch, run, node, None if node.spec.timeout is None else batch.now + node.spec.timeout)
+        elif kind is Kind.CHILD and node.tally.child:  # a reset moved the child here
+            nodes.wait(batch, run, node, None)
+        elif kind is Kind.CHILD:
+            starts.start_child(batch, run, node, values.arguments(batch.lookup(run), node))
+        else:
+            _send(batch, run, node)
+    except (Invalid, Conflict, NotFound) as error:
+        nodes.fail(batch, run, node, Failure(type(error).__name__, str(error)))
+
+
+def hold(batch: Batch, run: Run, node: Node) -> None:
+    if node.spec.kind is not Kind.START:
+        nodes.free_slot(batch, run, node)
+    nodes.move(batch, run, node, State.HELD)
+
+
+def _begin_admitted(batch: Batch, run: Run, node: Node) -> None:
+    if node.spec.kind is not Kind.START:
+        nodes.make_ready(batch, run, node)
+        return
+    if run.tally.planned:
+        nodes.settle(batch, run, node, State.SUCCEEDED)
+    else:
+        nodes.make_ready(batch, run, node)
+    if run.tally.carried:
+        _take_up_carried(batch, run)
+
+
+def _take_up_carried(batch: Batch, run: Run) -> None:
+    """Go on from the outcomes that a reset kept, in the order that they first came."""
+    run.tally.carried = False
+    carried = [node for node in batch.all_nodes(run) if node.tally.carried]
+    for node in sorted(carried, key=lambda node: node.tally.closed_event or 0):
+        node.tally.carried = False
+        batch.change(run, node)
+        (batch.settled if node.state in FINAL else batch.reached).append((run, node))
+
+
+def _send(batch: Batch, run: Run, node: Node) -> None:
+    args = documents.members(values.arguments(batch.lookup(run), node))
+    delivery = Delivery(node.spec.action, args["payload"].decode(), merge=node.spec.merge)
+    if "to" in args:
+        receiver = runs.find_open(batch, Target(check_name(documents.parse(args["to"]), "workflow id")))
+        signals.deliver(batch, receiver, delivery)
+    elif run.parent_workflow_id:
+        parent = runs.find(batch, Target(run.parent_workflow_id, run.parent_run_id))
+        if parent.status is Status.RUNNING:  # a parent may finish first, and then needs no news
+            signals.deliver(batch, parent, delivery)
+    if node.state not in FINAL:
+        nodes.settle(batch, run, node, State.SUCCEEDED, "null")
+
+
+def _conclude(batch: Batch, run: Run) -> None:
+    """Every node has settled."""
+    tally = run.tally
+    if tally.ending:
+        if tally.undoable and not tally.compensating:
+            undo.compensate(batch, run)
+            batch.idle.append(run)
+        else:
+            runs.close(batch, run, tally.ending)
+    elif tally.script and tally.script.next_args is not None:
+        starts.continue_as_new(batch, run, tally.script.next_args)
+    else:
+        _complete(batch, run)
+
+
+def _complete(batch: Batch, run: Run) -> None:
+    tally, lookup = run.tally, batch.lookup(run)
+    if tally.result is not None:
+        [node] = lookup([tally.result])
+        if node.state is not State.SUCCEEDED or node.tally.timed_out:
+            how = "timed out" if node.tally.timed_out else f"ended {node.state}"
+            message = f"The workflow's result is that of {node.spec.name!r}, which {how}."
+            runs.stop(batch, run, Status.FAILED, Failure("NoResult", message, node=node.spec.name))
+            return
+        run.result = values.result(lookup, node)
+    elif tally.outputs:
+        ran = [node for node in lookup(tally.outputs) if node.state is State.SUCCEEDED]
+        run.result = documents.record((node.spec.name, values.result(lookup, node)) for node in ran)
+    runs.close(batch, run, Status.COMPLETED)

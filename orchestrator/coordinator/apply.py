@@ -1,0 +1,58 @@
+"""The coordinator's entry points."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from orchestrator.coordinator import advance, attempts, operations, starts
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model import commands
+from orchestrator.model.commands import Command, NodeId
+
+Reply = TypeVar("Reply")
+
+_RULES: dict[type, Callable[[Batch, Any], Any]] = {
+    commands.StartRun: starts.start,
+    commands.SendSignal: starts.send_signal,
+    commands.Cancel: operations.cancel,
+    commands.Terminate: operations.terminate,
+    commands.Pause: operations.pause,
+    commands.Resume: operations.resume,
+    commands.Reset: operations.reset_run,
+    commands.RetryNode: operations.retry,
+    commands.SkipNode: operations.skip,
+    commands.Claim: attempts.claim,
+    commands.Finish: attempts.finish,
+    commands.Renew: attempts.renew,
+    commands.Wake: attempts.wake,
+    commands.Resend: attempts.resend,
+}
+
+
+def prepare(batch: Batch, batched: Sequence[Command[Any]]) -> None:
+    """Read what the commands name, all together."""
+    node_ids: list[NodeId] = []
+    workflow_ids: list[str] = []
+    run_ids: list[str] = []
+    for command in batched:
+        if isinstance(command, commands.Held):
+            node_ids.append((command.run_id, command.seq))
+        elif isinstance(command, commands.Claim | commands.Wake | commands.Resend):
+            node_ids += command.nodes
+        elif isinstance(command, commands.StartRun):
+            if command.workflow_id != command.run_id:
+                workflow_ids.append(command.workflow_id)
+            elif batch.repeated:
+                run_ids.append(command.run_id)
+        elif isinstance(command, commands.SendSignal | commands.Operation):
+            workflow_ids.append(command.target.workflow_id)
+    batch.load_latest(workflow_ids)
+    batch.load([*run_ids, *(run_id for run_id, _ in node_ids)])
+    batch.load_nodes(node_ids)
+
+
+def apply(batch: Batch, command: Command[Reply]) -> Reply:
+    """Carry out a prepared command and all that follows from it."""
+    reply: Reply = _RULES[type(command)](batch, command)
+    advance.drain(batch)
+    batch.readied.clear()
+    return reply

@@ -1,0 +1,212 @@
+"""The rows that one transaction has read and changed."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from orchestrator.model.commands import NodeId
+from orchestrator.model.events import Event, EventType
+from orchestrator.model.failure import Failure
+from orchestrator.model.state import FINAL, Cell, Message, Node, Run, Status, StoredSignal
+from orchestrator.model.values import Lookup
+
+
+class Source(Protocol):
+    """Supplies rows as the decisions reach them. It need not be consistent: the save checks versions."""
+
+    def runs(self, ids: Collection[str]) -> list[Run]: ...
+    def latest(self, workflow_ids: Collection[str]) -> dict[str, str]: ...
+    def previous(self, workflow_id: str, generation: int) -> str | None: ...
+    def started_with(self, workflow_id: str, key: str) -> str | None: ...
+    def children(self, run_id: str, only_open: bool) -> list[str]: ...
+    def nodes(self, ids: Collection[NodeId]) -> list[tuple[str, Node]]: ...
+    def nodes_from(self, run_id: str, first: int, last: int) -> list[Node]: ...
+    def all_nodes(self, run_id: str, only_open: bool) -> list[Node]: ...
+    def signals(self, run_id: str, name: str, first: int, last: int) -> list[StoredSignal]: ...
+    def signaled_with(self, workflow_id: str, name: str, key: str) -> bool: ...
+    def cell(self, key: str) -> Cell: ...
+    def holders(self, slot: str) -> int: ...
+    def waiters(self, lane: str, after: int) -> list[tuple[str, int, int]]: ...
+
+
+READ_AHEAD = 64
+
+
+@dataclass(slots=True)
+class Slots:
+    """One concurrency key: its holders as counted from the rows, and the head of its line."""
+
+    cell: Cell
+    holders: int
+    line: deque[NodeId] = field(default_factory=deque)
+    read_to: int | None = 0  # None once the stored line is used up
+    joined: deque[NodeId] = field(default_factory=deque)
+
+
+class Batch:
+    def __init__(
+        self, source: Source, now: int, new_id: Callable[[], str], sends: bool = True, repeated: bool = False
+    ) -> None:
+        self.source = source
+        self.now = now
+        self.new_id = new_id
+        self.sends = sends  # whether messages follow the commit
+        self.repeated = repeated  # whether its commands may have committed before, with the reply lost
+
+        self.runs: dict[str, Run] = {}
+        self.cells: dict[str, Cell] = {}
+        self.slots: dict[str, Slots] = {}
+        self._latest: dict[str, str | None] = {}
+        self._signals: dict[tuple[str, str, int], StoredSignal] = {}
+
+        self.touched: dict[str, Run] = {}
+        self.signals: dict[tuple[str, str, int], StoredSignal] = {}
+        self.signal_keys: set[tuple[str, str, str]] = set()
+        self.messages: list[Message] = []
+        self.closed: list[Run] = []
+        self.lines: list[tuple[Run, str]] = []  # to log after the commit
+        self.lateness: list[int] = []  # of the timers that fired
+        self.writes = 0
+
+        # Work that follows from a change. Queues stand in for recursion, so depth has no limit.
+        self.settled: deque[tuple[Run, Node]] = deque()
+        self.reached: deque[tuple[Run, Node]] = deque()
+        self.freed: deque[str] = deque()
+        self.later: deque[Callable[[], None]] = deque()
+        self.idle: deque[Run] = deque()
+        self.readied: list[tuple[Run, Node]] = []
+
+    # Reading
+
+    def load(self, ids: Iterable[str]) -> None:
+        if missing := {run_id for run_id in ids if run_id not in self.runs}:
+            self.runs.update((run.id, run) for run in self.source.runs(missing))
+
+    def find_run(self, run_id: str) -> Run | None:
+        if run_id not in self.runs:
+            self.load((run_id,))
+        return self.runs.get(run_id)
+
+    def load_latest(self, workflow_ids: Iterable[str]) -> None:
+        if missing := {name for name in workflow_ids if name not in self._latest}:
+            found = self.source.latest(missing)
+            self._latest.update((name, found.get(name)) for name in missing)
+            self.load(found.values())
+
+    def latest(self, workflow_id: str) -> Run | None:
+        """The newest row of a workflow id, which may be a reservation."""
+        self.load_latest((workflow_id,))
+        run_id = self._latest[workflow_id]
+        return self.runs.get(run_id) if run_id else None
+
+    def current(self, workflow_id: str) -> Run | None:
+        run = self.latest(workflow_id)
+        if run and run.status is Status.RESERVED:
+            previous = self.source.previous(workflow_id, run.generation)
+            return self.find_run(previous) if previous else None
+        return run
+
+    def children(self, parent: Run, only_open: bool) -> list[Run]:
+        if not parent.tally.children:
+            return []
+        self.load(self.source.children(parent.id, only_open))
+        return [
+            run
+            for run in self.runs.values()
+            if run.parent_run_id == parent.id and (run.status is Status.RUNNING or not only_open)
+        ]
+
+    def load_nodes(self, ids: Iterable[NodeId]) -> None:
+        runs = self.runs
+        if missing := {(id, seq) for id, seq in ids if id in runs and seq not in runs[id].nodes}:
+            for run_id, node in self.source.nodes(missing):
+                runs[run_id].nodes[node.seq] = node
+
+    def node(self, run: Run, seq: int) -> Node:
+        if seq not in run.nodes:
+            self._take(run, self.source.nodes_from(run.id, seq, seq + READ_AHEAD))
+        return run.nodes[seq]
+
+    def lookup(self, run: Run) -> Lookup:
+        def nodes(seqs: Iterable[int]) -> list[Node]:
+            wanted = list(seqs)
+            self.load_nodes((run.id, seq) for seq in wanted)
+            return [run.nodes[seq] for seq in wanted]
+
+        return nodes
+
+    def find_node(self, id: NodeId) -> tuple[Run, Node] | None:
+        """A node that a command named, and that `apply.prepare` has therefore loaded if it exists."""
+        run = self.runs.get(id[0])
+        node = run.nodes.get(id[1]) if run else None
+        return (run, node) if run and node else None
+
+    def open_nodes(self, run: Run) -> list[Node]:
+        if not run.whole:
+            self._take(run, self.source.all_nodes(run.id, only_open=True))
+            run.whole = True
+        return [node for _, node in sorted(run.nodes.items()) if node.state not in FINAL]
+
+    def all_nodes(self, run: Run) -> list[Node]:
+        if not run.fresh:
+            self._take(run, self.source.all_nodes(run.id, only_open=False))
+            run.whole = True
+        return [node for _, node in sorted(run.nodes.items())]
+
+    def _take(self, run: Run, nodes: list[Node]) -> None:
+        for node in nodes:
+            run.nodes.setdefault(node.seq, node)
+
+    def stored_signals(self, run: Run, name: str, first: int, last: int) -> list[StoredSignal]:
+        keys = [(run.id, name, seq) for seq in range(first, last + 1)]
+        if any(key not in self._signals for key in keys):
+            for signal in self.source.signals(run.id, name, first, last):
+                self._signals.setdefault((run.id, name, signal.seq), signal)
+        return [self._signals[key] for key in keys]
+
+    def cell(self, key: str) -> Cell:
+        if key not in self.cells:
+            self.cells[key] = self.source.cell(key)
+        return self.cells[key]
+
+    # Changing
+
+    def add_run(self, run: Run) -> None:
+        run.fresh = run.whole = True
+        self.runs[run.id] = run
+        self._latest[run.workflow_id] = run.id
+        self.touch(run)
+
+    def touch(self, run: Run) -> None:
+        self.touched[run.id] = run
+        self.writes += 1
+
+    def change(self, run: Run, node: Node) -> None:
+        run.changed[node.seq] = node
+        self.touched[run.id] = run
+        self.writes += 1
+
+    def put_signal(self, run: Run, signal: StoredSignal) -> None:
+        key = (run.id, signal.name, signal.seq)
+        self._signals[key] = self.signals[key] = signal
+        self.touch(run)
+
+    def record(
+        self,
+        run: Run,
+        type: EventType,
+        node: Node | None = None,
+        detail: str | None = None,
+        failure: Failure | None = None,
+        name: str | None = None,
+    ) -> int:
+        """Add an event to the history, and return its id."""
+        if node is None:
+            run.news.append(Event(type, None, name, 0, detail, failure))
+        else:
+            run.news.append(Event(type, node.seq, node.spec.name, node.tally.attempt, detail, failure))
+        run.events += 1
+        self.touched[run.id] = run
+        self.writes += 1
+        return run.events

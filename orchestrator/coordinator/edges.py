@@ -1,0 +1,97 @@
+"""Edges and joins. Each edge resolves once, as taken or not, when its source settles."""
+
+from orchestrator.coordinator import maps, nodes, runs, signals
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model import documents, values
+from orchestrator.model.spec import FORWARD, Edge, Join, Kind, On, Role
+from orchestrator.model.state import FINAL, Node, Run, State, Status
+
+_WAITS = frozenset({Kind.GATE, Kind.TIMER})
+
+
+def resolve(batch: Batch, run: Run, node: Node) -> None:
+    """Pass a settled node's outcome on."""
+    spec = node.spec
+    if node.state is State.FAILED and not handled(batch, run, node):
+        if spec.role is Role.ITEM and spec.owner is not None:
+            owner = batch.node(run, spec.owner)
+            owner.tally.failure = owner.tally.failure or node.tally.failure
+        runs.stop(batch, run, Status.FAILED, node.tally.failure)
+    if run.tally.ending and spec.role in FORWARD:
+        return
+    if spec.role is Role.ITEM and spec.owner is not None:
+        maps.item_settled(batch, run, batch.node(run, spec.owner), node)
+    if len(spec.edges) > 1:
+        batch.load_nodes((run.id, edge.target) for edge in spec.edges)
+    for edge in spec.edges:
+        target = batch.node(run, edge.target)
+        if target.state is State.PENDING:
+            _arrive(batch, run, target, node.seq if _taken(batch, run, node, edge) else None)
+    if run.tally.script and run.tally.script.awaited == node.seq:
+        signals.rouse_script(batch, run)
+
+
+def handled(batch: Batch, run: Run, node: Node) -> bool:
+    """Whether the run goes on if this node fails."""
+    spec = node.spec
+    if spec.role is Role.ITEM and spec.owner is not None:
+        owner = batch.node(run, spec.owner)
+        return owner.spec.collect or handled(batch, run, owner)
+    if spec.role is Role.STEP:  # a script is told of the failure, and decides for itself
+        return spec.turn > 0 or any(edge.on is On.FAILED for edge in spec.edges)
+    return spec.role is Role.HOOK
+
+
+def _taken(batch: Batch, run: Run, node: Node, edge: Edge) -> bool:
+    if edge.on is On.SUCCEEDED:
+        if node.state is not State.SUCCEEDED or node.tally.timed_out:
+            return False
+        return edge.when is None or documents.same(values.result(batch.lookup(run), node), edge.when)
+    if edge.on is On.FAILED:
+        return node.state is State.FAILED
+    if edge.on is On.TIMED_OUT:
+        return node.state is State.SUCCEEDED and node.tally.timed_out
+    return True
+
+
+def _arrive(batch: Batch, run: Run, node: Node, taken_from: int | None) -> None:
+    spec, tally = node.spec, node.tally
+    first_taken = taken_from is not None and tally.taken is None
+    if first_taken:
+        tally.taken = taken_from
+    tally.resolved += 1
+    batch.change(run, node)
+    last = tally.resolved == spec.indegree
+    if spec.join is Join.ALL:
+        reached, skipped = last and taken_from is not None, taken_from is None
+    else:
+        reached = first_taken if spec.join is Join.ANY else last and tally.taken is not None
+        skipped = last and tally.taken is None
+    if skipped:
+        drop(batch, run, node, State.SKIPPED)
+    elif reached:
+        batch.reached.append((run, node))
+        if spec.join is Join.ANY:
+            _cancel_losers(batch, run, node)
+
+
+def drop(batch: Batch, run: Run, node: Node, state: State, output: str | None = None) -> None:
+    """Settle a node without running it. A map's items go with it."""
+    nodes.settle(batch, run, node, state, output)
+    if node.spec.kind is Kind.MAP:
+        maps.abandon_items(batch, run, node)
+
+
+def _cancel_losers(batch: Batch, run: Run, join: Node) -> None:
+    """Cancel the waits that feed only this join, so that they cannot hold the run open."""
+    fed, feeders = {join.seq}, batch.lookup(run)(join.spec.sources)
+    while feeders:
+        feeder = feeders.pop()
+        spec = feeder.spec
+        if feeder.state in FINAL or any(edge.target not in fed for edge in spec.edges):
+            continue
+        if spec.kind is Kind.MARK or (spec.kind is Kind.JOIN and spec.turn):
+            fed.add(feeder.seq)
+            feeders += batch.lookup(run)(spec.sources)
+        elif spec.kind in _WAITS and feeder.seq != run.tally.result:
+            nodes.settle(batch, run, feeder, State.CANCELED)

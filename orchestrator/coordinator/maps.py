@@ -1,0 +1,77 @@
+"""Maps: one node per item, released a few at a time."""
+
+from msgspec.structs import replace
+
+from orchestrator.coordinator import nodes, runs
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model import documents, values
+from orchestrator.model.bounds import check_size
+from orchestrator.model.errors import Invalid
+from orchestrator.model.spec import ITEM, Role, Spec
+from orchestrator.model.state import FINAL, Node, Run, State
+
+
+def open_map(batch: Batch, run: Run, node: Node) -> None:
+    spec, tally = node.spec, node.tally
+    if spec.item is None:
+        tally.first, tally.count = node.seq + 1, spec.items
+    elif tally.first is None:
+        items = documents.parse(values.arguments(batch.lookup(run), node))["items"]
+        if not isinstance(items, list):
+            raise Invalid(f"each() needs a list, but got {documents.dump(items)[:80]}.")
+        check_size(run.tally.size + len(items))
+        specs = [
+            nodes.owned(_for_item(spec.item, documents.dump(item)), node, Role.ITEM, f"{spec.name}[{i}]")
+            for i, item in enumerate(items)
+        ]
+        tally.first, tally.count = run.tally.size, len(items)
+        nodes.add(batch, run, specs)
+    nodes.wait(batch, run, node, None)
+    _release(batch, run, node)
+
+
+def _for_item(template: Spec, item: str) -> Spec:
+    args = documents.fill(template.args, ((r.at, r.path, item) for r in template.refs if r.node == ITEM))
+    return replace(
+        template,
+        args=args,
+        refs=tuple(ref for ref in template.refs if ref.node != ITEM),
+        undo=template.undo and _for_item(template.undo, item),
+        hook=template.hook and _for_item(template.hook, item),
+    )
+
+
+def _release(batch: Batch, run: Run, node: Node) -> None:
+    tally = node.tally
+    first, width = tally.first or 0, node.spec.width or tally.count
+    while tally.cursor < tally.count and tally.active < width and not tally.failure:
+        item = batch.node(run, first + tally.cursor)
+        tally.cursor += 1
+        if item.state not in FINAL:  # a reset or an operator may have settled it ahead of its turn
+            tally.active += 1
+            batch.reached.append((run, item))
+    batch.change(run, node)
+    if tally.active:
+        return
+    if tally.failure:
+        nodes.fail(batch, run, node, tally.failure)
+    else:
+        nodes.settle(batch, run, node, State.SUCCEEDED)
+
+
+def item_settled(batch: Batch, run: Run, node: Node, item: Node) -> None:
+    tally = node.tally
+    if node.state is not State.WAITING or item.seq >= (tally.first or 0) + tally.cursor:
+        return
+    tally.active -= 1
+    if item.state is State.FAILED and not node.spec.collect and not tally.failure:
+        tally.failure = item.tally.failure
+        abandon_items(batch, run, node)
+    _release(batch, run, node)
+
+
+def abandon_items(batch: Batch, run: Run, node: Node) -> None:
+    rest = [item for item in batch.open_nodes(run) if item.spec.role is Role.ITEM and item.spec.owner == node.seq]
+    for item in rest:
+        runs.withdraw(batch, run, item)
+    runs.cancel_children(batch, run, {item.seq for item in rest})

@@ -1,0 +1,158 @@
+"""The moves of a single node. What follows from a move is left on the batch's queues."""
+
+from msgspec.structs import replace
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.events import EventType
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import OWNER, Kind, Role, Spec
+from orchestrator.model.state import (
+    QUEUE_LANE,
+    RETRY_SUFFIX,
+    TIMER_LANE,
+    UNSENT_LANE,
+    LastTask,
+    Node,
+    NodeTally,
+    Run,
+    State,
+)
+
+_FINAL_EVENTS = {
+    State.SUCCEEDED: EventType.SUCCEEDED,
+    State.FAILED: EventType.FAILED,
+    State.SKIPPED: EventType.SKIPPED,
+    State.CANCELED: EventType.CANCELED,
+}
+
+
+def add(batch: Batch, run: Run, specs: list[Spec]) -> list[Node]:
+    """Append pending nodes to the run."""
+    tally = run.tally
+    added = [Node(seq, spec, NodeTally()) for seq, spec in enumerate(specs, tally.size)]
+    for node in added:
+        run.nodes[node.seq] = run.added[node.seq] = node
+        if node.spec.undo:
+            tally.undoable = True
+    tally.size += len(added)
+    tally.open += len(added)
+    batch.touch(run)
+    return added
+
+
+def put(batch: Batch, run: Run, node: Node) -> None:
+    """Store a node whole, spec included, in place of any that this batch has read."""
+    stored = node.seq in run.nodes and node.seq not in run.added
+    run.nodes[node.seq] = (run.rewritten if stored else run.added)[node.seq] = node
+    batch.touch(run)
+
+
+def owned(spec: Spec, owner: Node, role: Role, name: str) -> Spec:
+    """The spec of a node that exists for another's sake."""
+    refs = tuple(replace(ref, node=owner.seq) if ref.node == OWNER else ref for ref in spec.refs)
+    return replace(spec, name=name, role=role, owner=owner.seq, refs=refs, edges=[], turn=owner.spec.turn)
+
+
+def move(batch: Batch, run: Run, node: Node, state: State, lane: str | None = None, due: int | None = None) -> None:
+    node.state, node.lane, node.due = state, lane, due
+    last = run.tally.last_task
+    if last and last.seq == node.seq:
+        last.state = state
+    batch.change(run, node)
+
+
+def schedule(batch: Batch, run: Run, node: Node) -> None:
+    """Note that the node's turn has come."""
+    node.tally.scheduled_at = batch.now
+    node.tally.event = batch.record(run, EventType.SCHEDULED, node)
+    if node.spec.kind is Kind.TASK:
+        run.tally.last_task = LastTask(node.seq, node.spec.action, node.state)
+
+
+def wait(batch: Batch, run: Run, node: Node, until: int | None, state: State = State.WAITING) -> None:
+    move(batch, run, node, state, None if until is None else TIMER_LANE, until)
+
+
+def celery_queue(node: Node) -> str:
+    tally = node.tally
+    return node.spec.queue + RETRY_SUFFIX if tally.failures or tally.losses else node.spec.queue
+
+
+def make_ready(batch: Batch, run: Run, node: Node) -> None:
+    lane = QUEUE_LANE + celery_queue(node) if batch.sends else UNSENT_LANE
+    move(batch, run, node, State.READY, lane, batch.now)
+    batch.readied.append((run, node))
+
+
+def free_slot(batch: Batch, run: Run, node: Node) -> None:
+    if node.slot:
+        batch.freed.append(node.slot)
+        node.slot = None
+        batch.change(run, node)
+
+
+def settle(
+    batch: Batch,
+    run: Run,
+    node: Node,
+    state: State,
+    output: str | None = None,
+    failure: Failure | None = None,
+) -> None:
+    """Give the node its one outcome."""
+    spec, tally = node.spec, node.tally
+    if spec.kind is Kind.GATE and node.state is State.WAITING:
+        gates = run.tally.gates[spec.action]
+        gates.remove(node.seq)
+        if not gates:
+            del run.tally.gates[spec.action]
+    if node.slot and spec.kind is not Kind.START:  # a run keeps its slot until it closes
+        free_slot(batch, run, node)
+    move(batch, run, node, state)
+    node.output = output
+    tally.failure = failure and replace(failure, node=failure.node or spec.name)
+    tally.closed_at = batch.now
+    detail = "timed out" if tally.timed_out and spec.kind is Kind.GATE else None
+    summary = tally.failure and replace(tally.failure, traceback=None)
+    tally.closed_event = batch.record(run, _FINAL_EVENTS[state], node, detail, summary)
+    batch.settled.append((run, node))
+    run.tally.open -= 1
+    if not run.tally.open:
+        batch.idle.append(run)
+
+
+def halt(batch: Batch, run: Run, node: Node) -> None:
+    """End a node that is no longer wanted. One that has been attempted may have taken effect."""
+    tally = node.tally
+    tally.halted = True
+    if node.spec.kind is Kind.TASK and tally.attempt:
+        tally.in_doubt = True
+    if node.spec.kind is Kind.MAP and tally.failure:
+        settle(batch, run, node, State.FAILED, failure=tally.failure)
+    else:
+        settle(batch, run, node, State.SKIPPED if node.state is State.PENDING else State.CANCELED)
+
+
+def block(batch: Batch, run: Run, node: Node, failure: Failure, retry_at: int | None = None) -> None:
+    """Hold the run open, visibly, until an operator or a deploy mends this node."""
+    reason = str(replace(failure, node=node.spec.name))
+    if run.blocked != reason:
+        batch.record(run, EventType.BLOCKED, node, failure=failure)
+    run.blocked = reason
+    node.tally.failure = failure
+    if node.spec.kind is not Kind.START:
+        free_slot(batch, run, node)
+    wait(batch, run, node, retry_at, State.BLOCKED)
+
+
+def fail(batch: Batch, run: Run, node: Node, failure: Failure, in_doubt: bool = False) -> None:
+    """The node has failed for good."""
+    spec = node.spec
+    if spec.role is Role.UNDO:
+        block(batch, run, node, failure)
+        return
+    if spec.hook:
+        [hook] = add(batch, run, [owned(spec.hook, node, Role.HOOK, f"on_failure:{spec.name}")])
+        batch.reached.append((run, hook))
+    node.tally.in_doubt = in_doubt
+    settle(batch, run, node, State.FAILED, failure=failure)

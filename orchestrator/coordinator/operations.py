@@ -1,0 +1,186 @@
+"""What operators do to a run."""
+
+from orchestrator.coordinator import advance, edges, reset, runs
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.commands import (
+    Cancel,
+    Operation,
+    Pause,
+    Reset,
+    ResetReport,
+    Resume,
+    RetryNode,
+    SkipNode,
+    Terminate,
+)
+from orchestrator.model.errors import Conflict, NotFound, nearest
+from orchestrator.model.events import EventType
+from orchestrator.model.failure import Failure, storable
+from orchestrator.model.spec import DEADLINE, FORWARD, ROOT, Kind, Role
+from orchestrator.model.state import FINAL, Node, Run, State, Status
+
+
+def _entry(verb: str, command: Operation[object]) -> str:
+    return storable(f"{verb}: {command.reason}") if command.reason else verb
+
+
+def _log(batch: Batch, run: Run, verb: str, command: Operation[object], node: Node | None = None) -> None:
+    batch.record(run, EventType.OPERATOR, node, _entry(verb, command))
+
+
+def cancel(batch: Batch, command: Cancel) -> bool:
+    run = runs.find(batch, command.target)
+    if run.status is not Status.RUNNING or run.tally.ending:
+        return False
+    _log(batch, run, "cancel", command)
+    runs.stop(batch, run, Status.CANCELED, Failure("Canceled", storable(command.reason or "On request.")))
+    return True
+
+
+def terminate(batch: Batch, command: Terminate) -> None:
+    run = runs.find_open(batch, command.target)
+    _log(batch, run, "terminate", command)
+    runs.terminate(batch, run, Failure("Terminated", storable(command.reason or "On request.")))
+
+
+def pause(batch: Batch, command: Pause) -> bool:
+    run = runs.find_open(batch, command.target)
+    if run.tally.ending:
+        raise Conflict(f"Workflow {run.workflow_id!r} is already stopping, and compensation cannot be paused.")
+    if run.tally.paused:
+        return False
+    run.tally.paused = True
+    _log(batch, run, "pause", command)
+    return True
+
+
+def resume(batch: Batch, command: Resume) -> bool:
+    run = runs.find_open(batch, command.target)
+    if not run.tally.paused:
+        return False
+    run.tally.paused = False
+    _log(batch, run, "resume", command)
+    for node in batch.open_nodes(run):
+        if node.state is State.HELD:
+            advance.begin(batch, run, node)
+    return True
+
+
+def find_node(batch: Batch, run: Run, wanted: str | int) -> Node:
+    """By number or name, or by the name of its task if only one node runs that."""
+    everything = [node for node in batch.all_nodes(run) if node.seq != DEADLINE]
+    found = [node for node in everything if wanted in (node.seq, node.spec.name)]
+    found = found or [node for node in everything if node.spec.action == wanted and node.seq != ROOT]
+    if len(found) == 1:
+        return found[0]
+    hint = nearest(str(wanted), (node.spec.name for node in (found or everything)[:2000]))
+    raise NotFound(f"Workflow {run.workflow_id!r} has no node {wanted!r}.{hint}")
+
+
+def _already_reset(batch: Batch, workflow_id: str, run_id: str) -> Run | None:
+    """The run that this very command made, if it is being applied again after a lost reply."""
+    current = batch.current(workflow_id)
+    return current if current and current.key == run_id else None
+
+
+def _reset(batch: Batch, run: Run, choice: reset.Choice, run_id: str, entry: str) -> tuple[Run, ResetReport]:
+    report = reset.reset(batch, run, choice, run_id, entry)
+    new = batch.runs[report.run_id or ""]
+    new.key = run_id
+    return new, report
+
+
+def reset_run(batch: Batch, command: Reset) -> ResetReport:
+    target = command.target
+    if made := _already_reset(batch, target.workflow_id, command.run_id):
+        return ResetReport(made.workflow_id, made.tally.reset_from or "", made.id, None, [], [], [], [], [], [], [])
+    run = batch.find_run(target.run_id) if target.run_id else runs.find(batch, target)
+    if run is None or run.workflow_id != target.workflow_id or run.status is Status.RESERVED:
+        raise NotFound(f"Workflow {target.workflow_id!r} has no run {target.run_id!r}.")
+    node = find_node(batch, run, command.node)
+    entry = _entry(f"reset at {node.spec.name}", command)
+    choice = reset.Choice([node], command.redeliver)
+    if command.dry_run:
+        return reset.reset(batch, run, choice, None, entry)
+    return _reset(batch, run, choice, command.run_id, entry)[1]
+
+
+def retry(batch: Batch, command: RetryNode) -> str:
+    if made := _already_reset(batch, command.target.workflow_id, command.run_id):
+        return made.id
+    run = runs.find(batch, command.target)
+    named = [] if command.node is None else [find_node(batch, run, command.node)]
+    waiting = [n for n in named or batch.open_nodes(run) if n.state in (State.BACKOFF, State.BLOCKED)]
+    for node in waiting:
+        _log(batch, run, "retry", command, node)
+        if node.state is State.BLOCKED:
+            node.tally.failures = node.tally.losses = 0
+            node.tally.child = None
+        advance.begin(batch, run, node)
+    if waiting:
+        _unblock(batch, run)
+        return run.id
+    failed = [node for node in named if node.state is State.FAILED] if named else _causes(batch, run)
+    if not failed:
+        what = f"{command.node!r} is {named[0].state}" if named else f"Workflow {run.workflow_id!r} is {run.status}"
+        raise Conflict(f"{what}, with no failure to retry. To run a step again, reset at it.")
+    choice = reset.Choice([_culprit(batch, run, node) for node in failed], mend=True)
+    return _reset(batch, run, choice, command.run_id, _entry("retry", command))[0].id
+
+
+def _causes(batch: Batch, run: Run) -> list[Node]:
+    """The failures that stopped the run."""
+    if run.tally.ending is None:
+        return []
+    failed = [n for n in batch.all_nodes(run) if n.state is State.FAILED and n.spec.role in FORWARD]
+    return [node for node in failed if not edges.handled(batch, run, node)]
+
+
+def _culprit(batch: Batch, run: Run, node: Node) -> Node:
+    """A map fails by one of its items, and a script by one of its steps. The others' work stands."""
+    failure = node.tally.failure
+    if node.spec.kind in (Kind.MAP, Kind.START) and failure and failure.node:
+        return find_node(batch, run, failure.node)
+    return node
+
+
+def skip(batch: Batch, command: SkipNode) -> str:
+    if made := _already_reset(batch, command.target.workflow_id, command.run_id):
+        return made.id
+    run = runs.find(batch, command.target)
+    node = find_node(batch, run, command.node)
+    name, spec = node.spec.name, node.spec
+    if spec.kind in (Kind.START, Kind.JOIN, Kind.MARK):
+        raise Conflict(f"{name!r} does no work of its own. Skip a task, gate, timer, child or map.")
+    if node.state is State.FAILED and spec.role in (Role.STEP, Role.ITEM):
+        entry = _entry(f"reset to skip {name}", command)
+        run = _reset(batch, run, reset.Choice([node], mend=True), command.run_id, entry)[0]
+        if node.seq not in run.nodes:
+            raise Conflict(
+                f"Steps before {name!r} were undone, so a new run has to make it again. "
+                "Retry the run, and skip it there."
+            )
+        node = run.nodes[node.seq]
+    elif node.state in FINAL:
+        raise Conflict(f"{name!r} has already ended {node.state}. To run it again, reset at it.")
+    _log(batch, run, "skip", command, node)
+    _settle_by_hand(batch, run, node, command.result)
+    _unblock(batch, run)
+    return run.id
+
+
+def _settle_by_hand(batch: Batch, run: Run, node: Node, result: str | None) -> None:
+    node.tally.in_doubt = node.state is State.RUNNING and result is None
+    if node.spec.kind is Kind.CHILD:
+        runs.cancel_children(batch, run, {node.seq})
+    if node.state is State.PENDING:
+        # What follows must not run early, so the outcome waits for the node's turn.
+        node.tally.preset = result or ""
+        batch.change(run, node)
+    else:
+        edges.drop(batch, run, node, State.SKIPPED if result is None else State.SUCCEEDED, result)
+
+
+def _unblock(batch: Batch, run: Run) -> None:
+    if run.blocked and not any(node.state is State.BLOCKED for node in batch.open_nodes(run)):
+        run.blocked = None

@@ -1,0 +1,176 @@
+"""Opening, stopping and closing runs, and what that does to their parents and children."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from orchestrator.coordinator import nodes, signals
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.commands import Target
+from orchestrator.model.errors import NotFound
+from orchestrator.model.events import EventType
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import DEADLINE, FORWARD, ROOT, Kind, OnClose, Plan, Spec
+from orchestrator.model.state import Node, NodeTally, Run, RunTally, State, Status
+
+
+def find(batch: Batch, target: Target) -> Run:
+    run = batch.current(target.workflow_id)
+    if run and target.run_id and target.run_id != run.id:
+        # An old handle must not reach an unrelated run that has reused the workflow id.
+        named = batch.find_run(target.run_id)
+        if not named or named.workflow_id != run.workflow_id:
+            run = None
+        elif first_run_id(named) != first_run_id(run):
+            run = named
+    if run is None:
+        raise NotFound(f"There is no workflow {target.workflow_id!r}.")
+    return run
+
+
+def find_open(batch: Batch, target: Target) -> Run:
+    run = find(batch, target)
+    if run.status is not Status.RUNNING:
+        raise NotFound(f"Workflow {run.workflow_id!r} has no open run: the last one ended {run.status}.")
+    return run
+
+
+def first_run_id(run: Run) -> str:
+    return run.tally.first_run_id or run.id
+
+
+def reserve(batch: Batch, workflow_id: str, run_id: str, latest: Run | None) -> Run:
+    """The row for a workflow id's next run. It may already hold signals that were kept for that run."""
+    if latest and latest.status is Status.RESERVED:
+        return latest
+    generation = latest.generation + 1 if latest else 1
+    run = Run(run_id, workflow_id, generation, "", "", Status.RESERVED, batch.now, RunTally(), workflow_id)
+    batch.add_run(run)
+    return run
+
+
+def open_run(batch: Batch, run: Run, root: Spec, detail: str | None = None) -> Node:
+    """Turn a reserved row into a run, and return its start node."""
+    run.workflow, run.queue, run.status, run.started_at = root.action, root.queue, Status.RUNNING, batch.now
+    run.tally.limited = root.limit is not None
+    batch.add_run(run)
+    batch.record(run, EventType.RUN_STARTED, detail=detail)
+    if run.tally.inbox:
+        for kept in signals.of_run(batch, run):
+            signals.announce(batch, run, kept)
+    [node] = nodes.add(batch, run, [root])
+    set_deadline(batch, run, root)
+    batch.reached.append((run, node))
+    return node
+
+
+def set_deadline(batch: Batch, run: Run, root: Spec) -> None:
+    if root.timeout is not None:
+        run.tally.timed = True
+        spec = Spec(Kind.DEADLINE, "deadline", delay=root.timeout)
+        deadline = Node(DEADLINE, spec, NodeTally(scheduled_at=batch.now))
+        nodes.put(batch, run, deadline)
+        nodes.wait(batch, run, deadline, batch.now + root.delay + root.timeout)
+
+
+def follow(batch: Batch, old: Run, run_id: str) -> Run:
+    """The row of a run that takes over from `old`, with its lineage and its place in a hierarchy."""
+    run = reserve(batch, old.workflow_id, run_id, batch.latest(old.workflow_id))
+    run.root_workflow_id = old.root_workflow_id
+    run.parent_workflow_id, run.parent_run_id = old.parent_workflow_id, old.parent_run_id
+    tally = run.tally
+    tally.parent, tally.tags, tally.trace = old.tally.parent, old.tally.tags, old.tally.trace
+    tally.first_run_id = first_run_id(old)
+    return run
+
+
+def lay_out(batch: Batch, run: Run, root: Node, plan: Plan) -> None:
+    root.spec = replace(root.spec, edges=plan.edges)
+    nodes.put(batch, run, root)
+    nodes.add(batch, run, plan.specs)
+    run.tally.planned, run.tally.result, run.tally.outputs = True, plan.result, plan.outputs
+
+
+def stop(batch: Batch, run: Run, ending: Status, failure: Failure | None) -> None:
+    """Start no more forward work. The run compensates and closes once what is in flight has settled."""
+    tally = run.tally
+    if tally.ending or run.status is not Status.RUNNING:
+        return
+    tally.ending, tally.failure, tally.paused, run.blocked = ending, failure, False, None
+    batch.record(run, EventType.RUN_STOPPING, detail=ending, failure=failure and replace(failure, traceback=None))
+    open_nodes = [node for node in batch.open_nodes(run) if node.seq != DEADLINE]
+    for node in open_nodes:
+        if node.spec.role in FORWARD:
+            withdraw(batch, run, node)
+    if not tally.open:
+        batch.idle.append(run)
+    cancel_children(batch, run, {node.seq for node in open_nodes if node.spec.role in FORWARD})
+
+
+def withdraw(batch: Batch, run: Run, node: Node) -> None:
+    """Halt a node, unless it is in flight: a running task and an open child settle by themselves."""
+    kind = node.spec.kind
+    if not ((node.state is State.RUNNING and kind is not Kind.START) or (kind is Kind.CHILD and node.tally.child)):
+        nodes.halt(batch, run, node)
+
+
+def cancel_children(batch: Batch, run: Run, of_nodes: set[int]) -> None:
+    for child in batch.children(run, only_open=True):
+        link = child.tally.parent
+        if link and link.waits and link.node in of_nodes:
+            batch.later.append(partial(stop, batch, child, Status.CANCELED, _by_parent("Canceled", run)))
+
+
+def terminate(batch: Batch, run: Run, failure: Failure, tell_parent: bool = True) -> None:
+    if run.status is Status.RUNNING:
+        run.tally.failure = failure
+        close(batch, run, Status.TERMINATED, tell_parent)
+
+
+def close(batch: Batch, run: Run, status: Status, tell_parent: bool = True) -> None:
+    tally = run.tally
+    if tally.open:
+        for node in batch.open_nodes(run):
+            if node.seq != DEADLINE:
+                nodes.halt(batch, run, node)
+    if tally.timed and (deadline := batch.node(run, DEADLINE)).state is State.WAITING:
+        nodes.move(batch, run, deadline, State.CANCELED)
+    if tally.limited:
+        nodes.free_slot(batch, run, batch.node(run, ROOT))
+    run.status, run.closed_at, run.blocked, tally.paused = status, batch.now, None, False
+    batch.record(run, EventType.RUN_CLOSED, detail=status)
+    batch.closed.append(run)
+    for child in batch.children(run, only_open=True):
+        policy = child.tally.parent and child.tally.parent.on_close
+        if policy is OnClose.TERMINATE:
+            batch.later.append(partial(terminate, batch, child, _by_parent("Terminated", run)))
+        elif policy is OnClose.REQUEST_CANCEL:
+            batch.later.append(partial(stop, batch, child, Status.CANCELED, _by_parent("Canceled", run)))
+    if tell_parent and tally.parent and tally.parent.waits:
+        batch.later.append(partial(_tell_parent, batch, run))
+
+
+def _by_parent(type: str, parent: Run) -> Failure:
+    return Failure(type, f"Its parent {parent.workflow_id!r} stopped.")
+
+
+def _tell_parent(batch: Batch, child: Run) -> None:
+    parent = batch.find_run(child.parent_run_id) if child.parent_run_id else None
+    if parent is None or parent.status is not Status.RUNNING or child.tally.parent is None:
+        return
+    node = batch.node(parent, child.tally.parent.node)
+    if node.state is State.WAITING and node.tally.child == child.workflow_id:
+        take_outcome(batch, parent, node, child)
+
+
+def take_outcome(batch: Batch, parent: Run, node: Node, child: Run) -> None:
+    if child.status is Status.COMPLETED:
+        nodes.settle(batch, parent, node, State.SUCCEEDED, child.result)
+    elif child.status is Status.CANCELED and parent.tally.ending and node.spec.role in FORWARD:
+        nodes.halt(batch, parent, node)
+    else:
+        cause = child.tally.failure or Failure(child.status, "")
+        if cause.type != "ChildFailed":  # a deep hierarchy passes the first cause up unchanged
+            cause = Failure("ChildFailed", f"{child.workflow_id!r} ended {child.status}: {cause}", cause.traceback)
+        # A terminated child has not compensated, so part of its work may stand.
+        nodes.fail(batch, parent, node, replace(cause, node=None), in_doubt=child.status is Status.TERMINATED)

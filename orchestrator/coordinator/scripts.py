@@ -1,0 +1,93 @@
+"""Scripts are graphs that grow. The start node stays open, and is claimed whenever the script has news."""
+
+from msgspec.structs import replace
+
+from orchestrator.coordinator import advance, nodes, signals
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import Decision, ScriptView
+from orchestrator.model.events import EventType
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import ROOT, Kind, Role
+from orchestrator.model.state import FINAL, Node, Run, ScriptTally, State, StoredSignal
+
+SIGNALS_PER_DECISION = 200
+LONGEST_RECHECK = 60 * SECOND
+
+
+def view(batch: Batch, run: Run, node: Node) -> ScriptView:
+    script = run.tally.script or ScriptTally()
+    waiting: list[StoredSignal] = []
+    if node.spec.kind is Kind.START:
+        for name in run.tally.inbox:  # all names: the script may be about to add a handler
+            waiting += signals.oldest(batch, run, name, SIGNALS_PER_DECISION)
+        waiting = [replace(signal) for signal in sorted(waiting, key=lambda signal: signal.event)]
+    # The start node's key and time survive a reset, so that a script sees the same random numbers and clock.
+    root = batch.node(run, ROOT).tally
+    return ScriptView(replace(script), run.queue, root.key or run.id, root.scheduled_at or 0, run.tally.size, waiting)
+
+
+def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
+    """Apply what the script decided, unless the run has moved on since the script looked."""
+    script = run.tally.script or ScriptTally()
+    stale = decision.base != script.decisions or (decision.specs and decision.size != run.tally.size)
+    if stale or not _still_unconsumed(run, decision):
+        nodes.make_ready(batch, run, root)
+        return False
+    run.tally.script, run.blocked = script, None
+    root.tally.failure, root.tally.failures, root.tally.losses = None, 0, 0
+    script.decisions += 1
+    script.turn, script.awaited, script.handles = decision.turn, decision.awaited, decision.handles
+    script.flags = {**script.flags, **decision.flags}
+    run.tally.published.update(decision.published)
+    if decision.stage not in (None, run.tally.stage):
+        run.tally.stage = decision.stage
+        batch.record(run, EventType.STAGE, detail=decision.stage)
+    for handled in decision.handled:
+        [signal] = signals.oldest(batch, run, handled.name)
+        signal.turn, signal.reply = handled.turn, handled.reply
+        signals.consume(batch, run, signal, ROOT)
+    if decision.met is not None and (met := batch.node(run, decision.met)).state not in FINAL:
+        nodes.settle(batch, run, met, State.SUCCEEDED)
+    for node in nodes.add(batch, run, decision.specs):
+        if not node.spec.indegree and node.spec.role is Role.STEP:
+            batch.reached.append((run, node))
+    if decision.failure:
+        nodes.fail(batch, run, root, decision.failure)
+    elif decision.awaited is None:
+        run.tally.result, script.next_args = ROOT, decision.next_args
+        nodes.settle(batch, run, root, State.SUCCEEDED, decision.result)
+    else:
+        nodes.wait(batch, run, root, None)
+        if batch.node(run, decision.awaited).state in FINAL or _has_signals(run, script):
+            signals.rouse_script(batch, run)
+    return True
+
+
+def _still_unconsumed(run: Run, decision: Decision) -> bool:
+    names = [handled.name for handled in decision.handled]
+    return all(signals.unconsumed(run, name) >= names.count(name) for name in set(names))
+
+
+def _has_signals(run: Run, script: ScriptTally) -> bool:
+    return any(signals.unconsumed(run, name) for name in script.handles)
+
+
+def decide_ahead(batch: Batch, run: Run, node: Node, decision: Decision) -> bool:
+    """Apply a decision that a worker made from an outcome before its commit, which saves a transaction."""
+    advance.drain(batch)
+    script = run.tally.script
+    if script is None or run.tally.ending or node.state is not State.SUCCEEDED or _has_signals(run, script):
+        return False
+    root = batch.node(run, ROOT)
+    return root.state is State.READY and decide(batch, run, root, decision)
+
+
+def block(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
+    """The script's code is wrong. It is tried again now and then, so that a deploy is enough to mend it."""
+    if run.tally.ending:
+        nodes.halt(batch, run, node)
+        return
+    node.tally.failures += 1
+    recheck = min(SECOND << min(node.tally.failures, 10), LONGEST_RECHECK)
+    nodes.block(batch, run, node, failure, batch.now + recheck)

@@ -1,0 +1,139 @@
+"""Concurrency and rate limits. A slot is a mark on a live node, so it ends when the node moves on."""
+
+from hashlib import blake2s
+
+from orchestrator.coordinator import nodes
+from orchestrator.coordinator.batch import Batch, Slots
+from orchestrator.model import documents, values
+from orchestrator.model.errors import Conflict
+from orchestrator.model.events import EventType
+from orchestrator.model.failure import storable
+from orchestrator.model.spec import ROOT, Kind, LimitSpec, Template
+from orchestrator.model.state import SLOT_LANE, Node, Run, State
+
+LONGEST_KEY = 200
+
+
+class Deadlock(Conflict):
+    """Every slot is held by a run that waits for a descendant in the same line."""
+
+
+def key_of(scope: str, template: Template, args: str) -> str:
+    if not template:
+        return scope
+    key = documents.render(template, args)
+    if len(key) > LONGEST_KEY or not key.isprintable():
+        key = f"{storable(key[:40])}~{blake2s(key.encode()).hexdigest()}"
+    return f"{scope}/{key}"
+
+
+def _key(batch: Batch, run: Run, node: Node, limit: LimitSpec) -> str:
+    return key_of(limit.scope, limit.key, values.arguments(batch.lookup(run), node))
+
+
+def _slots(batch: Batch, key: str) -> Slots:
+    if key not in batch.slots:
+        # The cell is read first, so its version covers the count.
+        batch.slots[key] = Slots(batch.cell(SLOT_LANE + key), batch.source.holders(key))
+    slots = batch.slots[key]
+    slots.cell.changed = True
+    return slots
+
+
+def admit(batch: Batch, run: Run, node: Node) -> bool:
+    """Give the node a slot, or put it in line for one."""
+    limit = node.spec.limit
+    if limit is None or node.slot:
+        return True
+    key = _key(batch, run, node, limit)
+    slots = _slots(batch, key)
+    if slots.holders < limit.count and key not in batch.freed:
+        slots.holders += 1
+        node.slot = key
+        batch.change(run, node)
+        return True
+    if node.spec.kind is Kind.START and key not in batch.freed:
+        _refuse_deadlock(batch, run, slots, key, limit.count)
+    place = slots.cell.tally.next = max(batch.now, slots.cell.tally.next + 1)
+    nodes.move(batch, run, node, State.THROTTLED, SLOT_LANE + key, place)
+    batch.record(run, EventType.THROTTLED, node, key)
+    slots.joined.append((run.id, node.seq))
+    return False
+
+
+def _refuse_deadlock(batch: Batch, run: Run, slots: Slots, key: str, count: int) -> None:
+    stalled = {}
+    ancestor: Run | None = run
+    while ancestor and ancestor.parent_run_id and ancestor.tally.parent and ancestor.tally.parent.waits:
+        ancestor = batch.find_run(ancestor.parent_run_id)
+        if ancestor and ancestor.tally.limited and batch.node(ancestor, ROOT).slot == key:
+            stalled[ancestor.id] = run.id
+    if not stalled:
+        return
+    for holder_id, waiter_id in slots.cell.tally.stalled.items():
+        holder, waiter = batch.find_run(holder_id), batch.find_run(waiter_id)
+        holds = holder and batch.node(holder, ROOT).slot == key
+        if holds and waiter and batch.node(waiter, ROOT).state is State.THROTTLED:
+            stalled[holder_id] = waiter_id
+    if len(stalled) >= count:
+        raise Deadlock(
+            f"It needs a slot of limit {key!r}, but all {count} are held by runs that wait for a child "
+            "with the same key. Give the child another key, or raise the limit."
+        )
+    slots.cell.tally.stalled = stalled
+
+
+def hand_on(batch: Batch, key: str) -> list[tuple[Run, Node]]:
+    """A slot was freed. Give it to the head of the line, and return the nodes that now hold one."""
+    slots = _slots(batch, key)
+    slots.holders -= 1
+    admitted = []
+    while waiter := _head(batch, slots, SLOT_LANE + key):
+        run, node = waiter
+        if node.spec.limit and slots.holders >= node.spec.limit.count:
+            break
+        slots.holders += 1
+        node.slot = key
+        nodes.move(batch, run, node, State.THROTTLED)
+        admitted.append(waiter)
+    return admitted
+
+
+def _head(batch: Batch, slots: Slots, lane: str) -> tuple[Run, Node] | None:
+    while True:
+        if not slots.line and slots.read_to is not None:
+            stored = batch.source.waiters(lane, slots.read_to)
+            slots.read_to = stored[-1][2] if stored else None
+            slots.line.extend((run_id, seq) for run_id, seq, _ in stored)
+        line = slots.line or slots.joined
+        if not line:
+            return None
+        run = batch.find_run(line[0][0])
+        if run and (node := batch.node(run, line[0][1])).lane == lane:
+            return run, node
+        line.popleft()
+
+
+def within_rate(batch: Batch, run: Run, node: Node) -> bool:
+    """Take the node's place under its rate limit, or book a later one and make it wait."""
+    rate = node.spec.rate
+    if rate is None or (node.spec.kind is Kind.START and node.tally.token):
+        return True
+    key = _key(batch, run, node, rate)
+    cell = batch.cell(f"rate/{key}")
+    cell.changed = True
+    # Booked nodes wake a little unevenly. The spacing pays for that slack, so no period exceeds the count.
+    slack = rate.per // 20
+    spacing = -(-(rate.per + slack) // rate.count)
+    tally, now = cell.tally, batch.now
+    if now >= tally.next - slack and (node.tally.booked or now >= tally.booked):
+        tally.next = max(tally.next, now) + spacing
+        node.tally.booked = False
+        return True
+    place = max(tally.booked, tally.next, now)
+    tally.booked = place + spacing
+    if not node.tally.booked:
+        batch.record(run, EventType.THROTTLED, node, key)
+    node.tally.booked = True
+    nodes.wait(batch, run, node, place, State.THROTTLED)
+    return False

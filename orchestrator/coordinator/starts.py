@@ -1,0 +1,162 @@
+"""Starting runs: id policies, idempotency, debounce and children."""
+
+from msgspec.structs import replace
+
+from orchestrator.coordinator import nodes, runs, signals, slots
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model import documents
+from orchestrator.model.bounds import check_name
+from orchestrator.model.commands import IfClosed, IfOpen, SendSignal, Started, StartRun
+from orchestrator.model.errors import AlreadyStarted, NotFound
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import DEADLINE, ROOT, Kind, Spec
+from orchestrator.model.state import Cell, Node, ParentLink, Run, State, Status
+
+
+def root_spec(workflow: Spec, args: str) -> Spec:
+    """The start node for a call of a workflow."""
+    return Spec(
+        Kind.START,
+        "start",
+        workflow.action,
+        workflow.queue,
+        args,
+        delay=workflow.delay,
+        timeout=workflow.timeout,
+        priority=workflow.priority,
+        limit=workflow.limit,
+        rate=workflow.rate,
+    )
+
+
+def start(batch: Batch, command: StartRun) -> Started:
+    run = _repeated(batch, command)
+    if run:
+        return Started(run.workflow_id, run.id, created=run.key == command.run_id)
+    cell = _debounce_cell(batch, command)
+    run = (cell and _debounced(batch, cell, command)) or _existing(batch, command)
+    created = run is None
+    run = run or _create(batch, command)
+    if cell:
+        cell.tally.run_id, cell.tally.next, cell.changed = run.id, batch.now + command.root.delay, True
+    if command.signal and not signals.is_repeat(batch, run.workflow_id, command.signal):
+        signals.deliver(batch, run, command.signal)
+    return Started(run.workflow_id, run.id, created)
+
+
+def _repeated(batch: Batch, command: StartRun) -> Run | None:
+    """The run that this start, or one with its key, has already made."""
+    if made := batch.runs.get(command.run_id):
+        return made
+    if command.workflow_id == command.run_id or not (latest := batch.latest(command.workflow_id)):
+        return None
+    key = command.key or command.run_id
+    if latest.key == key:
+        return latest
+    for run in batch.touched.values() if command.key else ():
+        if run.key == key and run.workflow_id == command.workflow_id:
+            return run
+    earlier = batch.source.started_with(command.workflow_id, key)
+    return batch.find_run(earlier) if earlier else None
+
+
+def _existing(batch: Batch, command: StartRun) -> Run | None:
+    """Apply the id policies. Returns the open run if the start is to use it."""
+    run = None if command.workflow_id == command.run_id else batch.current(command.workflow_id)
+    if run is None:
+        return None
+    if run.status is Status.RUNNING:
+        if command.if_open is IfOpen.USE_EXISTING:
+            return run
+        if command.if_open is IfOpen.FAIL:
+            raise _taken(run, "Wait for it, terminate it, or choose another id.")
+        runs.terminate(batch, run, Failure("Terminated", "A new run of this workflow id took its place."))
+    elif command.if_closed is IfClosed.REJECT or (
+        command.if_closed is IfClosed.ALLOW_IF_FAILED and run.status is Status.COMPLETED
+    ):
+        raise _taken(run, f"The policy {command.if_closed.value!r} does not allow another.")
+    return None
+
+
+def _taken(run: Run, remedy: str) -> AlreadyStarted:
+    message = f"Workflow {run.workflow_id!r} already has a run, {run.id}, that is {run.status}. {remedy}"
+    return AlreadyStarted(message, run.workflow_id, run.id)
+
+
+def _create(batch: Batch, command: StartRun) -> Run:
+    latest = None if command.workflow_id == command.run_id else batch.latest(command.workflow_id)
+    run = runs.reserve(batch, command.workflow_id, command.run_id, latest)
+    run.key = command.key or command.run_id
+    run.tally.tags, run.tally.trace = command.tags, command.trace
+    root = runs.open_run(batch, run, command.root)
+    if command.plan:
+        runs.lay_out(batch, run, root, command.plan)
+    return run
+
+
+def _debounce_cell(batch: Batch, command: StartRun) -> Cell | None:
+    if command.debounce is None:
+        return None
+    return batch.cell(slots.key_of(f"debounce/{command.root.action}", command.debounce.key, command.root.args))
+
+
+def _debounced(batch: Batch, cell: Cell, command: StartRun) -> Run | None:
+    """If the key's run has not begun, give it the newer input and make it wait afresh."""
+    run = batch.find_run(cell.tally.run_id) if cell.tally.run_id else None
+    if run is None or run.status is not Status.RUNNING:
+        return None
+    root = batch.node(run, ROOT)
+    if root.state is not State.WAITING or root.tally.token:
+        return None
+    root.spec = command.root
+    nodes.put(batch, run, root)
+    nodes.wait(batch, run, root, batch.now + command.root.delay)
+    batch.load_nodes([(run.id, DEADLINE)])
+    runs.set_deadline(batch, run, command.root)
+    return run
+
+
+def start_child(batch: Batch, parent: Run, node: Node, args: str) -> None:
+    spec = node.spec
+    run_id = batch.new_id()
+    workflow_id = check_name(documents.render(spec.id, args), "workflow id") if spec.id else run_id
+    latest = batch.latest(workflow_id) if spec.id else None
+    if latest and latest.status is Status.RUNNING:
+        raise _taken(latest, "A child needs an id that no open run has.")
+    child = runs.reserve(batch, workflow_id, run_id, latest)
+    child.root_workflow_id = parent.root_workflow_id
+    child.parent_workflow_id, child.parent_run_id = parent.workflow_id, parent.id
+    child.tally.parent = ParentLink(node.seq, not spec.detached, spec.on_close)
+    child.tally.trace = parent.tally.trace
+    runs.open_run(batch, child, root_spec(spec, args))
+    parent.tally.children += 1
+    node.tally.child = workflow_id
+    if spec.detached:
+        nodes.settle(batch, parent, node, State.SUCCEEDED, documents.dump(workflow_id))
+    else:
+        nodes.wait(batch, parent, node, None)
+
+
+def continue_as_new(batch: Batch, old: Run, args: str) -> None:
+    run = runs.follow(batch, old, batch.new_id())
+    run.tally.continued_from, old.tally.next_run_id = old.id, run.id
+    run.tally.published = dict(old.tally.published)
+    runs.close(batch, old, Status.CONTINUED_AS_NEW, tell_parent=False)
+    root = replace(batch.node(old, ROOT).spec, args=args, delay=0)
+    runs.open_run(batch, run, root, f"continues {old.id}")
+    for signal in signals.of_run(batch, old):
+        signals.store(batch, run, signal.name, signal.payload, signal.key, signal.at)
+
+
+def send_signal(batch: Batch, command: SendSignal) -> None:
+    workflow_id = command.target.workflow_id
+    latest = batch.latest(workflow_id)  # read first, so that its version covers the check for a repeat
+    if signals.is_repeat(batch, workflow_id, command.delivery):
+        return
+    try:
+        run = runs.find_open(batch, command.target)
+    except NotFound:
+        if not command.keep or (latest and latest.status is Status.RUNNING):
+            raise
+        run = runs.reserve(batch, workflow_id, batch.new_id(), latest)
+    signals.deliver(batch, run, command.delivery)
