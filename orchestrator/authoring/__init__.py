@@ -1,0 +1,1 @@
+"""What users write: tasks, signals, graphs and scripts. Nothing here does I/O."""

@@ -1,0 +1,108 @@
+"""Turns values into JSON text and back, by their type annotations."""
+
+from functools import cached_property, lru_cache
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError
+
+from orchestrator.model.bounds import check_payload
+from orchestrator.model.errors import DefinitionError, Invalid, TooLarge, nearest
+
+_CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+_EXACT = (str, int, bool, type(None))
+
+
+class Codec:
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        try:
+            try:
+                return TypeAdapter(self.annotation, config=_CONFIG)
+            except PydanticUserError as error:
+                if error.code != "type-adapter-config-unused":
+                    raise
+                return TypeAdapter(self.annotation)  # a model has its own config
+        except PydanticUserError as error:
+            raise DefinitionError(
+                f"{self.annotation!r} cannot be stored as JSON: {error.message.splitlines()[0]}"
+            ) from None
+
+    def dump(self, value: object, what: str) -> str:
+        """The value as JSON. Refuses a value that would not come back equal."""
+        adapter = self.adapter
+        try:
+            value = adapter.validator.validate_python(value, by_alias=True, by_name=True)
+            document = adapter.serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
+        except ValidationError as error:
+            raise _invalid(error, what) from None
+        except (PydanticSerializationError, ValueError) as error:
+            if "depth exceeded" in str(error):
+                raise TooLarge(f"The {what} is nested deeper than the limit of 100 levels.", what) from None
+            raise Invalid(f"The {what} cannot be stored as JSON: {error}", what) from None
+        text = check_payload(document, what)
+        if not (type(value) is self.annotation and self.annotation in _EXACT) and value is not None:
+            back = self.load(document, f"{what}, once stored as JSON,")
+            if back != value:
+                raise Invalid(
+                    f"The {what} would not come back equal from JSON: its {type(value).__name__} would be "
+                    f"read as a different {type(back).__name__}. Annotate it with its exact type, "
+                    "and leave out NaN, infinities and secret or excluded fields.",
+                    what,
+                )
+        return text
+
+    def load(self, document: str | bytes, what: str) -> Any:
+        try:
+            return self.adapter.validator.validate_json(document, by_alias=True, by_name=True)
+        except ValidationError as error:
+            raise _invalid(error, what) from None
+
+
+def _invalid(error: ValidationError, what: str) -> Invalid:
+    first = error.errors(include_url=False, include_input=False)[0]
+    field = ".".join(map(str, first["loc"]))
+    where = f" at {field!r}" if field else ""
+    return Invalid(f"The {what} is wrong{where}: {first['msg']}.", field or what)
+
+
+@lru_cache(maxsize=2048)
+def _shared(annotation: Any, _spelling: str) -> Codec:
+    return Codec(annotation)
+
+
+def codec_of(annotation: Any) -> Codec:
+    try:
+        return _shared(annotation, repr(annotation))  # unions are equal in any order, but do not decode alike
+    except TypeError:
+        return Codec(annotation)
+
+
+ANY = Codec(Any)
+
+
+def member(annotation: Any, name: str) -> tuple[str, Any]:
+    """The JSON name and the annotation of an attribute."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        field = annotation.model_fields.get(name)
+        if field is None:
+            hint = nearest(name, annotation.model_fields)
+            raise DefinitionError(f"{annotation.__name__} has no field {name!r}.{hint}")
+        return field.serialization_alias or name, field.annotation
+    fields = getattr(annotation, "__dataclass_fields__", None)
+    if fields is not None:
+        if name not in fields:
+            raise DefinitionError(f"{annotation.__name__} has no field {name!r}.{nearest(name, fields)}")
+        return name, fields[name].type
+    if annotation in _EXACT:
+        raise DefinitionError(f"A stored {annotation.__name__} has no field {name!r}.")
+    return name, Any
+
+
+def element(annotation: Any) -> Any:
+    """The annotation of a list's items or a dict's values."""
+    args = get_args(annotation)
+    return args[-1] if args and get_origin(annotation) in (list, dict) else Any

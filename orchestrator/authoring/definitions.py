@@ -1,0 +1,288 @@
+"""The decorators @task, @graph and @script, and what they make."""
+
+import inspect
+from collections.abc import Callable, Coroutine, Generator, Mapping
+from copy import copy
+from datetime import timedelta
+from functools import cached_property, partial
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+    overload,
+)
+
+from msgspec.structs import replace
+
+from orchestrator.authoring.codec import Codec, codec_of
+from orchestrator.authoring.graph import Node, Start
+from orchestrator.authoring.layout import Layout, bind_companions
+from orchestrator.authoring.parameters import Parameters
+from orchestrator.authoring.pending import Port
+from orchestrator.authoring.policies import (
+    Debounce,
+    Limit,
+    Rate,
+    Retry,
+    check_period,
+    check_priority,
+    check_queue,
+)
+from orchestrator.authoring.steps import NOTHING, Origin, Step, check_all_used, origins
+from orchestrator.model import documents
+from orchestrator.model.bounds import check_name, micros
+from orchestrator.model.errors import DefinitionError, nearest
+from orchestrator.model.spec import OWNER, ROOT, DebounceSpec, Kind, LimitSpec, On, Plan, Ref, Spec
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Steps = Generator[Any, Any, R]
+"""The return annotation of a script whose result is an R."""
+
+
+class SharedOptions(TypedDict, total=False):
+    name: str
+    queue: str
+    timeout: timedelta
+    priority: int
+    limit: Limit
+    rate: Rate
+    contract: bool
+    """Declared here, and implemented by another service with `.implement`."""
+
+
+class TaskOptions(SharedOptions, total=False):
+    retry: Retry
+    transactional: bool
+    """The handler writes through `current().connection`, and its writes commit with its outcome."""
+    undo: "Task[..., Any]"
+    """Gets the arguments whose names it shares, and the task's result as `result`."""
+    undo_in_doubt: bool
+    on_failure: "Task[..., Any]"
+    """Runs after the last attempt. Gets the arguments whose names it shares, and a `Problem` as `failure`."""
+
+
+class WorkflowOptions(SharedOptions, total=False):
+    id: str
+    """A format over the arguments, such as "order-{order_id}"."""
+    debounce: Debounce
+
+
+class Declared:
+    """What tasks and workflows have in common: a name, parameters and default options."""
+
+    def __init__(self, kind: Kind, fn: Callable[..., Any], options: Mapping[str, Any], skip: int = 0) -> None:
+        known = (TaskOptions if kind is Kind.TASK else WorkflowOptions).__optional_keys__
+        for option in options.keys() - known:
+            raise DefinitionError(f"There is no option {option!r}.{nearest(option, known)}", option)
+        if not callable(fn):
+            raise DefinitionError(f"Options are given by keyword, as in name={fn!r}.")
+        self.name = check_name(options.get("name", fn.__name__), "name")
+        self.handler: Callable[..., Any] | None = None if options.get("contract") else fn
+        self.module, self.__doc__ = fn.__module__, fn.__doc__
+        self.parameters = Parameters(fn, self.name, skip)
+        timeout = options.get("timeout")
+        self.spec = Spec(
+            kind,
+            action=self.name,
+            queue=check_queue(options.get("queue", "default")),
+            timeout=None if timeout is None else check_period(timeout, "timeout"),
+            priority=check_priority(options.get("priority", 0)),
+            limit=self._limit(kind, options.get("limit"), Limit),
+            rate=self._limit(kind, options.get("rate"), Rate),
+        )
+        self.companions: tuple[Declared, ...] = ()
+
+    def _limit(self, kind: Kind, policy: Limit | Rate | None, expected: type[Limit | Rate]) -> LimitSpec | None:
+        if policy is None:
+            return None
+        if not isinstance(policy, expected):
+            raise DefinitionError(f"{self.name} needs {expected.__name__}({policy!r}), not a bare {policy!r}.")
+        per = micros(policy.per, "period") if isinstance(policy, Rate) else 0
+        scope = policy.name or f"{'task' if kind is Kind.TASK else 'workflow'}:{self.name}"
+        return LimitSpec(scope, policy.count, self.parameters.template(policy.key, "key"), per)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__.lower()} {self.name}>"
+
+    @cached_property
+    def result(self) -> Codec:
+        return codec_of(self.parameters.hints.get("return", Any))
+
+    def step(self, values: Mapping[str, Any]) -> Step[Any]:
+        refs: list[Ref] = []
+        ports: list[Port] = []
+        spec = replace(self.spec, args=self.parameters.dump(values, refs, ports), refs=tuple(refs))
+        return Step(bind_companions(spec), self.result, ports, (self, *self.companions))
+
+    def _implemented(self, fn: Callable[..., Any], skip: int = 0) -> Self:
+        names = list(inspect.signature(fn).parameters)[skip:]
+        if names != self.parameters.names:
+            raise DefinitionError(f"{self.name} takes {self.parameters.names}, but {fn.__name__} takes {names}.")
+        implemented = copy(self)
+        implemented.handler, implemented.module = fn, fn.__module__
+        return implemented
+
+    def code(self) -> Callable[..., Any]:
+        if self.handler is None:
+            raise DefinitionError(f"{self.name} is only a contract here. Use the one that `.implement` returned.")
+        return self.handler
+
+
+class Task(Declared, Generic[P, R]):
+    def __init__(self, fn: Callable[..., Any], options: TaskOptions) -> None:
+        celery_task: Any = fn if hasattr(fn, "apply_async") else None
+        if celery_task:
+            super().__init__(Kind.TASK, celery_task.run, {"name": celery_task.name, **options})
+            self.handler = celery_task
+        else:
+            super().__init__(Kind.TASK, fn, options)
+        if inspect.isgeneratorfunction(fn):
+            raise DefinitionError(f"{self.name} yields, which a task cannot. Use @script.")
+        retry = options.get("retry", Retry())
+        if not isinstance(retry, Retry):
+            raise DefinitionError(f"{self.name} needs Retry(attempts={retry!r}), not a bare {retry!r}.")
+        self.spec.retry = retry.spec()
+        self.transactional = options.get("transactional", False)
+        if self.transactional and inspect.iscoroutinefunction(fn):
+            raise DefinitionError(f"{self.name} is transactional, so it cannot be async: its connection is not.")
+        if "undo" in options:
+            undo = self._companion(options["undo"], Ref(("result",), OWNER))
+            self.spec.undo = replace(undo, in_doubt=options.get("undo_in_doubt", False))
+        if "on_failure" in options:
+            self.spec.hook = self._companion(options["on_failure"], Ref(("failure",), OWNER, failure=True))
+
+    def _companion(self, other: Declared, special: Ref) -> Spec:
+        if not isinstance(other, Task):
+            raise DefinitionError(f"The undo or hook of {self.name} must itself be a @task.")
+        names = other.parameters.names
+        for name in names:
+            if name in self.parameters.names:
+                self.parameters.pin(name)
+            elif name in other.parameters.required and (name,) != special.at:
+                raise DefinitionError(
+                    f"{other.name} needs {name!r}, but it gets only {special.at[0]!r} and the arguments of {self.name}."
+                )
+        self.companions += (other,)
+        args = documents.dump(dict.fromkeys(names))
+        return replace(other.spec, args=args, refs=(special,) * (special.at[0] in names), undo=None)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Step[R]:
+        return self.step(self.parameters.bind(args, kwargs))
+
+    @property
+    def fn(self) -> Callable[P, R]:
+        """The plain function."""
+        return self.code()
+
+    def implement(self, fn: Callable[P, R] | Callable[P, Coroutine[Any, Any, R]]) -> "Task[P, R]":
+        return self._implemented(fn)
+
+
+class Workflow(Declared, Generic[P, R]):
+    is_script: bool
+
+    def __init__(self, fn: Callable[..., Any], options: WorkflowOptions) -> None:
+        super().__init__(Kind.CHILD, fn, options, skip=0 if self.is_script else 1)
+        self.spec.id = self.parameters.template(options.get("id", ""), "id")
+        debounce = options.get("debounce")
+        self.debounce = None
+        if debounce is not None:
+            key = self.parameters.template(debounce.key, "key")
+            self.debounce = DebounceSpec(micros(debounce.period, "period"), key)
+        if self.handler and (inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn) != self.is_script):
+            raise DefinitionError(f"{self.name}: a @script yields its steps, a @graph does not, and neither is async.")
+        if not self.is_script and not inspect.signature(fn).parameters:
+            raise DefinitionError(f"The first parameter of the graph {self.name} must be `start: Start`.")
+
+    @cached_property
+    def result(self) -> Codec:
+        hint = self.parameters.hints.get("return", Any)
+        return NOTHING if hint is type(None) else codec_of((get_args(hint) or (Any,))[-1])
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Step[R]:
+        return self.step(self.parameters.bind(args, kwargs))
+
+
+class Graph(Workflow[P, R]):
+    is_script = False
+
+    def implement(self, fn: Callable[Concatenate[Start, P], Node[R] | None]) -> "Graph[P, R]":
+        return self._implemented(fn, skip=1)
+
+    def build(self, args: str) -> tuple[Plan, list[Declared]]:
+        """Run the graph function. Also returns the tasks and workflows that it placed."""
+        layout = Layout()
+        made: list[Origin] = []
+        values = self.parameters.load(args)
+        token = origins.set(made)
+        try:
+            last = self.parameters.call(self.code(), values, Start(layout, Port(ROOT), NOTHING))
+        finally:
+            origins.reset(token)
+        check_all_used(made, "never placed, so it would not run. Pass it to node.then().")
+        if last is not None and not isinstance(last, Node):
+            raise DefinitionError(f"The graph {self.name} must return a node or None, not a {type(last).__name__}.")
+        if last is not None and (last.port.on is not On.SUCCEEDED or last.port.when is not None):
+            last = last._mark(Spec(Kind.MARK, action="result"))
+        return layout.plan(None if last is None else last.port.node), list(layout.declared)
+
+
+class Script(Workflow[P, R]):
+    is_script = True
+
+    def implement(self, fn: Callable[P, Steps[R]]) -> "Script[P, R]":
+        return self._implemented(fn)
+
+
+class _MakesTask(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> Task[P, R]: ...
+
+
+class _MakesGraph(Protocol):
+    @overload
+    def __call__(self, fn: Callable[Concatenate[Start, P], Node[R]], /) -> Graph[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[Concatenate[Start, P], None], /) -> Graph[P, None]: ...
+
+
+@overload
+def task(fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
+@overload
+def task(fn: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
+@overload
+def task(**options: Unpack[TaskOptions]) -> _MakesTask: ...
+def task(fn: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
+    """Make a function, or an existing Celery task, into a step that workers run at least once."""
+    return partial(Task, options=options) if fn is None else Task(fn, options)
+
+
+@overload
+def graph(fn: Callable[Concatenate[Start, P], Node[R]], /) -> Graph[P, R]: ...
+@overload
+def graph(fn: Callable[Concatenate[Start, P], None], /) -> Graph[P, None]: ...
+@overload
+def graph(**options: Unpack[WorkflowOptions]) -> _MakesGraph: ...
+def graph(fn: Callable[..., Any] | None = None, /, **options: Unpack[WorkflowOptions]) -> Any:
+    """A workflow whose function runs once per run, and lays the steps out as a graph."""
+    return partial(Graph, options=options) if fn is None else Graph(fn, options)
+
+
+@overload
+def script(fn: Callable[P, Steps[R]], /) -> Script[P, R]: ...
+@overload
+def script(**options: Unpack[WorkflowOptions]) -> Callable[[Callable[P, Steps[R]]], Script[P, R]]: ...
+def script(fn: Callable[..., Any] | None = None, /, **options: Unpack[WorkflowOptions]) -> Any:
+    """A workflow written as a generator that yields its steps. It is replayed, so it must be deterministic."""
+    return partial(Script, options=options) if fn is None else Script(fn, options)

@@ -1,0 +1,146 @@
+"""A function's parameters: how a call becomes one JSON object, and the other way round."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from string import Formatter
+from typing import Any, get_type_hints
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from orchestrator.authoring.codec import Codec, codec_of, element, member
+from orchestrator.authoring.pending import Port, has_pending, take_refs
+from orchestrator.model import documents
+from orchestrator.model.bounds import check_payload
+from orchestrator.model.errors import DefinitionError, Invalid, nearest
+from orchestrator.model.spec import Path, Ref, Template
+
+_Parameter = inspect.Parameter
+_PATH_PART = re.compile(r"\.(\w+)|\[([^\]]+)\]")
+
+
+class Parameters:
+    def __init__(self, fn: Callable[..., Any], owner: str, skip: int = 0) -> None:
+        self._fn, self._owner = fn, owner
+        signature = inspect.signature(fn)
+        self._signature = signature.replace(parameters=list(signature.parameters.values())[skip:])
+        declared = self._signature.parameters.values()
+        self.names = [p.name for p in declared]
+        self.required = [
+            p.name for p in declared if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
+        self._plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in declared)
+        self._pinned: dict[str, object] = {}
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        try:
+            return get_type_hints(self._fn, include_extras=True)
+        except NameError as error:
+            raise DefinitionError(
+                f"The annotations of {self._owner!r} must be readable at run time, but {error}."
+            ) from None
+
+    def annotation(self, name: str) -> Any:
+        hint, kind = self.hints.get(name, Any), self._signature.parameters[name].kind
+        if kind is _Parameter.VAR_POSITIONAL:
+            return tuple[hint, ...]  # type: ignore[valid-type]
+        return dict[str, hint] if kind is _Parameter.VAR_KEYWORD else hint  # type: ignore[valid-type]
+
+    @cached_property
+    def _codecs(self) -> dict[str, tuple[Codec, str, str]]:
+        return {
+            name: (
+                codec_of(self.annotation(name)),
+                f"argument {name!r} of {self._owner}",
+                f"{documents.dump(name)}:",
+            )
+            for name in self.names
+        }
+
+    def pin(self, name: str) -> None:
+        """Store this parameter's default with each call, because the engine reads it."""
+        default = self._signature.parameters[name].default
+        if default is not _Parameter.empty:
+            self._pinned[name] = default
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
+        if self._plain and not kwargs and len(args) == len(self.names):
+            return dict(zip(self.names, args, strict=False))
+        try:
+            return {**self._pinned, **self._signature.bind(*args, **kwargs).arguments}
+        except TypeError as error:
+            raise Invalid(f"{self._owner}() was called wrongly: {error}.") from None
+
+    def dump(self, values: Mapping[str, Any], refs: list[Ref], ports: list[Port]) -> str:
+        parts = []
+        for name, value in values.items():
+            codec, what, label = self._codecs[name]
+            if has_pending(value):  # its type can only be checked once the results are in
+                document = to_json(take_refs(value, (name,), refs, ports), by_alias=True, bytes_mode="base64")
+                parts.append(label + check_payload(document, what))
+            else:
+                parts.append(label + codec.dump(value, what))
+        return "{" + ",".join(parts) + "}"
+
+    def load(self, args: str) -> dict[str, Any]:
+        values = dict(self._pinned)
+        for name, document in documents.members(args).items():
+            if name not in self._codecs:
+                raise Invalid(f"{self._owner} has no parameter {name!r}.{nearest(name, self.names)}", name)
+            codec, what, _ = self._codecs[name]
+            values[name] = codec.load(document, what)
+        for name in self.required:
+            if name not in values:
+                raise Invalid(f"{self._owner} needs the argument {name!r}.", name)
+        return values
+
+    def call(self, fn: Callable[..., Any], values: dict[str, Any], *first: object) -> Any:
+        if self._plain:
+            return fn(*first, **values)
+        bound = self._signature.bind_partial()
+        bound.arguments.update(values)
+        bound.apply_defaults()
+        return fn(*first, *bound.args, **bound.kwargs)
+
+    def template(self, text: str, what: str) -> Template:
+        """Compile a format such as "order-{request.order_id}" into paths in the stored arguments."""
+        parts: list[str | Path] = []
+        try:
+            for literal, field, format_spec, conversion in Formatter().parse(text):
+                if format_spec or conversion:
+                    raise ValueError("a field takes no ':' or '!'")
+                parts += [literal] if literal else []
+                parts += [] if field is None else [self._path(field)]
+        except (ValueError, TypeError) as error:
+            raise DefinitionError(f"The {what} {text!r} of {self._owner} is wrong: {error}", what) from None
+        return tuple(parts)
+
+    def _path(self, field: str) -> Path:
+        name = re.split(r"[.\[]", field)[0]
+        if name not in self.names:
+            raise ValueError(f"there is no parameter {name!r}.{nearest(name, self.names)}")
+        self.pin(name)
+        path: list[str | int] = [name]
+        annotation = self.annotation(name) if field != name else None
+        for attribute, key in _PATH_PART.findall(field):
+            part, annotation = member(annotation, attribute) if attribute else (key, element(annotation))
+            path.append(part)
+        return tuple(path)
+
+    def schema(self) -> dict[str, Any]:
+        """JSON Schema of the arguments object."""
+        inputs = [(name, "validation", self._codecs[name][0].adapter) for name in self.names]
+        schemas, shared = TypeAdapter.json_schemas(inputs)  # type: ignore[arg-type]
+        properties = {name: dict(schemas[name, "validation"]) for name in self.names}
+        for name, default in self._pinned.items():
+            properties[name]["default"] = documents.parse(self._codecs[name][0].dump(default, name))
+        return {
+            "type": "object",
+            "properties": properties,
+            "required": self.required,
+            "additionalProperties": False,
+            **shared,
+        }

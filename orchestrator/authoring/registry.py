@@ -1,0 +1,94 @@
+"""The tasks and workflows that one engine knows."""
+
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+from orchestrator.authoring.definitions import Declared, Task, Workflow
+from orchestrator.authoring.signals import Signal, Update
+from orchestrator.model import documents
+from orchestrator.model.errors import DefinitionError
+from orchestrator.model.spec import Definition
+
+
+class Registry:
+    """Holds implementations only. A contract tells a caller what to ask for, and serves nothing."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[str, Task[..., Any]] = {}
+        self.workflows: dict[str, Workflow[..., Any]] = {}
+        self.modules: list[ModuleType] = []
+        self.revision = 0
+        self._seen: set[Declared] = set()
+
+    def add(self, definitions: Iterable[Declared]) -> None:
+        for new in definitions:
+            if new in self._seen:
+                continue
+            if new.handler is not None:
+                old = self.tasks.get(new.name) or self.workflows.get(new.name)
+                if old is not None and old.handler != new.handler:
+                    raise DefinitionError(
+                        f"Two definitions are named {new.name!r}: in {old.module} and in {new.module}. "
+                        "Give one of them another name, with name=..."
+                    )
+                if isinstance(new, Task):
+                    self.tasks[new.name] = new
+                elif isinstance(new, Workflow):
+                    self.workflows[new.name] = new
+                self.revision += 1
+            self._seen.add(new)
+            self.add(new.companions)
+
+    def scan(self, module: ModuleType) -> None:
+        """Add what a module defines or imports, and follow those to the modules that they come from."""
+        if module in self.modules:
+            return
+        self.modules.append(module)
+        found = _definitions(module)
+        self.add(found)
+        for value in list(vars(module).values()):
+            if type(value) is ModuleType and _defines_any(value):
+                self.scan(value)
+        for name in {declared.module for declared in found if isinstance(declared, Workflow) and declared.handler}:
+            if name in sys.modules:
+                self.scan(sys.modules[name])
+
+    def queues(self) -> list[str]:
+        return sorted({declared.spec.queue for declared in (*self.tasks.values(), *self.workflows.values())})
+
+    def definitions(self) -> list[Definition]:
+        return [describe(declared) for declared in (*self.tasks.values(), *self.workflows.values())]
+
+
+def _definitions(module: ModuleType) -> list[Declared]:
+    # type(), because isinstance() would wake a lazy proxy such as Flask's `request`.
+    return [value for value in list(vars(module).values()) if issubclass(type(value), Declared)]
+
+
+def _defines_any(module: ModuleType) -> bool:
+    return any(declared.module == module.__name__ for declared in _definitions(module))
+
+
+def signals_of(workflow: Declared) -> dict[str, Signal[Any]]:
+    """The signals that the workflow's module defines or imports. A name with two meanings is left out."""
+    found: dict[str, list[Signal[Any]]] = {}
+    for value in list(getattr(sys.modules.get(workflow.module), "__dict__", {}).values()):
+        if type(value) in (Signal, Update):
+            signal = value.signal if type(value) is Update else value
+            found.setdefault(signal.name, []).append(signal)
+    return {name: same[0] for name, same in found.items() if len({signal.codec for signal in same}) == 1}
+
+
+def describe(declared: Declared) -> Definition:
+    workflow = declared if isinstance(declared, Workflow) else None
+    signals = signals_of(workflow) if workflow else {}
+    return Definition(
+        declared.spec,
+        declared.parameters.names,
+        documents.dump(declared.parameters.schema()),
+        {name: documents.dump(signal.codec.adapter.json_schema()) for name, signal in signals.items()},
+        workflow.debounce if workflow else None,
+        (declared.__doc__ or "").strip().partition("\n")[0],
+    )

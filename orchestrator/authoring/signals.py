@@ -1,0 +1,72 @@
+"""Signals and updates: named messages to a run, with typed payloads."""
+
+from datetime import timedelta
+from typing import Any, Generic, TypeVar, overload
+
+from orchestrator.authoring.codec import codec_of
+from orchestrator.authoring.pending import Port, has_pending, take_refs
+from orchestrator.authoring.steps import NOTHING, Step
+from orchestrator.model import documents
+from orchestrator.model.bounds import check_name, micros
+from orchestrator.model.spec import Kind, Ref, Spec
+
+T = TypeVar("T")
+Reply = TypeVar("Reply")
+
+
+class Wait(Step[T]):
+    """A wait for a signal. In a graph it becomes a gate."""
+
+    __slots__ = ()
+
+
+class Signal(Generic[T]):
+    """With `merge`, a signal is dropped while an earlier one of its name is still unconsumed."""
+
+    @overload
+    def __init__(self: "Signal[None]", name: str, *, merge: bool = False) -> None: ...
+    @overload
+    def __init__(self, name: str, payload: type[T], *, merge: bool = False) -> None: ...
+    def __init__(self, name: str, payload: Any = None, *, merge: bool = False) -> None:
+        self.name = check_name(name, "signal name")
+        self.codec = codec_of(payload)
+        self.merge = merge
+
+    def __repr__(self) -> str:
+        return f"Signal({self.name!r})"
+
+    def dump(self, payload: object) -> str:
+        return self.codec.dump(payload, f"payload of signal {self.name!r}")
+
+    def wait(self, timeout: timedelta | None = None) -> Wait[T]:
+        """A step that takes the next such signal, including one that came earlier."""
+        limit = None if timeout is None else micros(timeout, "timeout")
+        return Wait(Spec(Kind.GATE, action=self.name, timeout=limit), self.codec)
+
+    def send(self, workflow_id: str, payload: T | None = None) -> Step[None]:
+        """A step that sends the signal to another workflow. It fails if that has no open run."""
+        return self._send({"to": workflow_id}, payload)
+
+    def send_to_parent(self, payload: T | None = None) -> Step[None]:
+        """A step that sends the signal to the run's parent, if there is one and it is still open."""
+        return self._send({}, payload)
+
+    def _send(self, address: dict[str, object], payload: object) -> Step[None]:
+        refs: list[Ref] = []
+        ports: list[Port] = []
+        stored = payload if has_pending(payload) else documents.parse(self.dump(payload))
+        args = documents.dump(take_refs({**address, "payload": stored}, (), refs, ports))
+        return Step(Spec(Kind.SEND, action=self.name, args=args, refs=tuple(refs), merge=self.merge), NOTHING, ports)
+
+
+class Update(Generic[T, Reply]):
+    """A signal to a script, whose sender waits for the handler's reply."""
+
+    def __init__(self, name: str, payload: type[T], reply: type[Reply]) -> None:
+        self.signal: Signal[T] = Signal(name, payload)
+        self.name = self.signal.name
+        self.reply = codec_of(reply)
+
+
+wake_up = Signal("wakeUp", merge=True)
+"""For a child to tell its parent to look again. Repeats merge, and none is lost."""

@@ -1,0 +1,244 @@
+"""Steps: descriptions of work, which a graph places, a script yields and a client starts."""
+
+import weakref
+from collections.abc import Callable, Generator, Iterable
+from contextvars import ContextVar
+from copy import copy
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
+
+from msgspec.structs import replace
+
+from orchestrator.authoring.codec import Codec, codec_of, element
+from orchestrator.authoring.pending import Pending, Port, caller, mistake, take_refs
+from orchestrator.authoring.policies import Retry, check_count, check_period, check_priority, check_queue
+from orchestrator.model.bounds import check_name, check_size, micros
+from orchestrator.model.spec import ITEM, OWNER, Kind, OnClose, Ref, Spec
+
+if TYPE_CHECKING:
+    from orchestrator.authoring.definitions import Declared
+
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+NOTHING = Codec(type(None))
+TEXT = Codec(str)
+
+
+@dataclass(slots=True)
+class Origin:
+    """Where a step was made, so that one that is never used can be reported."""
+
+    at: tuple[str, int]
+    what: str
+    life: "weakref.ref[_Life]"
+    used: bool = False
+
+
+class _Life:
+    """Held by a step and its copies. Once it is gone, the step can no longer be used."""
+
+
+origins: ContextVar[list[Origin] | None] = ContextVar("origins", default=None)
+
+
+def check_all_used(made: list[Origin], remedy: str) -> None:
+    for origin in made:
+        if not origin.used:
+            raise mistake(f"The step {origin.what} is made but {remedy}", origin.at)
+
+
+class Step(Generic[R]):
+    """Work that will give an R. Making a step runs nothing."""
+
+    __slots__ = ("codec", "declared", "life", "origin", "ports", "spec")
+
+    def __init__(
+        self, spec: Spec, codec: Codec, ports: Iterable[Port] = (), declared: "Iterable[Declared]" = ()
+    ) -> None:
+        self.spec, self.codec = spec, codec
+        self.ports = tuple(ports)  # the results that it needs
+        self.declared = tuple(declared)  # the tasks and workflows that it names
+        self.origin: Origin | None = None
+        made = origins.get()
+        if made is not None:
+            self.life = _Life()
+            self.origin = Origin(caller(), spec.action or spec.kind, weakref.ref(self.life))
+            made.append(self.origin)
+
+    def __iter__(self) -> Generator[Any, Any, R]:
+        result: R = yield self
+        return result
+
+    def __repr__(self) -> str:
+        return f"<step {self.spec.action or self.spec.kind}>"
+
+    def __bool__(self) -> bool:
+        raise mistake(f"{self!r} has not run, so it is neither true nor false. Place it or yield it first.")
+
+    def use(self) -> Self:
+        if self.origin:
+            self.origin.used = True
+        return self
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy(self)
+        changed.spec = replace(self.spec, **changes)
+        return changed
+
+    def _only(self, option: str, *kinds: Kind) -> None:
+        if self.spec.kind not in kinds:
+            raise mistake(f"{option} does not apply to a {self.spec.kind} step.")
+
+    def named(self, name: str) -> Self:
+        """Name the node. By default it has the name of its task, workflow or signal."""
+        return self._with(name=check_name(name, "node name"))
+
+    def options(
+        self,
+        *,
+        timeout: timedelta | None = None,
+        retry: Retry | None = None,
+        delay: timedelta | None = None,
+        queue: str | None = None,
+        priority: int | None = None,
+        id: str | None = None,
+        on_close: OnClose | Literal["terminate", "request_cancel", "abandon"] | None = None,
+    ) -> Self:
+        """Options for this one call. `delay` postpones it. `id` and `on_close` are for a child workflow."""
+        self._only("options()", Kind.TASK, Kind.CHILD, Kind.CLOSURE)
+        changes: dict[str, Any] = {}
+        if timeout is not None:
+            changes["timeout"] = check_period(timeout, "timeout")
+        if retry is not None:
+            self._only("retry", Kind.TASK, Kind.CLOSURE)
+            changes["retry"] = retry.spec()
+        if delay is not None:
+            changes["delay"] = micros(delay, "delay")
+        if queue is not None:
+            self._only("queue", Kind.TASK, Kind.CHILD)
+            changes["queue"] = check_queue(queue)
+        if priority is not None:
+            changes["priority"] = check_priority(priority)
+        if id is not None:
+            self._only("id", Kind.CHILD)
+            changes["id"] = (check_name(id, "workflow id"),)
+        if on_close is not None:
+            self._only("on_close", Kind.CHILD)
+            if on_close not in list(OnClose):
+                raise mistake(f"on_close is one of {', '.join(OnClose)}, not {on_close!r}.")
+            changes["on_close"] = OnClose(on_close)
+        return self._with(**changes)
+
+    def detached(self) -> "Step[str]":
+        """Start this child without waiting for it. Gives its workflow id.
+
+        The child outlives its parent, unless a later `.options(on_close=...)` says otherwise.
+        """
+        self._only("detached()", Kind.CHILD)
+        policy = OnClose.ABANDON if self.spec.on_close is OnClose.TERMINATE else self.spec.on_close
+        step: Step[Any] = self._with(detached=True, on_close=policy)
+        step.codec = TEXT
+        return step
+
+    def undo(self, undo: "Step[Any] | Callable[[R], Step[Any]]", *, in_doubt: bool = False) -> Self:
+        """What reverses this step if the run fails, is canceled or times out.
+
+        A function gets the step's result. With `in_doubt`, the undo also runs if the step may or may not
+        have taken effect, so it must be harmless if there is nothing to reverse.
+        """
+        self._only("undo()", Kind.TASK, Kind.CHILD, Kind.GATE, Kind.CLOSURE)
+        if not isinstance(undo, Step):
+            undo = undo(Pending(Port(OWNER), self.codec.annotation))  # type: ignore[arg-type]
+        undo = as_step(undo, "undo()").use()
+        undo._only("Being an undo", Kind.TASK, Kind.CHILD)
+        if in_doubt and any(ref.node == OWNER for ref in undo.spec.refs):
+            raise mistake("A step in doubt has no result to give its undo. Identify the effect by its arguments.")
+        step = self._with(undo=replace(undo.spec, undo=None, in_doubt=in_doubt))
+        step.ports = (*self.ports, *undo.ports)
+        step.declared = (*self.declared, *undo.declared)
+        return step
+
+
+def as_step(value: object, where: str) -> Step[Any]:
+    if not isinstance(value, Step):
+        hint = " Call it with its arguments." if callable(value) and not isinstance(value, Pending) else ""
+        raise mistake(f"{where} needs a step, not a {type(value).__name__}.{hint}")
+    return value
+
+
+def sleep(duration: timedelta) -> Step[None]:
+    """A durable timer. It holds no worker."""
+    return Step(Spec(Kind.TIMER, delay=micros(duration, "duration")), NOTHING)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A step's failure, as other steps receive it."""
+
+    type: str
+    message: str
+    node: str | None = None
+
+
+@dataclass(frozen=True)
+class Collected(Generic[T]):
+    """One item's outcome in `each(..., errors="collect")`."""
+
+    value: T | None
+    failure: Problem | None
+
+
+class Each(Step[R]):
+    __slots__ = ("items",)
+    items: list[Step[Any]]
+
+
+@overload
+def each(
+    items: Iterable[Item],
+    step: Callable[[Item], Step[T]],
+    *,
+    limit: int | None = None,
+    errors: Literal["fail"] = "fail",
+) -> Step[list[T]]: ...
+@overload
+def each(
+    items: Iterable[Item],
+    step: Callable[[Item], Step[T]],
+    *,
+    limit: int | None = None,
+    errors: Literal["collect"],
+) -> Step[list[Collected[T]]]: ...
+def each(
+    items: Iterable[Any], step: Callable[[Any], Step[Any]], *, limit: int | None = None, errors: str = "fail"
+) -> Step[list[Any]]:
+    """One step for each item of a list or of an earlier result, at most `limit` at once. Results keep their order."""
+    if errors not in ("fail", "collect"):
+        raise mistake(f"errors is 'fail' or 'collect', not {errors!r}.")
+    if isinstance(items, str | bytes):
+        raise mistake("each() needs a list, not one piece of text.")
+    spec = Spec(Kind.MAP, width=None if limit is None else check_count(limit, "limit"), collect=errors == "collect")
+    ports: list[Port] = []
+    made: list[Step[Any]] = []
+    later = isinstance(items, Pending)
+    if isinstance(items, Pending):
+        refs: list[Ref] = []
+        take_refs(items, ("items",), refs, ports)
+        spec.args, spec.refs = '{"items":null}', tuple(refs)
+        items = [Pending(Port(ITEM), element(items._annotation_))]
+    for item in items:
+        made.append(as_step(step(item), "each()").use())
+        check_size(len(made))
+        if made[-1].spec.kind is Kind.MAP:
+            raise mistake("each() cannot hold another each(). Put the inner one in a child workflow.")
+    spec.item, spec.items = (made[0].spec, 0) if later else (None, len(made))
+    spec.action = made[0].spec.action if made else ""
+    ports += {port: None for one in made for port in one.ports}
+    inner = made[0].codec.annotation if made else Any
+    annotation = list[Collected[inner]] if spec.collect else list[inner]  # type: ignore[valid-type]
+    mapped: Each[list[Any]] = Each(spec, codec_of(annotation), ports, {d: None for m in made for d in m.declared})
+    mapped.items = made
+    return mapped
