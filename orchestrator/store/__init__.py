@@ -1,0 +1,1 @@
+"""The tables, their migrations and all the SQL, for PostgreSQL and SQLite."""

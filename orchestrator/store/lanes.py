@@ -1,0 +1,129 @@
+"""The reads that find work: nodes that are due, and runs that have closed."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Integer,
+    bindparam,
+    delete,
+    extract,
+    func,
+    literal_column,
+    select,
+    update,
+)
+
+from orchestrator.model.commands import NodeId
+from orchestrator.model.spec import Spec
+from orchestrator.model.state import QUEUE_LANE, TIMER_LANE, Run
+from orchestrator.store.loading import ids
+from orchestrator.store.rows import RUN_COLUMNS, to_run
+from orchestrator.store.sql import Prepared, given
+from orchestrator.store.tables import cells, nodes, runs, urgent
+
+
+class Due(NamedTuple):
+    run_id: str
+    seq: int
+    due: int
+
+
+class Timer(NamedTuple):
+    run_id: str
+    seq: int
+    due: int
+    state: str
+    queue: str
+
+
+_in_lane = (
+    select(nodes.c.run_id, nodes.c.seq, nodes.c.due)
+    .where(nodes.c.lane == bindparam("lane"), nodes.c.due > bindparam("after"), nodes.c.due <= bindparam("until"))
+    .order_by(nodes.c.due)
+    .limit(bindparam("most", type_=Integer))
+)
+_DUE = Prepared(_in_lane)
+_TIMERS = Prepared(
+    _in_lane.add_columns(nodes.c.state, nodes.c.spec, runs.c.queue).join(runs, runs.c.id == nodes.c.run_id)
+)
+_NEXT_LANE = Prepared(
+    select(nodes.c.lane, nodes.c.due)
+    .where(nodes.c.lane > bindparam("after"), nodes.c.lane < bindparam("before"))
+    .order_by(nodes.c.lane, nodes.c.due)
+    .limit(literal_column("1"))
+)
+_urgent = (
+    select(urgent.c.run_id, urgent.c.seq)
+    .where(urgent.c.rank < bindparam("rank"))
+    .order_by(urgent.c.rank, urgent.c.since, urgent.c.run_id, urgent.c.seq)
+    .limit(bindparam("most", type_=Integer))
+)
+_URGENT = Prepared(_urgent)
+_URGENT_ON = Prepared(_urgent.where(urgent.c.queue.in_(select(given("ids", [urgent.c.queue])))))
+_of_ids = runs.c.id.in_(select(given("ids", [runs.c.id])))
+_RUNS = Prepared(select(*RUN_COLUMNS).where(_of_ids))
+# The sum keeps the planner off the index of closed runs.
+_CLOSED = Prepared(select(*RUN_COLUMNS).where(_of_ids, (runs.c.closed_at + literal_column("0")).is_not(None)))
+_CLOCK = Prepared(select((extract("epoch", func.clock_timestamp()) * literal_column("1000000")).cast(BigInteger)))
+
+
+def clock(connection: Connection) -> int:
+    """PostgreSQL's time."""
+    return int(_CLOCK(connection)[0][0])
+
+
+def due(connection: Connection, lane: str, until: int, most: int) -> list[Due]:
+    return [Due(*row) for row in _DUE(connection, lane=lane, after=-(2**62), until=until, most=most)]
+
+
+def timers(connection: Connection, after: int, until: int, most: int) -> list[Timer]:
+    """With the queue whose workers should wake each."""
+    rows = _TIMERS(connection, lane=TIMER_LANE, after=after, until=until, most=most)
+    return [Timer(run_id, seq, at, state, _queue_in(spec) or queue) for run_id, seq, at, state, spec, queue in rows]
+
+
+def _queue_in(spec: str) -> str:
+    try:
+        return msgspec.json.decode(spec, type=Spec).queue
+    except msgspec.DecodeError:  # the reaper sets it aside when it is due
+        return ""
+
+
+def oldest_by_lane(connection: Connection, prefix: str = QUEUE_LANE) -> dict[str, int]:
+    """The earliest `due` of each lane with this prefix, in one index probe per lane."""
+    oldest: dict[str, int] = {}
+    after, before = prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
+    while rows := _NEXT_LANE(connection, after=after, before=before):
+        after = rows[0][0]
+        oldest[after.removeprefix(prefix)] = rows[0][1]
+    return oldest
+
+
+def most_urgent(connection: Connection, queues: Collection[str] | None, above: int, most: int) -> list[NodeId]:
+    if queues is None:
+        rows = _URGENT(connection, rank=-above, most=most)
+    else:
+        rows = _URGENT_ON(connection, rank=-above, most=most, ids=ids(queues))
+    return [(run_id, seq) for run_id, seq in rows]
+
+
+def runs_by_id(connection: Connection, run_ids: Collection[str], only_closed: bool = False) -> list[Run]:
+    return [to_run(row) for row in (_CLOSED if only_closed else _RUNS)(connection, ids=ids(run_ids))]
+
+
+def set_aside(connection: Connection, node: NodeId, until: int, reason: str) -> None:
+    """Move a node that the coordinator cannot handle out of the way, and mark its run as blocked."""
+    run_id, seq = node
+    connection.execute(update(runs).where(runs.c.id == run_id).values(blocked=reason, version=runs.c.version + 1))
+    connection.execute(
+        update(nodes).where(nodes.c.run_id == run_id, nodes.c.seq == seq, nodes.c.lane.is_not(None)).values(due=until)
+    )
+
+
+def forget_cells(connection: Connection, needed_before: int, most: int) -> None:
+    idle = cells.c.needed_until < needed_before
+    connection.execute(delete(cells).where(idle, cells.c.key.in_(select(cells.c.key).where(idle).limit(most))))

@@ -1,0 +1,178 @@
+"""The reads that the coordinator makes."""
+
+from collections.abc import Collection, Mapping
+
+import msgspec
+from sqlalchemy import Connection, bindparam, func, literal_column, select, tuple_
+
+from orchestrator.model.commands import NodeId
+from orchestrator.model.documents import dump
+from orchestrator.model.events import Event, EventType
+from orchestrator.model.spec import ROOT
+from orchestrator.model.state import Cell, CellTally, Node, Run, Status, StoredSignal
+from orchestrator.store.rows import IS_OPEN_NODE, IS_RUN, NODE, RUN_COLUMNS, to_nodes, to_run, to_signal
+from orchestrator.store.sql import Joined, Prepared, constant, given
+from orchestrator.store.tables import cells, history, nodes, runs, signals
+
+SMALL_RUN = 32
+"""A run's open nodes below this number come with it."""
+
+_IDS = select(given("ids", [runs.c.id]))
+_OF_RUN = nodes.c.run_id == bindparam("run_id")
+_FIRST_NODES = select(Joined(NODE)).where(nodes.c.run_id == runs.c.id, nodes.c.seq < SMALL_RUN, IS_OPEN_NODE)
+_RUNS = Prepared(select(*RUN_COLUMNS, _FIRST_NODES.scalar_subquery()).where(runs.c.id.in_(_IDS)))
+
+_names = given("ids", [runs.c.workflow_id])
+_newest = select(runs.c.id).order_by(runs.c.generation.desc()).limit(literal_column("1"))
+_LATEST = Prepared(select(_names, _newest.where(runs.c.workflow_id == _names.c.workflow_id).scalar_subquery()))
+_of_workflow = _newest.where(runs.c.workflow_id == bindparam("workflow_id"))
+_PREVIOUS = Prepared(_of_workflow.where(runs.c.generation < bindparam("generation")))
+_STARTED_WITH = Prepared(_of_workflow.where(runs.c.key == bindparam("key")))
+_visible = select(*RUN_COLUMNS).where(runs.c.workflow_id == bindparam("workflow_id"), IS_RUN)
+_LATEST_RUN = Prepared(_visible.order_by(runs.c.generation.desc()).limit(literal_column("1")))
+_NAMED_RUN = Prepared(_visible.where(runs.c.id == bindparam("run_id")))
+_TRANSITION = Prepared(
+    select(history.c.last, history.c.events)
+    .where(history.c.run_id == bindparam("run_id"), history.c.last >= bindparam("event_id"))
+    .order_by(history.c.last)
+    .limit(literal_column("1"))
+)
+_children = select(runs.c.id).where(runs.c.parent_run_id == bindparam("run_id"))
+# The concatenation keeps the planner on the parent's index: nearly every open run would match the status.
+_CHILDREN = {
+    False: Prepared(_children),
+    True: Prepared(_children.where(runs.c.status + constant("") == constant(Status.RUNNING))),
+}
+
+_wanted = select(given("ids", [nodes.c.run_id, nodes.c.seq]))
+_NODES = Prepared(
+    select(nodes.c.run_id, Joined(NODE))
+    .where(tuple_(nodes.c.run_id, nodes.c.seq).in_(_wanted))
+    .group_by(nodes.c.run_id)
+)
+_in_range = nodes.c.seq.between(bindparam("first"), bindparam("last"))
+_NODES_FROM = Prepared(
+    select(Joined(NODE)).where(_OF_RUN, _in_range, IS_OPEN_NODE | (nodes.c.seq == bindparam("first")))
+)
+_NODES_BETWEEN = Prepared(select(NODE).where(_OF_RUN, _in_range).order_by(nodes.c.seq))
+_OPEN_NODES = Prepared(select(NODE).where(_OF_RUN, IS_OPEN_NODE))
+
+_signals = select(signals).where(signals.c.run_id == bindparam("run_id"))
+_SIGNALS = Prepared(
+    _signals.where(signals.c.name == bindparam("name"), signals.c.seq.between(bindparam("first"), bindparam("last")))
+)
+_HANDLED = Prepared(
+    _signals.where(signals.c.consumer == ROOT, signals.c.turn >= bindparam("turn")).order_by(signals.c.event)
+)
+_WITH_KEY = Prepared(
+    select(signals.c.reply).where(
+        signals.c.workflow_id == bindparam("workflow_id"),
+        signals.c.key == bindparam("key"),
+        signals.c.name == bindparam("name"),
+    )
+)
+
+_CELL = Prepared(select(cells.c.version, cells.c.tally).where(cells.c.key == bindparam("key")))
+_HOLDERS = Prepared(select(func.count()).where(nodes.c.slot == bindparam("slot")))
+_WAITERS = Prepared(
+    select(nodes.c.run_id, nodes.c.seq, nodes.c.due)
+    .where(nodes.c.lane == bindparam("lane"), nodes.c.due > bindparam("after"))
+    .order_by(nodes.c.due)
+    .limit(literal_column("16"))
+)
+
+
+def ids(values: Collection[str]) -> str:
+    return dump([(value,) for value in values])
+
+
+def nodes_between(connection: Connection, run_id: str, first: int, last: int = 2**31 - 1) -> list[Node]:
+    return to_nodes(",".join(row[0] for row in _NODES_BETWEEN(connection, run_id=run_id, first=first, last=last)))
+
+
+def handled_signals(connection: Connection, run_id: str, from_turn: int) -> list[StoredSignal]:
+    """The signals that a script's handlers got, in order."""
+    return [to_signal(row) for row in _HANDLED(connection, run_id=run_id, turn=from_turn)]
+
+
+def replies(connection: Connection, workflow_id: str, name: str, key: str) -> list[str | None]:
+    """One for each copy of a signal: continue-as-new and reset copy signals to the next run."""
+    return [row[0] for row in _WITH_KEY(connection, workflow_id=workflow_id, name=name, key=key)]
+
+
+def find_run(connection: Connection, workflow_id: str, run_id: str | None) -> Run | None:
+    """That run of the workflow id, or its latest."""
+    rows = (_NAMED_RUN if run_id else _LATEST_RUN)(connection, workflow_id=workflow_id, run_id=run_id)
+    return to_run(rows[0]) if rows else None
+
+
+def node_of_event(connection: Connection, run_id: str, event_id: int) -> int | None:
+    [(last, document)] = _TRANSITION(connection, run_id=run_id, event_id=event_id)
+    event = msgspec.json.decode(document, type=list[Event])[event_id - last - 1]
+    return ROOT if event.type is EventType.RUN_STARTED else event.node
+
+
+class SqlSource:
+    """A `batch.Source`. It hands out the `held` runs instead of reading them again.
+
+    Those in `trusted` are not even checked here: if one is out of date, the save says so.
+    """
+
+    def __init__(self, connection: Connection, held: Mapping[str, Run], trusted: Collection[str] = ()) -> None:
+        self._connection, self._held, self._trusted = connection, held, trusted
+
+    def runs(self, run_ids: Collection[str]) -> list[Run]:
+        found = [self._held[id] for id in run_ids if id in self._trusted and id in self._held]
+        if len(found) < len(run_ids):
+            for row in _RUNS(self._connection, ids=ids({*run_ids} - {run.id for run in found})):
+                run = self._held.get(row[0])
+                if run is None or run.version != row.version:
+                    run = to_run(row)
+                    run.nodes = {node.seq: node for node in to_nodes(row[-1])}
+                    run.whole = run.tally.size <= SMALL_RUN
+                found.append(run)
+        return found
+
+    def latest(self, workflow_ids: Collection[str]) -> dict[str, str]:
+        return {name: id for name, id in _LATEST(self._connection, ids=ids(workflow_ids)) if id}
+
+    def previous(self, workflow_id: str, generation: int) -> str | None:
+        rows = _PREVIOUS(self._connection, workflow_id=workflow_id, generation=generation)
+        return rows[0][0] if rows else None
+
+    def started_with(self, workflow_id: str, key: str) -> str | None:
+        rows = _STARTED_WITH(self._connection, workflow_id=workflow_id, key=key)
+        return rows[0][0] if rows else None
+
+    def children(self, run_id: str, only_open: bool) -> list[str]:
+        return [row[0] for row in _CHILDREN[only_open](self._connection, run_id=run_id)]
+
+    def nodes(self, node_ids: Collection[NodeId]) -> list[tuple[str, Node]]:
+        rows = _NODES(self._connection, ids=dump(list(node_ids)))
+        return [(run_id, node) for run_id, documents in rows for node in to_nodes(documents)]
+
+    def nodes_from(self, run_id: str, first: int, last: int) -> list[Node]:
+        """Node `first`, and the open ones after it."""
+        return to_nodes(_NODES_FROM(self._connection, run_id=run_id, first=first, last=last)[0][0])
+
+    def all_nodes(self, run_id: str, only_open: bool) -> list[Node]:
+        if only_open:
+            return to_nodes(",".join(row[0] for row in _OPEN_NODES(self._connection, run_id=run_id)))
+        return nodes_between(self._connection, run_id, -1)
+
+    def signals(self, run_id: str, name: str, first: int, last: int) -> list[StoredSignal]:
+        return [to_signal(row) for row in _SIGNALS(self._connection, run_id=run_id, name=name, first=first, last=last)]
+
+    def signaled_with(self, workflow_id: str, name: str, key: str) -> bool:
+        return bool(replies(self._connection, workflow_id, name, key))
+
+    def cell(self, key: str) -> Cell:
+        for version, tally in _CELL(self._connection, key=key):
+            return Cell(key, msgspec.json.decode(tally, type=CellTally), version)
+        return Cell(key, CellTally())
+
+    def holders(self, slot: str) -> int:
+        return int(_HOLDERS(self._connection, slot=slot)[0][0])
+
+    def waiters(self, lane: str, after: int) -> list[tuple[str, int, int]]:
+        return [(run_id, seq, due) for run_id, seq, due in _WAITERS(self._connection, lane=lane, after=after)]

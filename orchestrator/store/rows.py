@@ -1,0 +1,61 @@
+"""Rows as the model's values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement
+
+from orchestrator.model.state import FINAL, Node, Run, RunTally, Status, StoredSignal
+from orchestrator.store.sql import Quoted, constant
+from orchestrator.store.tables import nodes, runs
+
+_decode_nodes = msgspec.json.Decoder(list[Node]).decode
+_decode_tally = msgspec.json.Decoder(RunTally).decode
+_STATUSES = {status.value: status for status in Status}
+
+RUN_COLUMNS = tuple(runs.c)
+IS_RUN = runs.c.status != constant(Status.RESERVED)
+"""Every read that users see must have this condition."""
+IS_OPEN_NODE = nodes.c.state.not_in([constant(state) for state in sorted(FINAL)])
+
+
+def _node_document() -> ColumnElement[str]:
+    c, comma = nodes.c, constant(",")
+    document = constant("[") + Quoted(c.seq) + comma + c.spec + comma + c.tally
+    for column in (c.state, c.output, c.lane, c.due, c.slot):
+        document = document + comma + Quoted(column)
+    return document + constant("]")
+
+
+NODE = _node_document()
+"""A node as one JSON text, for `to_nodes`."""
+
+
+def to_nodes(documents: str | None) -> list[Node]:
+    """From `NODE` texts joined by commas."""
+    return _decode_nodes(f"[{documents}]") if documents else []
+
+
+def to_run(row: Sequence[Any]) -> Run:
+    """From a row that begins with `RUN_COLUMNS`."""
+    id, workflow_id, generation, workflow, queue, status, started_at, root, parent, key, parent_run_id = row[:11]
+    closed_at, result, blocked, events, version, tally = row[11:17]
+    identity = (id, workflow_id, generation, workflow, queue, _STATUSES[status], started_at)
+    return Run(
+        *identity,
+        _decode_tally(tally),
+        root,
+        parent,
+        parent_run_id,
+        key,
+        closed_at,
+        result,
+        blocked,
+        events,
+        version,
+    )
+
+
+def to_signal(row: Sequence[Any]) -> StoredSignal:
+    return StoredSignal(*row)

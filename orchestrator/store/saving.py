@@ -1,0 +1,253 @@
+"""Writes a batch, if every run and cell that it read still has the version that it saw.
+
+On PostgreSQL that is one statement, which locks the rows in a fixed order and then writes all or nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    bindparam,
+    delete,
+    func,
+    insert,
+    select,
+    true,
+    tuple_,
+    update,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.sql.dml import UpdateBase
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.documents import dump
+from orchestrator.model.state import Node, Run, State
+from orchestrator.store.loading import ids
+from orchestrator.store.sql import Prepared, given
+from orchestrator.store.tables import cells, history, nodes, outbox, runs, signals, tags, urgent
+
+EVENTS_PER_ROW = 500
+
+Rows = dict[str, list[tuple[Any, ...]]]
+
+
+class Stale(Exception):
+    """Another process changed something that the batch had read. Nothing was written."""
+
+
+class Verb(Enum):
+    INSERT = auto()
+    UPSERT = auto()
+    UPDATE = auto()
+    DELETE = auto()
+
+
+@dataclass(frozen=True)
+class Write:
+    verb: Verb
+    table: Table
+    without: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> list[Column[Any]]:
+        listed = self.table.primary_key if self.verb is Verb.DELETE else self.table.c
+        return [column for column in listed if column.name not in self.without]
+
+    def statement(self, name: str, dialect: str, allowed: ColumnElement[bool]) -> UpdateBase:
+        table, rows = self.table, given(name, self.columns)
+        key = list(table.primary_key)
+        others = [column.name for column in self.columns if not column.primary_key]
+        if self.verb is Verb.INSERT:
+            return insert(table).from_select(self.columns, select(rows).where(allowed))
+        if self.verb is Verb.UPSERT:
+            into = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+            upsert: UpdateBase = into.from_select(self.columns, select(rows).where(allowed)).on_conflict_do_update(
+                index_elements=key, set_={column: into.excluded[column] for column in others}
+            )
+            return upsert
+        if self.verb is Verb.DELETE:
+            return delete(table).where(tuple_(*key).in_(select(rows)), allowed)
+        matches = (column == rows.c[column.name] for column in key)
+        return update(table).where(*matches, allowed).values({column: rows.c[column] for column in others})
+
+
+_FIXED = tuple(column.name for column in runs.c)[1:10]
+_WRITES = {
+    "new_runs": Write(Verb.INSERT, runs),
+    "opened_runs": Write(Verb.UPDATE, runs),
+    "changed_runs": Write(Verb.UPDATE, runs, without=tuple(name for name in _FIXED if name != "status")),
+    "new_nodes": Write(Verb.INSERT, nodes),
+    "rewritten_nodes": Write(Verb.UPDATE, nodes),
+    "changed_nodes": Write(Verb.UPDATE, nodes, without=("spec",)),
+    "transitions": Write(Verb.INSERT, history),
+    "signals": Write(Verb.UPSERT, signals),
+    "tags": Write(Verb.INSERT, tags),
+    "urgent": Write(Verb.UPSERT, urgent),
+    "not_urgent": Write(Verb.DELETE, urgent),
+    "new_cells": Write(Verb.INSERT, cells),
+    "changed_cells": Write(Verb.UPDATE, cells),
+    "messages": Write(Verb.UPSERT, outbox),
+}
+_VERSIONED = {"seen_runs": (runs.c.id, runs.c.version), "seen_cells": (cells.c.key, cells.c.version)}
+
+
+def save(connection: Connection, batch: Batch) -> None:
+    """Raises `Stale`, or `IntegrityError` if another process inserted the same run or cell first."""
+    writes = {name: dump(rows) for name, rows in _rows(batch).items()}
+    if connection.dialect.name == "postgresql" and writes:
+        expected, checks = _seen(batch)
+        statement = _all_at_once(frozenset(checks), frozenset(writes))
+        if not statement(connection, expected=expected, **checks, **writes)[0][0]:
+            raise Stale
+        return
+    check(connection, batch)
+    for name, rows in writes.items():
+        _one_write(name)(connection, **{name: rows})
+
+
+def check(connection: Connection, batch: Batch) -> None:
+    expected, checks = _seen(batch)
+    if checks and _check(frozenset(checks))(connection, **checks)[0][0] != expected:
+        raise Stale
+
+
+def _seen(batch: Batch) -> tuple[int, dict[str, str]]:
+    seen = {
+        "seen_runs": [(run.id, run.version) for run in batch.runs.values() if run.version],
+        "seen_cells": [(cell.key, cell.version) for cell in batch.cells.values() if cell.version],
+    }
+    return sum(map(len, seen.values())), {name: dump(rows) for name, rows in seen.items() if rows}
+
+
+def _unchanged(name: str) -> Select[Any]:
+    key, version = _VERSIONED[name]
+    rows = given(name, (key, version))
+    return select(key).join(rows, (key == rows.c[key.name]) & (version == rows.c.version))
+
+
+def _total(checks: Sequence[Select[Any]]) -> ColumnElement[int]:
+    first, *rest = (select(func.count()).select_from(check.subquery()).scalar_subquery() for check in checks)
+    return sum(rest, first)
+
+
+@cache
+def _check(names: frozenset[str]) -> Prepared:
+    return Prepared(select(_total([_unchanged(name) for name in sorted(names)])))
+
+
+@cache
+def _one_write(name: str) -> Prepared:
+    return Prepared(_WRITES[name].statement(name, "sqlite", true()))
+
+
+@cache
+def _all_at_once(checks: frozenset[str], writes: frozenset[str]) -> Prepared:
+    locks = [
+        _unchanged(name).order_by(key).with_for_update(of=key.table, key_share=True)
+        for name, (key, _) in _VERSIONED.items()
+        if name in checks
+    ]
+    verdict = select((_total(locks) == bindparam("expected") if locks else true()).label("fresh")).cte("verdict")
+    allowed = select(verdict.c.fresh).scalar_subquery()
+    statements = (_WRITES[name].statement(name, "postgresql", allowed).cte(f"put_{name}") for name in sorted(writes))
+    return Prepared(select(verdict.c.fresh).add_cte(*statements))
+
+
+def _rows(batch: Batch) -> Rows:
+    rows: Rows = defaultdict(list)
+    for run in batch.touched.values():
+        _run_rows(rows, run, batch.now)
+    if "new_runs" in rows:
+        rows["new_runs"].sort(key=lambda row: row[1:3])  # two batches that start the same ids must not deadlock
+    for signal in batch.signals.values():
+        rows["signals"].append(msgspec.structs.astuple(signal))
+    for cell in batch.cells.values():
+        if cell.changed:
+            # A version is never used twice, even if the cell is swept away and made again.
+            version, needed_until = (
+                max(cell.version + 1, batch.now),
+                max(batch.now, cell.tally.next, cell.tally.booked),
+            )
+            row = (cell.key, version, needed_until, dump(cell.tally))
+            rows["changed_cells" if cell.version else "new_cells"].append(row)
+    for message in batch.messages:
+        rows["messages"].append((message.id, batch.now, dump(message)))
+    return rows
+
+
+def _run_rows(rows: Rows, run: Run, now: int) -> None:
+    id = run.id
+    changing = (
+        run.parent_run_id,
+        run.closed_at,
+        run.result,
+        run.blocked,
+        run.events,
+        run.version + 1,
+        dump(run.tally),
+    )
+    if run.fresh:
+        identity = (id, run.workflow_id, run.generation, run.workflow, run.queue, run.status, run.started_at)
+        row = (*identity, run.root_workflow_id, run.parent_workflow_id, run.key, *changing)
+        rows["opened_runs" if run.version else "new_runs"].append(row)
+        for name, value in run.tally.tags.items():
+            number = None if isinstance(value, str | bool) else value
+            rows["tags"].append((id, name, value if isinstance(value, str) else dump(value), number))
+    else:
+        rows["changed_runs"].append((id, run.status, *changing))
+
+    for name, whole in (("new_nodes", run.added), ("rewritten_nodes", run.rewritten)):
+        for n in whole.values():
+            rows[name].append((id, n.seq, dump(n.spec), n.state, n.lane, n.due, n.slot, n.output, dump(n.tally)))
+    for seq, n in run.changed.items():
+        if seq not in run.added and seq not in run.rewritten:
+            rows["changed_nodes"].append((id, seq, n.state, n.lane, n.due, n.slot, n.output, dump(n.tally)))
+        if n.spec.priority:
+            _urgency_row(rows, run, n, now)
+
+    before = run.events - len(run.news)
+    for start in range(0, len(run.news), EVENTS_PER_ROW):
+        events = run.news[start : start + EVENTS_PER_ROW]
+        rows["transitions"].append((id, before + start + len(events), now, dump(events)))
+
+
+def _urgency_row(rows: Rows, run: Run, node: Node, now: int) -> None:
+    if node.state is State.READY:
+        since = node.tally.scheduled_at or now
+        rows["urgent"].append((run.id, node.seq, node.spec.queue, -node.spec.priority, since))
+    elif node.seq not in run.added:
+        rows["not_urgent"].append((run.id, node.seq))
+
+
+_LOCKS = [
+    Prepared(select(key).where(key.in_(select(given("ids", [key])))).order_by(key).with_for_update(key_share=True))
+    for key, _ in _VERSIONED.values()
+]
+
+
+def lock(connection: Connection, run_ids: Collection[str], cell_keys: Collection[str]) -> None:
+    """Hold rows until the transaction ends, in the order that `save` takes them."""
+    for statement, keys in zip(_LOCKS, (run_ids, cell_keys), strict=True):
+        if keys and connection.dialect.name == "postgresql":
+            statement(connection, ids=ids(keys))
+
+
+@contextmanager
+def savepoint(connection: Connection) -> Iterator[None]:
+    """A savepoint inside the connection's transaction, which is begun here if need be."""
+    if connection.dialect.name == "sqlite" and not connection.connection.driver_connection.in_transaction:  # type: ignore[union-attr]
+        # The driver begins only at the first write, and releasing an outermost savepoint would commit.
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    with connection.begin_nested():
+        yield

@@ -1,0 +1,113 @@
+"""What lets one statement serve both databases, and take a list as a single JSON parameter."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, Subquery, Text, bindparam, literal_column, select
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.elements import ClauseElement, ColumnClause, ColumnElement
+from sqlalchemy.sql.functions import FunctionElement
+
+
+class _Elements(FunctionElement[Any]):
+    inherit_cache = True
+    name = "elements"
+
+
+@compiles(_Elements, "postgresql")
+def _elements_postgresql(element: _Elements, compiler: SQLCompiler, **kw: Any) -> str:
+    return f"jsonb_array_elements(CAST({compiler.process(element.clauses, **kw)} AS jsonb))"
+
+
+@compiles(_Elements, "sqlite")
+def _elements_sqlite(element: _Elements, compiler: SQLCompiler, **kw: Any) -> str:
+    return f"json_each({compiler.process(element.clauses, **kw)})"
+
+
+class _Field(FunctionElement[Any]):
+    """The arguments are a row of `_Elements`, a position in it, and the column whose type it has."""
+
+    inherit_cache = True
+    name = "field"
+
+
+@compiles(_Field, "postgresql")
+def _field_postgresql(element: _Field, compiler: SQLCompiler, **kw: Any) -> str:
+    row, position, column = element.clauses
+    field = f"({compiler.process(row, **kw)} ->> {compiler.process(position, **kw)})"
+    if isinstance(column.type, Text):
+        return f'({field} COLLATE "C")'
+    return f"CAST({field} AS {column.type.compile(compiler.dialect)})"
+
+
+@compiles(_Field, "sqlite")
+def _field_sqlite(element: _Field, compiler: SQLCompiler, **kw: Any) -> str:
+    row, position, _ = element.clauses
+    return f"json_extract({compiler.process(row, **kw)}, '$[{compiler.process(position, **kw)}]')"
+
+
+class Quoted(FunctionElement[str]):
+    """A column's value as JSON text."""
+
+    inherit_cache = True
+    name = "quoted"
+    type = Text()
+
+
+@compiles(Quoted, "postgresql")
+def _quoted_postgresql(element: Quoted, compiler: SQLCompiler, **kw: Any) -> str:
+    return f"coalesce(CAST(to_json({compiler.process(element.clauses, **kw)}) AS text), 'null')"
+
+
+@compiles(Quoted, "sqlite")
+def _quoted_sqlite(element: Quoted, compiler: SQLCompiler, **kw: Any) -> str:
+    return f"json_quote({compiler.process(element.clauses, **kw)})"
+
+
+def given(name: str, columns: Sequence[ColumnClause[Any]]) -> Subquery:
+    """The rows of the parameter `name`, a JSON array of arrays, with these columns' names and types."""
+    value = _Elements(bindparam(name, type_=Text())).table_valued("value").c.value
+    fields = (
+        _Field(value, literal_column(str(position)), literal_column("NULL", column.type)).label(column.name)
+        for position, column in enumerate(columns)
+    )
+    return select(*fields).subquery(f"given_{name}")
+
+
+def constant(text: str) -> ColumnElement[str]:
+    """One of our own strings, written into the statement so that a partial index can be chosen for it."""
+    return literal_column(f"'{text}'", Text())
+
+
+class Joined(FunctionElement[str]):
+    """The texts of all the rows, with commas between them."""
+
+    inherit_cache = True
+    name = "joined"
+    type = Text()
+
+
+@compiles(Joined)
+def _joined(element: Joined, compiler: SQLCompiler, **kw: Any) -> str:
+    aggregate = "group_concat" if compiler.dialect.name == "sqlite" else "string_agg"
+    return f"{aggregate}({compiler.process(element.clauses, **kw)}, ',')"
+
+
+class Prepared:
+    """A statement on the hot path. It is compiled once per process, and takes only text and numbers."""
+
+    def __init__(self, statement: ClauseElement) -> None:
+        self.statement = statement
+        self._compiled: dict[str, tuple[str, dict[str, Any]]] = {}
+
+    def __call__(self, connection: Connection, **parameters: object) -> Sequence[Row[*tuple[Any, ...]]]:
+        name = connection.dialect.driver  # a caller's own connection may have another driver
+        if name not in self._compiled:
+            dialect = sqlite.dialect(paramstyle="named") if name == "pysqlite" else connection.dialect
+            compiled = self.statement.compile(dialect=dialect)
+            self._compiled[name] = (str(compiled), dict(compiled.params or {}))
+        sql, constants = self._compiled[name]
+        result = connection.exec_driver_sql(sql, {**constants, **parameters})
+        return result.all() if result.returns_rows else ()

@@ -1,0 +1,170 @@
+"""The schema. Times are microseconds since 1970, UTC. Documents are JSON in text columns."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    CheckConstraint,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+metadata = MetaData()
+
+# Byte order makes PostgreSQL sort and match prefixes as SQLite does, and compare quickly.
+Name = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(f"orchestrator_{name}", *columns, postgresql_where=text(where), sqlite_where=text(where))
+
+
+def _required(name: str, type: Any) -> Column[Any]:
+    return Column(name, type, nullable=False)
+
+
+def _key(name: str, type: Any) -> Column[Any]:
+    return Column(name, type, primary_key=True, autoincrement=False)
+
+
+runs = Table(
+    "orchestrator_runs",
+    metadata,
+    _key("id", Name),
+    _required("workflow_id", Name),
+    _required("generation", Integer),
+    _required("workflow", Name),
+    _required("queue", Name),
+    _required("status", Name),
+    _required("started_at", BigInteger),
+    _required("root_workflow_id", Name),
+    Column("parent_workflow_id", Name),
+    Column("key", Name),
+    Column("parent_run_id", Name),
+    Column("closed_at", BigInteger),
+    Column("result", Text),
+    Column("blocked", Text),
+    _required("events", Integer),
+    _required("version", BigInteger),
+    _required("tally", Text),
+    CheckConstraint("(closed_at IS NULL) = (status IN ('RUNNING', 'RESERVED'))", name="orchestrator_runs_closed_at"),
+    Index("orchestrator_runs_generation", "workflow_id", "generation", unique=True),
+    Index("orchestrator_runs_started", "started_at"),
+    Index("orchestrator_runs_workflow", "workflow", "started_at"),
+    _partial("runs_status", "status", "started_at", where="status <> 'COMPLETED'"),
+    _partial("runs_closed", "closed_at", where="closed_at IS NOT NULL"),
+    _partial("runs_parent_run", "parent_run_id", "started_at", where="parent_run_id IS NOT NULL"),
+    _partial("runs_parent", "parent_workflow_id", where="parent_workflow_id IS NOT NULL"),
+    _partial("runs_root", "root_workflow_id", where="parent_workflow_id IS NOT NULL"),
+    _partial("runs_blocked", "started_at", where="blocked IS NOT NULL"),
+)
+
+nodes = Table(
+    "orchestrator_nodes",
+    metadata,
+    _key("run_id", Name),
+    _key("seq", Integer),
+    _required("spec", Text),
+    _required("state", Name),
+    Column("lane", Name),
+    Column("due", BigInteger),
+    Column("slot", Name),
+    Column("output", Text),
+    _required("tally", Text),
+    CheckConstraint("(lane IS NULL) = (due IS NULL)", name="orchestrator_nodes_due"),
+    CheckConstraint(
+        "lane IS NOT NULL OR state NOT IN ('ready', 'running', 'backoff')", name="orchestrator_nodes_watched"
+    ),
+    _partial("nodes_lane", "lane", "due", where="lane IS NOT NULL"),
+    _partial("nodes_slot", "slot", where="slot IS NOT NULL"),
+)
+
+# Ready nodes that have a priority. Apart from `nodes`, so that work without one pays nothing.
+urgent = Table(
+    "orchestrator_urgent",
+    metadata,
+    _key("run_id", Name),
+    _key("seq", Integer),
+    _required("queue", Name),
+    _required("rank", Integer),  # minus the priority
+    _required("since", BigInteger),
+    Index("orchestrator_urgent_order", "rank", "since"),
+)
+
+# One row for each transition of a run. Its events have the ids up to `last`.
+history = Table(
+    "orchestrator_history",
+    metadata,
+    _key("run_id", Name),
+    _key("last", Integer),
+    _required("at", BigInteger),
+    _required("events", Text),
+)
+
+signals = Table(
+    "orchestrator_signals",
+    metadata,
+    _key("run_id", Name),
+    _key("name", Name),
+    _key("seq", Integer),
+    _required("workflow_id", Name),
+    _required("payload", Text),
+    Column("key", Name),
+    _required("at", BigInteger),
+    _required("event", Integer),
+    Column("consumer", Integer),
+    Column("turn", Integer),
+    Column("reply", Text),
+    _partial("signals_key", "workflow_id", "key", where="key IS NOT NULL"),
+)
+
+tags = Table(
+    "orchestrator_tags",
+    metadata,
+    _key("run_id", Name),
+    _key("name", Name),
+    _required("text", Name),  # a number or boolean as JSON
+    Column("number", Double),
+    Index("orchestrator_tags_text", "name", "text"),
+    _partial("tags_number", "name", "number", where="number IS NOT NULL"),
+)
+
+cells = Table(
+    "orchestrator_cells",
+    metadata,
+    _key("key", Name),
+    _required("version", BigInteger),
+    _required("needed_until", BigInteger),
+    _required("tally", Text),
+    Index("orchestrator_cells_needed", "needed_until"),
+)
+
+outbox = Table(
+    "orchestrator_outbox",
+    metadata,
+    _key("id", Name),
+    _required("due", BigInteger),
+    _required("message", Text),
+    Index("orchestrator_outbox_due", "due", "id"),
+)
+
+definitions = Table(
+    "orchestrator_definitions",
+    metadata,
+    _key("name", Name),
+    _required("definition", Text),
+)
+
+processes = Table(
+    "orchestrator_processes",
+    metadata,
+    _key("id", Name),
+    _required("seen_at", BigInteger),
+    _required("presence", Text),
+)
