@@ -1,0 +1,136 @@
+"""Durable workflows on Celery, SQL and Redis."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from orchestrator.authoring.definitions import Graph, Script, Steps, Task, Workflow, graph, script, task
+    from orchestrator.authoring.durations import days, hours, minutes, seconds
+    from orchestrator.authoring.graph import Gate, Node, Start, all_of, any_of, settled
+    from orchestrator.authoring.policies import Debounce, Limit, Rate, Retry
+    from orchestrator.authoring.scripting import (
+        Winner,
+        continue_as_new,
+        current_script,
+        parallel,
+        race,
+        side_effect,
+        until,
+    )
+    from orchestrator.authoring.signals import Signal, Update, wake_up
+    from orchestrator.authoring.steps import Collected, Problem, Step, each, sleep
+    from orchestrator.client.engine import Orchestrator
+    from orchestrator.client.handle import RunHandle
+    from orchestrator.model.errors import (
+        AlreadyStarted,
+        Conflict,
+        DefinitionError,
+        Fail,
+        Invalid,
+        NotFound,
+        OrchestratorError,
+        Refused,
+        RunFailed,
+        SettingsError,
+        SignalTimeout,
+        Skip,
+        StepFailed,
+        StepSkipped,
+        StillRunning,
+        TooLarge,
+        Unavailable,
+    )
+    from orchestrator.model.state import Status
+    from orchestrator.runtime.context import current
+
+__all__ = [
+    "AlreadyStarted",
+    "Collected",
+    "Conflict",
+    "Debounce",
+    "DefinitionError",
+    "Fail",
+    "Gate",
+    "Graph",
+    "Invalid",
+    "Limit",
+    "Node",
+    "NotFound",
+    "Orchestrator",
+    "OrchestratorError",
+    "Problem",
+    "Rate",
+    "Refused",
+    "Retry",
+    "RunFailed",
+    "RunHandle",
+    "Script",
+    "SettingsError",
+    "Signal",
+    "SignalTimeout",
+    "Skip",
+    "Start",
+    "Status",
+    "Step",
+    "StepFailed",
+    "StepSkipped",
+    "Steps",
+    "StillRunning",
+    "Task",
+    "TooLarge",
+    "Unavailable",
+    "Update",
+    "Winner",
+    "Workflow",
+    "all_of",
+    "any_of",
+    "continue_as_new",
+    "current",
+    "current_script",
+    "days",
+    "each",
+    "graph",
+    "hours",
+    "minutes",
+    "parallel",
+    "race",
+    "script",
+    "seconds",
+    "settled",
+    "side_effect",
+    "sleep",
+    "task",
+    "until",
+    "wake_up",
+]
+
+# Names load on first use, which keeps the command line quick.
+_HOMES = {
+    "authoring.definitions": "Graph Script Steps Task Workflow graph script task",
+    "authoring.durations": "days hours minutes seconds",
+    "authoring.graph": "Gate Node Start all_of any_of settled",
+    "authoring.policies": "Debounce Limit Rate Retry",
+    "authoring.scripting": "Winner continue_as_new current_script parallel race side_effect until",
+    "authoring.signals": "Signal Update wake_up",
+    "authoring.steps": "Collected Problem Step each sleep",
+    "client.engine": "Orchestrator",
+    "client.handle": "RunHandle",
+    "model.errors": (
+        "AlreadyStarted Conflict DefinitionError Fail Invalid NotFound OrchestratorError Refused "
+        "RunFailed SettingsError SignalTimeout Skip StepFailed StepSkipped StillRunning TooLarge Unavailable"
+    ),
+    "model.state": "Status",
+    "runtime.context": "current",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                globals()[name] = getattr(import_module(f"orchestrator.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'orchestrator' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,1 @@
+"""The verbs that programs, the HTTP API and the command line all use."""

@@ -1,0 +1,78 @@
+"""Finds a task or workflow by name, in this process's code or in what workers have recorded."""
+
+from collections.abc import Collection
+from typing import Any
+
+from orchestrator.authoring.codec import ANY
+from orchestrator.authoring.registry import describe, signals_of
+from orchestrator.model import documents
+from orchestrator.model.errors import Invalid, nearest
+from orchestrator.model.spec import Definition, Kind
+from orchestrator.runtime.process import Runtime
+from orchestrator.store import fleet
+
+
+class Catalog:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._registry = runtime, runtime.registry
+
+    def definitions(self, names: Collection[str] | None = None) -> dict[str, Definition]:
+        """All of them, or those with these names. A task's `spec.kind` is TASK, and a workflow's is CHILD."""
+        own = {**self._registry.tasks, **self._registry.workflows}
+        found = {name: describe(declared) for name, declared in own.items() if names is None or name in names}
+        if names is not None and len(found) == len(set(names)):
+            return found
+        with self._runtime.database.read() as connection:
+            return {**fleet.recorded_definitions(connection, names), **found}
+
+    def find(self, name: str, kind: Kind, field: str) -> Definition:
+        found = self.definitions([name]).get(name) if name.isprintable() else None
+        if found is None or found.spec.kind is not kind:
+            known = [other for other, definition in self.definitions().items() if definition.spec.kind is kind]
+            what = "task" if kind is Kind.TASK else "workflow"
+            hint = nearest(name, known) or " Start a worker with the module that defines it."
+            raise Invalid(f"No worker has recorded a {what} named {name!r}.{hint}", field)
+        return found
+
+    def arguments(self, definition: Definition, input: Any) -> str:
+        """Check a JSON value against a workflow's parameters, and return the arguments to store."""
+        values = named_arguments(definition.spec.action, definition.parameters, input)
+        schema = documents.parse(definition.schema)
+        defaults = {name: p["default"] for name, p in schema["properties"].items() if "default" in p}
+        args = documents.record((name, ANY.dump(value, name)) for name, value in {**defaults, **values}.items())
+        check_schema(schema, documents.parse(args), f"input of {definition.spec.action}")
+        return args
+
+    def payload(self, workflow: str, signal: str, payload: Any) -> str:
+        """A signal's payload as JSON, checked if the workflow's module declares that signal."""
+        what = f"payload of signal {signal!r}"
+        document = ANY.dump(payload, what)
+        if workflow in self._registry.workflows:
+            if declared := signals_of(self._registry.workflows[workflow]).get(signal):
+                return declared.dump(declared.codec.load(document, what))
+        elif (found := self.definitions([workflow]).get(workflow)) and signal in found.signals:
+            check_schema(documents.parse(found.signals[signal]), payload, what)
+        return document
+
+
+def named_arguments(workflow: str, parameters: list[str], input: Any) -> dict[str, Any]:
+    """A workflow with one parameter takes `input` as that argument, and one with several takes an object."""
+    if input is None:
+        return {}
+    if len(parameters) == 1:
+        return {parameters[0]: input}
+    if not isinstance(input, dict):
+        takes = f"an object with {', '.join(parameters)}" if parameters else "no input"
+        raise Invalid(f"{workflow} takes {takes}.", "input")
+    return input
+
+
+def check_schema(schema: dict[str, Any], value: Any, what: str) -> None:
+    from jsonschema import Draft202012Validator  # slow to import
+    from jsonschema.exceptions import best_match
+
+    validator = Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
+    if error := best_match(validator.iter_errors(value)):
+        field = ".".join(map(str, error.absolute_path))
+        where = f" at {field!r}" if field else ""
+        raise Invalid(f"The {what} is wrong{where}: {error.message[-300:]}.", field or "input")

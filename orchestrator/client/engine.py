@@ -1,0 +1,229 @@
+"""`Orchestrator`: the entry point. One is safe to share between threads and across a fork."""
+
+import atexit
+import os
+import pkgutil
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+
+from msgspec.structs import replace as replace_struct
+
+from orchestrator.authoring.codec import ANY, Codec
+from orchestrator.authoring.definitions import Declared
+from orchestrator.authoring.policies import check_count
+from orchestrator.authoring.registry import Registry
+from orchestrator.authoring.steps import Step
+from orchestrator.client import starts
+from orchestrator.client.catalog import Catalog, named_arguments
+from orchestrator.client.handle import RunHandle
+from orchestrator.client.modules import load_module
+from orchestrator.client.starts import StartOptions
+from orchestrator.model import documents
+from orchestrator.model.bounds import check_name
+from orchestrator.model.commands import Command, Started, StartRun
+from orchestrator.model.errors import Invalid, SettingsError
+from orchestrator.model.spec import Kind
+from orchestrator.runtime.once import once
+from orchestrator.runtime.process import Runtime
+from orchestrator.settings import MEMORY, Overrides, Settings
+
+if TYPE_CHECKING:
+    from celery import Celery
+    from sqlalchemy import Connection
+    from sqlalchemy.orm import Session
+
+    from orchestrator.runtime.celery_binding import Binding
+
+R = TypeVar("R")
+
+
+class Orchestrator:
+    def __init__(
+        self,
+        *modules: str | ModuleType | Declared,
+        eager: bool = False,
+        celery: "Celery | None" = None,
+        **settings: Unpack[Overrides],
+    ) -> None:
+        """Load workflows from modules (by name, file or object). Nothing connects until it is needed.
+
+        `eager` runs everything in the calling thread, on a database in memory, for tests.
+        `celery` is an existing app whose broker and workers are to be used.
+        """
+        self.settings = Settings.load(**settings)
+        self.registry = Registry()
+        self._eager, self._own_database = eager, "database_url" in settings
+        self._runtime: Runtime | None = None
+        self._lock = threading.Lock()
+        self._inherited: list[Runtime] = []
+        for module in [*(modules or self.settings.module_names)] or [sys.modules["__main__"]]:
+            self.load(module)
+        self._joined = celery or (self._named_app(self.settings.celery_app) if self.settings.celery_app else None)
+        if self._joined is not None:
+            self.settings = replace(self.settings, broker_url=self._joined.conf.broker_write_url or "amqp://")
+            self._binding  # noqa: B018 - its workers must know our task before they start
+        _engines.add(self)
+
+    def load(self, module: str | ModuleType | Declared) -> None:
+        if isinstance(module, Declared):
+            self.registry.add([module])
+        else:
+            self.registry.scan(load_module(module) if isinstance(module, str) else module)
+
+    @staticmethod
+    def _named_app(name: str) -> "Celery":
+        load_module(name.partition(":")[0])
+        try:
+            app: Celery = pkgutil.resolve_name(name)
+        except (AttributeError, ValueError):
+            app = None  # type: ignore[assignment]
+        if not hasattr(app, "send_task"):
+            raise SettingsError(f"ORCHESTRATOR_CELERY_APP must be 'module:attribute' of a Celery app, not {name!r}.")
+        return app
+
+    @once
+    def _binding(self) -> "Binding":
+        from orchestrator.runtime.broker import make_app
+        from orchestrator.runtime.celery_binding import Binding
+
+        app = self._joined or make_app(replace(self.settings, broker_url=MEMORY) if self._eager else self.settings)
+        if self._eager and self._joined is None:
+            app.conf.task_always_eager = True
+        return Binding(app, lambda: self.runtime)
+
+    @property
+    def celery(self) -> "Celery":
+        return self._binding.app
+
+    @property
+    def runtime(self) -> Runtime:
+        """This process's connections and threads."""
+        if self._runtime is None:
+            with self._lock:
+                self._runtime = self._runtime or self._new_runtime()
+        return self._runtime
+
+    def _new_runtime(self) -> Runtime:
+        kind, settings = Runtime, self.settings
+        if self._eager or ("_binding" in vars(self) and self.celery.conf.task_always_eager):
+            from orchestrator.runtime.eager import EagerRuntime
+
+            kind = EagerRuntime
+            if not self._own_database:  # a test must never reach the database that the environment names
+                settings = replace(settings, database_url="sqlite://")
+        runtime = kind(settings, self.registry, lambda: self.celery, self._joined is not None)
+        if runtime.database.in_memory and not runtime.eager:
+            raise SettingsError("A database in memory would lose every run. Name a file, as in sqlite:///flows.db.")
+        return runtime
+
+    @property
+    def catalog(self) -> Catalog:
+        return Catalog(self.runtime)
+
+    def running(
+        self, concurrency: int = 16, queues: Sequence[str] | None = None, *, reaper: bool = True
+    ) -> AbstractContextManager[None]:
+        """Run a worker and the reaper on threads of this process, for the length of a `with` block."""
+        from orchestrator.runtime import embedded
+
+        if self.runtime.eager:
+            return nullcontext()
+        return embedded.running(self.runtime, self._binding, check_count(concurrency, "concurrency"), queues, reaper)
+
+    def start(
+        self,
+        call: Step[R],
+        *,
+        connection: "Connection | Session | None" = None,
+        **options: Unpack[StartOptions],
+    ) -> RunHandle[R]:
+        """Returns once the run is committed. Given the caller's `connection`, it commits or rolls back with that."""
+        return self.submit(starts.from_step(self.registry, call, options), call.codec, connection)
+
+    def start_many(self, calls: Iterable[Step[R]], **options: Unpack[StartOptions]) -> list[RunHandle[R]]:
+        """Start runs in bulk. Bad input stores nothing. If an id is taken, it raises after the others start."""
+        steps = list(calls)
+        replies = self.runtime.call_many([starts.from_step(self.registry, step, options) for step in steps])
+        return [self._handle(reply, step.codec) for step, reply in zip(steps, replies, strict=True)]
+
+    def start_by_name(self, workflow: str, input: Any = None, **options: Unpack[StartOptions]) -> RunHandle[Any]:
+        """Start a workflow whose code this process need not have. `input` is a JSON value."""
+        return self.submit(self.command_by_name(workflow, input, options))
+
+    def command_by_name(self, workflow: str, input: Any, options: StartOptions) -> StartRun:
+        """A checked start, which stores nothing until it is submitted."""
+        signal = options.get("signal")
+        if isinstance(signal, str):
+            payload = self.catalog.payload(workflow, signal, options.get("payload"))
+            options = {**options, "payload": documents.parse(payload)}
+        if own := self.registry.workflows.get(workflow):
+            given = ANY.dump(named_arguments(workflow, own.parameters.names, input), "input")
+            return starts.from_step(self.registry, own.step(own.parameters.load(given)), options)
+        definition = self.catalog.find(workflow, Kind.CHILD, "workflowType")
+        spec = replace_struct(definition.spec, args=self.catalog.arguments(definition, input))
+        return starts.from_spec(spec, definition.debounce, options)
+
+    def submit(
+        self, command: StartRun, result: Codec = ANY, connection: "Connection | Session | None" = None
+    ) -> RunHandle[Any]:
+        return self._handle(self.commit(command, connection), result)
+
+    def _handle(self, started: Started | BaseException, result: Codec) -> RunHandle[Any]:
+        if isinstance(started, BaseException):
+            raise started
+        return RunHandle(self, started.workflow_id, started.run_id, result, started.created)
+
+    def commit(self, command: Command[R], connection: "Connection | Session | None" = None) -> R:
+        if connection is None:
+            return self.runtime.call(command)
+        with self.runtime.database.read():  # sets an empty database up
+            pass
+        own: Any = connection.connection() if hasattr(connection, "get_bind") else connection  # type: ignore[operator]
+        if not self.runtime.database.is_same_as(own):
+            raise Invalid(
+                f"The connection must be to the engine's own database, {self.runtime.database}.", "connection"
+            )
+        reply: R = self.runtime.transactor.within(own, command).replies[0]
+        if isinstance(reply, BaseException):
+            raise reply
+        return reply
+
+    def run(self, workflow_id: str, run_id: str | None = None) -> RunHandle[Any]:
+        """The handle of a workflow id's latest run, or of one run."""
+        return RunHandle(self, check_name(workflow_id, "workflow id"), run_id and check_name(run_id, "run id"), ANY)
+
+    def close(self) -> None:
+        """Finish publishing, and close the connections. The engine opens them again if it is used."""
+        runtime, self._runtime = self._runtime, None
+        if runtime:
+            runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
+        if self._runtime:
+            self._inherited.append(self._runtime)  # never collected here: its sockets are the parent's
+            self._runtime = None
+
+
+_engines: "weakref.WeakSet[Orchestrator]" = weakref.WeakSet()
+
+
+def _each_engine(act: Callable[[Orchestrator], None]) -> None:
+    for engine in list(_engines):
+        act(engine)
+
+
+os.register_at_fork(after_in_child=lambda: _each_engine(Orchestrator._after_fork))
+atexit.register(_each_engine, Orchestrator.close)

@@ -1,0 +1,260 @@
+"""The handle of a run: wait for it, signal it, and operate on it."""
+
+import time
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from orchestrator.authoring.codec import ANY, Codec
+from orchestrator.authoring.signals import Signal, Update
+from orchestrator.client import starts
+from orchestrator.model import commands, documents
+from orchestrator.model.bounds import SECOND, check_name, micros
+from orchestrator.model.commands import ResetReport, Target
+from orchestrator.model.errors import Invalid, NotFound, Refused, RunFailed, StillRunning, nearest
+from orchestrator.model.state import Run, Status
+from orchestrator.runtime.clock import new_id
+from orchestrator.store import lanes, loading
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+    from sqlalchemy.orm import Session
+
+    from orchestrator.client.engine import Orchestrator
+
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+Reply = TypeVar("Reply")
+
+STAGE_QUERIES = ("currentStep", "stage")
+NO_RESULT: Any = object()
+
+
+class RunHandle(Generic[R]):
+    """With a `run_id`, it follows that run through continue-as-new and reset, but never reaches an unrelated run."""
+
+    def __init__(
+        self,
+        engine: "Orchestrator",
+        workflow_id: str,
+        run_id: str | None,
+        result: Codec,
+        created: bool = False,
+    ) -> None:
+        self.engine, self.workflow_id, self.run_id, self._result = engine, workflow_id, run_id, result
+        self.created = created
+        """Whether the start that gave this handle made a new run."""
+
+    def __repr__(self) -> str:
+        return f"<run {self.workflow_id!r} {self.run_id or 'latest'}>"
+
+    @property
+    def _target(self) -> Target:
+        return Target(self.workflow_id, self.run_id)
+
+    def row(self, follow: bool = False) -> Run:
+        """The stored run, without its nodes. `follow` goes on to any run that took over from it."""
+        runtime = self.engine.runtime
+        runtime.settle()
+        with runtime.database.read() as connection:
+            run = loading.find_run(connection, self.workflow_id, self.run_id)
+            while follow and run and run.tally.next_run_id:
+                run = loading.find_run(connection, self.workflow_id, run.tally.next_run_id)
+        if run is None:
+            which = f" with the run {self.run_id!r}" if self.run_id else ""
+            raise NotFound(f"There is no workflow {self.workflow_id!r}{which}.")
+        return run
+
+    @property
+    def status(self) -> Status:
+        return self.row(follow=True).status
+
+    def wait(self, timeout: timedelta | None = None) -> Run:
+        """The run once it has closed, or as it stands when the timeout passes."""
+        left = None if timeout is None else micros(timeout, "timeout") / SECOND
+        runtime = self.engine.runtime
+        run = None if self.created else self.row(follow=True)
+        run_id = run.id if run else self.run_id
+        while run_id and (run is None or run.status is Status.RUNNING or run.tally.next_run_id):
+            began = runtime.monotonic()
+            run = runtime.wait_closed(run_id, left)
+            if run is None:
+                break
+            run_id = run.tally.next_run_id
+            left = None if left is None else max(left - (runtime.monotonic() - began), 0)
+        return run or self.row(follow=True)
+
+    def result(self, timeout: timedelta | None = None) -> R:
+        """Raises `RunFailed` if the run closed without completing, and `StillRunning` after the timeout."""
+        run = self.wait(timeout)
+        if run.status is Status.RUNNING:
+            why = f" It is blocked: {run.blocked}" if run.blocked else ""
+            raise StillRunning(f"Workflow {self.workflow_id!r} is still running.{why}")
+        if run.status is not Status.COMPLETED:
+            failed = RunFailed(self.workflow_id, run.status, run.tally.failure)
+            if run.tally.failure and run.tally.failure.traceback:
+                failed.add_note(f"\nWhere it failed:\n{run.tally.failure.traceback}")
+            raise failed
+        result: R = self._result.load(run.result or "null", f"result of {run.workflow}")
+        return result
+
+    def query(self, name: str = "currentStep") -> Any:
+        """The run's stage, or a value that its script published. It needs no worker, and works on closed runs."""
+        tally = self.row(follow=self.created).tally
+        if name in tally.published:
+            return documents.parse(tally.published[name])
+        if name in STAGE_QUERIES:
+            return tally.stage
+        known = [*STAGE_QUERIES, *tally.published]
+        hint = nearest(name, known) or f" It has {', '.join(known)}."
+        raise Invalid(f"Workflow {self.workflow_id!r} has no query {name!r}.{hint}", "name")
+
+    @overload
+    def signal(
+        self,
+        signal: Signal[None] | str,
+        *,
+        idempotency_key: str | None = None,
+        keep: bool = False,
+        connection: "Connection | Session | None" = None,
+    ) -> None: ...
+    @overload
+    def signal(
+        self,
+        signal: Signal[T] | str,
+        payload: T,
+        *,
+        idempotency_key: str | None = None,
+        keep: bool = False,
+        connection: "Connection | Session | None" = None,
+    ) -> None: ...
+    def signal(
+        self,
+        signal: Signal[Any] | str,
+        payload: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        keep: bool = False,
+        connection: "Connection | Session | None" = None,
+    ) -> None:
+        """Returns once the signal is committed. With `keep`, it waits for the workflow's next run if none is open."""
+        if isinstance(signal, str):
+            payload = self._checked(signal, payload, may_be_absent=keep or connection is not None)
+        delivery = starts.delivery(signal, payload, starts.check_key(idempotency_key))
+        self.engine.commit(commands.SendSignal(self._target, delivery, keep), connection)
+
+    def _checked(self, signal: str, payload: Any, may_be_absent: bool = False) -> Any:
+        check_name(signal, "signal name")
+        try:
+            workflow = self.row().workflow
+        except NotFound:
+            if may_be_absent:
+                return payload
+            raise
+        return documents.parse(self.engine.catalog.payload(workflow, signal, payload))
+
+    @overload
+    def update(
+        self,
+        update: Update[T, Reply],
+        payload: T,
+        timeout: timedelta | None = None,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Reply: ...
+    @overload
+    def update(
+        self,
+        update: str,
+        payload: Any = None,
+        timeout: timedelta | None = None,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Any: ...
+    def update(
+        self,
+        update: Update[Any, Any] | str,
+        payload: Any = None,
+        timeout: timedelta | None = None,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Any:
+        """Signal a script and wait for its handler's reply. Raises `Refused` if the handler refuses."""
+        signal, codec = (update, ANY) if isinstance(update, str) else (update.signal, update.reply)
+        name, key = update if isinstance(update, str) else update.name, idempotency_key or new_id()
+        left = None if timeout is None else micros(timeout, "timeout") / SECOND
+        self.signal(signal, payload, idempotency_key=key)
+        reply = documents.members(self._reply(name, key, left))
+        if "refusal" in reply:
+            raise Refused(documents.parse(reply["refusal"]))
+        return codec.load(reply["value"], f"reply to {name!r}")
+
+    def _reply(self, name: str, key: str, timeout: float | None) -> str:
+        runtime, began = self.engine.runtime, time.monotonic()
+        while True:
+            run = self.row(follow=True)
+            with runtime.watcher.following(run.id) as changed:
+                with runtime.database.read() as connection:
+                    replies = loading.replies(connection, self.workflow_id, name, key)
+                    moved = lanes.runs_by_id(connection, [run.id])[0].version != run.version
+                if reply := next(filter(None, replies), None):
+                    return reply
+                if run.status is not Status.RUNNING:
+                    raise Refused(f"Workflow {self.workflow_id!r} ended {run.status} without answering {name!r}.")
+                left = runtime.watcher.recheck if timeout is None else timeout - (time.monotonic() - began)
+                if left <= 0 or runtime.eager:
+                    raise StillRunning(f"Workflow {self.workflow_id!r} has the update {name!r}, but has not answered.")
+                if not moved:
+                    changed.wait(min(left, runtime.watcher.recheck))
+
+    def cancel(self, reason: str | None = None) -> bool:
+        """Stop forward work and compensate. Returns False, and changes nothing, if the run is closed or stopping."""
+        return self.engine.commit(commands.Cancel(self._target, reason))
+
+    def terminate(self, reason: str | None = None) -> None:
+        """End the run at once, with no compensation."""
+        self.engine.commit(commands.Terminate(self._target, reason))
+
+    def pause(self, reason: str | None = None) -> bool:
+        """Start no more tasks or children. Timers, signals and the run's timeout go on. False if already paused."""
+        return self.engine.commit(commands.Pause(self._target, reason))
+
+    def resume(self, reason: str | None = None) -> bool:
+        return self.engine.commit(commands.Resume(self._target, reason))
+
+    def retry(self, node: str | None = None, reason: str | None = None) -> "RunHandle[R]":
+        """Try backing-off or blocked nodes now. Nodes that have failed take a reset, and so a new run."""
+        return self._of(self.engine.commit(commands.RetryNode(self._target, reason, new_id(), node)))
+
+    def skip(self, node: str, result: Any = NO_RESULT, reason: str | None = None) -> "RunHandle[R]":
+        """Without a result, whatever needs the node is skipped too. With one, even None, the run goes on with it."""
+        document = None if result is NO_RESULT else ANY.dump(result, "result")
+        return self._of(self.engine.commit(commands.SkipNode(self._target, reason, new_id(), node, document)))
+
+    def reset(
+        self,
+        node: str | None = None,
+        *,
+        event_id: int | None = None,
+        reason: str | None = None,
+        dry_run: bool = False,
+        redeliver: bool = True,
+    ) -> ResetReport:
+        """Make a new run that goes on from a node, given by its name or by one of its events."""
+        if (node is None) == (event_id is None):
+            raise Invalid("A reset needs either a node or an event id.", "node")
+        if event_id is None:
+            return self.engine.commit(commands.Reset(self._target, reason, new_id(), node or "", redeliver, dry_run))
+        run = self.row()
+        with self.engine.runtime.database.read() as connection:
+            seq = loading.node_of_event(connection, run.id, event_id) if 0 < event_id <= run.events else None
+        if seq is None:
+            raise Invalid(
+                f"Event {event_id} of {self.workflow_id!r} is not about a node. Use a resetEventId.",
+                "eventId",
+            )
+        return self.engine.commit(
+            commands.Reset(Target(run.workflow_id, run.id), reason, new_id(), seq, redeliver, dry_run)
+        )
+
+    def _of(self, run_id: str) -> "RunHandle[R]":
+        return RunHandle(self.engine, self.workflow_id, run_id, self._result)

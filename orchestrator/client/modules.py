@@ -1,0 +1,43 @@
+"""Imports the modules that hold a user's workflows."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from orchestrator.model.errors import SettingsError
+
+
+def load_module(name: str) -> ModuleType:
+    """By dotted name or by file. The working directory is importable."""
+    _importable(os.getcwd())
+    if name.endswith(".py") or os.sep in name:
+        return _load_file(Path(name))
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name is None or not f"{name}.".startswith(f"{error.name}."):
+            raise  # the module exists, and one of its own imports does not
+        raise SettingsError(f"There is no module {name!r} here. Give a dotted name or a .py file.", "modules") from None
+
+
+def _load_file(given: Path) -> ModuleType:
+    path = given.resolve()
+    if not path.exists():
+        raise SettingsError(f"There is no file {str(given)!r}.", "modules")
+    # It gets the name that an import would give it, so that its definitions are not made twice.
+    root = path.parent
+    while (root / "__init__.py").exists():
+        root = root.parent
+    _importable(str(root))
+    name = ".".join(path.relative_to(root).with_suffix("").parts)
+    module = importlib.import_module(name)
+    if not Path(module.__file__ or path).resolve().is_relative_to(path):
+        raise SettingsError(f"{str(given)!r} has the name of another module, {module.__file__}. Rename it.", "modules")
+    return module
+
+
+def _importable(directory: str) -> None:
+    if directory not in sys.path:
+        sys.path.insert(0, directory)

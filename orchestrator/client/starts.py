@@ -1,0 +1,130 @@
+"""Turns a call of a workflow, and the caller's options, into a start command."""
+
+import math
+import uuid
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any, Literal, TypedDict, TypeVar
+
+from msgspec.structs import replace
+
+from orchestrator.authoring.definitions import Graph, Workflow
+from orchestrator.authoring.policies import check_period, check_priority, check_queue
+from orchestrator.authoring.registry import Registry
+from orchestrator.authoring.signals import Signal
+from orchestrator.authoring.steps import Step
+from orchestrator.coordinator.starts import root_spec
+from orchestrator.model import documents
+from orchestrator.model.bounds import MAX_NAME, MAX_TAGS, check_name, micros
+from orchestrator.model.commands import Delivery, IfClosed, IfOpen, StartRun
+from orchestrator.model.errors import Invalid, TooLarge, nearest
+from orchestrator.model.spec import DebounceSpec, Kind, Plan, Spec
+from orchestrator.model.state import Tag
+from orchestrator.runtime import telemetry
+from orchestrator.runtime.clock import new_id
+
+Policy = TypeVar("Policy", IfOpen, IfClosed)
+
+
+class StartOptions(TypedDict, total=False):
+    id: str | None
+    """The workflow id. By default it comes from the workflow's `id` format, or is made up."""
+    if_open: IfOpen | Literal["fail", "use_existing", "terminate"] | None
+    if_closed: IfClosed | Literal["allow", "allow_if_failed", "reject"] | None
+    idempotency_key: str | None
+    """A start that repeats the key gets the first one's run."""
+    signal: Signal[Any] | str | None
+    """Sent in the same transaction, to the open run if there is one."""
+    payload: Any
+    tags: Mapping[str, Tag] | None
+    delay: timedelta | None
+    timeout: timedelta | None
+    priority: int | None
+    queue: str | None
+
+
+def from_step(registry: Registry, step: Step[Any], options: StartOptions) -> StartRun:
+    if not isinstance(step, Step) or step.spec.kind is not Kind.CHILD:
+        raise Invalid(f"start() needs a call of a @graph or @script, such as flow(1), not {step!r}.")
+    declared = step.use().declared[0]
+    assert isinstance(declared, Workflow)
+    registry.add(step.declared)
+    workflow = registry.workflows.get(declared.name)
+    command = from_spec(step.spec, declared.debounce, options)
+    # Building here saves a transaction. A run that may wait before it begins is built by a worker, then.
+    if isinstance(workflow, Graph) and not (step.spec.rate or declared.debounce):
+        plan, placed = workflow.build(step.spec.args)
+        registry.add(placed)
+        return replace(command, plan=plan)
+    return command
+
+
+def from_spec(spec: Spec, debounce: DebounceSpec | None, options: StartOptions, plan: Plan | None = None) -> StartRun:
+    """`spec` is a workflow's, with its arguments."""
+    root = root_spec(spec, spec.args)
+    run_id = new_id()
+    if not options and not spec.id and not debounce:
+        return StartRun(run_id, run_id, root, plan, trace=telemetry.trace_parent())
+    for option in options.keys() - StartOptions.__optional_keys__:
+        raise Invalid(f"There is no start option {option!r}.{nearest(option, StartOptions.__optional_keys__)}", option)
+    if (delay := options.get("delay")) is not None:
+        root.delay = micros(delay, "delay")
+    if (timeout := options.get("timeout")) is not None:
+        root.timeout = check_period(timeout, "timeout")
+    if (priority := options.get("priority")) is not None:
+        root.priority = check_priority(priority)
+    if (queue := options.get("queue")) is not None:
+        root.queue = check_queue(queue)
+    if debounce:
+        root.delay += debounce.period
+    key, signal = check_key(options.get("idempotency_key")), options.get("signal")
+    workflow_id = options.get("id")
+    if workflow_id is None and spec.id:
+        workflow_id = documents.render(spec.id, spec.args)
+    elif workflow_id is None:
+        workflow_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{spec.action}/{key}")) if key else run_id
+    return StartRun(
+        run_id,
+        check_name(workflow_id, "workflow id"),
+        root,
+        plan,
+        key,
+        _policy(IfOpen, options.get("if_open") or (IfOpen.USE_EXISTING if signal else IfOpen.FAIL), "if_open"),
+        _policy(IfClosed, options.get("if_closed") or IfClosed.ALLOW, "if_closed"),
+        None if signal is None else delivery(signal, options.get("payload"), key),
+        _tags(options.get("tags") or {}),
+        debounce,
+        telemetry.trace_parent(),
+    )
+
+
+def delivery(signal: Signal[Any] | str, payload: object, key: str | None) -> Delivery:
+    typed = signal if isinstance(signal, Signal) else Signal(signal, Any)
+    return Delivery(typed.name, typed.dump(payload), key or new_id(), typed.merge, own_key=key is None)
+
+
+def check_key(key: object) -> str | None:
+    if key is not None and not (isinstance(key, str) and 0 < len(key) <= MAX_NAME and key.isprintable()):
+        raise Invalid(f"An idempotency key must be 1 to {MAX_NAME} printable characters.", "idempotency_key")
+    return key
+
+
+def _policy(kind: type[Policy], value: str, option: str) -> Policy:
+    try:
+        return kind(value)
+    except ValueError:
+        raise Invalid(f"{option} is one of {', '.join(kind)}, not {value!r}.", option) from None
+
+
+def _tags(tags: Mapping[str, Tag]) -> dict[str, Tag]:
+    if len(tags) > MAX_TAGS:
+        raise TooLarge(f"A run may have {MAX_TAGS} tags.", "tags")
+    for name, value in tags.items():
+        check_name(name, "tag name")
+        text = isinstance(value, str) and value.isprintable() and len(value) <= MAX_NAME
+        if not (text or (isinstance(value, int | float) and abs(value) <= 2**53 and math.isfinite(value))):
+            raise Invalid(
+                f"The tag {name!r} must be a boolean, a number up to 2**53, or up to {MAX_NAME} printable characters.",
+                f"tags.{name}",
+            )
+    return dict(tags)

@@ -1,0 +1,95 @@
+"""The event bus: Redis pub/sub that names the runs that have changed. Readers then look in SQL."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+
+from redis import Redis, RedisError
+
+from orchestrator.runtime.loops import Loop, Trouble
+from orchestrator.settings import redact
+
+PROGRESS_SECONDS = 0.03
+
+
+class Channel(StrEnum):
+    SUCCESS = "success"  # runs that completed
+    TERMINATION = "termination"  # runs that closed in any other way
+    PROGRESS = "progress"  # runs that changed at all
+
+
+Listener = Callable[[Channel, list[str] | None], None]
+"""Gets None after a reconnection, when anything may have been missed."""
+
+
+class Bus:
+    def __init__(self, url: str, namespace: str, listener: Listener) -> None:
+        self._redis = Redis.from_url(url, socket_timeout=1, socket_connect_timeout=1, health_check_interval=10)
+        # Channels ignore the database number, so it goes into their names.
+        self._prefix = f"{namespace}:{self._redis.get_connection_kwargs().get('db', 0)}:"
+        self._listener = listener
+        self._outgoing: dict[Channel, deque[str]] = {channel: deque(maxlen=100_000) for channel in Channel}
+        self._progress_due = 0.0
+        self._publisher = Loop("bus publisher", self._publish_waiting, None)
+        self._wanted: set[Channel] = set()
+        self._subscriber = threading.Thread(target=self._listen, name="orchestrator-bus", daemon=True)
+        self._lock = threading.Lock()
+        self._closed = False
+        self.trouble = Trouble(f"The event bus at {redact(url)}")
+
+    def publish(self, channel: Channel, run_ids: Iterable[str]) -> None:
+        self._outgoing[channel].extend(run_ids)
+        if channel is not Channel.PROGRESS or self._publisher.interval is None:
+            self._publisher.poke()
+
+    def _publish_waiting(self) -> bool:
+        for channel, waiting in self._outgoing.items():
+            if channel is Channel.PROGRESS and not self._closed:
+                # Progress is frequent and only people watch it, so it goes out a few dozen times a second.
+                if time.monotonic() < self._progress_due:
+                    continue
+                self._progress_due = time.monotonic() + PROGRESS_SECONDS
+                self._publisher.interval = PROGRESS_SECONDS if waiting else None
+            if run_ids := {waiting.popleft() for _ in range(len(waiting))}:
+                try:
+                    self._redis.publish(self._prefix + channel, ",".join(run_ids))
+                    self.trouble.ended()
+                except (RedisError, OSError) as error:
+                    self.trouble.began(error)
+        if self._outgoing[Channel.PROGRESS]:
+            self._publisher.interval = PROGRESS_SECONDS
+        return False
+
+    def subscribe(self, *channels: Channel) -> None:
+        """One subscription serves the whole process, and lasts until `close`."""
+        if not self._wanted.issuperset(channels):
+            with self._lock:
+                first = not self._wanted
+                self._wanted = self._wanted | set(channels)
+                if first:
+                    self._subscriber.start()
+
+    def _listen(self) -> None:
+        while not self._closed:
+            try:
+                with self._redis.pubsub() as pubsub:
+                    subscribed: set[Channel] = set()
+                    while not self._closed:
+                        if missing := self._wanted - subscribed:
+                            pubsub.subscribe(*(self._prefix + channel for channel in missing))
+                            subscribed |= missing
+                        if message := pubsub.get_message(timeout=0.25):
+                            channel = Channel(message["channel"].decode().removeprefix(self._prefix))
+                            published = message["type"] == "message"
+                            self._listener(channel, message["data"].decode().split(",") if published else None)
+            except (RedisError, OSError, ValueError) as error:
+                if not self._closed:
+                    self.trouble.began(error)
+                    time.sleep(0.5)
+
+    def close(self) -> None:
+        self._closed = True
+        self._publisher.stop()
+        self._redis.close()

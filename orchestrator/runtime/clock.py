@@ -1,0 +1,45 @@
+"""The one clock that judges leases and timers, and the ids that sort by it."""
+
+import os
+import time
+
+from orchestrator.store import lanes
+from orchestrator.store.database import Database
+
+RESYNC_NS = 5_000_000_000
+PROMPT_NS = 5_000_000
+
+
+class Clock:
+    """PostgreSQL's time, kept as an offset that errs early. Without a database, this machine's time."""
+
+    def __init__(self, database: Database | None = None) -> None:
+        self._database = database
+        self._offset = 0
+        self._synced: int | None = None
+        self.skew = 0  # tests move time with it
+
+    def now(self) -> int:
+        if self._database is None:
+            return time.time_ns() // 1000 + self.skew
+        if self._synced is None or time.monotonic_ns() - self._synced > RESYNC_NS:
+            self._sync(self._database)
+        return time.monotonic_ns() // 1000 + self._offset + self.skew
+
+    def _sync(self, database: Database) -> None:
+        offsets = []
+        with database.read() as connection:
+            for _ in range(3):
+                asked = time.monotonic_ns()
+                answer = lanes.clock(connection)
+                answered = time.monotonic_ns()
+                offsets.append(answer - answered // 1000)
+                if answered - asked < PROMPT_NS:
+                    break
+        self._offset, self._synced = max(offsets), answered
+
+
+def new_id() -> str:
+    """A version 7 UUID. New rows then land beside each other in every index."""
+    stamp, noise = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    return f"{stamp[:8]}-{stamp[8:]}-7{noise[:3]}-8{noise[3:6]}-{noise[6:]}"

@@ -1,0 +1,120 @@
+"""Eager mode: the same engine with no threads or services, driven by whoever calls it."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVar
+
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import Command
+from orchestrator.model.state import TIMER_LANE, Run
+from orchestrator.runtime import notices, schedules
+from orchestrator.runtime.broker import TASK, to_arguments
+from orchestrator.runtime.once import once
+from orchestrator.runtime.process import Runtime
+from orchestrator.runtime.reaper import Reaper
+from orchestrator.runtime.worker import Worker
+from orchestrator.store import lanes
+
+Reply = TypeVar("Reply")
+
+MOST_SKIPS = 10_000
+
+
+class EagerRuntime(Runtime):
+    """Work runs before a call returns. Time is this process's, so freezegun moves it, and a wait skips ahead."""
+
+    eager = True
+
+    @once
+    def worker(self) -> Worker:
+        return Worker(self, "eager", None)
+
+    @once
+    def _state(self) -> tuple[deque[notices.Notice], threading.RLock, Reaper]:
+        return deque(), threading.RLock(), Reaper(self)
+
+    _draining = 0
+    _declared = False
+    _relay_due = False
+
+    def sends(self) -> bool:
+        return True
+
+    def send(self, wanted: notices.Wanted, now: int) -> None:
+        # Eager Celery ignores a countdown, so timers wait in SQL for `settle`.
+        self._state[0].extend(notices.grouped((pair for pair in wanted if pair[0].wake_at is None), now))
+
+    def pass_on(self, notice: notices.Notice) -> None:
+        pass
+
+    def relay_messages(self) -> None:
+        self._relay_due = True
+
+    def call(self, command: Command[Reply]) -> Reply:
+        self.settle()
+        reply = super().call(command)
+        self.settle()
+        return reply
+
+    def call_many(self, commands: list[Command[Reply]]) -> list[Reply | BaseException]:
+        self.settle()
+        replies = super().call_many(commands)
+        self.settle()
+        return replies
+
+    def settle(self, nested: bool = False) -> None:
+        """Do all that is due. A loop, because a task that dispatched the next would overflow the stack."""
+        queue, lock, reaper = self._state
+        if (self._draining and not nested) or not lock.acquire(blocking=False):
+            return
+        self._draining += 1
+        try:
+            if not self._declared:
+                self._declared = True
+                schedules.declare(self)
+            while queue or self._fire_earliest(reaper) or reaper.send_unsent() or schedules.tick(self) or queue:
+                if queue:
+                    self.app.tasks[TASK].apply(to_arguments(queue.popleft()), throw=True)
+            while self._relay_due:
+                self._relay_due = self.relay.publish_due()
+        finally:
+            self._draining -= 1
+            lock.release()
+
+    def _fire_earliest(self, reaper: Reaper) -> bool:
+        due = self.next_due()
+        return due is not None and due <= self.clock.now() and reaper.wake(TIMER_LANE, due) > 0
+
+    def next_due(self) -> int | None:
+        with self.database.polling() as connection:
+            return next((row.due for row in lanes.due(connection, TIMER_LANE, 2**62, 1)), None)
+
+    def skip_until(self, done: Callable[[], bool], timeout: float | None) -> bool:
+        """Move time from one timer to the next until `done`, or until `timeout` seconds of it have passed."""
+        end = None if timeout is None else self.clock.now() + int(timeout * SECOND)
+        for _ in range(MOST_SKIPS):
+            self.settle(nested=True)
+            if done():
+                return True
+            due, now = self.next_due(), self.clock.now()
+            if due is None or (end is not None and due > end):
+                if end is None or end <= now:
+                    return False
+                due = end
+            self.clock.skew += max(due - now, 0)
+        return False
+
+    def monotonic(self) -> float:
+        return self.clock.now() / SECOND
+
+    def wait_closed(self, run_id: str, timeout: float | None) -> Run | None:
+        def closed() -> list[Run]:
+            with self.database.polling() as connection:
+                return lanes.runs_by_id(connection, [run_id], only_closed=True)
+
+        return closed()[0] if self.skip_until(lambda: bool(closed()), timeout) else None
+
+    def close(self) -> None:
+        self.worker.close()
+        super().close()

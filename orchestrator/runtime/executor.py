@@ -1,0 +1,119 @@
+"""Carries one attempt out: a task, a graph's building, or a script's turn."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from orchestrator.authoring.definitions import Graph, Task
+from orchestrator.authoring.replay import Replay
+from orchestrator.model.commands import Attempt, Finish, Outcome, Verdict
+from orchestrator.model.errors import Invalid, Unavailable
+from orchestrator.model.failure import Failure, storable
+from orchestrator.model.spec import Kind
+from orchestrator.runtime.context import Context
+from orchestrator.runtime.handlers import Handlers
+from orchestrator.runtime.scripts import Scripts
+from orchestrator.store.database import kept_open
+
+if TYPE_CHECKING:
+    from orchestrator.runtime.process import Runtime
+
+
+class Executed(NamedTuple):
+    outcome: Outcome
+    replay: Replay | None = None  # the script that made the outcome's decision
+
+
+class _RollBack(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+COMMITTED = Outcome(Verdict.RELEASED)
+"""Stands for the outcome of a transactional task, which has committed or been refused by itself."""
+
+
+class Executor:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime, self._registry = runtime, runtime.registry
+        self.handlers = Handlers()
+        self.scripts = Scripts(runtime.database, runtime.clock, runtime.registry)
+
+    def execute(self, context: Context) -> Executed:
+        attempt = context.claim
+        if attempt.kind is Kind.START:
+            return self._start(attempt)
+        outcome = self._task(context) if attempt.kind is Kind.TASK else self._closure(context)
+        if attempt.script:
+            return Executed(*self.scripts.decide_ahead(attempt, attempt.script, outcome))
+        return Executed(outcome)
+
+    def _start(self, attempt: Attempt) -> Executed:
+        workflow, view = self._registry.workflows[attempt.workflow], attempt.script
+        assert view
+        if isinstance(workflow, Graph) and view.tally.turn:
+            failure = Failure("Mismatch", f"This run began as a script, but {workflow.name} is now a graph.")
+            return Executed(Outcome(Verdict.BLOCKED, failure=failure))
+        try:
+            if isinstance(workflow, Graph):
+                plan, declared = workflow.build(attempt.args)
+                self._registry.add(declared)
+                return Executed(Outcome(Verdict.SUCCEEDED, plan=plan))
+            if not view.tally.turn:
+                workflow.parameters.load(attempt.args)  # no deploy can mend a bad input
+        except Exception as error:
+            return Executed(Outcome(Verdict.FAILED, failure=Failure.of(error)))
+        return Executed(*self.scripts.decide(workflow, attempt, view))
+
+    def _closure(self, context: Context) -> Outcome:
+        attempt = context.claim
+        assert attempt.script
+        closure = self.scripts.closure(self._registry.workflows[attempt.workflow], attempt, attempt.script)
+        if isinstance(closure, Outcome):
+            return closure
+        return self.handlers.within_timeout(context, partial(self.handlers.outcome, context, closure.fn, closure.codec))
+
+    def _task(self, context: Context) -> Outcome:
+        task = self._registry.tasks[context.claim.action]
+        try:
+            values = task.parameters.load(context.claim.args)
+        except Exception as error:
+            known = isinstance(error, Invalid)
+            return Outcome(
+                Verdict.FAILED,
+                failure=Failure("Invalid", storable(str(error))) if known else Failure.of(error),
+            )
+        run = self._in_transaction if task.transactional else self._call
+        if context.claim.timeout is None:
+            return run(context, task, values)
+        return self.handlers.within_timeout(context, partial(run, context, task, values))
+
+    def _call(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Outcome:
+        return self.handlers.outcome(context, partial(task.parameters.call, task.code(), values), task.result)
+
+    def _in_transaction(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Outcome:
+        """The handler's writes commit only together with an accepted outcome, so they happen exactly once."""
+        runtime, attempt = self._runtime, context.claim
+        try:
+            with runtime.database.write() as connection, kept_open(connection):
+                context._connection = connection
+                outcome = self._call(context, task, values)
+                if outcome.verdict is not Verdict.SUCCEEDED or context.refused:
+                    raise _RollBack(outcome)
+                finish = Finish(attempt.run_id, attempt.seq, attempt.token, outcome)
+                done = runtime.transactor.within(connection, finish, runtime.sends())
+                if not done.replies[0].accepted:
+                    raise _RollBack(COMMITTED)
+        except _RollBack as rolled_back:
+            return rolled_back.outcome
+        except Unavailable:
+            return Outcome(Verdict.RELEASED)  # if it did commit, the token no longer matches
+        except Exception as error:  # such as a deferred constraint
+            return Outcome(Verdict.ERRED, failure=Failure.of(error))
+        finally:
+            context._connection = None
+        runtime.announce(done.batch)
+        return COMMITTED
+
+    def close(self) -> None:
+        self.handlers.close()
+        self.scripts.close()

@@ -1,0 +1,122 @@
+"""Calls a task's handler, and turns whatever happens into an outcome."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from inspect import iscoroutine
+from typing import Any
+
+from orchestrator.authoring.codec import Codec
+from orchestrator.coordinator.attempts import timed_out
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import Outcome, Verdict
+from orchestrator.model.errors import Fail, Invalid, Skip
+from orchestrator.model.failure import Failure
+from orchestrator.runtime import telemetry
+from orchestrator.runtime.context import Context, running_attempt
+
+Intercept = Callable[[Context, Callable[[], Any]], Any]
+"""Wraps each call of a handler. It gets the call, and returns or raises in its place."""
+
+
+class Handlers:
+    def __init__(self) -> None:
+        self.intercept: Intercept | None = None
+        self.abandoned: set[threading.Thread] = set()
+        self.alarm: Callable[[float | None], None] = lambda seconds: None
+        """Armed with each timeout, and then disarmed, in a process that may be killed to enforce it."""
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._awaited: dict[Context, Future[Any]] = {}
+        self._lock = threading.Lock()
+
+    def within_timeout(self, context: Context, run: Callable[[], Outcome]) -> Outcome:
+        """A thread cannot be killed, so an attempt with a timeout gets one that can be left behind."""
+        timeout = context.claim.timeout
+        if timeout is None:
+            return run()
+        outcome: Future[Outcome] = Future()
+
+        def attempt() -> None:
+            try:
+                outcome.set_result(run())
+            except BaseException as error:
+                outcome.set_exception(error)
+            self.abandoned.discard(thread)
+
+        thread = threading.Thread(target=contextvars.copy_context().run, args=(attempt,), daemon=True)
+        self.alarm(timeout / SECOND)
+        thread.start()
+        thread.join(min(timeout / SECOND, threading.TIMEOUT_MAX))
+        self.alarm(None)
+        if outcome.done():
+            return outcome.result()
+        self.abandoned.add(thread)
+        self.interrupt(context)
+        thread.join(0.05)  # enough for a coroutine to be canceled
+        if outcome.done():
+            self.abandoned.discard(thread)
+        return Outcome(Verdict.ERRED, failure=timed_out(timeout))
+
+    def interrupt(self, context: Context) -> None:
+        """The attempt's result would be refused."""
+        context.canceled = context.refused = True
+        if awaited := self._awaited.get(context):
+            awaited.cancel()
+
+    def outcome(self, context: Context, call: Callable[[], Any], result: Codec) -> Outcome:
+        token = running_attempt.set(context)
+        try:
+            with telemetry.attempt(context.claim):
+                if self.intercept:
+                    value = self.intercept(context, lambda: self._finished(context, call()))
+                else:
+                    value = self._finished(context, call())
+        except Skip:
+            return Outcome(Verdict.SKIPPED)
+        except Fail as error:
+            return Outcome(Verdict.FAILED, failure=Failure.of(error))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            return Outcome(Verdict.ERRED, failure=Failure.of(error))
+        finally:
+            running_attempt.reset(token)
+        try:
+            output = result.dump(value, f"result of {context.claim.action}")
+        except Exception as error:  # a user's validator or serializer may raise anything
+            failure = Failure(type(error).__name__, str(error)) if isinstance(error, Invalid) else Failure.of(error)
+            return Outcome(Verdict.UNSTORABLE, failure=failure)
+        return Outcome(Verdict.SUCCEEDED, output, None, context.effects, context.messages)
+
+    def _finished(self, context: Context, value: Any) -> Any:
+        if not iscoroutine(value):
+            return value
+        self._awaited[context] = awaited = asyncio.run_coroutine_threadsafe(_contained(value), self._event_loop())
+        try:
+            return awaited.result()
+        finally:
+            del self._awaited[context]
+
+    def _event_loop(self) -> asyncio.AbstractEventLoop:
+        """One for the process, so that handlers can share async clients and pools."""
+        with self._lock:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=_serve, args=(self._loop,), name="orchestrator-async", daemon=True).start()
+            return self._loop
+
+    def close(self) -> None:
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+
+
+async def _contained(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        return await coroutine
+    except SystemExit as error:  # it would stop the loop that every async task shares
+        raise RuntimeError(f"The handler called exit({error.code!r}).") from error
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()

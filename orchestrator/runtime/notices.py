@@ -1,0 +1,65 @@
+"""Celery messages. They hold ids only, so any of them may be lost, late or repeated."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import NodeId
+from orchestrator.model.spec import Kind
+from orchestrator.model.state import QUEUE_LANE, RETRY_SUFFIX, TIMER_LANE, State
+
+IDS_PER_MESSAGE = 32
+TIMERS_PER_MESSAGE = 128
+TIMER_GRAIN = 20_000
+HORIZON = 2 * SECOND
+"""A countdown is published only this close to its time. Workers hold countdowns in memory, and brokers
+redeliver them after a while, so a long one belongs in SQL."""
+
+
+class Address(NamedTuple):
+    queue: str  # Celery's
+    name: str  # what Flower shows
+    priority: int = 0
+    alone: bool = False
+    wake_at: int | None = None
+
+
+class Notice(NamedTuple):
+    address: Address
+    nodes: list[NodeId]
+    sent_at: int
+    hops: int = 0  # workers that have passed it on for lack of the code
+
+
+Wanted = Iterable[tuple[Address, NodeId]]
+
+
+def timer_address(queue: str, state: str, due: int) -> Address:
+    suffix = RETRY_SUFFIX if state == State.BACKOFF else ""
+    return Address(queue + suffix, "retry" if suffix else "timer", wake_at=due + -due % TIMER_GRAIN)
+
+
+def wanted_after(batch: Batch) -> Iterator[tuple[Address, NodeId]]:
+    for run in batch.touched.values():
+        for node in run.changed.values():
+            lane, spec = node.lane, node.spec
+            if lane is None or node.due is None:
+                continue
+            if lane.startswith(QUEUE_LANE):
+                # One that was handed back is slow, and one whose worker was lost may be why.
+                alone = node.tally.token > 0 and spec.kind is not Kind.START
+                yield Address(lane[len(QUEUE_LANE) :], spec.action, spec.priority, alone), (run.id, node.seq)
+            elif lane == TIMER_LANE and node.due <= batch.now + HORIZON:
+                yield timer_address(spec.queue or run.queue, node.state, node.due), (run.id, node.seq)
+
+
+def grouped(wanted: Wanted, now: int) -> Iterator[Notice]:
+    by_address: dict[Address, list[NodeId]] = defaultdict(list)
+    for address, node in wanted:
+        by_address[address].append(node)
+    for address, nodes in by_address.items():
+        size = TIMERS_PER_MESSAGE if address.wake_at else 1 if address.alone else IDS_PER_MESSAGE
+        for start in range(0, len(nodes), size):
+            yield Notice(address, nodes[start : start + size], now)

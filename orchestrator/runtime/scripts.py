@@ -1,0 +1,126 @@
+"""Keeps scripts' suspended generators, and replays those that it does not have."""
+
+import threading
+from typing import Any
+
+from msgspec.structs import replace
+
+from orchestrator.authoring.definitions import Workflow
+from orchestrator.authoring.registry import Registry
+from orchestrator.authoring.replay import Mismatch, Replay
+from orchestrator.authoring.scripting import Closure
+from orchestrator.model.commands import Attempt, Outcome, ScriptView, Verdict
+from orchestrator.model.errors import Unavailable
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import ROOT, Spec
+from orchestrator.model.state import Node, NodeTally, State
+from orchestrator.runtime.clock import Clock
+from orchestrator.store import loading
+from orchestrator.store.database import Database
+
+MOST_KEPT = 1000
+
+
+class Scripts:
+    """A replay is taken out while it is in use, and comes back only if its decision was committed."""
+
+    def __init__(self, database: Database, clock: Clock, registry: Registry) -> None:
+        self._database, self._clock, self._registry = database, clock, registry
+        self._kept: dict[str, Replay] = {}
+        self._lock = threading.Lock()
+        self.most_kept = MOST_KEPT
+
+    def decide(self, script: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> tuple[Outcome, Replay | None]:
+        replay = None
+        try:
+            replay, nodes = self._caught_up(script, attempt, view)
+            decision = replay.decide(view, nodes)
+            self._registry.add(replay.layout.declared)
+        except Exception as error:
+            if replay:
+                replay.drop()
+            return _stuck(error), None
+        return Outcome(Verdict.SUCCEEDED, decision=decision), replay
+
+    def closure(self, script: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> Closure[Any] | Outcome:
+        try:
+            replay, _ = self._caught_up(script, attempt, view)
+        except Exception as error:
+            return _stuck(error)
+        closure = replay.closures.get(attempt.seq)
+        self._keep(attempt.run_id, replay)
+        return Outcome(Verdict.RELEASED) if closure is None else closure
+
+    def decide_ahead(self, attempt: Attempt, view: ScriptView, outcome: Outcome) -> tuple[Outcome, Replay | None]:
+        """Tell a waiting script of a success before the commit, so that one transaction holds both."""
+        if view.tally.awaited != attempt.seq or outcome.verdict is not Verdict.SUCCEEDED or outcome.effects:
+            return outcome, None
+        replay = self._take(attempt.run_id)
+        if replay is None or replay.decisions != view.tally.decisions:
+            if replay:
+                self._keep(attempt.run_id, replay)
+            return outcome, None
+        try:
+            now = self._clock.now()
+            spec = Spec(attempt.kind, attempt.node)
+            node = Node(attempt.seq, spec, NodeTally(closed_at=now), State.SUCCEEDED, outcome.output)
+            replay.closures.pop(attempt.seq, None)
+            decision = replay.decide(view, {attempt.seq: node})
+            self._registry.add(replay.layout.declared)
+        except Exception:  # it comes up again, and is reported, when the script has its ordinary turn
+            replay.drop()
+            return outcome, None
+        return replace(outcome, decision=decision, at=now), replay
+
+    def settle(self, run_id: str, replay: Replay, decided: bool, ended: bool) -> None:
+        if decided:
+            replay.committed()
+        if decided and not ended:
+            self._keep(run_id, replay)
+        else:
+            replay.drop()
+
+    def _caught_up(
+        self, script: Workflow[..., Any], attempt: Attempt, view: ScriptView
+    ) -> tuple[Replay, dict[int, Node]]:
+        replay = self._take(attempt.run_id)
+        if replay is None and not view.tally.turn:
+            return Replay(script, attempt.args, attempt.workflow_id, view), {}
+        try:
+            with self._database.read() as connection:
+                first, turn = (replay.layout.first, replay.context.turn) if replay else (ROOT, 0)
+                nodes = {node.seq: node for node in loading.nodes_between(connection, attempt.run_id, first)}
+                behind = replay is None or replay.decisions < view.tally.decisions
+                signals = loading.handled_signals(connection, attempt.run_id, turn) if behind else []
+            replay = replay or Replay(script, nodes[ROOT].spec.args, attempt.workflow_id, view)
+            if behind:
+                replay.catch_up(view, nodes, signals)
+        except Exception:
+            if replay:
+                replay.drop()
+            raise
+        return replay, nodes
+
+    def _take(self, run_id: str) -> Replay | None:
+        with self._lock:
+            return self._kept.pop(run_id, None)
+
+    def _keep(self, run_id: str, replay: Replay) -> None:
+        with self._lock:
+            dropped = [self._kept.pop(run_id)] if run_id in self._kept else []
+            self._kept[run_id] = replay
+            while len(self._kept) > self.most_kept:
+                dropped.append(self._kept.pop(next(iter(self._kept))))
+        for old in dropped:
+            old.drop()
+
+    def close(self) -> None:
+        while self._kept:
+            self._kept.popitem()[1].drop()
+
+
+def _stuck(error: Exception) -> Outcome:
+    if isinstance(error, Unavailable):
+        return Outcome(Verdict.RELEASED)
+    failure = Failure("Mismatch", str(error)) if isinstance(error, Mismatch) else Failure.of(error)
+    return Outcome(Verdict.BLOCKED, failure=failure)
