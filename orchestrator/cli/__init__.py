@@ -1,1 +1,5 @@
-"""The command line."""
+"""The `orchestrator` command."""
+
+from orchestrator.cli.group import main
+
+__all__ = ["main"]

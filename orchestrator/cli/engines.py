@@ -1,0 +1,76 @@
+"""Makes the engine that a command works with, and closes it when the command ends."""
+
+import functools
+import os
+import sysconfig
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Unpack
+
+import click
+
+from orchestrator import logs
+from orchestrator.model.errors import DefinitionError, SettingsError
+from orchestrator.settings import Overrides, Settings
+
+if TYPE_CHECKING:
+    from orchestrator.client.engine import Orchestrator
+
+_NOT_THE_USERS = ("<frozen", str(Path(__file__).parents[1]) + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib")))
+
+
+def open_engine(modules: Sequence[str] | None = None, **settings: Unpack[Overrides]) -> "Orchestrator":
+    """With the code of `modules` or, if that is empty, of ORCHESTRATOR_MODULES. With None, it loads no code."""
+    from orchestrator.client.engine import Orchestrator
+
+    engine = Orchestrator(ModuleType("no workflows"), **settings)
+    click.get_current_context().call_on_close(engine.close)
+    if modules is not None:
+        for module in modules or engine.settings.module_names:
+            _load(engine, module)
+    return engine
+
+
+def _load(engine: "Orchestrator", module: str) -> None:
+    try:
+        engine.load(module)
+    except SettingsError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        where = traceback.format_list([frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)])
+        why = "".join([*where, *traceback.format_exception_only(error)]).rstrip()
+        raise DefinitionError(f"{module} could not be loaded.\n{why}", "modules") from error
+
+
+def process_engine(
+    modules: Sequence[str] | None = None, log_level: str = "INFO", **settings: Unpack[Overrides]
+) -> "Orchestrator":
+    """For a command that keeps running. Logging is set up first, so that the modules' own records are kept."""
+    logs.configure(Settings.load(**settings), log_level)
+    return open_engine(modules, **settings)
+
+
+def require_database(engine: "Orchestrator") -> None:
+    """SQLite would make an empty file in the wrong directory, and every answer would be "not found"."""
+    database = engine.runtime.database
+    if database.is_sqlite and not os.path.exists(database.url.database or ""):
+        raise SettingsError(
+            f"There is no database at {database.url.database}. Run this in the directory where `orchestrator dev` "
+            "runs, or set ORCHESTRATOR_DATABASE_URL. To make a new database here: orchestrator db upgrade",
+            "database_url",
+        )
+
+
+def pass_engine(command: Callable[..., None]) -> Callable[..., None]:
+    """Give an operator's verb its first argument: an engine with no workflow code, on a database that exists."""
+
+    @functools.wraps(command)
+    def with_engine(**options: Any) -> None:
+        engine = open_engine()
+        require_database(engine)
+        command(engine, **options)
+
+    return with_engine

@@ -1,0 +1,113 @@
+"""The list of commands. Each is imported only when it is called, which keeps `--help` quick."""
+
+import pkgutil
+from typing import Any, NamedTuple
+
+import click
+
+ENTRY_POINTS = "orchestrator.commands"
+
+
+class Listed(NamedTuple):
+    home: str | None  # "module:attribute" in this package, or None if an entry point provides it
+    summary: str
+
+
+SECTIONS = {
+    "Develop": {
+        "demo": Listed(None, "Run the samples, with everything in one process."),
+        "dev": Listed(None, "Run your workflows, with everything in one process."),
+        "init": Listed("generators:init", "Set up a new project."),
+        "new": Listed("generators:new", "Generate a workflow or a task, with its test."),
+        "delete": Listed("generators:delete", "Remove what `new` generated."),
+        "graph": Listed("graph:graph", "Draw a workflow or a run."),
+    },
+    "Start and talk to runs": {
+        "start": Listed("starting:start", "Start a workflow by name, or a graph from a JSON file."),
+        "signal": Listed("messaging:signal", "Send a signal."),
+        "update": Listed("messaging:update", "Send an update to a script, and print its reply."),
+        "query": Listed("messaging:query", "Print a run's stage, or a value that it published."),
+        "result": Listed("messaging:result", "Wait for a run to close, and print its result."),
+    },
+    "Look": {
+        "list": Listed("listing:list_runs", "List runs."),
+        "count": Listed("listing:count", "Count runs."),
+        "show": Listed("showing:show", "Show a run, and what it waits for."),
+        "history": Listed("history:history", "Print a run's events."),
+        "watch": Listed("history:watch", "Follow a run until it closes."),
+        "children": Listed("listing:children", "List a run's children."),
+        "definitions": Listed("fleet:definitions", "List the workflows and tasks that workers have recorded."),
+        "status": Listed("fleet:status", "Show the workers, beats and queues."),
+        "health": Listed("fleet:health", "Check the database, the broker, the workers and the reaper."),
+    },
+    "Mend": {
+        "cancel": Listed("mending:cancel", "Stop a run, and undo what it did."),
+        "terminate": Listed("mending:terminate", "End a run at once, and undo nothing."),
+        "pause": Listed("mending:pause", "Start no more of a run's tasks."),
+        "resume": Listed("mending:resume", "Let a paused run go on."),
+        "retry": Listed("mending:retry", "Try a failed or backing-off node now."),
+        "skip": Listed("mending:skip", "Skip a node, or give it a result."),
+        "reset": Listed("mending:reset", "Run a workflow again from one of its nodes."),
+    },
+    "Run a cluster": {
+        "worker": Listed("worker:worker", "Run tasks from the queues."),
+        "beat": Listed("beat:beat", "Run the reaper, the schedules and retention."),
+        "web": Listed(None, "Serve the HTTP API and the console."),
+        "flower": Listed("flower:flower", "Serve Flower, Celery's monitor, on loopback."),
+        "db": Listed("db:db", "Set up or upgrade the database."),
+        "schedule": Listed("schedules:schedule", "Start workflows on a timetable."),
+        "retention": Listed("retention:retention", "Archive and delete closed runs."),
+    },
+}
+COMMANDS = {name: listed for section in SECTIONS.values() for name, listed in section.items()}
+ALIASES = {"fleet": "status", "describe": "show", "ls": "list"}
+
+
+def _plugins() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list({**COMMANDS, **_plugins()})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        listed = COMMANDS.get(ALIASES.get(cmd_name, cmd_name))
+        home = f"{__package__}.{listed.home}" if listed and listed.home else _plugins().get(cmd_name)
+        command: click.Command | None = pkgutil.resolve_name(home) if home else None
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not (ctx.resilient_parsing or args[0].startswith("-") or self.get_command(ctx, args[0])):
+            from orchestrator.model.errors import nearest
+
+            ctx.fail(f"There is no command {args[0]!r}.{nearest(args[0], self.list_commands(ctx))}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        others = {name: Listed(None, f"From {home}.") for name, home in _plugins().items() if name not in COMMANDS}
+        width = max(map(len, {**COMMANDS, **others}))
+        for title, section in {**SECTIONS, "From other packages": others}.items():
+            if section:
+                with formatter.section(title):
+                    formatter.write_dl([(name.ljust(width), listed.summary) for name, listed in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from orchestrator.cli.exits import reporting
+
+        with reporting(ctx):
+            return super().invoke(ctx)
+
+
+@click.group("orchestrator", cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="orchestrator", message="%(prog)s %(version)s")
+def main() -> None:
+    """Durable workflows on Celery, SQL and Redis.
+
+    Settings come from ORCHESTRATOR_* variables, such as ORCHESTRATOR_DATABASE_URL. With none, runs are
+    kept in ./orchestrator.db. To see it work: orchestrator demo
+    """

@@ -1,0 +1,98 @@
+"""Log lines for people or as JSON, each with the workflow, node and attempt that it came from."""
+
+import json
+import logging
+import re
+import sys
+from datetime import UTC, datetime
+
+from orchestrator.runtime.context import running_attempt
+from orchestrator.settings import Settings, redact
+
+_PLACE = ("workflow_id", "run_id", "node", "attempt")
+_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", *_PLACE}
+# What a terminal would obey, what reorders or breaks a line, and what cannot be encoded. Not the line feed.
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Celery's records of each message, which it makes at INFO, say nothing that a run's history does not.
+_CHATTY = ("celery", "kombu", "amqp", "alembic", "flower", "tornado")
+
+
+def inert(text: str) -> str:
+    """The text with its control characters spelt out. It keeps its line feeds."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def inert_json(value: object, indent: int | None = None) -> str:
+    document = json.dumps(value, ensure_ascii=False, indent=indent, default=str)
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", document)
+
+
+class AttemptFilter(logging.Filter):
+    """Put it on a handler, and its records have `workflow_id`, `run_id`, `node` and `attempt`, or None for them."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        context = running_attempt.get(None)
+        for name in _PLACE:
+            vars(record).setdefault(name, getattr(context, name, None))
+        return True
+
+
+class PlainFormatter(logging.Formatter):
+    """Only the start of a record touches the left margin, so no text can pass for another record."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        workflow_id, _, node, attempt = (getattr(record, name, None) for name in _PLACE)
+        place = " ".join(str(part) for part in (workflow_id, node, attempt and f"#{attempt}") if part)
+        head = f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname:<7} [{place or record.name}]"
+        text = super().format(record).strip("\n")
+        separator = "\n" if "\n" in record.message.strip("\n") else " "
+        return inert(redact(head + separator + text)).replace("\n", "\n    ")
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        fields |= {name: value for name in _PLACE if (value := getattr(record, name, None)) is not None}
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        if not record.name.startswith(_CHATTY):  # Celery attaches whole requests
+            extra = {name: value for name, value in vars(record).items() if name not in _STANDARD}
+            fields = fields | extra | fields
+        return inert_json({name: _scalar(value) for name, value in fields.items()})
+
+
+def _scalar(value: object) -> object:
+    return value if isinstance(value, int | float | None) else redact(str(value))
+
+
+def _style(handler: logging.Handler, settings: Settings) -> None:
+    handler.addFilter(AttemptFilter())
+    handler.setFormatter(JsonFormatter() if settings.log_format == "json" else PlainFormatter())
+
+
+def configure(settings: Settings, level: int | str = logging.INFO) -> None:
+    """Send the process's logs to stderr, in the format that the settings name."""
+    handler = logging.StreamHandler(sys.stderr)
+    _style(handler, settings)
+    logging.basicConfig(level=level, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    root = logging.getLogger().level
+    for name in _CHATTY:
+        logging.getLogger(name).setLevel(root if root <= logging.DEBUG else max(root, logging.WARNING))
+
+
+def adopt_celery_handlers(settings: Settings) -> None:
+    """Under the `celery` command, keep its level and log file, and use our format."""
+    from celery import signals
+
+    def restyle(logger: logging.Logger, **_: object) -> None:
+        for handler in logger.handlers:
+            _style(handler, settings)
+
+    signals.after_setup_logger.connect(restyle, weak=False)
+    signals.after_setup_task_logger.connect(restyle, weak=False)
