@@ -6,7 +6,7 @@ import pkgutil
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from types import ModuleType
@@ -21,6 +21,7 @@ from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.steps import Step
 from orchestrator.client import starts
 from orchestrator.client.catalog import Catalog, named_arguments
+from orchestrator.client.filters import Filters, Verb
 from orchestrator.client.handle import RunHandle
 from orchestrator.client.modules import load_module
 from orchestrator.client.starts import StartOptions
@@ -29,6 +30,7 @@ from orchestrator.model.bounds import check_name
 from orchestrator.model.commands import Command, Started, StartRun
 from orchestrator.model.errors import Invalid, SettingsError
 from orchestrator.model.spec import Kind
+from orchestrator.model.state import Status
 from orchestrator.runtime.once import once
 from orchestrator.runtime.process import Runtime
 from orchestrator.settings import MEMORY, Overrides, Settings
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
     from sqlalchemy.orm import Session
 
+    from orchestrator.client.graph_document import GraphDocument
+    from orchestrator.client.views import BulkReport, Fleet, Health, Page, RunSummary
     from orchestrator.runtime.celery_binding import Binding
 
 R = TypeVar("R")
@@ -156,6 +160,14 @@ class Orchestrator:
         """Start a workflow whose code this process need not have. `input` is a JSON value."""
         return self.submit(self.command_by_name(workflow, input, options))
 
+    def start_graph(
+        self, graph: "bytes | str | Mapping[str, Any] | GraphDocument", **options: Unpack[StartOptions]
+    ) -> RunHandle[Any]:
+        """Start a graph given as JSON. The options override the document's."""
+        from orchestrator.client import json_graphs
+
+        return self.submit(json_graphs.command(self.catalog, graph, options))
+
     def command_by_name(self, workflow: str, input: Any, options: StartOptions) -> StartRun:
         """A checked start, which stores nothing until it is submitted."""
         signal = options.get("signal")
@@ -197,6 +209,64 @@ class Orchestrator:
     def run(self, workflow_id: str, run_id: str | None = None) -> RunHandle[Any]:
         """The handle of a workflow id's latest run, or of one run."""
         return RunHandle(self, check_name(workflow_id, "workflow id"), run_id and check_name(run_id, "run id"), ANY)
+
+    # The modules that read are slow to import, and a process that only starts runs never needs them.
+
+    def list(
+        self,
+        query: str | None = None,
+        *,
+        sort: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> "Page[RunSummary]":
+        """A page of runs, newest first. `sort` is what follows ORDER BY, such as "CloseTime DESC"."""
+        from orchestrator.client import listing
+
+        return listing.page(self.runtime, query, filters, sort, limit, cursor)
+
+    def count(self, query: str | None = None, **filters: Unpack[Filters]) -> int:
+        return sum(self.counts_by_status(query, **filters).values())
+
+    def counts_by_status(self, query: str | None = None, **filters: Unpack[Filters]) -> dict[Status, int]:
+        """Has all seven statuses."""
+        from orchestrator.client import listing
+
+        return listing.counts(self.runtime, query, filters)
+
+    def bulk(
+        self,
+        verb: Verb,
+        query: str | None = None,
+        *,
+        node: str | None = None,
+        reason: str | None = None,
+        everything: bool = False,
+        dry_run: bool = False,
+        progress: Callable[[int, int], object] | None = None,
+        **filters: Unpack[Filters],
+    ) -> "BulkReport":
+        """Apply a verb to the runs that match now. `progress` gets (done, total), first with none done.
+
+        A dry run only counts. With no query or filter, it refuses unless `everything` is set.
+        """
+        from orchestrator.client import bulk
+
+        order = bulk.Order(verb, node, reason)
+        return bulk.apply(self.runtime, order, query, filters, everything, dry_run, progress)
+
+    def fleet(self) -> "Fleet":
+        """Queues, workers, the reaper, blocked runs and limits."""
+        from orchestrator.client import fleet
+
+        return fleet.survey(self.runtime)
+
+    def health(self) -> "Health":
+        """Answers within a few seconds, whatever is down."""
+        from orchestrator.client import health
+
+        return health.check(self.runtime)
 
     def close(self) -> None:
         """Finish publishing, and close the connections. The engine opens them again if it is used."""

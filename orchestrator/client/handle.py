@@ -1,12 +1,14 @@
 """The handle of a run: wait for it, signal it, and operate on it."""
 
 import time
+from collections.abc import Generator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from orchestrator.authoring.codec import ANY, Codec
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.client import starts
+from orchestrator.client.filters import Values
 from orchestrator.model import commands, documents
 from orchestrator.model.bounds import SECOND, check_name, micros
 from orchestrator.model.commands import ResetReport, Target
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
     from orchestrator.client.engine import Orchestrator
+    from orchestrator.client.views import GraphPage, HistoryEvent, NodeDetail, Page, RunDetail, RunSummary
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
@@ -107,6 +110,49 @@ class RunHandle(Generic[R]):
         known = [*STAGE_QUERIES, *tally.published]
         hint = nearest(name, known) or f" It has {', '.join(known)}."
         raise Invalid(f"Workflow {self.workflow_id!r} has no query {name!r}.{hint}", "name")
+
+    def describe(self) -> "RunDetail":
+        """What the run has done, and what it waits for."""
+        from orchestrator.client import detail
+
+        return detail.describe(self)
+
+    def graph(self, *, fold: bool = False, limit: int = 1000, cursor: str | None = None) -> "GraphPage":
+        """A page of nodes. With `fold`, a map's items and their undos are given only as counts."""
+        from orchestrator.client import graphs
+
+        return graphs.page(self, fold, limit, cursor)
+
+    def node(self, name: str) -> "NodeDetail":
+        """One node, with its whole input and output and every attempt's error."""
+        from orchestrator.client import graphs
+
+        return graphs.node(self, name)
+
+    def history(
+        self, *, limit: int = 1000, cursor: str | None = None, newest_first: bool = False
+    ) -> "Page[HistoryEvent]":
+        from orchestrator.client import history
+
+        return history.page(self, limit, cursor, newest_first)
+
+    @overload
+    def events(self, after: int = 0) -> "Generator[HistoryEvent, None, None]": ...
+    @overload
+    def events(self, after: int = 0, *, idle: timedelta) -> "Generator[HistoryEvent | None, None, None]": ...
+    def events(self, after: int = 0, *, idle: timedelta | None = None) -> "Generator[HistoryEvent | None, None, None]":
+        """Each event after that id, as it comes, until the run closes. Gives None after each quiet `idle`."""
+        from orchestrator.client import history
+
+        return history.stream(self, after, idle)
+
+    def children(
+        self, *, status: Values = None, workflow_type: Values = None, limit: int = 100, cursor: str | None = None
+    ) -> "Page[RunSummary]":
+        """A page of the runs that this one started, oldest first."""
+        from orchestrator.client import listing
+
+        return listing.children(self, {"status": status, "workflow_type": workflow_type}, limit, cursor)
 
     @overload
     def signal(
