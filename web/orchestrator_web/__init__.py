@@ -1,0 +1,16 @@
+"""The HTTP API and the console, as a Flask app or as a blueprint for your own app."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from orchestrator_web.app import blueprint, create_app
+else:
+    # Flask is slow to import, and the command line imports this package to list its commands.
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            return getattr(import_module("orchestrator_web.app"), name)
+        raise AttributeError(f"module 'orchestrator_web' has no attribute {name!r}")
+
+
+__all__ = ["blueprint", "create_app"]

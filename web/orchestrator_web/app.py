@@ -1,0 +1,68 @@
+"""Puts the API, the console and the users' own routes together."""
+
+import inspect
+from collections.abc import Iterable
+from functools import partial
+
+from flask import Blueprint, Flask, g
+
+from orchestrator.client.engine import Orchestrator
+from orchestrator.model.errors import DefinitionError
+from orchestrator_web import guard, messages, operations, problems, reference
+
+PARTS = [
+    messages.routes,
+    operations.routes,
+    reference.routes,
+]
+
+
+def blueprint(engine: Orchestrator, *, guarded: bool = True) -> Blueprint:
+    """The API and the console, to register in any Flask app. It changes nothing for that app's other routes.
+
+    Pass `guarded=False` only if the app itself authenticates these routes and protects them from other sites.
+    """
+    whole = Blueprint("orchestrator", __name__)
+    whole.before_request(partial(_use, engine))
+    if guarded:
+        _guard(whole, engine)
+    whole.register_error_handler(Exception, problems.respond)
+    for part in PARTS:
+        whole.register_blueprint(part)
+    return whole
+
+
+def create_app(engine: Orchestrator, routes: Iterable[Blueprint] | None = None, *, api: bool = True) -> Flask:
+    """An app with the API, the console and `routes`, all behind the guard.
+
+    `routes` defaults to what the `routes(engine)` functions of the engine's modules return.
+    With `api=False` it serves only those, and /health.
+    """
+    app = Flask("orchestrator_web", static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = problems.MAX_REQUEST_BYTES
+    app.before_request(partial(_use, engine))
+    _guard(app, engine)
+    app.register_error_handler(Exception, problems.respond)
+    if api:
+        app.register_blueprint(blueprint(engine, guarded=False))
+    for own in _routes_of_modules(engine) if routes is None else routes:
+        app.register_blueprint(own)
+    return app
+
+
+def _use(engine: Orchestrator) -> None:
+    g.orchestrator = engine
+
+
+def _guard(scope: Flask | Blueprint, engine: Orchestrator) -> None:
+    scope.before_request(partial(guard.check, engine))
+    scope.after_request(guard.seal)
+
+
+def _routes_of_modules(engine: Orchestrator) -> Iterable[Blueprint]:
+    found = (vars(module).get("routes") for module in engine.registry.modules)
+    for make in dict.fromkeys(filter(inspect.isfunction, found)):
+        made = make(engine)
+        if not isinstance(made, Blueprint):
+            raise DefinitionError(f"routes(engine) in {make.__module__} must return a flask.Blueprint, not {made!r}.")
+        yield made

@@ -1,0 +1,156 @@
+"""An operator's verbs on one run."""
+
+from typing import Annotated, Any
+
+import msgspec
+from flask import Blueprint, Response
+from pydantic import Field
+
+from orchestrator.client.handle import NO_RESULT, RunHandle
+from orchestrator.model.failure import MAX_TEXT
+from orchestrator_web.endpoints import Shape, endpoint, engine, reply
+
+TAG = "Mend"
+
+routes = Blueprint("operations", __name__)
+
+Reason = Annotated[str | None, Field(max_length=MAX_TEXT, description="Why. It is kept in the run's history.")]
+
+
+class Target(Shape):
+    workflow_id: str
+    run_id: str | None = None
+    """Act only if this run, or one that took over from it, is the current one."""
+    reason: Reason = None
+
+    def handle(self) -> RunHandle[Any]:
+        return engine().run(self.workflow_id, self.run_id)
+
+
+class RetryTarget(Target):
+    node: str | None = None
+    """By default, every node that has failed, is backing off or is blocked."""
+
+
+class SkipTarget(Target):
+    node: str
+
+
+class SkipResult(Shape):
+    result: Any = None
+    """With a result, even null, the run goes on with it. Without, whatever needs the node is skipped too."""
+
+
+class Changed(Shape):
+    workflow_id: str
+    changed: bool
+    """False if the run was closed, or in that state already."""
+    detail: str
+
+
+class Mended(Shape):
+    workflow_id: str
+    run_id: str | None
+    """The run that goes on. It is a new one if the old one had closed."""
+
+
+class ResetPoint(Shape):
+    node: str | None = None
+    event_id: int | None = None
+    """An activity's resetEventId. Give this or `node`."""
+    reason: Reason = None
+    dry_run: bool = False
+    redeliver: bool = True
+    """Whether signals that the discarded gates had consumed are delivered again."""
+
+
+class ResetRequest(ResetPoint):
+    workflow_id: str
+    run_id: str | None = None
+    """The run to copy from. By default, the latest."""
+
+
+class ResetResult(Shape):
+    workflow_id: str
+    run_id: str | None
+    """The new run. Null for a dry run."""
+    from_run_id: str
+    terminates: str | None
+    """The open run that the reset ends."""
+    afresh: list[str]
+    """Nodes that start again, with new idempotency keys."""
+    resumed: list[str]
+    """Unfinished nodes that go on, with the same keys."""
+    kept: list[str]
+    undone: list[str]
+    """Nodes that start again because their undo has run."""
+    signals: list[str]
+    """Consumed before, and delivered again."""
+    moved_children: list[str]
+    terminated_children: list[str]
+
+
+@routes.post("/cancel")
+@endpoint(TAG, {202: Changed, 200: Changed}, 404)
+def cancel(query: Target) -> Response:
+    """Stop a run, and undo what it did.
+
+    202 once the cancel is stored. 200 if the run is closed or already stopping, which changes nothing.
+    """
+    changed = query.handle().cancel(query.reason)
+    answer = _changed(query, changed, "ends CANCELED once its steps are undone", "is closed or already stopping")
+    return reply(answer, 202 if changed else 200)
+
+
+@routes.post("/terminate")
+@endpoint(TAG, {200: Changed}, 404)
+def terminate(query: Target) -> Changed:
+    """End a run at once, and undo nothing."""
+    query.handle().terminate(query.reason)
+    return Changed(workflow_id=query.workflow_id, changed=True, detail="The run is TERMINATED.")
+
+
+@routes.post("/pause")
+@endpoint(TAG, {200: Changed}, 404, 409)
+def pause(query: Target) -> Changed:
+    """Start no more of a run's tasks or children."""
+    return _changed(query, query.handle().pause(query.reason), "is paused", "is already paused")
+
+
+@routes.post("/resume")
+@endpoint(TAG, {200: Changed}, 404, 409)
+def resume(query: Target) -> Changed:
+    """Let a paused run go on."""
+    return _changed(query, query.handle().resume(query.reason), "goes on", "is not paused")
+
+
+@routes.post("/retry")
+@endpoint(TAG, {200: Mended}, 404, 409)
+def retry(query: RetryTarget) -> Mended:
+    """Try a failed or backing-off node now."""
+    return Mended(workflow_id=query.workflow_id, run_id=query.handle().retry(query.node, query.reason).run_id)
+
+
+@routes.post("/skip")
+@endpoint(TAG, {200: Mended}, 404, 409)
+def skip(query: SkipTarget, json: SkipResult) -> Mended:
+    """Skip a node, or give it a result. The body is optional."""
+    result = json.result if "result" in json.model_fields_set else NO_RESULT
+    return Mended(workflow_id=query.workflow_id, run_id=query.handle().skip(query.node, result, query.reason).run_id)
+
+
+@routes.post("/reset")
+@endpoint(TAG, {200: ResetResult}, 404, 409)
+def reset(json: ResetRequest) -> ResetResult:
+    """Run a workflow again from one of its nodes, as a new run."""
+    return reset_run(engine().run(json.workflow_id, json.run_id), json)
+
+
+def reset_run(run: RunHandle[Any], at: ResetPoint) -> ResetResult:
+    report = run.reset(at.node, event_id=at.event_id, reason=at.reason, dry_run=at.dry_run, redeliver=at.redeliver)
+    return ResetResult(**msgspec.structs.asdict(report))
+
+
+def _changed(target: Target, changed: bool, now: str, already: str) -> Changed:
+    detail = f"The run {now}." if changed else f"The run {already}. Nothing changed."
+    return Changed(workflow_id=target.workflow_id, changed=changed, detail=detail)
