@@ -1,0 +1,51 @@
+"""Plays the workers' part, so that a test chooses the order of claims and outcomes."""
+
+from orchestrator.authoring.registry import Registry
+from orchestrator.client import starts
+from orchestrator.model.commands import Claim, Claimant, Finish, Outcome, Verdict
+from orchestrator.model.failure import Failure
+from orchestrator.model.state import State
+from orchestrator.runtime.clock import Clock
+from orchestrator.runtime.transaction import Transactor
+from orchestrator.store import loading
+from orchestrator.store.database import Database
+
+CLAIMANT = Claimant("by hand", 10**9, None, {"do"}, ())
+OUTCOMES = {
+    State.SUCCEEDED: Outcome(Verdict.SUCCEEDED, '"done"'),
+    State.SKIPPED: Outcome(Verdict.SKIPPED),
+    State.FAILED: Outcome(Verdict.FAILED, failure=Failure("Fail", "by hand")),
+}
+
+
+class ByHand:
+    def __init__(self, call, database=None):
+        self.database = database or Database("sqlite://")
+        self._transactor = Transactor(self.database, Clock(), lambda: True)
+        self.run_id = self.commit(starts.from_step(Registry(), call, {})).run_id
+
+    def commit(self, command):
+        done = self._transactor.commit([command])
+        self._transactor.remember(done.batch)
+        return done.replies[0]
+
+    def nodes(self):
+        with self.database.read() as connection:
+            return {node.spec.name: node for node in loading.nodes_between(connection, self.run_id, 1)}
+
+    def run(self):
+        with self.database.read() as connection:
+            return loading.find_run(connection, self.run_id, None)
+
+    def ready(self):
+        return sorted(name for name, node in self.nodes().items() if node.state is State.READY)
+
+    def claim(self, name):
+        attempts = self.commit(Claim([(self.run_id, self.nodes()[name].seq)], CLAIMANT)).attempts
+        return attempts[0] if attempts else None
+
+    def finish(self, attempt, state=State.SUCCEEDED):
+        return self.commit(Finish(attempt.run_id, attempt.seq, attempt.token, OUTCOMES[state])).accepted
+
+    def do(self, name, state=State.SUCCEEDED):
+        assert self.finish(self.claim(name), state)
