@@ -1,5 +1,7 @@
 """Turns values into JSON text and back, by their type annotations."""
 
+from dataclasses import fields, is_dataclass
+from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import Any, get_args, get_origin
 
@@ -46,7 +48,7 @@ class Codec:
         text = check_payload(document, what)
         if not (type(value) is self.annotation and self.annotation in _EXACT) and value is not None:
             back = self.load(document, f"{what}, once stored as JSON,")
-            if back != value:
+            if back != value and not _same_instants(back, value):
                 raise Invalid(
                     f"The {what} would not come back equal from JSON: its {type(value).__name__} would be "
                     f"read as a different {type(back).__name__}. Annotate it with its exact type, "
@@ -60,6 +62,23 @@ class Codec:
             return self.adapter.validator.validate_json(document, by_alias=True, by_name=True)
         except ValidationError as error:
             raise _invalid(error, what) from None
+
+
+def _same_instants(back: Any, value: Any) -> bool:
+    """Equality, except that a time in the hour that a zone repeats equals itself, which `==` denies."""
+    if isinstance(value, datetime) and isinstance(back, datetime) and value.tzinfo and back.tzinfo:
+        return value.astimezone(UTC) == back.astimezone(UTC)
+    if type(back) is not type(value):
+        return False
+    if isinstance(value, BaseModel):
+        return _same_instants(dict(back), dict(value))
+    if is_dataclass(value):
+        return all(_same_instants(getattr(back, f.name), getattr(value, f.name)) for f in fields(value))
+    if isinstance(value, dict):
+        return back.keys() == value.keys() and all(_same_instants(back[key], value[key]) for key in value)
+    if isinstance(value, list | tuple):
+        return len(back) == len(value) and all(map(_same_instants, back, value))
+    return bool(back == value)
 
 
 def _invalid(error: ValidationError, what: str) -> Invalid:
@@ -92,11 +111,11 @@ def member(annotation: Any, name: str) -> tuple[str, Any]:
             hint = nearest(name, annotation.model_fields)
             raise DefinitionError(f"{annotation.__name__} has no field {name!r}.{hint}")
         return field.serialization_alias or name, field.annotation
-    fields = getattr(annotation, "__dataclass_fields__", None)
-    if fields is not None:
-        if name not in fields:
-            raise DefinitionError(f"{annotation.__name__} has no field {name!r}.{nearest(name, fields)}")
-        return name, fields[name].type
+    if isinstance(annotation, type) and is_dataclass(annotation):
+        types = {field.name: field.type for field in fields(annotation)}
+        if name not in types:
+            raise DefinitionError(f"{annotation.__name__} has no field {name!r}.{nearest(name, types)}")
+        return name, types[name]
     if annotation in _EXACT:
         raise DefinitionError(f"A stored {annotation.__name__} has no field {name!r}.")
     return name, Any
