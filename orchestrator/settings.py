@@ -29,6 +29,7 @@ class Overrides(TypedDict, total=False):
     token: str | None
     celery_app: str | None
     log_format: str
+    flower_url: str | None
     archive_after_days: float | None
     delete_after_days: float | None
 
@@ -45,6 +46,7 @@ class Settings:
     token: str | None = None
     celery_app: str | None = None  # "module:attribute" of an existing Celery app to join
     log_format: str = "plain"
+    flower_url: str | None = None  # where the console links to
     archive_after_days: float | None = None
     delete_after_days: float | None = None
 
@@ -68,6 +70,8 @@ class Settings:
         _scheme("broker_url", self.broker_url, (MEMORY, *_REDIS, "amqp://", "amqps://"))
         if self.bus_url:
             _scheme("bus_url", self.bus_url, _REDIS)
+        if self.flower_url:
+            _scheme("flower_url", self.flower_url, ("http://", "https://"))
         if not 1 <= self.lease_seconds < math.inf:
             raise _wrong("lease_seconds", "must be 1 or more")
         for name in ("grace_seconds", "archive_after_days", "delete_after_days"):

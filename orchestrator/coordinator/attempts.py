@@ -70,7 +70,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
     except Invalid as error:
         nodes.fail(batch, run, node, Failure("Invalid", f"Its arguments cannot be made. {error}"))
         return None
-    waited = batch.now - (node.due or batch.now)
+    batch.waits.append((spec.queue, batch.now - (node.due or batch.now)))
     tally.token += 1
     tally.started_at, tally.worker = batch.now, claimant.id
     if spec.kind is not Kind.START:
@@ -93,7 +93,6 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         run.workflow_id,
         run.parent_workflow_id,
         tally.progress,
-        waited,
         run.tally.trace,
         scripts.view(batch, run, node) if run.tally.script or spec.kind is Kind.START else None,
     )
@@ -138,6 +137,8 @@ def finish(batch: Batch, command: Finish) -> Finished:
         return Finished(accepted=False)
     run, node = held
     outcome, decided = command.outcome, False
+    if node.spec.kind is Kind.TASK and outcome.verdict is not Verdict.RELEASED:
+        batch.durations.append((node.spec.action, batch.now - (node.tally.started_at or batch.now)))
     if node.spec.kind is Kind.START and outcome.decision:
         decided = scripts.decide(batch, run, node, outcome.decision)
     else:

@@ -67,6 +67,8 @@ class Batch:
         self.closed: list[Run] = []
         self.lines: list[tuple[Run, str]] = []  # to log after the commit
         self.lateness: list[int] = []  # of the timers that fired
+        self.waits: list[tuple[str, int]] = []  # each claim's queue, and how long the node had been on it
+        self.durations: list[tuple[str, int]] = []  # each finished attempt's task, and the time since its claim
         self.writes = 0
 
         # Work that follows from a change. Queues stand in for recursion, so depth has no limit.

@@ -174,7 +174,6 @@ class Attempt(Struct, frozen=True):
     workflow_id: str
     parent_workflow_id: str | None
     progress: str | None
-    waited: int  # on its queue
     trace: str | None
     script: ScriptView | None
 

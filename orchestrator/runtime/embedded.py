@@ -62,6 +62,8 @@ def running(
         yield
     finally:
         service.begin_stop()
+        if getattr(controller.timer, "running", False):
+            controller.timer.call_after(60, lambda: None)  # with nothing queued, it notices a stop only after 1 s
         controller.consumer.call_soon(_shut_down)
         reaper.stop()
         if service.drain():

@@ -14,7 +14,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Outcome, Verdict
 from orchestrator.model.errors import Fail, Invalid, Skip
 from orchestrator.model.failure import Failure
-from orchestrator.runtime import telemetry
+from orchestrator.runtime import tracing
 from orchestrator.runtime.context import Context, running_attempt
 
 Intercept = Callable[[Context, Callable[[], Any]], Any]
@@ -68,7 +68,7 @@ class Handlers:
     def outcome(self, context: Context, call: Callable[[], Any], result: Codec) -> Outcome:
         token = running_attempt.set(context)
         try:
-            with telemetry.attempt(context.claim):
+            with tracing.attempt(context.claim):
                 if self.intercept:
                     value = self.intercept(context, lambda: self._finished(context, call()))
                 else:
