@@ -90,6 +90,15 @@ class Replay:
             del self.closures[seq]
         self.decisions = view.tally.decisions
 
+    def expect_ending(self, view: ScriptView, nodes: dict[int, Node]) -> None:
+        """Replay the last stretch of a script that has returned."""
+        with self._running(replaying=True):
+            if self._resume(nodes, view.size) is None:
+                raise Mismatch(
+                    f"After yield {view.tally.turn} the history ends, but the code now yields "
+                    f"{_show(self.layout.specs[0])}. Guard the change with version()."
+                )
+
     def decide(self, view: ScriptView, nodes: dict[int, Node]) -> Decision:
         """Give the script its news: signals that came first, and then the outcome that it waits for."""
         context, awaited = self.context, self.awaited
@@ -271,7 +280,7 @@ def _known_item(nodes: dict[int, Node], item: Node) -> bool:
     return owner is not None and owner.spec.item is None
 
 
-def _show(spec: Spec | None, otherwise: str) -> str:
+def _show(spec: Spec | None, otherwise: str = "no more steps") -> str:
     if spec is None:
         return otherwise
     return f"{spec.kind} {spec.action}({'' if spec.args == '{}' else spec.args[:200]})".replace(" ()", "")

@@ -1,0 +1,75 @@
+"""Checks that a script's code still fits a run's stored history. Nothing runs, and nothing is written."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from orchestrator.authoring.definitions import Script
+from orchestrator.authoring.replay import Mismatch, Replay
+from orchestrator.client.handle import RunHandle
+from orchestrator.model.commands import ScriptView
+from orchestrator.model.errors import Invalid, NotFound
+from orchestrator.model.spec import ROOT
+from orchestrator.model.state import Node, State, StoredSignal
+from orchestrator.store import loading
+
+File = str | PathLike[str]
+
+
+class History(msgspec.Struct, frozen=True):
+    workflow: str
+    workflow_id: str
+    view: ScriptView
+    nodes: list[Node]
+    signals: list[StoredSignal]
+
+
+def export_history(run: RunHandle[Any], file: File) -> None:
+    """Save a script's run as JSON, for `check_history`. The file holds the run's payloads."""
+    Path(file).write_bytes(msgspec.json.format(msgspec.json.encode(_read(run))) + b"\n")
+
+
+def check_history(script: Script[..., Any], history: RunHandle[Any] | File) -> None:
+    """Replay a run of any engine, or an exported one. Raises `AssertionError` if the code no longer matches."""
+    __tracebackhide__ = True
+    if not isinstance(script, Script):
+        raise Invalid(f"check_history() needs a @script, not {script!r}. A graph is stored whole, and not replayed.")
+    stored = _read(history) if isinstance(history, RunHandle) else _load(Path(history))
+    if stored.workflow != script.name:
+        raise Invalid(f"That is a history of {stored.workflow}, not of {script.name}.", "history")
+    nodes = {node.seq: node for node in stored.nodes}
+    replay = Replay(script, nodes[ROOT].spec.args, stored.workflow_id, stored.view)
+    try:
+        replay.catch_up(stored.view, nodes, stored.signals)
+        if nodes[ROOT].state is State.SUCCEEDED:
+            replay.expect_ending(stored.view, nodes)
+    except Mismatch as mismatch:
+        raise AssertionError(f"{script.name} no longer fits {stored.workflow_id!r}. {mismatch}") from None
+    except Exception as error:
+        raise AssertionError(f"{script.name} raises {error!r} on the history of {stored.workflow_id!r}.") from error
+    finally:
+        replay.drop()
+
+
+def _read(handle: RunHandle[Any]) -> History:
+    run_id = handle.row().id
+    with handle.engine.runtime.database.snapshot() as connection:
+        run = loading.find_run(connection, handle.workflow_id, run_id)
+        nodes = loading.nodes_between(connection, run_id, ROOT)
+        signals = loading.handled_signals(connection, run_id, 0)
+    if run is None or not nodes:
+        raise NotFound(f"The steps of {handle.workflow_id!r} are no longer in the database.")
+    if run.tally.script is None:
+        raise Invalid(f"{handle.workflow_id!r} has no history to replay: it is a graph, or has not begun.", "history")
+    root = nodes[ROOT].tally
+    view = ScriptView(run.tally.script, run.queue, root.key or run.id, root.scheduled_at or 0, run.tally.size, [])
+    return History(run.workflow, run.workflow_id, view, nodes, signals)
+
+
+def _load(file: Path) -> History:
+    try:
+        return msgspec.json.decode(file.read_text(encoding="utf-8-sig"), type=History)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Invalid(f"{file} is not a file that export_history() wrote: {error}", "history") from None

@@ -1,0 +1,232 @@
+"""`Sandbox`: the engine that the `workflows` fixture gives to a test."""
+
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from contextlib import AbstractContextManager
+from datetime import datetime, timedelta
+from types import ModuleType
+from typing import Any, ParamSpec, TypeVar, cast, overload
+
+from sqlalchemy import Connection
+
+from orchestrator.authoring.codec import Codec
+from orchestrator.authoring.definitions import Declared, Task, Workflow
+from orchestrator.authoring.policies import check_count
+from orchestrator.authoring.scripting import EPOCH
+from orchestrator.authoring.steps import Step
+from orchestrator.client.engine import Orchestrator
+from orchestrator.client.handle import RunHandle
+from orchestrator.model.bounds import SECOND, micros
+from orchestrator.model.commands import Started
+from orchestrator.model.errors import Invalid, RunFailed, StillRunning
+from orchestrator.model.spec import DEADLINE, ROOT, Kind
+from orchestrator.model.state import FINAL, Node, Run, State
+from orchestrator.runtime.reaper import Reaper
+from orchestrator.settings import MEMORY
+from orchestrator.store import loading
+from orchestrator.testing import sagas
+from orchestrator.testing.recording import Call, InjectedFailure, Injection, Recorder, first_attempts
+from orchestrator.testing.runtime import Published, SandboxRuntime
+from orchestrator.testing.stubs import StubbingRegistry
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_UNSET: Any = object()
+_MOST_WAITS_SHOWN = 10
+
+
+class Sandbox(Orchestrator):
+    """An `Orchestrator` that runs in the calling thread. It never uses a service that the environment names."""
+
+    def __init__(self, *modules: str | ModuleType | Declared, database_url: str = "sqlite://") -> None:
+        nothing = ModuleType("nothing")
+        super().__init__(
+            nothing, eager=True, database_url=database_url, broker_url=MEMORY, bus_url=None, celery_app=None
+        )
+        self.registry = self._stubs = StubbingRegistry()
+        self._recorder = Recorder(self.registry, self._stubs.stubbed.__contains__)
+        for module in modules:
+            self.load(module)
+
+    def _new_runtime(self) -> SandboxRuntime:
+        runtime = SandboxRuntime(self.settings, self.registry, lambda: self.celery, joined=False)
+        runtime.worker.executor.handlers.intercept = self._recorder
+        return runtime
+
+    @property
+    def runtime(self) -> SandboxRuntime:
+        return cast(SandboxRuntime, super().runtime)
+
+    def load(self, module: str | ModuleType | Declared) -> None:
+        """Add implementations. Only those of contracts, and workflows that are started by name, need it."""
+        super().load(module)
+        self._offer_again()
+
+    def _offer_again(self) -> None:
+        """Work that found no implementation may have one now."""
+        if self._runtime is not None:
+            Reaper(self._runtime).resend_all()
+
+    def _handle(self, started: Started | BaseException, result: Codec) -> RunHandle[Any]:
+        return _Handle.like(super()._handle(started, result))
+
+    def run(self, workflow_id: str, run_id: str | None = None) -> RunHandle[Any]:
+        return _Handle.like(super().run(workflow_id, run_id))
+
+    def result(self, call: Step[R], timeout: timedelta | None = None) -> R:
+        """Start a workflow and wait for its result."""
+        return self.start(call).result(timeout)
+
+    # Time
+
+    @property
+    def now(self) -> datetime:
+        """The engine's time: the real or frozen time, plus all that has been skipped."""
+        return EPOCH + timedelta(microseconds=self.runtime.clock.now())
+
+    def advance(self, duration: timedelta) -> None:
+        """Move time on. Each timer fires at its own moment, so timers that follow from it fire too."""
+        clock = self.runtime.clock
+        end = clock.now() + micros(duration, "duration")
+        while (left := end - clock.now()) > 0:
+            self.runtime.skip_until(lambda: clock.now() >= end, (left + 0.5) / SECOND)
+        self.runtime.settle()
+
+    # Stubs and failures
+
+    @overload
+    def stub(self, target: Task[P, R] | Workflow[P, R], /, *, returns: R = ...) -> None: ...
+    @overload
+    def stub(self, target: Task[P, R] | Workflow[P, R], fn: Callable[..., R | Coroutine[Any, Any, R]], /) -> None: ...
+    def stub(self, target: Declared, fn: Callable[..., Any] | None = None, /, *, returns: Any = _UNSET) -> None:
+        """Replace a task or a workflow, or supply a contract, with a function or a fixed result."""
+        if fn is not None and (returns is not _UNSET or not callable(fn) or isinstance(fn, Declared)):
+            raise Invalid("stub() takes either a plain function or returns=VALUE.", "fn")
+        target, value = _declared(target, "stub"), None if returns is _UNSET else returns
+        if fn is None:
+            target.result.dump(value, f"result of the stub for {target.name}")
+        self._stubs.stub(target, fn or (lambda *_, **__: value))
+        self._offer_again()
+
+    def fail(
+        self,
+        target: Task[..., Any] | Workflow[..., Any],
+        error: BaseException | type[BaseException] = InjectedFailure,
+        *,
+        on_attempt: int | Collection[int] | None = None,
+        after_effect: bool = False,
+    ) -> None:
+        """Make a task raise, on every attempt or on chosen ones. With `after_effect`, its handler runs first."""
+        name = _declared(target, "fail").name
+        if isinstance(target, Workflow) and name not in self._stubs.stubbed:
+            raise Invalid(f"{name} is a workflow. Make one of its tasks fail, or stub it first.", "target")
+        chosen = [on_attempt] if isinstance(on_attempt, int) else on_attempt
+        numbers = None if chosen is None else {check_count(number, "attempt") for number in chosen}
+
+        def applies(call: Call) -> bool:
+            return call.name == name and (numbers is None or call.attempt in numbers)
+
+        self._recorder.injections.append(Injection(applies, error, after_effect))
+        if target.handler is None and name not in self.registry.tasks and name not in self._stubs.stubbed:
+            self._stubs.stand_by(target)
+            self._offer_again()
+
+    def mend(self) -> None:
+        """Undo every `fail`."""
+        self._recorder.injections.clear()
+
+    def replay_every_yield(self) -> None:
+        """Keep no script in memory, as if the worker restarted at each yield. It exposes nondeterministic code."""
+        scripts = self.runtime.worker.executor.scripts
+        scripts.close()
+        scripts.most_kept = 0
+
+    def check_saga(
+        self, scenario: Callable[[], Step[Any] | RunHandle[Any]], invariant: Callable[[sagas.Trial], object]
+    ) -> list[sagas.Trial]:
+        """Run a scenario as it is, and then for each way in which each of its steps can fail.
+
+        `scenario` sets the state up afresh, and returns a call of a workflow, or a run that it has started.
+        `invariant` asserts what must hold after each run.
+        """
+        __tracebackhide__ = True
+        return sagas.check(self, self._recorder, scenario, invariant)
+
+    # What happened
+
+    @property
+    def steps(self) -> list[str]:
+        """The names of the tasks and stubbed workflows that ran, in order. A retried step is there once."""
+        return [call.name for call in first_attempts(self.calls())]
+
+    def calls(self, target: Task[..., Any] | Workflow[..., Any] | None = None) -> list[Call]:
+        """Every attempt, or every attempt of one task, in order."""
+        self.runtime.settle()
+        name = None if target is None else _declared(target, "calls").name
+        return [call for call in self._recorder.calls if name in (None, call.name)]
+
+    @property
+    def published(self) -> list[Published]:
+        """What tasks have published through the outbox, in order."""
+        self.runtime.settle()
+        return list(self.runtime.published)
+
+    def transaction(self) -> AbstractContextManager[Connection]:
+        """A transaction on the engine's database, to set up and read the tables of transactional tasks."""
+        self.runtime.settle()
+        return self.runtime.database.write()
+
+    def _waits(self, run: Run) -> Iterator[str]:
+        with self.runtime.database.read() as connection:
+            nodes = loading.nodes_between(connection, run.id, DEADLINE + 1)
+        for node in nodes:
+            if wait := _wait_of(node):
+                yield f"Workflow {run.workflow_id!r}: {wait}"
+        for child in self.runtime.children(run.id):
+            if child.closed_at is None:
+                yield from self._waits(child)
+
+
+def _wait_of(node: Node) -> str | None:
+    spec, failure = node.spec, node.tally.failure
+    if node.state is State.BLOCKED and failure:
+        return f"{spec.name} is blocked.\n{failure.traceback or failure}"
+    if node.state is State.READY:
+        return f"{spec.action} has no implementation here. Stub it, or load the module that implements it."
+    if node.state in FINAL or node.state is State.PENDING or (node.seq == ROOT and node.state is State.WAITING):
+        return None
+    if spec.kind is Kind.GATE:
+        return f"{spec.name} waits for the signal {spec.action!r}."
+    last = f" Its last error was {node.tally.errors[-1].failure}" if node.tally.errors else ""
+    return f"{spec.name} is {node.state}.{last}"
+
+
+def _declared(target: object, method: str) -> Declared:
+    if not isinstance(target, Declared):
+        raise Invalid(f"{method}() needs the @task or workflow itself, without calling it, not {target!r}.", "target")
+    return target
+
+
+class _Handle(RunHandle[R]):
+    engine: Sandbox
+
+    @classmethod
+    def like(cls, handle: RunHandle[R]) -> "_Handle[R]":
+        return cls(handle.engine, handle.workflow_id, handle.run_id, handle._result, handle.created)
+
+    def _of(self, run_id: str) -> RunHandle[R]:
+        return self.like(super()._of(run_id))
+
+    def result(self, timeout: timedelta | None = None) -> R:
+        __tracebackhide__ = True
+        try:
+            return super().result(timeout)
+        except RunFailed as failed:
+            cause = self.engine._recorder.exception_of(failed.failure)
+            if cause is None:
+                raise
+            raise RunFailed(failed.workflow_id, failed.status, failed.failure) from cause
+        except StillRunning as running:
+            for wait, _ in zip(self.engine._waits(self.row(follow=True)), range(_MOST_WAITS_SHOWN), strict=False):
+                running.add_note(wait)
+            raise
