@@ -1,0 +1,1 @@
+"""Faults provoked on real servers and processes."""

@@ -1,0 +1,118 @@
+"""Checks the promises against the stored rows, and against a ledger of what handlers really did.
+
+A handler calls `record_attempt()` first. A test ends with `check(database_url, ledger)`.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from orchestrator import current
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.events import EventType
+from orchestrator.model.state import FINAL, SLOT_LANE, Status
+from orchestrator.model.values import idempotency_key
+from orchestrator.store.database import Database
+from tests.faults import history_rules, state_rules
+from tests.faults.stored import StoredRun, read
+from tests.support.ledger import Ledger, record
+
+CLOCK_SLACK = SECOND // 100
+
+Runs = dict[str, StoredRun]
+
+
+class HandlerStart(NamedTuple):
+    run_id: str
+    seq: int
+    key: str
+    at: int
+
+
+def record_attempt(**fields) -> None:
+    """Adds an "attempt" entry, with `workflow`, `node` and `attempt` to find it by."""
+    me = current()
+    where = {"workflow": me.workflow_id, "run": me.run_id, "node": me.node, "seq": me.claim.seq}
+    record("attempt", **where, attempt=me.attempt, key=me.idempotency_key, **fields)
+
+
+def snapshot(database_url: str) -> Runs:
+    database = Database(database_url)
+    try:
+        with database.snapshot() as connection:
+            return read(connection)
+    finally:
+        database.close()
+
+
+def check(database_url: str, ledger: Ledger | None = None, earlier: Runs | None = None) -> Runs:
+    """Fails with every broken promise. It may be called while runs are moving. `earlier` is what a past call gave."""
+    __tracebackhide__ = True
+    entries = ledger.entries("attempt") if ledger else []
+    starts = [HandlerStart(e["run"], e["seq"], e["key"], int(e.time * SECOND) + CLOCK_SLACK) for e in entries]
+    runs = snapshot(database_url)
+    found = list(problems(runs, starts, earlier))
+    assert not found, f"{len(found)} broken promises:\n" + "\n".join(found[:20])
+    return runs
+
+
+def problems(runs: Runs, starts: Iterable[HandlerStart] = (), earlier: Runs | None = None) -> Iterator[str]:
+    for run in runs.values():
+        for rule in (*history_rules.ALL, *state_rules.ALL) if run.row.status is not Status.RESERVED else ():
+            for problem in rule(run):
+                yield f"{run.row.workflow_id} ({run.row.id}): {problem}"
+    yield from _one_open_run_per_id(runs)
+    yield from _slots_match_their_limits(runs)
+    yield from _starts_were_claimed(runs, starts)
+    yield from _finals_stand(earlier or {}, runs)
+
+
+def _one_open_run_per_id(runs: Runs) -> Iterator[str]:
+    open_ids = Counter(run.row.workflow_id for run in runs.values() if run.row.status is Status.RUNNING)
+    yield from (f"{id} has {count} open runs" for id, count in open_ids.items() if count > 1)
+
+
+def _slots_match_their_limits(runs: Runs) -> Iterator[str]:
+    limited = [node for run in runs.values() for node in run.nodes.values() if node.spec.limit]
+    holders = Counter(node.slot for node in limited if node.slot)
+    for node in limited:
+        limit = node.spec.limit.count
+        if node.slot and holders[node.slot] > limit:
+            yield f"{holders[node.slot]} hold the slot {node.slot}, whose limit is {limit}"
+        if node.lane and node.lane.startswith(SLOT_LANE) and holders[node.lane.removeprefix(SLOT_LANE)] < limit:
+            yield f"{node.spec.name} waits in {node.lane}, which has room"
+
+
+def _starts_were_claimed(runs: Runs, starts: Iterable[HandlerStart]) -> Iterator[str]:
+    """The history rules vouch for each recorded start. This ties each real one to a recorded one."""
+    by_node = defaultdict(list)
+    for start in sorted(starts, key=lambda start: start.at):
+        by_node[start.run_id, start.seq].append(start)
+    for (run_id, seq), real in by_node.items():
+        run = runs.get(run_id)
+        if run is None or seq not in run.nodes:
+            yield f"A handler ran for node {seq} of run {run_id}, which is not stored"
+            continue
+        node = run.nodes[seq]
+        where, claims = f"{run.row.workflow_id} ({run_id}): {node.spec.name}", run.events(EventType.STARTED, node)
+        if len(real) > len(claims):
+            yield f"{where} ran {len(real)} times on {len(claims)} claims"
+        if any(start.at < claim.at for start, claim in zip(real, claims, strict=False)):
+            yield f"{where} ran before it was claimed"
+        if {start.key for start in real} != {idempotency_key(run.row, node)}:
+            yield f"{where} had several idempotency keys"
+
+
+def _finals_stand(earlier: Runs, runs: Runs) -> Iterator[str]:
+    for run_id, before in earlier.items():
+        where, now = f"{before.row.workflow_id} ({run_id})", runs.get(run_id)
+        if now is None:
+            yield f"{where} is gone"
+            continue
+        if before.row.closed_at and (before.row.status, before.row.result) != (now.row.status, now.row.result):
+            yield f"{where} went from {before.row.status} to {now.row.status}"
+        if now.history[: len(before.history)] != before.history:
+            yield f"{where} had its history rewritten"
+        for seq, node in before.nodes.items():
+            if node.state in FINAL and (node.state, node.output) != (now.nodes[seq].state, now.nodes[seq].output):
+                yield f"{where}: the final {node.spec.name} changed"

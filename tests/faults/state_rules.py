@@ -1,0 +1,119 @@
+"""What must be true of a run's rows between any two transactions. Each rule yields what it finds wrong."""
+
+from collections import Counter
+
+from orchestrator.model.events import EventType
+from orchestrator.model.spec import ROOT, Join, Kind, OnClose, Role
+from orchestrator.model.state import FINAL, LEASE_LANE, QUEUE_LANE, SLOT_LANE, TIMER_LANE, UNSENT_LANE, State, Status
+from tests.faults.history_rules import by_hand, is_taken
+
+_LANES = {
+    State.READY: (QUEUE_LANE, UNSENT_LANE),
+    State.RUNNING: LEASE_LANE,
+    State.BACKOFF: TIMER_LANE,
+    State.THROTTLED: (SLOT_LANE, TIMER_LANE),
+}
+
+
+def counts_match_the_rows(run):
+    still_open = [node for node in run.nodes.values() if node.state not in FINAL]
+    if run.row.tally.open != len(still_open):
+        yield f"it counts {run.row.tally.open} open nodes, but has {len(still_open)}"
+    if bool(still_open) != (run.row.status is Status.RUNNING):
+        yield f"it is {run.row.status} with {len(still_open)} open nodes"
+    for node in still_open:
+        edges = run.incoming[node.seq]
+        resolved = sum(source.state in FINAL and not source.tally.carried for source, _ in edges)
+        if node.spec.indegree != len(edges) or (node.state is State.PENDING and node.tally.resolved != resolved):
+            counted = f"{node.tally.resolved} of {node.spec.indegree}"
+            yield f"{node.spec.name} counts {counted} edges as resolved, but the rows give {resolved} of {len(edges)}"
+
+
+def only_live_nodes_hold_anything(run):
+    is_open = run.row.status is Status.RUNNING
+    for node in run.nodes.values():
+        active = node.state in (State.READY, State.RUNNING)
+        if node.slot and not (is_open if node.seq == ROOT else active):
+            yield f"{node.spec.name} holds a slot while {node.state}"
+        if active and node.spec.limit and not node.slot:
+            yield f"{node.spec.name} is {node.state} without a slot"
+        if node.lane and node.state in FINAL:
+            yield f"{node.spec.name} has ended, but is still in the lane {node.lane}"
+    if run.deadline and run.deadline.lane and not is_open:
+        yield "its deadline outlives it"
+
+
+def each_open_node_has_a_reason_to_wait(run):
+    for node in run.nodes.values():
+        if node.state not in FINAL and not _has_reason(run, node):
+            yield f"{node.spec.name} is {node.state} for no reason"
+
+
+def _has_reason(run, node):
+    tally = run.row.tally
+    if node.state in _LANES:
+        return (node.lane or "").startswith(_LANES[node.state])
+    if node.state is State.HELD:
+        return tally.paused
+    if node.state is State.BLOCKED:
+        return run.row.blocked is not None
+    if node.state is State.PENDING:
+        return node.seq != ROOT and (tally.carried or _lacks_its_turn(run, node))
+    if node.spec.kind is Kind.GATE:
+        unconsumed = any(signal.name == node.spec.action and signal.consumer is None for signal in run.signals)
+        return node.seq in tally.gates.get(node.spec.action, ()) and not unconsumed
+    return node.lane == TIMER_LANE or _waits_for_others(run, node)
+
+
+def _lacks_its_turn(run, node):
+    if node.spec.role is Role.ITEM:
+        owner = run.nodes[node.spec.owner]
+        return owner.state is State.PENDING or (owner.state is State.WAITING and _waits_for_others(run, owner))
+    edges = run.incoming[node.seq]
+    taken = [is_taken(run, source, edge) for source, edge in edges if source.state in FINAL]
+    decided = {Join.ALL: not all(taken), Join.ANY: any(taken), Join.SETTLED: False}[node.spec.join]
+    return len(taken) < len(edges) and not decided
+
+
+def _waits_for_others(run, node):
+    kind, tally = node.spec.kind, node.tally
+    if kind is Kind.CHILD:
+        return any(child.status is Status.RUNNING and child.tally.parent.node == node.seq for child in run.children)
+    if kind is Kind.MAP:
+        items = (run.nodes[seq] for seq in range(tally.first, tally.first + tally.count))
+        return any(item.state not in FINAL and item.state is not State.PENDING for item in items)
+    script = run.row.tally.script
+    if script is None or script.awaited is None:
+        return False
+    return script.awaited == node.seq if kind is Kind.CONDITION else run.nodes[script.awaited].state not in FINAL
+
+
+def each_signal_is_consumed_once(run):
+    for name, counts in run.row.tally.inbox.items():
+        consumed = [signal.consumer is not None for signal in run.signals if signal.name == name]
+        if [len(consumed), sum(consumed)] != counts or consumed != sorted(consumed, reverse=True):
+            yield f"its {name} signals, counted as {counts}, were consumed as {consumed}"
+    consumers = Counter(signal.consumer for signal in run.signals)
+    for node in run.nodes.values():
+        if node.spec.kind is Kind.GATE and not by_hand(run, node):
+            passed = node.state is State.SUCCEEDED and not node.tally.timed_out
+            if consumers[node.seq] > passed or (consumers[node.seq] < passed and run.events(EventType.SCHEDULED, node)):
+                yield f"{node.spec.name} is {node.state}, and consumed {consumers[node.seq]} signals"
+
+
+def children_follow_their_parent(run):
+    for child in run.children if run.row.closed_at else ():
+        # An operator may reset a child after its parent has closed.
+        if child.status is Status.RUNNING and child.tally.first_run_id is None:
+            policy = child.tally.parent.on_close
+            if policy is OnClose.TERMINATE or (policy is OnClose.REQUEST_CANCEL and not child.tally.ending):
+                yield f"its child {child.workflow_id} goes on despite the policy {policy}"
+
+
+ALL = (
+    counts_match_the_rows,
+    only_live_nodes_hold_anything,
+    each_open_node_has_a_reason_to_wait,
+    each_signal_is_consumed_once,
+    children_follow_their_parent,
+)

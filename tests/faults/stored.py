@@ -1,0 +1,71 @@
+"""Everything that a database holds about its runs, read at one moment."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+from sqlalchemy import select
+
+from orchestrator.model.events import Event, EventType
+from orchestrator.model.spec import DEADLINE, Edge
+from orchestrator.model.state import Node, Run, StoredSignal
+from orchestrator.store import rows, tables
+from orchestrator.store.sql import Prepared
+
+_RUNS = Prepared(select(*rows.RUN_COLUMNS))
+_NODES = Prepared(select(tables.nodes.c.run_id, rows.NODE).order_by(tables.nodes.c.run_id, tables.nodes.c.seq))
+_HISTORY = Prepared(select(tables.history).order_by(tables.history.c.run_id, tables.history.c.last))
+_SIGNALS = Prepared(select(tables.signals).order_by(tables.signals.c.seq))
+_decode_node = msgspec.json.Decoder(Node).decode
+_decode_events = msgspec.json.Decoder(list[Event]).decode
+
+
+class Happened(NamedTuple):
+    id: int
+    at: int
+    type: EventType
+    event: Event
+
+
+@dataclass
+class StoredRun:
+    row: Run
+    nodes: dict[int, Node] = field(default_factory=dict)
+    deadline: Node | None = None
+    history: list[Happened] = field(default_factory=list)
+    signals: list[StoredSignal] = field(default_factory=list)
+    children: list[Run] = field(default_factory=list)
+    of_node: dict[int | None, list[Happened]] = field(default_factory=lambda: defaultdict(list))
+    incoming: dict[int, list[tuple[Node, Edge]]] = field(default_factory=lambda: defaultdict(list))
+
+    def node(self, name: str) -> Node:
+        [found] = [node for node in self.nodes.values() if node.spec.name == name]
+        return found
+
+    def events(self, type: EventType, node: Node | None = None) -> list[Happened]:
+        return [one for one in (self.history if node is None else self.of_node[node.seq]) if one.type is type]
+
+
+def read(connection) -> dict[str, StoredRun]:
+    """By run id."""
+    runs = {row[0]: StoredRun(rows.to_run(row)) for row in _RUNS(connection)}
+    for run in runs.values():
+        if run.row.parent_run_id in runs:
+            runs[run.row.parent_run_id].children.append(run.row)
+    for run_id, document in _NODES(connection):
+        run, node = runs[run_id], _decode_node(document)
+        if node.seq == DEADLINE:
+            run.deadline = node
+            continue
+        run.nodes[node.seq] = node
+        for edge in node.spec.edges:
+            run.incoming[edge.target].append((node, edge))
+    for run_id, last, at, document in _HISTORY(connection):
+        run, events = runs[run_id], _decode_events(document)
+        for id, event in enumerate(events, last - len(events) + 1):
+            run.history.append(Happened(id, at, event.type, event))
+            run.of_node[event.node].append(run.history[-1])
+    for row in _SIGNALS(connection):
+        runs[row[0]].signals.append(rows.to_signal(row))
+    return runs
