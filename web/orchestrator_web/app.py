@@ -8,11 +8,16 @@ from flask import Blueprint, Flask, g
 
 from orchestrator.client.engine import Orchestrator
 from orchestrator.model.errors import DefinitionError
-from orchestrator_web import guard, messages, operations, problems, reference
+from orchestrator_web import fleet, guard, messages, operations, problems, reference, runs, search, starts
 
 PARTS = [
+    starts.routes,
+    search.routes,
+    runs.routes,
     messages.routes,
     operations.routes,
+    fleet.routes,
+    fleet.probe,
     reference.routes,
 ]
 
@@ -43,8 +48,7 @@ def create_app(engine: Orchestrator, routes: Iterable[Blueprint] | None = None, 
     app.before_request(partial(_use, engine))
     _guard(app, engine)
     app.register_error_handler(Exception, problems.respond)
-    if api:
-        app.register_blueprint(blueprint(engine, guarded=False))
+    app.register_blueprint(blueprint(engine, guarded=False) if api else fleet.probe)
     for own in _routes_of_modules(engine) if routes is None else routes:
         app.register_blueprint(own)
     return app

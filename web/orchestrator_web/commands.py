@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from orchestrator.cli.banner import log, print_banner
+from orchestrator.cli.cluster import check_database
 from orchestrator.cli.engines import process_engine
 from orchestrator.cli.exits import Exit
 from orchestrator.cli.options import log_level_option, modules_argument
@@ -48,6 +49,7 @@ def web(modules: tuple[str, ...], host: str, port: int, log_level: str, api: boo
     A MODULE that has a function routes(engine) adds the Flask blueprint that it returns.
     """
     engine = process_engine(modules, log_level)
+    check_database(engine)
     hints = ["{curl} {url}/health", *["{curl} '{url}/workflows?status=running'"] * api]
     serve(engine, "web", host, port, hints, api=api)
 

@@ -1,7 +1,7 @@
 """Declares endpoints. One set of Pydantic models checks a request and describes it in OpenAPI."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any, NoReturn, TypeVar, get_origin
 from urllib.parse import quote, urlencode
@@ -45,7 +45,7 @@ def reply(value: object, status: int = 200) -> Response:
     return Response(to_json(value, by_alias=True) + b"\n", status, mimetype="application/json")
 
 
-def page(items: Sequence[object], cursor: object | None) -> Response:
+def page(items: object, cursor: object | None) -> Response:
     """A list, with the address of its next page in a Link header."""
     response = reply(items)
     if cursor is not None:

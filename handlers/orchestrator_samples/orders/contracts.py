@@ -1,9 +1,10 @@
 """What the services agree on: names, queues, types, and how long things may take. It has no business logic."""
 
+import re
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from orchestrator import Node, Retry, Signal, Start, graph, minutes, seconds, task
@@ -16,7 +17,16 @@ CONSIGNMENT_QUEUE = "consignment-tq"
 
 RETRY = Retry(attempts=3, delay=scaled(seconds(2)))
 
-OrderId = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,19}$"), Field(examples=["1001"])]
+DIGITS = "^[0-9]{1,19}$"
+
+
+def _numeric(order_id: str) -> str:
+    if not re.fullmatch(DIGITS, order_id):
+        raise ValueError("An order id is a number of up to 19 digits, such as 1001")
+    return order_id
+
+
+OrderId = Annotated[str, AfterValidator(_numeric), Field(examples=["1001"], json_schema_extra={"pattern": DIGITS})]
 
 
 class PlaceOrder(BaseModel):

@@ -1,0 +1,98 @@
+"""Listing, counting and mending the runs that match."""
+
+from contextlib import closing
+from typing import get_args
+
+from flask import Blueprint, Response
+from pydantic import Field
+
+from orchestrator.client.filters import Filters, Verb
+from orchestrator.client.views import BulkReport, RunSummary
+from orchestrator_web.endpoints import Shape, endpoint, engine, page
+from orchestrator_web.operations import Reason
+from orchestrator_web.waiting import Seat
+
+routes = Blueprint("search", __name__)
+
+
+class Kinds(Shape):
+    status: list[str] = Field(default_factory=list)
+    """In any letter case. Like the other lists, it may be repeated or separated by commas."""
+    workflow_type: list[str] = Field(default_factory=list)
+
+
+class Matching(Kinds):
+    workflow_id: list[str] = Field(default_factory=list)
+    blocked: bool = False
+    """Only the runs that need an operator or a deploy."""
+    query: str | None = None
+    """Such as `StartTime > '2027-01-01T00:00:00Z' AND WorkflowId STARTS_WITH 'order-'`."""
+
+    def filters(self) -> Filters:
+        return Filters(
+            status=self.status, workflow_type=self.workflow_type, workflow_id=self.workflow_id, blocked=self.blocked
+        )
+
+
+class Paged(Shape):
+    limit: int = Field(100, ge=1, le=1000)
+    cursor: str | None = None
+    """From the Link header of the page before."""
+
+
+class Listing(Paged, Matching):
+    sort: str | None = None
+    """Such as `CloseTime DESC`. By default, the newest start comes first."""
+
+
+class Counts(Shape):
+    total: int
+    by_status: dict[str, int]
+
+
+class BulkRequest(Matching):
+    everything: bool = False
+    """Needed to act on all runs, with no query or filter."""
+    node: str | None = None
+    """For reset and retry."""
+    reason: Reason = None
+    confirm: bool = False
+    """Without it, the runs are only counted."""
+
+
+class BulkResult(BulkReport):
+    applied: bool
+    """False if the runs were only counted."""
+
+
+@routes.get("/workflows")
+@endpoint("Look", {200: list[RunSummary]})
+def list_runs(query: Listing) -> Response:
+    """List runs. A run must pass every filter."""
+    found = engine().list(query.query, sort=query.sort, limit=query.limit, cursor=query.cursor, **query.filters())
+    return page(found.items, found.next_cursor)
+
+
+@routes.get("/counts")
+@endpoint("Look", {200: Counts})
+def count_runs(query: Matching) -> Counts:
+    """Count runs, by status."""
+    counts = engine().counts_by_status(query.query, **query.filters())
+    return Counts(total=sum(counts.values()), by_status={status.value: count for status, count in counts.items()})
+
+
+@routes.post(f"/bulk/<any({', '.join(get_args(Verb))}):verb>")
+@endpoint("Mend", {200: BulkResult})
+def bulk(verb: Verb, json: BulkRequest) -> BulkResult:
+    """Count the runs that match or, with `confirm`, apply a verb to each."""
+    with closing(Seat()):
+        report = engine().bulk(
+            verb,
+            json.query,
+            node=json.node,
+            reason=json.reason,
+            everything=json.everything,
+            dry_run=not json.confirm,
+            **json.filters(),
+        )
+    return BulkResult(**dict(report), applied=json.confirm)
