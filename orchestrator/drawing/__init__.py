@@ -1,0 +1,1 @@
+"""Pictures of a workflow or a run. No I/O."""

@@ -1,0 +1,113 @@
+"""What a picture is made of: boxes that stand for nodes, and links between them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+
+from orchestrator.model.spec import Kind, Spec
+from orchestrator.model.state import Node, State
+
+_MOST_PRESSING_FIRST = (
+    State.BLOCKED,
+    State.FAILED,
+    State.RUNNING,
+    State.BACKOFF,
+    State.READY,
+    State.THROTTLED,
+    State.HELD,
+    State.WAITING,
+    State.PENDING,
+    State.CANCELED,
+    State.SUCCEEDED,
+    State.SKIPPED,
+)
+
+
+def count_states(nodes: Iterable[Node]) -> dict[State, int]:
+    """How many are in each state, the most pressing first."""
+    counts = Counter(node.state for node in nodes)
+    return {state: counts[state] for state in _MOST_PRESSING_FIRST if state in counts}
+
+
+@dataclass(eq=False)
+class Box:
+    """One node, or several that are folded together."""
+
+    nodes: list[Node]
+    items: list[Node] = field(default_factory=list)  # of the maps among them
+    undos: list[Node] = field(default_factory=list)  # of the nodes and items, once the run compensates
+
+    @property
+    def node(self) -> Node:
+        return self.nodes[0]
+
+    @property
+    def key(self) -> int:
+        return self.node.seq
+
+    @property
+    def folded(self) -> bool:
+        return len(self.nodes) > 1
+
+    @property
+    def minor(self) -> bool:
+        """Whether it does no work of its own."""
+        return not self.folded and self.node.spec.kind in (Kind.JOIN, Kind.MARK)
+
+    @property
+    def has_bar(self) -> bool:
+        return self.folded or self.node.spec.kind is Kind.MAP
+
+    @property
+    def members(self) -> list[Node]:
+        """What its progress bar counts."""
+        return self.nodes if self.folded else self.items
+
+    @cached_property
+    def counts(self) -> dict[State, int]:
+        return count_states(self.members)
+
+    @property
+    def state(self) -> State:
+        return next(iter(self.counts)) if self.folded else self.node.state
+
+    @cached_property
+    def undo(self) -> Spec | None:
+        """The first undo that it declares, whether or not that has run."""
+        specs = (spec for node in (*self.nodes, *self.items) for spec in (node.spec, node.spec.item) if spec)
+        return next((spec.undo for spec in specs if spec.undo), None)
+
+    @cached_property
+    def undo_state(self) -> State | None:
+        return next(iter(count_states(self.undos)), None)
+
+
+class Flow(StrEnum):
+    OPEN = "open"  # not resolved yet
+    TAKEN = "taken"
+    UNTAKEN = "untaken"
+
+
+@dataclass(frozen=True)
+class Link:
+    source: Box
+    target: Box
+    label: str
+    flow: Flow
+
+
+@dataclass(frozen=True)
+class Diagram:
+    boxes: list[Box]  # every link leads to a later one
+    links: list[Link]
+    undo_links: list[Link]  # from a failed step or an undo, to the undo that follows it
+    live: bool  # a run, not a workflow's plan
+    omitted_links: int = 0
+
+    def box_of(self, seq: int) -> Box | None:
+        for box in self.boxes:
+            if any(node.seq == seq for node in (*box.nodes, *box.items, *box.undos)):
+                return box
+        return None
