@@ -168,3 +168,53 @@ processes = Table(
     _required("seen_at", BigInteger),
     _required("presence", Text),
 )
+
+# Totals that every process adds to.
+counters = Table(
+    "orchestrator_counters",
+    metadata,
+    _key("metric", Name),
+    _key("labels", Name),
+    _required("value", BigInteger),
+)
+
+schedules = Table(
+    "orchestrator_schedules",
+    metadata,
+    _key("name", Name),
+    _required("spec", Text),
+    _required("tally", Text),
+    _required("state", Name),
+    Column("module", Name),  # that declares it
+    Column("due", BigInteger),
+    Column("waits_for", Name),  # a workflow id: it is also due once that has no open run
+    Column("error", Text),
+    _partial("schedules_due", "due", where="due IS NOT NULL"),
+    _partial("schedules_waiting", "waits_for", where="waits_for IS NOT NULL"),
+)
+
+
+def _archive_of(table: Table, *indexes: Index) -> Table:
+    columns = (
+        Column(column.name, column.type, primary_key=column.primary_key, nullable=column.nullable, autoincrement=False)
+        for column in table.c
+    )
+    return Table(table.name.replace("_", "_archived_", 1), metadata, *columns, *indexes)
+
+
+archived_runs = _archive_of(
+    runs,
+    Index("orchestrator_archived_runs_generation", "workflow_id", "generation"),
+    Index("orchestrator_archived_runs_closed", "closed_at"),
+    _partial("archived_runs_parent_run", "parent_run_id", "started_at", where="parent_run_id IS NOT NULL"),
+)
+archived_signals = _archive_of(signals, _partial("archived_signals_key", "workflow_id", "key", where="key IS NOT NULL"))
+
+ARCHIVES = {
+    runs: archived_runs,
+    nodes: _archive_of(nodes),
+    history: _archive_of(history),
+    signals: archived_signals,
+    tags: _archive_of(tags),
+}
+"""Each table that holds a part of a run, and its twin in the archive."""

@@ -11,6 +11,89 @@ NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 def upgrade() -> None:
     op.create_table(
+        "orchestrator_archived_history",
+        sa.Column("run_id", NAME, autoincrement=False, nullable=False),
+        sa.Column("last", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("at", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("events", sa.Text(), autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "last"),
+    )
+    op.create_table(
+        "orchestrator_archived_nodes",
+        sa.Column("run_id", NAME, autoincrement=False, nullable=False),
+        sa.Column("seq", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("spec", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("state", NAME, autoincrement=False, nullable=False),
+        sa.Column("lane", NAME, autoincrement=False, nullable=True),
+        sa.Column("due", sa.BigInteger(), autoincrement=False, nullable=True),
+        sa.Column("slot", NAME, autoincrement=False, nullable=True),
+        sa.Column("output", sa.Text(), autoincrement=False, nullable=True),
+        sa.Column("tally", sa.Text(), autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "seq"),
+    )
+    op.create_table(
+        "orchestrator_archived_runs",
+        sa.Column("id", NAME, autoincrement=False, nullable=False),
+        sa.Column("workflow_id", NAME, autoincrement=False, nullable=False),
+        sa.Column("generation", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("workflow", NAME, autoincrement=False, nullable=False),
+        sa.Column("queue", NAME, autoincrement=False, nullable=False),
+        sa.Column("status", NAME, autoincrement=False, nullable=False),
+        sa.Column("started_at", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("root_workflow_id", NAME, autoincrement=False, nullable=False),
+        sa.Column("parent_workflow_id", NAME, autoincrement=False, nullable=True),
+        sa.Column("key", NAME, autoincrement=False, nullable=True),
+        sa.Column("parent_run_id", NAME, autoincrement=False, nullable=True),
+        sa.Column("closed_at", sa.BigInteger(), autoincrement=False, nullable=True),
+        sa.Column("result", sa.Text(), autoincrement=False, nullable=True),
+        sa.Column("blocked", sa.Text(), autoincrement=False, nullable=True),
+        sa.Column("events", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("version", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("tally", sa.Text(), autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("orchestrator_archived_runs_closed", "orchestrator_archived_runs", ["closed_at"])
+    op.create_index(
+        "orchestrator_archived_runs_generation", "orchestrator_archived_runs", ["workflow_id", "generation"]
+    )
+    op.create_index(
+        "orchestrator_archived_runs_parent_run",
+        "orchestrator_archived_runs",
+        ["parent_run_id", "started_at"],
+        postgresql_where=sa.text("parent_run_id IS NOT NULL"),
+        sqlite_where=sa.text("parent_run_id IS NOT NULL"),
+    )
+    op.create_table(
+        "orchestrator_archived_signals",
+        sa.Column("run_id", NAME, autoincrement=False, nullable=False),
+        sa.Column("name", NAME, autoincrement=False, nullable=False),
+        sa.Column("seq", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("workflow_id", NAME, autoincrement=False, nullable=False),
+        sa.Column("payload", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("key", NAME, autoincrement=False, nullable=True),
+        sa.Column("at", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("event", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("consumer", sa.Integer(), autoincrement=False, nullable=True),
+        sa.Column("turn", sa.Integer(), autoincrement=False, nullable=True),
+        sa.Column("reply", sa.Text(), autoincrement=False, nullable=True),
+        sa.PrimaryKeyConstraint("run_id", "name", "seq"),
+    )
+    op.create_index(
+        "orchestrator_archived_signals_key",
+        "orchestrator_archived_signals",
+        ["workflow_id", "key"],
+        postgresql_where=sa.text("key IS NOT NULL"),
+        sqlite_where=sa.text("key IS NOT NULL"),
+    )
+    op.create_table(
+        "orchestrator_archived_tags",
+        sa.Column("run_id", NAME, autoincrement=False, nullable=False),
+        sa.Column("name", NAME, autoincrement=False, nullable=False),
+        sa.Column("text", NAME, autoincrement=False, nullable=False),
+        sa.Column("number", sa.Double(), autoincrement=False, nullable=True),
+        sa.PrimaryKeyConstraint("run_id", "name"),
+    )
+    op.create_table(
         "orchestrator_cells",
         sa.Column("key", NAME, autoincrement=False, nullable=False),
         sa.Column("version", sa.BigInteger(), nullable=False),
@@ -19,6 +102,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index("orchestrator_cells_needed", "orchestrator_cells", ["needed_until"])
+    op.create_table(
+        "orchestrator_counters",
+        sa.Column("metric", NAME, autoincrement=False, nullable=False),
+        sa.Column("labels", NAME, autoincrement=False, nullable=False),
+        sa.Column("value", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("metric", "labels"),
+    )
     op.create_table(
         "orchestrator_definitions",
         sa.Column("name", NAME, autoincrement=False, nullable=False),
@@ -45,8 +135,7 @@ def upgrade() -> None:
         sa.Column("output", sa.Text(), nullable=True),
         sa.Column("tally", sa.Text(), nullable=False),
         sa.CheckConstraint(
-            "lane IS NOT NULL OR state NOT IN ('ready', 'running', 'backoff')",
-            name="orchestrator_nodes_watched",
+            "lane IS NOT NULL OR state NOT IN ('ready', 'running', 'backoff')", name="orchestrator_nodes_watched"
         ),
         sa.CheckConstraint("(lane IS NULL) = (due IS NULL)", name="orchestrator_nodes_due"),
         sa.PrimaryKeyConstraint("run_id", "seq"),
@@ -149,6 +238,32 @@ def upgrade() -> None:
         sqlite_where=sa.text("status <> 'COMPLETED'"),
     )
     op.create_index("orchestrator_runs_workflow", "orchestrator_runs", ["workflow", "started_at"])
+    op.create_table(
+        "orchestrator_schedules",
+        sa.Column("name", NAME, autoincrement=False, nullable=False),
+        sa.Column("spec", sa.Text(), nullable=False),
+        sa.Column("tally", sa.Text(), nullable=False),
+        sa.Column("state", NAME, nullable=False),
+        sa.Column("module", NAME, nullable=True),
+        sa.Column("due", sa.BigInteger(), nullable=True),
+        sa.Column("waits_for", NAME, nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_index(
+        "orchestrator_schedules_due",
+        "orchestrator_schedules",
+        ["due"],
+        postgresql_where=sa.text("due IS NOT NULL"),
+        sqlite_where=sa.text("due IS NOT NULL"),
+    )
+    op.create_index(
+        "orchestrator_schedules_waiting",
+        "orchestrator_schedules",
+        ["waits_for"],
+        postgresql_where=sa.text("waits_for IS NOT NULL"),
+        sqlite_where=sa.text("waits_for IS NOT NULL"),
+    )
     op.create_table(
         "orchestrator_signals",
         sa.Column("run_id", NAME, autoincrement=False, nullable=False),

@@ -1,0 +1,128 @@
+"""`Schedule`: a workflow that starts by the clock, declared beside the code."""
+
+import sys
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from pathlib import Path as FilePath
+from types import FrameType, ModuleType
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
+
+from msgspec.structs import replace
+
+from orchestrator.authoring.definitions import Declared
+from orchestrator.authoring.pending import Pending, Port, mistake
+from orchestrator.authoring.steps import Step
+from orchestrator.model import documents
+from orchestrator.model.bounds import check_name
+from orchestrator.model.errors import DefinitionError, Invalid, TooLarge, nearest
+from orchestrator.model.schedules import MAX_SCHEDULE_NAME, Missed, Overlap, ScheduleSpec
+from orchestrator.model.spec import OWNER, Kind, Spec
+from orchestrator.model.timetable import timetable
+
+Policy = TypeVar("Policy", Overlap, Missed)
+Call = Step[Any] | Callable[[datetime], Step[Any]]
+"""A call of a workflow, or a function that makes one from the occurrence's time."""
+
+_DECLARED = "__schedules__"
+_CALL_OPTIONS = ("queue", "timeout", "priority", "delay")
+
+
+class ScheduleOptions(TypedDict, total=False):
+    cron: str | None
+    timezone: str | None
+    """Of the cron line. UTC by default."""
+    every: timedelta | None
+    overlap: Overlap | Literal["skip", "queue", "allow", "cancel"]
+    missed: Missed | Literal["latest", "skip", "all"]
+
+
+class Schedule:
+    """Write it at the top level of a module that workers load. Each worker records it as it starts."""
+
+    def __init__(self, name: str, call: Call, **options: Unpack[ScheduleOptions]) -> None:
+        try:
+            self.name, self.spec = check_schedule_name(name), spec_of_call(call, options)
+        except Invalid as error:
+            raise DefinitionError(str(mistake(f"Schedule {name!r}: {error}")), error.field) from None
+        names = _module_being_imported(sys._getframe(1))
+        self.module = None if names is None else _module_name(names)
+        if names is not None and names.setdefault(_DECLARED, {}).setdefault(name, self).spec != self.spec:
+            raise mistake(f"Two schedules are named {name!r}. Give one of them another name.")
+
+    def __repr__(self) -> str:
+        return f"<schedule {self.name}>"
+
+
+def _module_being_imported(caller: FrameType) -> dict[str, Any] | None:
+    frame: FrameType | None = caller
+    while frame and frame.f_globals is caller.f_globals:
+        if frame.f_code.co_name == "<module>":
+            return frame.f_globals
+        frame = frame.f_back
+    return None
+
+
+def _module_name(names: Mapping[str, Any]) -> str:
+    """A program that is run directly goes by the name that an import would give it."""
+    name: str = names.get("__name__", "")
+    if name == "__main__":
+        return spec.name if (spec := names.get("__spec__")) else FilePath(names.get("__file__", name)).stem
+    return name
+
+
+def declared_in(module: ModuleType) -> tuple[str, list[Schedule]]:
+    """The module's name, and the schedules that it makes or imports."""
+    names = vars(module)
+    # type(), because isinstance() would wake a lazy proxy such as Flask's `request`.
+    named = [value for value in list(names.values()) if type(value) is Schedule]
+    return _module_name(names), [*names.get(_DECLARED, {}).values(), *named]
+
+
+def check_schedule_name(name: object) -> str:
+    if isinstance(name, str) and len(name) > MAX_SCHEDULE_NAME:
+        raise TooLarge(f"A schedule's name may have {MAX_SCHEDULE_NAME} characters.", "name")
+    return check_name(name, "name")
+
+
+def spec_of_call(call: Call, options: ScheduleOptions) -> ScheduleSpec:
+    step = call(Pending(Port(OWNER), datetime)) if callable(call) and not isinstance(call, Declared) else call  # type: ignore[arg-type]
+    if not isinstance(step, Step) or step.spec.kind is not Kind.CHILD:
+        raise DefinitionError(
+            f"A schedule needs a call of a @graph or @script, such as report() or `lambda at: report(at)`, not {step!r}."
+        )
+    if any(ref.node != OWNER or ref.path for ref in step.spec.refs):
+        raise DefinitionError("Pass the occurrence's time to the workflow whole, and take it apart there.")
+    workflow = step.use().declared[0]
+    spec = replace(
+        spec_of(step.spec, options),
+        time_at=tuple(ref.at for ref in step.spec.refs),
+        overridden=tuple(name for name in _CALL_OPTIONS if getattr(step.spec, name) != getattr(workflow.spec, name)),
+    )
+    if spec.time_at:
+        workflow.parameters.load(arguments_at(spec, next(spec.timetable.after(0))))
+    return spec
+
+
+def spec_of(call: Spec, options: ScheduleOptions) -> ScheduleSpec:
+    known = ScheduleOptions.__optional_keys__
+    for option in options.keys() - known:
+        raise DefinitionError(f"There is no schedule option {option!r}.{nearest(option, known)}", option)
+    return ScheduleSpec(
+        replace(call, refs=()),
+        timetable(options.get("cron"), options.get("every"), options.get("timezone")),
+        _policy(Overlap, options.get("overlap", Overlap.SKIP), "overlap"),
+        _policy(Missed, options.get("missed", Missed.LATEST), "missed"),
+    )
+
+
+def arguments_at(spec: ScheduleSpec, time: int) -> str:
+    if not spec.time_at:
+        return spec.call.args
+    local = documents.dump(spec.timetable.local(time).isoformat())
+    return documents.fill(spec.call.args, ((at, (), local) for at in spec.time_at))
+
+
+def _policy(kind: type[Policy], value: str, option: str) -> Policy:
+    if value not in list(kind):
+        raise DefinitionError(f"{option} is one of {', '.join(kind)}, not {value!r}.", option)
+    return kind(value)

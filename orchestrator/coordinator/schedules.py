@@ -1,0 +1,115 @@
+"""Which of a schedule's occurrences get a run, and when."""
+
+from itertools import islice
+
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.errors import TooLarge
+from orchestrator.model.schedules import MAX_WAITING, Launch, Missed, Overlap, ScheduleState, StoredSchedule
+from orchestrator.model.timetable import Timetable
+
+ON_TIME = 5 * SECOND  # sweeps are a second apart, so an occurrence this young was not missed
+GRACE = 60 * SECOND  # the latest occurrence gets a run this late under any policy, which covers a restart
+MOST_RECENT = 10
+MOST_OPEN = 100
+
+
+def take_due(schedule: StoredSchedule, now: int) -> None:
+    """Move the cursor up to now, and line up the occurrences that are to run."""
+    spec, tally = schedule.spec, schedule.tally
+    if tally.state is not ScheduleState.ACTIVE or now <= tally.cursor:
+        return
+    late = max(tally.cursor, now - ON_TIME)
+    times = list(spec.timetable.between(late, now))
+    if spec.missed is Missed.ALL:
+        room = max(MAX_WAITING - len(tally.backlog), 0)
+        missed = list(islice(spec.timetable.between(tally.cursor, late), room + 1))
+        tally.backlog += missed[:room]
+        if len(missed) > room:  # the rest are taken as the backlog shrinks
+            tally.cursor = missed[room] - 1
+            return
+    elif not times:
+        since = tally.cursor if spec.missed is Missed.LATEST else max(tally.cursor, now - GRACE)
+        latest = spec.timetable.latest(since, late)
+        times = [] if latest is None else [latest]
+    tally.cursor = now
+    for time in times:
+        _line_up(schedule, time)
+
+
+def _line_up(schedule: StoredSchedule, time: int) -> None:
+    overlap, tally = schedule.spec.overlap, schedule.tally
+    # A run that is catching up on the past never costs a present occurrence its run.
+    busy = tally.waiting or any(not launch.catching_up for launch in tally.open)
+    if (overlap is Overlap.SKIP and busy) or len(tally.waiting) >= MAX_WAITING:
+        tally.skipped += 1
+    elif overlap is Overlap.CANCEL:
+        tally.skipped += len(tally.waiting)
+        tally.waiting = [time]
+    else:
+        tally.waiting.append(time)
+
+
+def to_cancel(schedule: StoredSchedule) -> list[str]:
+    if schedule.spec.overlap is not Overlap.CANCEL or not schedule.tally.waiting:
+        return []
+    return [launch.workflow_id for launch in schedule.tally.open if not launch.catching_up]
+
+
+def is_held_up(schedule: StoredSchedule) -> bool:
+    return bool(schedule.tally.open) and schedule.spec.overlap is not Overlap.ALLOW
+
+
+def next_launch(schedule: StoredSchedule) -> Launch | None:
+    """Take the occurrence whose turn it is out of its line."""
+    tally = schedule.tally
+    if is_held_up(schedule) or not (tally.waiting or tally.backlog):
+        return None
+    catching_up = not tally.waiting
+    time = (tally.waiting or tally.backlog).pop(0)
+    return Launch(time, workflow_id(schedule, time), catching_up)
+
+
+def workflow_id(schedule: StoredSchedule, time: int) -> str:
+    """In UTC, so that it names one occurrence whatever the clocks or the schedule's zone do."""
+    return f"{schedule.name}-{Timetable().local(time).isoformat().replace('+00:00', 'Z')}"
+
+
+def launched(schedule: StoredSchedule, launch: Launch) -> None:
+    tally = schedule.tally
+    tally.started += 1
+    tally.open = [*tally.open[1 - MOST_OPEN :], launch]
+    tally.recent = [*tally.recent[1 - MOST_RECENT :], launch]
+
+
+def backfill(schedule: StoredSchedule, first: int, last: int) -> list[int]:
+    """Line up the occurrences from `first` to `last` that are not in line already."""
+    tally = schedule.tally
+    times = list(islice(schedule.spec.timetable.between(first - 1, last), MAX_WAITING + 1))
+    added = sorted({*times} - {*tally.backlog, *tally.waiting})
+    if len(times) > MAX_WAITING or len(added) + len(tally.backlog) > MAX_WAITING:
+        raise TooLarge(
+            f"A schedule may have {MAX_WAITING:,} occurrences to catch up on. Backfill a shorter range.", "end"
+        )
+    tally.backlog = sorted([*tally.backlog, *added])
+    return added
+
+
+def stop(schedule: StoredSchedule) -> None:
+    schedule.tally.waiting, schedule.tally.backlog = [], []
+
+
+def go_on_from(schedule: StoredSchedule, now: int) -> None:
+    """What passed while it was stopped, or had other times, was not missed."""
+    schedule.tally.cursor = max(schedule.tally.cursor, now)
+
+
+def plan_next_look(schedule: StoredSchedule, now: int) -> None:
+    tally = schedule.tally
+    lined_up = bool(tally.waiting or tally.backlog)
+    schedule.waits_for = tally.open[-1].workflow_id if lined_up and is_held_up(schedule) else None
+    if lined_up and not schedule.waits_for:
+        schedule.due = now
+    elif tally.state is ScheduleState.ACTIVE:
+        schedule.due = next(schedule.spec.timetable.after(max(tally.cursor, now) if lined_up else tally.cursor), None)
+    else:
+        schedule.due = None
