@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from orchestrator.authoring.durations import days, hours, minutes, seconds
     from orchestrator.authoring.graph import Gate, Node, Start, all_of, any_of, settled
     from orchestrator.authoring.policies import Debounce, Limit, Rate, Retry
+    from orchestrator.authoring.schedules import Schedule
     from orchestrator.authoring.scripting import (
         Winner,
         continue_as_new,
@@ -64,6 +65,7 @@ __all__ = [
     "Retry",
     "RunFailed",
     "RunHandle",
+    "Schedule",
     "Script",
     "SettingsError",
     "Signal",
@@ -110,6 +112,7 @@ _HOMES = {
     "authoring.durations": "days hours minutes seconds",
     "authoring.graph": "Gate Node Start all_of any_of settled",
     "authoring.policies": "Debounce Limit Rate Retry",
+    "authoring.schedules": "Schedule",
     "authoring.scripting": "Winner continue_as_new current_script parallel race side_effect until",
     "authoring.signals": "Signal Update wake_up",
     "authoring.steps": "Collected Problem Step each sleep",

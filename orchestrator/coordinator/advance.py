@@ -83,6 +83,9 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
             nodes.wait(batch, run, node, None if node.spec.timeout is None else batch.now + node.spec.timeout)
         elif kind is Kind.CHILD and node.tally.child:  # a reset moved the child here
             nodes.wait(batch, run, node, None)
+            moved = [child for child in batch.children(run, only_open=False) if child.workflow_id == node.tally.child]
+            if moved and all(child.status is not Status.RUNNING for child in moved):  # while this run was held back
+                runs.take_outcome(batch, run, node, max(moved, key=lambda child: child.generation))
         elif kind is Kind.CHILD:
             starts.start_child(batch, run, node, values.arguments(batch.lookup(run), node))
         else:

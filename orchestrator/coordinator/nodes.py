@@ -29,6 +29,8 @@ _FINAL_EVENTS = {
 def add(batch: Batch, run: Run, specs: list[Spec]) -> list[Node]:
     """Append pending nodes to the run."""
     tally = run.tally
+    if tally.priority:
+        specs = [spec if spec.priority or not spec.queue else replace(spec, priority=tally.priority) for spec in specs]
     added = [Node(seq, spec, NodeTally()) for seq, spec in enumerate(specs, tally.size)]
     for node in added:
         run.nodes[node.seq] = run.added[node.seq] = node

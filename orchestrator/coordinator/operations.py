@@ -77,6 +77,12 @@ def find_node(batch: Batch, run: Run, wanted: str | int) -> Node:
     raise NotFound(f"Workflow {run.workflow_id!r} has no node {wanted!r}.{hint}")
 
 
+def _changeable(run: Run) -> Run:
+    if run.archived:
+        raise Conflict(f"Workflow {run.workflow_id!r} is archived, so it can only be read. Start it again instead.")
+    return run
+
+
 def _already_reset(batch: Batch, workflow_id: str, run_id: str) -> Run | None:
     """The run that this very command made, if it is being applied again after a lost reply."""
     current = batch.current(workflow_id)
@@ -97,7 +103,7 @@ def reset_run(batch: Batch, command: Reset) -> ResetReport:
     run = batch.find_run(target.run_id) if target.run_id else runs.find(batch, target)
     if run is None or run.workflow_id != target.workflow_id or run.status is Status.RESERVED:
         raise NotFound(f"Workflow {target.workflow_id!r} has no run {target.run_id!r}.")
-    node = find_node(batch, run, command.node)
+    node = find_node(batch, _changeable(run), command.node)
     entry = _entry(f"reset at {node.spec.name}", command)
     choice = reset.Choice([node], command.redeliver)
     if command.dry_run:
@@ -108,7 +114,7 @@ def reset_run(batch: Batch, command: Reset) -> ResetReport:
 def retry(batch: Batch, command: RetryNode) -> str:
     if made := _already_reset(batch, command.target.workflow_id, command.run_id):
         return made.id
-    run = runs.find(batch, command.target)
+    run = _changeable(runs.find(batch, command.target))
     named = [] if command.node is None else [find_node(batch, run, command.node)]
     waiting = [n for n in named or batch.open_nodes(run) if n.state in (State.BACKOFF, State.BLOCKED)]
     for node in waiting:
@@ -147,7 +153,7 @@ def _culprit(batch: Batch, run: Run, node: Node) -> Node:
 def skip(batch: Batch, command: SkipNode) -> str:
     if made := _already_reset(batch, command.target.workflow_id, command.run_id):
         return made.id
-    run = runs.find(batch, command.target)
+    run = _changeable(runs.find(batch, command.target))
     node = find_node(batch, run, command.node)
     name, spec = node.spec.name, node.spec
     if spec.kind in (Kind.START, Kind.JOIN, Kind.MARK):

@@ -52,7 +52,7 @@ def reserve(batch: Batch, workflow_id: str, run_id: str, latest: Run | None) -> 
 def open_run(batch: Batch, run: Run, root: Spec, detail: str | None = None) -> Node:
     """Turn a reserved row into a run, and return its start node."""
     run.workflow, run.queue, run.status, run.started_at = root.action, root.queue, Status.RUNNING, batch.now
-    run.tally.limited = root.limit is not None
+    run.tally.limited, run.tally.priority = root.limit is not None, root.priority
     batch.add_run(run)
     batch.record(run, EventType.RUN_STARTED, detail=detail)
     if run.tally.inbox:

@@ -138,6 +138,7 @@ class RunTally(Struct, omit_defaults=True):
     gates: dict[str, list[int]] = {}
     inbox: dict[str, list[int]] = {}
 
+    priority: int = 0  # for the nodes that have none of their own
     paused: bool = False
     ending: Status | None = None  # set once no more forward work may start
     failure: Failure | None = None
@@ -190,6 +191,7 @@ class Run:
     blocked: str | None = None
     events: int = 0
     version: int = 0  # 0 until it is stored
+    archived: bool = False
 
     # What this process has in memory.
     nodes: dict[int, Node] = field(default_factory=dict)

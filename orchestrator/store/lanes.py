@@ -23,7 +23,7 @@ from orchestrator.model.state import QUEUE_LANE, TIMER_LANE, Run
 from orchestrator.store.loading import ids
 from orchestrator.store.rows import RUN_COLUMNS, to_run
 from orchestrator.store.sql import Prepared, given
-from orchestrator.store.tables import cells, nodes, runs, urgent
+from orchestrator.store.tables import archived_runs, cells, nodes, runs, urgent
 
 
 class Due(NamedTuple):
@@ -67,7 +67,11 @@ _URGENT_ON = Prepared(_urgent.where(urgent.c.queue.in_(select(given("ids", [urge
 _of_ids = runs.c.id.in_(select(given("ids", [runs.c.id])))
 _RUNS = Prepared(select(*RUN_COLUMNS).where(_of_ids))
 # The sum keeps the planner off the index of closed runs.
-_CLOSED = Prepared(select(*RUN_COLUMNS).where(_of_ids, (runs.c.closed_at + literal_column("0")).is_not(None)))
+_CLOSED = Prepared(
+    select(*RUN_COLUMNS)
+    .where(_of_ids, (runs.c.closed_at + literal_column("0")).is_not(None))
+    .union_all(select(archived_runs).where(archived_runs.c.id.in_(select(given("ids", [runs.c.id])))))
+)
 _CLOCK = Prepared(select((extract("epoch", func.clock_timestamp()) * literal_column("1000000")).cast(BigInteger)))
 
 

@@ -1,18 +1,27 @@
 """The reads that the coordinator makes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import msgspec
-from sqlalchemy import Connection, bindparam, func, literal_column, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, literal_column, select, tuple_, union_all
 
 from orchestrator.model.commands import NodeId
 from orchestrator.model.documents import dump
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import ROOT
 from orchestrator.model.state import Cell, CellTally, Node, Run, Status, StoredSignal
-from orchestrator.store.rows import IS_OPEN_NODE, IS_RUN, NODE, RUN_COLUMNS, to_nodes, to_run, to_signal
+from orchestrator.store.rows import (
+    IS_OPEN_NODE,
+    IS_RUN,
+    NODE,
+    RUN_COLUMNS,
+    to_archived_run,
+    to_nodes,
+    to_run,
+    to_signal,
+)
 from orchestrator.store.sql import Joined, Prepared, constant, given
-from orchestrator.store.tables import cells, history, nodes, runs, signals
+from orchestrator.store.tables import archived_runs, archived_signals, cells, history, nodes, runs, signals
 
 SMALL_RUN = 32
 """A run's open nodes below this number come with it."""
@@ -21,13 +30,30 @@ _IDS = select(given("ids", [runs.c.id]))
 _OF_RUN = nodes.c.run_id == bindparam("run_id")
 _FIRST_NODES = select(Joined(NODE)).where(nodes.c.run_id == runs.c.id, nodes.c.seq < SMALL_RUN, IS_OPEN_NODE)
 _RUNS = Prepared(select(*RUN_COLUMNS, _FIRST_NODES.scalar_subquery()).where(runs.c.id.in_(_IDS)))
+_ARCHIVED_RUNS = Prepared(select(archived_runs).where(archived_runs.c.id.in_(_IDS)))
 
-_names = given("ids", [runs.c.workflow_id])
-_newest = select(runs.c.id).order_by(runs.c.generation.desc()).limit(literal_column("1"))
-_LATEST = Prepared(select(_names, _newest.where(runs.c.workflow_id == _names.c.workflow_id).scalar_subquery()))
-_of_workflow = _newest.where(runs.c.workflow_id == bindparam("workflow_id"))
-_PREVIOUS = Prepared(_of_workflow.where(runs.c.generation < bindparam("generation")))
-_STARTED_WITH = Prepared(_of_workflow.where(runs.c.key == bindparam("key")))
+
+def _newest(workflow_id: ColumnElement[str], *conditions: Callable[[Table], ColumnElement[bool]]) -> ColumnElement[str]:
+    """The id of a workflow id's newest such run. Its archived runs are all older than its others."""
+    return func.coalesce(
+        *(
+            select(table.c.id)
+            .where(table.c.workflow_id == workflow_id, *(condition(table) for condition in conditions))
+            .order_by(table.c.generation.desc())
+            .limit(literal_column("1"))
+            .scalar_subquery()
+            for table in (runs, archived_runs)
+        )
+    )
+
+
+_names, _named = given("ids", [runs.c.workflow_id]), bindparam("workflow_id", type_=runs.c.id.type)
+_LATEST = Prepared(select(_names, _newest(_names.c.workflow_id)))
+_PREVIOUS = Prepared(select(_newest(_named, lambda table: table.c.generation < bindparam("generation"))))
+_STARTED_WITH = Prepared(select(_newest(_named, lambda table: table.c.key == bindparam("key"))))
+_archived = select(archived_runs).where(archived_runs.c.workflow_id == _named)
+_LATEST_ARCHIVED = Prepared(_archived.order_by(archived_runs.c.generation.desc()).limit(literal_column("1")))
+_NAMED_ARCHIVED = Prepared(_archived.where(archived_runs.c.id == bindparam("run_id")))
 _visible = select(*RUN_COLUMNS).where(runs.c.workflow_id == bindparam("workflow_id"), IS_RUN)
 _LATEST_RUN = Prepared(_visible.order_by(runs.c.generation.desc()).limit(literal_column("1")))
 _NAMED_RUN = Prepared(_visible.where(runs.c.id == bindparam("run_id")))
@@ -65,10 +91,13 @@ _HANDLED = Prepared(
     _signals.where(signals.c.consumer == ROOT, signals.c.turn >= bindparam("turn")).order_by(signals.c.event)
 )
 _WITH_KEY = Prepared(
-    select(signals.c.reply).where(
-        signals.c.workflow_id == bindparam("workflow_id"),
-        signals.c.key == bindparam("key"),
-        signals.c.name == bindparam("name"),
+    union_all(
+        *(
+            select(table.c.reply).where(
+                table.c.workflow_id == _named, table.c.key == bindparam("key"), table.c.name == bindparam("name")
+            )
+            for table in (signals, archived_signals)
+        )
     )
 )
 
@@ -102,8 +131,10 @@ def replies(connection: Connection, workflow_id: str, name: str, key: str) -> li
 
 def find_run(connection: Connection, workflow_id: str, run_id: str | None) -> Run | None:
     """That run of the workflow id, or its latest."""
-    rows = (_NAMED_RUN if run_id else _LATEST_RUN)(connection, workflow_id=workflow_id, run_id=run_id)
-    return to_run(rows[0]) if rows else None
+    if rows := (_NAMED_RUN if run_id else _LATEST_RUN)(connection, workflow_id=workflow_id, run_id=run_id):
+        return to_run(rows[0])
+    rows = (_NAMED_ARCHIVED if run_id else _LATEST_ARCHIVED)(connection, workflow_id=workflow_id, run_id=run_id)
+    return to_archived_run(rows[0]) if rows else None
 
 
 def node_of_event(connection: Connection, run_id: str, event_id: int) -> int | None:
@@ -131,6 +162,9 @@ class SqlSource:
                     run.nodes = {node.seq: node for node in to_nodes(row[-1])}
                     run.whole = run.tally.size <= SMALL_RUN
                 found.append(run)
+        if len(found) < len(run_ids):
+            missing = ids({*run_ids} - {run.id for run in found})
+            found += map(to_archived_run, _ARCHIVED_RUNS(self._connection, ids=missing))
         return found
 
     def latest(self, workflow_ids: Collection[str]) -> dict[str, str]:

@@ -57,5 +57,12 @@ def to_run(row: Sequence[Any]) -> Run:
     )
 
 
+def to_archived_run(row: Sequence[Any]) -> Run:
+    """It has no version, because it never changes and so no save need check it."""
+    run = to_run(row)
+    run.version, run.archived = 0, True
+    return run
+
+
 def to_signal(row: Sequence[Any]) -> StoredSignal:
     return StoredSignal(*row)
