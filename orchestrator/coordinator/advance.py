@@ -82,16 +82,24 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
         elif kind is Kind.CONDITION:
             nodes.wait(batch, run, node, None if node.spec.timeout is None else batch.now + node.spec.timeout)
         elif kind is Kind.CHILD and node.tally.child:  # a reset moved the child here
-            nodes.wait(batch, run, node, None)
-            moved = [child for child in batch.children(run, only_open=False) if child.workflow_id == node.tally.child]
-            if moved and all(child.status is not Status.RUNNING for child in moved):  # while this run was held back
-                runs.take_outcome(batch, run, node, max(moved, key=lambda child: child.generation))
+            _rejoin_child(batch, run, node, node.tally.child)
         elif kind is Kind.CHILD:
             starts.start_child(batch, run, node, values.arguments(batch.lookup(run), node))
         else:
             _send(batch, run, node)
     except (Invalid, Conflict, NotFound) as error:
         nodes.fail(batch, run, node, Failure(type(error).__name__, str(error)))
+
+
+def _rejoin_child(batch: Batch, run: Run, node: Node, workflow_id: str) -> None:
+    """The child may have closed while this run waited for its limit, or was paused."""
+    nodes.wait(batch, run, node, None)
+    child = batch.current(workflow_id)
+    if child is None or child.parent_run_id != run.id:  # it closed, and its id has been used again
+        mine = [child for child in batch.children(run, only_open=False) if child.workflow_id == workflow_id]
+        child = max(mine, key=lambda child: child.generation, default=None)
+    if child and child.status is not Status.RUNNING:
+        runs.take_outcome(batch, run, node, child)
 
 
 def hold(batch: Batch, run: Run, node: Node) -> None:

@@ -100,7 +100,7 @@ def reset_run(batch: Batch, command: Reset) -> ResetReport:
     target = command.target
     if made := _already_reset(batch, target.workflow_id, command.run_id):
         return ResetReport(made.workflow_id, made.tally.reset_from or "", made.id, None, [], [], [], [], [], [], [])
-    run = batch.find_run(target.run_id) if target.run_id else runs.find(batch, target)
+    run = batch.find_run(target.run_id) if target.run_id and not target.exact else runs.find(batch, target)
     if run is None or run.workflow_id != target.workflow_id or run.status is Status.RESERVED:
         raise NotFound(f"Workflow {target.workflow_id!r} has no run {target.run_id!r}.")
     node = find_node(batch, _changeable(run), command.node)

@@ -42,6 +42,8 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
     cut, redeliver = _cut(batch, old, choice), choice.redeliver
     current = batch.current(old.workflow_id)
     ended = current if current and current.status is Status.RUNNING else None
+    if ended and runs.first_run_id(ended) != runs.first_run_id(old):
+        raise Conflict(f"Workflow {old.workflow_id!r} has been started again, and that run is open. End it first.")
     children = batch.children(old, only_open=False)
     moved = [child for child in children if _stays(child, cut)]
     doomed = [child for child in children if child.status is Status.RUNNING and not _stays(child, cut)]
@@ -254,6 +256,7 @@ def _take_children(batch: Batch, run: Run, children: list[Run]) -> None:
             run.tally.open -= 1
         elif child.status is Status.RUNNING:
             node.tally.child = child.workflow_id
+    batch.load_latest(child.workflow_id for child in children if child.status is Status.RUNNING)
 
 
 def _stays_consumed(signal: StoredSignal, cut: Cut) -> bool:

@@ -17,6 +17,8 @@ from orchestrator.model.state import Node, NodeTally, Run, RunTally, State, Stat
 def find(batch: Batch, target: Target) -> Run:
     run = batch.current(target.workflow_id)
     if run and target.run_id and target.run_id != run.id:
+        if target.exact:
+            raise NotFound(f"Run {target.run_id} is no longer the latest of workflow {run.workflow_id!r}.")
         # An old handle must not reach an unrelated run that has reused the workflow id.
         named = batch.find_run(target.run_id)
         if not named or named.workflow_id != run.workflow_id:

@@ -37,6 +37,7 @@ class Target(Struct, frozen=True):
 
     workflow_id: str
     run_id: str | None = None
+    exact: bool = False  # only that very run, and only while it is the id's latest
 
 
 class Delivery(Struct, frozen=True):
