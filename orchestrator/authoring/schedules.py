@@ -13,7 +13,7 @@ from orchestrator.authoring.definitions import Declared
 from orchestrator.authoring.pending import Pending, Port, mistake
 from orchestrator.authoring.steps import Step
 from orchestrator.model import documents
-from orchestrator.model.bounds import check_name
+from orchestrator.model.bounds import SECOND, check_name
 from orchestrator.model.errors import DefinitionError, Invalid, TooLarge, nearest
 from orchestrator.model.schedules import MAX_SCHEDULE_NAME, Missed, Overlap, ScheduleSpec
 from orchestrator.model.spec import OWNER, Kind, Spec
@@ -23,6 +23,7 @@ Policy = TypeVar("Policy", Overlap, Missed)
 Call = Step[Any] | Callable[[datetime], Step[Any]]
 """A call of a workflow, or a function that makes one from the occurrence's time."""
 
+_EXAMPLE_TIME = 1_000_000_000 * SECOND  # not a midnight, which would pass for a date
 _DECLARED = "__schedules__"
 _CALL_OPTIONS = ("queue", "timeout", "priority", "delay")
 
@@ -41,7 +42,8 @@ class Schedule:
 
     def __init__(self, name: str, call: Call, **options: Unpack[ScheduleOptions]) -> None:
         try:
-            self.name, self.spec = check_schedule_name(name), spec_of_call(call, options)
+            self.name = check_schedule_name(name)
+            self.spec, _ = spec_of_call(call, options)
         except Invalid as error:
             raise DefinitionError(str(mistake(f"Schedule {name!r}: {error}")), error.field) from None
         names = _module_being_imported(sys._getframe(1))
@@ -84,11 +86,12 @@ def check_schedule_name(name: object) -> str:
     return check_name(name, "name")
 
 
-def spec_of_call(call: Call, options: ScheduleOptions) -> ScheduleSpec:
+def spec_of_call(call: Call, options: ScheduleOptions) -> tuple[ScheduleSpec, tuple[Declared, ...]]:
+    """Also returns the definitions that the call names."""
     step = call(Pending(Port(OWNER), datetime)) if callable(call) and not isinstance(call, Declared) else call  # type: ignore[arg-type]
     if not isinstance(step, Step) or step.spec.kind is not Kind.CHILD:
         raise DefinitionError(
-            f"A schedule needs a call of a @graph or @script, such as report() or `lambda at: report(at)`, not {step!r}."
+            f"A schedule needs a call of a @graph or @script, as in report() or lambda at: report(at), not {step!r}."
         )
     if any(ref.node != OWNER or ref.path for ref in step.spec.refs):
         raise DefinitionError("Pass the occurrence's time to the workflow whole, and take it apart there.")
@@ -99,8 +102,8 @@ def spec_of_call(call: Call, options: ScheduleOptions) -> ScheduleSpec:
         overridden=tuple(name for name in _CALL_OPTIONS if getattr(step.spec, name) != getattr(workflow.spec, name)),
     )
     if spec.time_at:
-        workflow.parameters.load(arguments_at(spec, next(spec.timetable.after(0))))
-    return spec
+        workflow.parameters.load(arguments_at(spec, _EXAMPLE_TIME))
+    return spec, step.declared
 
 
 def spec_of(call: Spec, options: ScheduleOptions) -> ScheduleSpec:

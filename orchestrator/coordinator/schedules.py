@@ -81,17 +81,26 @@ def launched(schedule: StoredSchedule, launch: Launch) -> None:
     tally.recent = [*tally.recent[1 - MOST_RECENT :], launch]
 
 
-def backfill(schedule: StoredSchedule, first: int, last: int) -> list[int]:
-    """Line up the occurrences from `first` to `last` that are not in line already."""
-    tally = schedule.tally
+def occurrences(schedule: StoredSchedule, first: int, last: int) -> list[int]:
     times = list(islice(schedule.spec.timetable.between(first - 1, last), MAX_WAITING + 1))
+    _check_backlog(len(times))
+    return times
+
+
+def backfill(schedule: StoredSchedule, times: list[int]) -> list[int]:
+    """Line occurrences up, and return those that were not in line already."""
+    tally = schedule.tally
     added = sorted({*times} - {*tally.backlog, *tally.waiting})
-    if len(times) > MAX_WAITING or len(added) + len(tally.backlog) > MAX_WAITING:
+    _check_backlog(len(added) + len(tally.backlog))
+    tally.backlog = sorted([*tally.backlog, *added])
+    return added
+
+
+def _check_backlog(count: int) -> None:
+    if count > MAX_WAITING:
         raise TooLarge(
             f"A schedule may have {MAX_WAITING:,} occurrences to catch up on. Backfill a shorter range.", "end"
         )
-    tally.backlog = sorted([*tally.backlog, *added])
-    return added
 
 
 def stop(schedule: StoredSchedule) -> None:

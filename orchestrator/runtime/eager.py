@@ -15,6 +15,7 @@ from orchestrator.runtime.process import Runtime
 from orchestrator.runtime.reaper import Reaper
 from orchestrator.runtime.worker import Worker
 from orchestrator.store import lanes
+from orchestrator.store.schedules import earliest as earliest_schedule
 
 Reply = TypeVar("Reply")
 
@@ -91,17 +92,24 @@ class EagerRuntime(Runtime):
             return next((row.due for row in lanes.due(connection, TIMER_LANE, 2**62, 1)), None)
 
     def skip_until(self, done: Callable[[], bool], timeout: float | None) -> bool:
-        """Move time from one timer to the next until `done`, or until `timeout` seconds of it have passed."""
+        """Move time to each timer and schedule in turn until `done`, or until `timeout` seconds of it have passed."""
         end = None if timeout is None else self.clock.now() + int(timeout * SECOND)
-        for _ in range(MOST_SKIPS):
+        skips = 0
+        while skips < MOST_SKIPS:
             self.settle(nested=True)
             if done():
                 return True
             due, now = self.next_due(), self.clock.now()
             if due is None or (end is not None and due > end):
-                if end is None or end <= now:
+                if end is None or end <= now:  # schedules alone would keep a wait going for ever
                     return False
                 due = end
+            with self.database.polling() as connection:
+                occurrence = earliest_schedule(connection)
+            if occurrence is not None and now < occurrence < due:
+                due = occurrence
+            else:
+                skips += 1
             self.clock.skew += max(due - now, 0)
         return False
 

@@ -3,16 +3,18 @@
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-from sqlalchemy import Column, Connection, Table, delete, event, func, insert, select, tuple_
+from sqlalchemy import Column, Connection, Table, delete, event, insert, select, tuple_
 
 from orchestrator.model.documents import dump
+from orchestrator.model.hierarchy import Member
 from orchestrator.model.state import Status
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import given
 from orchestrator.store.tables import ARCHIVES, runs
+from orchestrator.store.waits import limit_waits
 
 _TWINS = {live.name: twin.name for live, twin in ARCHIVES.items()}
 _LIVE_NAME = re.compile(rf"\b({'|'.join(_TWINS)})\b")
@@ -35,18 +37,6 @@ def reading(connection: Connection, archived: bool = True) -> Iterator[None]:
         yield
     finally:
         event.remove(connection, "before_cursor_execute", redirect)
-
-
-class Member(NamedTuple):
-    """A run, with what ties it to others."""
-
-    id: str
-    workflow_id: str
-    generation: int
-    parent_run_id: str | None
-    closed_at: int | None
-    events: int
-    first_run_id: str  # shared by the runs that continue or reset one another
 
 
 class _Lineage(msgspec.Struct):
@@ -89,10 +79,11 @@ def relatives(connection: Connection, members: Collection[Member]) -> list[Membe
     return found
 
 
-def lock(connection: Connection, run_ids: Collection[str]) -> bool:
-    """Hold runs until the transaction ends. False if another transaction has one, or has removed it."""
-    held = select(runs.c.id).where(runs.c.id.in_(_IDS)).with_for_update(skip_locked=True).subquery()
-    return connection.scalar(select(func.count()).select_from(held), {"ids": ids(run_ids)}) == len(run_ids)
+def lock(connection: Connection, run_ids: Collection[str]) -> set[str]:
+    """Hold runs until the transaction ends. Leaves out those that another transaction has, or has removed."""
+    limit_waits(connection)
+    held = select(runs.c.id).where(runs.c.id.in_(_IDS)).with_for_update(skip_locked=True)
+    return set(connection.scalars(held, {"ids": ids(run_ids)}))
 
 
 def _run_id(table: Table) -> Column[str]:

@@ -14,6 +14,7 @@ from orchestrator.store.loading import ids
 from orchestrator.store.rows import IS_RUN
 from orchestrator.store.sql import Prepared, constant, given
 from orchestrator.store.tables import archived_runs, runs, schedules
+from orchestrator.store.waits import limit_waits
 
 MOST_DUE = 100
 
@@ -67,9 +68,7 @@ def find(connection: Connection, name: str) -> StoredSchedule | Unreadable | Non
 
 def hold(connection: Connection, name: str, wait: bool = True) -> StoredSchedule | Unreadable | None:
     """Lock the row until the transaction ends. Without `wait`, one that another process holds counts as absent."""
-    if connection.dialect.name == "postgresql":  # a frozen process must not keep the schedule from the others
-        limits = {"lock_timeout": "5s", "idle_in_transaction_session_timeout": "10s"}
-        connection.execute(select(*(func.set_config(setting, limit, True) for setting, limit in limits.items())))
+    limit_waits(connection)
     row = connection.execute(
         select(schedules).where(schedules.c.name == name).with_for_update(skip_locked=not wait)
     ).first()

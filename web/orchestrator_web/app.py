@@ -8,7 +8,19 @@ from flask import Blueprint, Flask, g
 
 from orchestrator.client.engine import Orchestrator
 from orchestrator.model.errors import DefinitionError
-from orchestrator_web import fleet, guard, messages, operations, problems, reference, runs, search, starts
+from orchestrator_web import (
+    fleet,
+    guard,
+    messages,
+    metrics,
+    operations,
+    problems,
+    reference,
+    runs,
+    schedules,
+    search,
+    starts,
+)
 
 PARTS = [
     starts.routes,
@@ -16,8 +28,10 @@ PARTS = [
     runs.routes,
     messages.routes,
     operations.routes,
+    schedules.routes,
     fleet.routes,
     fleet.probe,
+    metrics.routes,
     reference.routes,
 ]
 
@@ -31,6 +45,7 @@ def blueprint(engine: Orchestrator, *, guarded: bool = True) -> Blueprint:
     whole.before_request(partial(_use, engine))
     if guarded:
         _guard(whole, engine)
+    metrics.trace_requests(whole)
     whole.register_error_handler(Exception, problems.respond)
     for part in PARTS:
         whole.register_blueprint(part)
@@ -47,6 +62,7 @@ def create_app(engine: Orchestrator, routes: Iterable[Blueprint] | None = None, 
     app.config["MAX_CONTENT_LENGTH"] = problems.MAX_REQUEST_BYTES
     app.before_request(partial(_use, engine))
     _guard(app, engine)
+    metrics.trace_requests(app)
     app.register_error_handler(Exception, problems.respond)
     app.register_blueprint(blueprint(engine, guarded=False) if api else fleet.probe)
     for own in _routes_of_modules(engine) if routes is None else routes:

@@ -1,0 +1,49 @@
+"""`engine.retention`: archive or delete closed runs now."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from orchestrator.client.views import View
+from orchestrator.model.bounds import micros
+from orchestrator.model.hierarchy import Member
+from orchestrator.runtime import retention
+
+if TYPE_CHECKING:
+    from orchestrator.client.engine import Orchestrator
+
+MOST_NAMED = 20
+
+
+class RetentionReport(View):
+    dry_run: bool
+    runs: int = 0
+    """Children included."""
+    workflow_ids: list[str] = []  # noqa: RUF012
+    """The first few that have no parent."""
+
+
+class Retention:
+    """Both verbs take only hierarchies whose runs all closed at least `older_than` ago."""
+
+    def __init__(self, engine: "Orchestrator") -> None:
+        self._runtime = engine.runtime
+
+    def archive(self, older_than: timedelta, *, dry_run: bool = False) -> RetentionReport:
+        """Move runs out of lists and counts. They can still be read by id."""
+        self._runtime.settle()
+        return _report(retention.archiving(self._runtime, micros(older_than, "older_than"), dry_run), dry_run)
+
+    def delete(self, older_than: timedelta, *, dry_run: bool = False) -> RetentionReport:
+        """Remove runs for good, archived or not. Their workflow ids and idempotency keys count as unused again."""
+        self._runtime.settle()
+        return _report(retention.deleting(self._runtime, micros(older_than, "older_than"), dry_run), dry_run)
+
+
+def _report(batches: Iterable[list[Member]], dry_run: bool) -> RetentionReport:
+    report = RetentionReport(dry_run=dry_run)
+    for batch in batches:
+        report.runs += len(batch)
+        roots = (run.workflow_id for run in batch if run.parent_run_id is None)
+        report.workflow_ids = list(dict.fromkeys((*report.workflow_ids, *roots)))[:MOST_NAMED]
+    return report

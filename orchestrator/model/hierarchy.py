@@ -1,0 +1,15 @@
+"""What retention knows about a run."""
+
+from typing import NamedTuple
+
+
+class Member(NamedTuple):
+    """A run, with what ties it to others."""
+
+    id: str
+    workflow_id: str
+    generation: int
+    parent_run_id: str | None
+    closed_at: int | None
+    events: int
+    first_run_id: str  # shared by the runs that continue or reset one another
