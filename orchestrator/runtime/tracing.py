@@ -1,0 +1,178 @@
+"""OpenTelemetry spans. Nothing of it is imported unless the application or the environment asks for it.
+
+Spans hold names, ids and error types. They never hold a payload, or an error's message, which may quote one.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import TYPE_CHECKING
+
+from orchestrator.model.commands import Attempt
+from orchestrator.model.errors import Skip
+from orchestrator.model.state import Run, Status
+from orchestrator.runtime.loops import log
+
+if TYPE_CHECKING:
+    from opentelemetry.context import Context
+    from opentelemetry.trace import Span, Tracer
+
+NAME = "orchestrator"
+FLUSH_MILLISECONDS = 2000
+_NOTHING = nullcontext()
+_setting_up = threading.Lock()
+_tracer: "Tracer | None" = None
+
+
+def tracer() -> "Tracer | None":
+    """None while tracing is off. An application may set its provider at any time."""
+    global _tracer
+    if _tracer is None and (_has_provider() or _can_export()):
+        with _setting_up:
+            from opentelemetry import trace
+
+            if not _has_provider():
+                _export_by_otlp()
+            _tracer = trace.get_tracer(NAME)
+    return _tracer
+
+
+def _has_provider() -> bool:
+    # Another thread may be half way through importing the module.
+    get = getattr(sys.modules.get("opentelemetry.trace"), "get_tracer_provider", None)
+    return get is not None and type(get()).__name__ not in ("ProxyTracerProvider", "NoOpTracerProvider")
+
+
+def _setting(*names: str) -> str:
+    return next(filter(None, (os.environ.get(f"OTEL_{name}", "").strip().lower() for name in names)), "")
+
+
+@cache
+def _can_export() -> bool:
+    exporters = _setting("TRACES_EXPORTER")
+    asked = "otlp" in exporters if exporters else _setting("EXPORTER_OTLP_TRACES_ENDPOINT", "EXPORTER_OTLP_ENDPOINT")
+    if not asked or _setting("SDK_DISABLED") == "true":
+        return False
+    if _setting("EXPORTER_OTLP_TRACES_PROTOCOL", "EXPORTER_OTLP_PROTOCOL") not in ("", "http/protobuf"):
+        log.warning("Tracing is off. Set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf, or set a provider of your own.")
+        return False
+    try:
+        import opentelemetry.exporter.otlp.proto.http.trace_exporter
+        import opentelemetry.sdk.trace  # noqa: F401
+    except ImportError:
+        log.warning("Tracing is off. The OTEL_* variables ask for it, but it needs `pip install orchestrator[otel]`.")
+        return False
+    return True
+
+
+def _export_by_otlp() -> None:
+    from opentelemetry import trace
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    named = _setting("SERVICE_NAME") or "service.name=" in _setting("RESOURCE_ATTRIBUTES")
+    provider = TracerProvider(resource=Resource.create({} if named else {"service.name": NAME}))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+
+
+def _below(traceparent: str | None) -> "Context":
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    return TraceContextTextMapPropagator().extract({"traceparent": traceparent or ""})
+
+
+def fail(span: "Span", error_type: str) -> None:
+    from opentelemetry.trace import StatusCode
+
+    span.set_attribute("error.type", error_type)
+    span.set_status(StatusCode.ERROR)
+
+
+@contextmanager
+def _current(span: "Span") -> Iterator["Span"]:
+    from opentelemetry.trace import use_span
+
+    with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
+        try:
+            yield span
+        except BaseException as error:
+            if not isinstance(error, Skip):
+                fail(span, type(error).__name__)
+            raise
+
+
+def trace_parent(workflow: str = "workflow") -> str | None:
+    """The W3C traceparent that a new run stores, and hands to its attempts and children."""
+    if (on := tracer()) is None:
+        return None
+    from opentelemetry.trace import SpanKind
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    carrier: dict[str, str] = {}
+    with _current(on.start_span(f"start {workflow}", kind=SpanKind.PRODUCER)):
+        TraceContextTextMapPropagator().inject(carrier)
+    return carrier.get("traceparent")
+
+
+def attempt(claim: Attempt) -> AbstractContextManager[object]:
+    """Surrounds each call of a handler."""
+    if (on := tracer()) is None:
+        return _NOTHING
+    from opentelemetry.trace import SpanKind
+
+    attributes: dict[str, str | int] = {
+        **_identity(claim.workflow, claim.workflow_id, claim.run_id, claim.parent_workflow_id),
+        "orchestrator.node": claim.node,
+        "orchestrator.attempt": claim.number,
+        "orchestrator.queue": claim.queue,
+    }
+    return _current(on.start_span(f"task {claim.action}", _below(claim.trace), SpanKind.CONSUMER, attributes))
+
+
+def closed(runs: list[Run]) -> None:
+    """A run outlives processes, so its span is made whole by the process that closes it."""
+    if (on := tracer()) is None:
+        return
+    for run in runs:
+        attributes = _identity(run.workflow, run.workflow_id, run.id, run.parent_workflow_id)
+        span = on.start_span(
+            f"run {run.workflow}",
+            _below(run.tally.trace),
+            attributes={**attributes, "orchestrator.status": run.status.value},
+            start_time=run.started_at * 1000,
+        )
+        if run.status in (Status.FAILED, Status.TIMED_OUT):
+            fail(span, run.tally.failure.type if run.tally.failure else run.status.value)
+        span.end((run.closed_at or run.started_at) * 1000)
+
+
+def _identity(workflow: str, workflow_id: str, run_id: str, parent: str | None) -> dict[str, str]:
+    own = {"orchestrator.workflow": workflow, "orchestrator.workflow_id": workflow_id, "orchestrator.run_id": run_id}
+    return {**own, "orchestrator.parent_workflow_id": parent} if parent else own
+
+
+def request(method: str, route: str, headers: Mapping[str, str]) -> "AbstractContextManager[Span] | None":
+    """Surrounds an HTTP request, unless tracing is off or the application's own instrumentation already does."""
+    if (on := tracer()) is None:
+        return None
+    from opentelemetry import propagate, trace
+
+    if trace.get_current_span().get_span_context().is_valid:
+        return None
+    attributes = {"http.request.method": method, "http.route": route}
+    return _current(on.start_span(f"{method} {route}", propagate.extract(headers), trace.SpanKind.SERVER, attributes))
+
+
+def flush() -> None:
+    """A pool's child process exits without running the provider's own exit hook."""
+    if _tracer is not None:
+        from opentelemetry import trace
+
+        if force_flush := getattr(trace.get_tracer_provider(), "force_flush", None):
+            force_flush(FLUSH_MILLISECONDS)

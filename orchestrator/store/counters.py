@@ -1,0 +1,41 @@
+"""Totals that every process adds to, so that any process can report them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+from sqlalchemy import Connection, func, select, true
+from sqlalchemy.dialects import postgresql, sqlite
+
+from orchestrator.model.documents import dump
+from orchestrator.store.sql import given
+from orchestrator.store.tables import counters, outbox
+
+
+class Series(NamedTuple):
+    metric: str
+    name: str = ""  # of a workflow, task or queue
+    part: str = ""  # an outcome, or a part of a histogram
+
+
+def add(connection: Connection, amounts: Mapping[Series, int]) -> None:
+    # Sorted, so that two processes lock the rows in the same order.
+    rows = sorted((series.metric, dump(series[1:]), amount) for series, amount in amounts.items())
+    into = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(counters)
+    upsert = into.from_select(list(counters.c), select(given("rows", list(counters.c))).where(true()))
+    added = {"value": counters.c.value + into.excluded.value}
+    connection.execute(
+        upsert.on_conflict_do_update(index_elements=list(counters.primary_key), set_=added), {"rows": dump(rows)}
+    )
+
+
+def totals(connection: Connection) -> dict[Series, int]:
+    return {
+        Series(metric, *msgspec.json.decode(labels, type=tuple[str, str])): value
+        for metric, labels, value in connection.execute(select(counters))
+    }
+
+
+def unpublished(connection: Connection) -> int:
+    """The number of messages in the outbox."""
+    return connection.execute(select(func.count()).select_from(outbox)).scalar_one()
