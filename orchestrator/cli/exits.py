@@ -21,6 +21,11 @@ class Exit(IntEnum):
     STILL_RUNNING = 6
     INTERRUPTED = 130
 
+    @classmethod
+    def of(cls, status: str) -> "Exit":
+        """For a command that waited for a run."""
+        return {"COMPLETED": cls.OK, "RUNNING": cls.STILL_RUNNING}.get(status, cls.FAILED)
+
 
 _CODES = {
     errors.Invalid: Exit.INVALID,

@@ -21,9 +21,9 @@ def flower(port: int, log_level: str) -> None:
 
     It listens on loopback only, because it can stop workers. Flower's own FLOWER_* variables apply.
     """
-    from flower.app import Flower
-    from flower.command import apply_env_options, extract_settings
-    from flower.urls import settings
+    from flower.app import Flower  # type: ignore[import-untyped]
+    from flower.command import apply_env_options, extract_settings  # type: ignore[import-untyped]
+    from flower.urls import settings  # type: ignore[import-untyped]
     from tornado.options import options
 
     engine = cluster_engine("Flower", None, log_level)

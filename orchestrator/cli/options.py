@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
 import click
 
 from orchestrator.cli.exits import WANTS_JSON
+from orchestrator.model.errors import Invalid
 
 MOST_FILE_BYTES = 32 * 1024 * 1024
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -97,3 +100,14 @@ def comma_separated(_ctx: click.Context, _param: click.Parameter, given: tuple[s
 
 DURATION = Duration()
 JSON = JsonValue()
+
+
+@contextmanager
+def suggesting_quotes(value: object) -> Iterator[None]:
+    """The shell drops the quotes of "1001", which then reads as a number."""
+    try:
+        yield
+    except Invalid as error:
+        if isinstance(value, int | float) and "string" in str(error):
+            raise Invalid(f"""{error} To send it as text, write '"{json.dumps(value)}"'.""", error.field) from None
+        raise

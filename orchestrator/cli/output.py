@@ -16,10 +16,10 @@ from orchestrator.logs import inert, inert_json
 
 _GAP = 2
 _LEAST_LAST_COLUMN = 30
-_UNWRAPPED = 1_000_000
+_UNWRAPPED = 100_000_000
 _COLOURS = {
     "green": "completed succeeded ok up alive",
-    "red": "failed terminated timed_out blocked down lost attemptfailed",
+    "red": "failed failing terminated timed_out blocked down lost attemptfailed",
     "yellow": "canceled paused backoff throttled degraded",
     "cyan": "running started",
     "dim": "skipped pending",
@@ -30,6 +30,14 @@ _STYLES = {word: colour for colour, words in _COLOURS.items() for word in words.
 def print_json(value: object, *, one_line: bool = False) -> None:
     """Takes Pydantic models, msgspec structs, dataclasses and plain values."""
     click.echo(inert_json(msgspec.to_builtins(value, enc_hook=_dumped), None if one_line else 2))
+
+
+def print_value(value: object, as_json: bool) -> None:
+    """A result or a reply. People get a string without its quotes, and nothing for null."""
+    if as_json or not isinstance(value, str | None):
+        print_json(value)
+    elif value is not None:
+        say(value)
 
 
 def _dumped(model: object) -> object:
@@ -53,7 +61,7 @@ def heading(text: str) -> None:
 
 def state(word: str) -> Text:
     """A cell for a status or a state, in its colour."""
-    return Text(inert(word), _STYLES.get(word.lower(), ""))
+    return Text(inert(word), _STYLES.get(word.lower().split()[-1].strip("()"), ""))
 
 
 def cell(value: object) -> Text:
@@ -78,10 +86,10 @@ def cell(value: object) -> Text:
     return Text(inert(text).replace("\n", "\\n"))
 
 
-def brief(value: object, most: int = 200) -> str:
+def brief(value: object, most: int | None = 200) -> str:
     """A payload as JSON, cut short for a table."""
     text = inert_json(value)
-    return text if len(text) <= most else f"{text[: most - 3]}..."
+    return text if most is None or len(text) <= most else f"{text[: most - 3]}..."
 
 
 def span(duration: timedelta) -> str:
@@ -113,11 +121,25 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, sho
         columns = list(zip(map(Text, headers), *cells, strict=True))
         fixed = sum(max(text.cell_len for text in column) + _GAP for column in columns[:-1])
         width = max(shutil.get_terminal_size().columns, fixed + _LEAST_LAST_COLUMN)
+    _print(table, width)
+
+
+def print_section(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """A table under a heading, unless it has no rows."""
+    if rows:
+        heading(title)
+        print_table(headers, rows)
+
+
+def print_line(*values: object) -> None:
+    _print(Text(" " * _GAP).join(cell(value) for value in values if value), _UNWRAPPED)
+
+
+def _print(content: Table | Text, width: int) -> None:
     console = Console(width=width, highlight=False)
     with console.capture() as captured:
-        console.print(table)
-    for line in captured.get().splitlines():
-        click.echo(line.rstrip())
+        console.print(content)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def print_fields(fields: Mapping[str, object]) -> None:

@@ -1,0 +1,110 @@
+"""A verb on every run that matches: the count first, then a question, then a progress bar."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli.exits import Exit
+from orchestrator.cli.options import json_option, reason_option, run_option, yes_option
+from orchestrator.cli.output import note, plural, print_json, print_table, say
+from orchestrator.cli.picking import Command, filter_options, given, stacked
+from orchestrator.model.errors import Refused
+
+if TYPE_CHECKING:
+    from orchestrator.client.engine import Orchestrator
+    from orchestrator.client.filters import Verb
+    from orchestrator.client.handle import RunHandle
+    from orchestrator.client.views import BulkReport
+
+MOST_FAILURES_SHOWN = 20
+
+
+def bulk_options(command: Command) -> Command:
+    """For a verb that takes a workflow id or filters."""
+    return stacked(
+        click.argument("target", metavar="[WORKFLOW_ID]", required=False),
+        run_option,
+        reason_option,
+        filter_options,
+        click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing."),
+        yes_option,
+        json_option,
+    )(command)
+
+
+def one_or_many(
+    engine: "Orchestrator",
+    verb: "Verb",
+    choice: dict[str, Any],
+    reason: str | None,
+    as_json: bool,
+    node: str | None = None,
+) -> "RunHandle[Any] | None":
+    """The one run that the caller is to act on. If filters pick the runs, this acts on them and returns None."""
+    filters = dict(choice)
+    target, run_id, dry_run, yes = (filters.pop(name) for name in ("target", "run_id", "dry_run", "yes"))
+    filters = given(filters)
+    if (target is None) == (not filters):
+        raise click.UsageError("Give either a workflow id, or --query or other filters.")
+    if target is not None:
+        if dry_run and verb != "reset":
+            raise click.UsageError("Here --dry-run goes with filters. It counts the runs that match.")
+        return engine.run(target, run_id)
+    if run_id:
+        raise click.UsageError("--run goes with a workflow id.")
+    with _asking_progress(verb, yes, quiet=as_json) as progress:
+        report = engine.bulk(
+            verb, node=node, reason=reason, dry_run=dry_run, progress=None if dry_run else progress, **filters
+        )
+    if as_json:
+        print_json(report)
+    elif dry_run:
+        say(f"Would {verb} {plural(report.matched, 'run')}. Nothing was changed.")
+    else:
+        _print_report(report)
+    if report.failures:
+        click.get_current_context().exit(Exit.FAILED)
+    return None
+
+
+@contextmanager
+def _asking_progress(verb: str, yes: bool, quiet: bool) -> Iterator[Callable[[int, int], None]]:
+    """It asks at the first report of progress, so that the number agreed to is the number acted on."""
+    with ExitStack() as stack:
+        bar = None
+
+        def progress(done: int, total: int) -> None:
+            nonlocal bar
+            if not total:
+                return
+            if bar is None:
+                _confirm(verb, total, yes, quiet)
+                shown = click.progressbar(length=total, show_pos=True, file=sys.stderr, hidden=not sys.stderr.isatty())
+                bar = stack.enter_context(shown)
+            bar.update(done - bar.pos)
+
+        yield progress
+
+
+def _confirm(verb: str, total: int, yes: bool, quiet: bool) -> None:
+    if yes:
+        if not quiet:
+            note(f"{plural(total, 'run')} to {verb}.")
+        return
+    with suppress(click.Abort):  # as when there is no terminal to ask at
+        if click.confirm(f"{verb.capitalize()} {plural(total, 'run')}?", err=True):
+            return
+    raise Refused("Nothing was changed. Answer y, or pass --yes.")
+
+
+def _print_report(report: "BulkReport") -> None:
+    counts = {"changed": report.changed, "unchanged": report.unchanged, "refused": len(report.failures)}
+    outcome = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    say(f"{plural(report.matched, 'run')} matched{f': {outcome}' if outcome else ''}.")
+    if report.failures:
+        print_table(("Workflow id", "Error"), [(f.workflow_id, f.error) for f in report.failures[:MOST_FAILURES_SHOWN]])
+    if len(report.failures) > MOST_FAILURES_SHOWN:
+        note(f"And {len(report.failures) - MOST_FAILURES_SHOWN:,} more. --json lists them all.")

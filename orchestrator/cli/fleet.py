@@ -1,0 +1,167 @@
+"""The system as a whole: `definitions`, `status` and `health`."""
+
+import re
+import socket
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli.engines import open_engine, pass_engine, require_database
+from orchestrator.cli.exits import Exit
+from orchestrator.cli.listing import print_runs
+from orchestrator.cli.options import json_option
+from orchestrator.cli.output import heading, note, print_fields, print_json, print_section, print_table, say, state
+from orchestrator.model import documents
+from orchestrator.model.errors import NotFound, nearest
+from orchestrator.model.spec import Definition, Kind
+
+if TYPE_CHECKING:
+    from orchestrator.client.engine import Orchestrator
+    from orchestrator.client.views import Fleet
+
+_HEALTH_EXITS = {"ok": Exit.OK, "degraded": Exit.FAILED, "down": Exit.UNAVAILABLE}
+
+
+@click.command()
+@click.argument("name", required=False)
+@json_option
+def definitions(name: str | None, as_json: bool) -> None:
+    """List the workflows and tasks that workers have recorded, and those in ORCHESTRATOR_MODULES.
+
+    With a NAME, show that one with the JSON Schema of its arguments.
+    """
+    engine = open_engine([])
+    require_database(engine)
+    known = engine.catalog.definitions()
+    if name is not None:
+        if name not in known:
+            raise NotFound(f"No worker has recorded a task or workflow named {name!r}.{nearest(name, known)}")
+        _print_definition(known[name], as_json)
+        return
+    ordered = sorted(known.values(), key=lambda found: (found.spec.kind is Kind.TASK, found.spec.action.lower()))
+    if as_json:
+        print_json([_as_json(found) for found in ordered])
+    elif ordered:
+        rows = [(d.spec.action, _kind(d), d.spec.queue, d.parameters, d.doc.partition("\n")[0]) for d in ordered]
+        print_table(("Name", "Kind", "Queue", "Parameters", "About"), rows)
+    else:
+        note("None yet. `orchestrator dev MODULE` and `orchestrator worker MODULE` record theirs as they start.")
+
+
+def _kind(definition: Definition) -> str:
+    return "task" if definition.spec.kind is Kind.TASK else "workflow"
+
+
+def _as_json(definition: Definition) -> dict[str, Any]:
+    return {
+        "name": definition.spec.action,
+        "kind": _kind(definition),
+        "queue": definition.spec.queue,
+        "doc": definition.doc,
+        "parameters": definition.parameters,
+        "schema": documents.parse(definition.schema),
+        "signals": {name: documents.parse(schema) for name, schema in definition.signals.items()},
+    }
+
+
+def _print_definition(definition: Definition, as_json: bool) -> None:
+    if as_json:
+        print_json(_as_json(definition))
+        return
+    print_fields(
+        {
+            "Name": definition.spec.action,
+            "Kind": _kind(definition),
+            "Queue": definition.spec.queue,
+            "About": " ".join(definition.doc.split()),
+            "Signals": list(definition.signals),
+        }
+    )
+    heading("Arguments")
+    print_json(documents.parse(definition.schema))
+
+
+@click.command()
+@json_option
+@pass_engine
+def status(engine: "Orchestrator", as_json: bool) -> None:
+    """Show the queues, the workers, the reaper, busy limits and blocked runs."""
+    fleet = engine.fleet()
+    if as_json:
+        print_json(fleet)
+        return
+    workers = f"{sum(worker.alive for worker in fleet.workers)} alive"
+    print_fields({"Database": engine.runtime.database, "Workers": workers, "Reaper": _reaper(fleet)})
+    queues = [
+        (q.name, q.depth, q.oldest_wait_seconds and timedelta(seconds=q.oldest_wait_seconds), q.workers, q.problem)
+        for q in fleet.queues
+    ]
+    print_section("Queues", ("Name", "Ready", "Oldest", "Workers", "Problem"), queues)
+    rows = [
+        (
+            worker.id,
+            state("alive" if worker.alive else "lost"),
+            worker.pool,
+            f"{worker.running} of {worker.concurrency}" + f", {worker.abandoned} abandoned" * bool(worker.abandoned),
+            worker.start_time,
+            worker.queues or "all",
+        )
+        for worker in fleet.workers
+    ]
+    print_section("Workers", ("Id", "State", "Pool", "Running", "Started", "Queues"), rows)
+    limits = [(limit.key, limit.limit, limit.holders, limit.waiters) for limit in fleet.limits]
+    print_section("Limits", ("Key", "Limit", "Holders", "Waiters"), limits)
+    if fleet.blocked:
+        heading(f"Blocked runs: {fleet.blocked_count:,}")
+        print_runs(fleet.blocked)
+
+
+def _reaper(fleet: "Fleet") -> str:
+    if not fleet.reaper or not fleet.reaper.alive:
+        return "none. Run `orchestrator beat`, or `orchestrator dev` for everything in one process."
+    return "a worker stands in. Run `orchestrator beat`." if fleet.reaper.standing_in else "sweeping"
+
+
+@click.command()
+@click.option(
+    "--here",
+    type=click.Choice(["worker", "beat"]),
+    help="Check only that such a process on this host is alive, as a container's health check should.",
+)
+@json_option
+@pass_engine
+def health(engine: "Orchestrator", here: str | None, as_json: bool) -> None:
+    """Check the database, the broker, the queues and the reaper.
+
+    Exits with 1 if runs are accepted but may not move, and with 5 without the database.
+    """
+    if here:
+        click.get_current_context().exit(_check_here(engine, here, as_json))
+    report = engine.health()
+    if as_json:
+        print_json(report)
+    else:
+        rows = [(name, state(check.status), check.detail) for name, check in report.checks.items()]
+        print_table(("Check", "Status", "Detail"), [*rows, ("overall", state(report.status), None)])
+    click.get_current_context().exit(_HEALTH_EXITS[report.status])
+
+
+def _check_here(engine: "Orchestrator", process: str, as_json: bool) -> Exit:
+    from orchestrator.model.fleet import Duty
+    from orchestrator.store import fleet
+
+    runtime, duty = engine.runtime, Duty.WORKER if process == "worker" else Duty.REAPER
+    with runtime.database.read() as connection:
+        everyone = fleet.presences(connection)
+    # An id ends with its host, its process id and a random part.
+    here = re.compile(rf"(reaper-)?{re.escape(socket.gethostname())}-\d+-\w+")
+    now = runtime.clock.now()
+    alive = [
+        p.id for p in everyone if p.duty is duty and p.alive_until > now and not p.standing_in and here.fullmatch(p.id)
+    ]
+    if as_json:
+        print_json({"alive": alive})
+    else:
+        say(f"Alive: {', '.join(alive)}" if alive else f"No {process} on this host is alive.")
+    return Exit.OK if alive else Exit.FAILED

@@ -1,0 +1,74 @@
+"""The options that pick runs, and paging through what they pick."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from orchestrator.cli.output import note, print_json
+
+if TYPE_CHECKING:
+    from orchestrator.client.views import Page
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+T = TypeVar("T")
+
+LARGEST_PAGE = 1000
+
+
+def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+status_option = click.option("--status", "-s", multiple=True, metavar="A,B", help="Such as running or failed.")
+type_option = click.option("--type", "-t", "workflow_type", multiple=True, metavar="A,B", help="Workflow names.")
+
+
+def filter_options(command: Command) -> Command:
+    """Their values are the keywords of `Orchestrator.list`."""
+    return stacked(
+        click.option("--query", "-q", help="""Such as "WorkflowType = 'hello' AND StartTime > '2027-01-01'"."""),
+        status_option,
+        type_option,
+        click.option("--id", "workflow_id", multiple=True, metavar="A,B", help="Workflow ids."),
+        click.option("--blocked", is_flag=True, help="Only runs that need an operator or a deploy."),
+    )(command)
+
+
+def given(filters: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in filters.items() if value or value == ""}
+
+
+def paging_options(limit: int) -> Callable[[Command], Command]:
+    return stacked(
+        click.option("--limit", "-n", type=click.IntRange(1), default=limit, show_default=True, help="The page size."),
+        click.option("--cursor", help="Where an earlier page ended."),
+        click.option("--all", "every_page", is_flag=True, help="Every page."),
+    )
+
+
+def print_pages(
+    fetch: "Callable[..., Page[T]]",
+    draw: Callable[[list[T]], None],
+    as_json: bool,
+    limit: int,
+    cursor: str | None,
+    every_page: bool,
+) -> None:
+    """`fetch` takes `limit` and `cursor`."""
+    page = fetch(limit=LARGEST_PAGE if every_page else limit, cursor=cursor)
+    items = list(page.items)
+    while every_page and page.next_cursor:
+        page = fetch(limit=LARGEST_PAGE, cursor=page.next_cursor)
+        items += page.items
+    if as_json:
+        print_json({"items": items, "nextCursor": page.next_cursor})
+        return
+    draw(items)
+    if page.next_cursor:
+        note(f"There are more. Add --all, or for the next page: --cursor={page.next_cursor}")
