@@ -14,6 +14,10 @@ MODULES = [
     "orders.payment",
     "orders.consignment",
     "orders.endpoints",
+    "bank",
+    "cart",
+    "fibonacci",
+    "onboarding",
 ]
 TRY = [
     """{curl} {url}/place-order -H 'Content-Type: application/json' -d '{"orderId":"1001"}'""",
@@ -21,6 +25,9 @@ TRY = [
     "{curl} -X POST '{url}/shipment?orderId=1001'",
     "{curl} -X POST '{url}/customer-confirm?orderId=1001'",
     "{curl} '{url}/workflows/order-1001/result?wait=300'",
+    "{curl} {url}/bank/transfers -d "
+    """'{"requestId":"t1","source":{"bank":"A","number":1},"target":{"bank":"B","number":2},"amount":100}'""",
+    "{url}/sales/app in a browser",
 ]
 
 

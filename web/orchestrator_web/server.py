@@ -62,6 +62,13 @@ class _ProblemTask(ErrorTask):
 class _Channel(HTTPChannel):
     error_task_class = _ProblemTask
 
+    def writable(self) -> bool:
+        if self.total_outbufs_len:
+            # A request's thread sends under this lock. Without waiting for it, the loop spins and hogs the GIL.
+            with self.outbuf_lock:
+                pass
+        return super().writable()
+
     def send_continue(self) -> None:
         if not (self.request and self.request.error):  # waitress would ask for a body that it has already refused
             super().send_continue()
