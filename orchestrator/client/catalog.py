@@ -1,15 +1,24 @@
 """Finds a task or workflow by name, in this process's code or in what workers have recorded."""
 
 from collections.abc import Collection
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.authoring.codec import ANY
 from orchestrator.authoring.registry import describe, signals_of
 from orchestrator.model import documents
+from orchestrator.model.bounds import MAX_NAME
 from orchestrator.model.errors import Invalid, nearest
-from orchestrator.model.spec import Definition, Kind
+from orchestrator.model.spec import Definition, Kind, Path
 from orchestrator.runtime.process import Runtime
 from orchestrator.store import fleet
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+    from jsonschema.protocols import Validator
+
+ERRORS_COMPARED = 20
+_ABOUT_THE_CONTAINER = frozenset({"type", "required", "additionalProperties", "minItems", "maxItems"})
 
 
 class Catalog:
@@ -37,10 +46,9 @@ class Catalog:
     def arguments(self, definition: Definition, input: Any) -> str:
         """Check a JSON value against a workflow's parameters, and return the arguments to store."""
         values = named_arguments(definition.spec.action, definition.parameters, input)
-        schema = documents.parse(definition.schema)
-        defaults = {name: p["default"] for name, p in schema["properties"].items() if "default" in p}
-        args = documents.record((name, ANY.dump(value, name)) for name, value in {**defaults, **values}.items())
-        check_schema(schema, documents.parse(args), f"input of {definition.spec.action}")
+        signature = Signature(definition)
+        args = signature.record({name: ANY.dump(value, name) for name, value in values.items()})
+        signature.check(args)
         return args
 
     def payload(self, workflow: str, signal: str, payload: Any) -> str:
@@ -51,7 +59,7 @@ class Catalog:
             if declared := signals_of(self._registry.workflows[workflow]).get(signal):
                 return declared.dump(declared.codec.load(document, what))
         elif (found := self.definitions([workflow]).get(workflow)) and signal in found.signals:
-            check_schema(documents.parse(found.signals[signal]), payload, what)
+            _check(_validator(documents.parse(found.signals[signal])), payload, what)
         return document
 
 
@@ -67,12 +75,48 @@ def named_arguments(workflow: str, parameters: list[str], input: Any) -> dict[st
     return input
 
 
-def check_schema(schema: dict[str, Any], value: Any, what: str) -> None:
-    from jsonschema import Draft202012Validator  # slow to import
-    from jsonschema.exceptions import best_match
+class Signature:
+    """Checks calls of a task or workflow against the schema that was recorded for it."""
 
-    validator = Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
-    if error := best_match(validator.iter_errors(value)):
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        schema = documents.parse(definition.schema)
+        self._defaults = {
+            name: documents.dump(p["default"]) for name, p in schema["properties"].items() if "default" in p
+        }
+        self._validator = _validator(schema)
+
+    def record(self, given: dict[str, str]) -> str:
+        """The arguments to store, with the defaults that the engine reads."""
+        action, parameters = self.definition.spec.action, self.definition.parameters
+        for name in given.keys() - parameters:
+            hint = nearest(name, parameters) or f" It takes {', '.join(parameters) or 'none'}."
+            raise Invalid(f"{action} has no parameter {name[:MAX_NAME]!r}.{hint}", name[:MAX_NAME])
+        return documents.record({**self._defaults, **given}.items())
+
+    def check(self, args: str, later: Collection[Path] = ()) -> None:
+        """The values at the `later` paths are not known yet."""
+        _check(self._validator, documents.parse(args), f"input of {self.definition.spec.action}", later)
+
+
+def _validator(schema: dict[str, Any]) -> "Validator":
+    from jsonschema import Draft202012Validator  # slow to import
+
+    return Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
+
+
+def _check(validator: "Validator", value: Any, what: str, later: Collection[Path] = ()) -> None:
+    unknown = set(later)
+    around = {path[:length] for path in later for length in range(len(path))}
+
+    def is_certain(error: "ValidationError") -> bool:
+        at = tuple(error.absolute_path)
+        return at not in unknown and (at not in around or error.validator in _ABOUT_THE_CONTAINER)
+
+    if errors := list(islice(filter(is_certain, validator.iter_errors(value)), ERRORS_COMPARED)):
+        from jsonschema.exceptions import best_match
+
+        error = best_match(errors)
         field = ".".join(map(str, error.absolute_path))
         where = f" at {field!r}" if field else ""
         raise Invalid(f"The {what} is wrong{where}: {error.message[-300:]}.", field or "input")

@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
     from orchestrator.client.graph_document import GraphDocument
+    from orchestrator.client.retention import Retention
+    from orchestrator.client.schedules import Schedules
     from orchestrator.client.views import BulkReport, Fleet, Health, Page, RunSummary
     from orchestrator.runtime.celery_binding import Binding
 
@@ -129,6 +131,18 @@ class Orchestrator:
     @property
     def catalog(self) -> Catalog:
         return Catalog(self.runtime)
+
+    @property
+    def schedules(self) -> "Schedules":
+        from orchestrator.client.schedules import Schedules
+
+        return Schedules(self)
+
+    @property
+    def retention(self) -> "Retention":
+        from orchestrator.client.retention import Retention
+
+        return Retention(self)
 
     def running(
         self, concurrency: int = 16, queues: Sequence[str] | None = None, *, reaper: bool = True
@@ -222,7 +236,7 @@ class Orchestrator:
         **filters: Unpack[Filters],
     ) -> "Page[RunSummary]":
         """A page of runs, newest first. `sort` is what follows ORDER BY, such as "CloseTime DESC"."""
-        from orchestrator.client import listing
+        from orchestrator.client.reading import listing
 
         return listing.page(self.runtime, query, filters, sort, limit, cursor)
 
@@ -231,7 +245,7 @@ class Orchestrator:
 
     def counts_by_status(self, query: str | None = None, **filters: Unpack[Filters]) -> dict[Status, int]:
         """Has all seven statuses."""
-        from orchestrator.client import listing
+        from orchestrator.client.reading import listing
 
         return listing.counts(self.runtime, query, filters)
 
@@ -258,13 +272,13 @@ class Orchestrator:
 
     def fleet(self) -> "Fleet":
         """Queues, workers, the reaper, blocked runs and limits."""
-        from orchestrator.client import fleet
+        from orchestrator.client.reading import fleet
 
         return fleet.survey(self.runtime)
 
     def health(self) -> "Health":
         """Answers within a few seconds, whatever is down."""
-        from orchestrator.client import health
+        from orchestrator.client.reading import health
 
         return health.check(self.runtime)
 

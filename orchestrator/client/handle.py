@@ -13,9 +13,9 @@ from orchestrator.model import commands, documents
 from orchestrator.model.bounds import SECOND, check_name, micros
 from orchestrator.model.commands import ResetReport, Target
 from orchestrator.model.errors import Invalid, NotFound, Refused, RunFailed, StillRunning, nearest
-from orchestrator.model.state import Run, Status
+from orchestrator.model.state import Node, Run, Status
 from orchestrator.runtime.clock import new_id
-from orchestrator.store import lanes, loading
+from orchestrator.store import archive, lanes, loading
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -59,9 +59,12 @@ class RunHandle(Generic[R]):
         runtime = self.engine.runtime
         runtime.settle()
         with runtime.database.read() as connection:
-            run = loading.find_run(connection, self.workflow_id, self.run_id)
-            while follow and run and run.tally.next_run_id:
-                run = loading.find_run(connection, self.workflow_id, run.tally.next_run_id)
+            return self.find(connection, follow)
+
+    def find(self, connection: "Connection", follow: bool) -> Run:
+        run = loading.find_run(connection, self.workflow_id, self.run_id)
+        while follow and run and run.tally.next_run_id:
+            run = loading.find_run(connection, self.workflow_id, run.tally.next_run_id)
         if run is None:
             which = f" with the run {self.run_id!r}" if self.run_id else ""
             raise NotFound(f"There is no workflow {self.workflow_id!r}{which}.")
@@ -113,26 +116,33 @@ class RunHandle(Generic[R]):
 
     def describe(self) -> "RunDetail":
         """What the run has done, and what it waits for."""
-        from orchestrator.client import detail
+        from orchestrator.client.reading import detail
 
         return detail.describe(self)
 
     def graph(self, *, fold: bool = False, limit: int = 1000, cursor: str | None = None) -> "GraphPage":
         """A page of nodes. With `fold`, a map's items and their undos are given only as counts."""
-        from orchestrator.client import graphs
+        from orchestrator.client.reading import graphs
 
         return graphs.page(self, fold, limit, cursor)
 
+    def outline(self) -> list[Node]:
+        """Every node as it is stored, without its output."""
+        from orchestrator.client.reading import records
+
+        with records.opened(self) as record:
+            return record.outline()
+
     def node(self, name: str) -> "NodeDetail":
         """One node, with its whole input and output and every attempt's error."""
-        from orchestrator.client import graphs
+        from orchestrator.client.reading import graphs
 
         return graphs.node(self, name)
 
     def history(
         self, *, limit: int = 1000, cursor: str | None = None, newest_first: bool = False
     ) -> "Page[HistoryEvent]":
-        from orchestrator.client import history
+        from orchestrator.client.reading import history
 
         return history.page(self, limit, cursor, newest_first)
 
@@ -142,7 +152,7 @@ class RunHandle(Generic[R]):
     def events(self, after: int = 0, *, idle: timedelta) -> "Generator[HistoryEvent | None, None, None]": ...
     def events(self, after: int = 0, *, idle: timedelta | None = None) -> "Generator[HistoryEvent | None, None, None]":
         """Each event after that id, as it comes, until the run closes. Gives None after each quiet `idle`."""
-        from orchestrator.client import history
+        from orchestrator.client.reading import history
 
         return history.stream(self, after, idle)
 
@@ -150,7 +160,7 @@ class RunHandle(Generic[R]):
         self, *, status: Values = None, workflow_type: Values = None, limit: int = 100, cursor: str | None = None
     ) -> "Page[RunSummary]":
         """A page of the runs that this one started, oldest first."""
-        from orchestrator.client import listing
+        from orchestrator.client.reading import listing
 
         return listing.children(self, {"status": status, "workflow_type": workflow_type}, limit, cursor)
 
@@ -291,7 +301,7 @@ class RunHandle(Generic[R]):
         if event_id is None:
             return self.engine.commit(commands.Reset(self._target, reason, new_id(), node or "", redeliver, dry_run))
         run = self.row()
-        with self.engine.runtime.database.read() as connection:
+        with self.engine.runtime.database.read() as connection, archive.reading(connection, run.archived):
             seq = loading.node_of_event(connection, run.id, event_id) if 0 < event_id <= run.events else None
         if seq is None:
             raise Invalid(

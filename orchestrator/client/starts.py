@@ -20,7 +20,7 @@ from orchestrator.model.commands import Delivery, IfClosed, IfOpen, StartRun
 from orchestrator.model.errors import Invalid, TooLarge, nearest
 from orchestrator.model.spec import DebounceSpec, Kind, Plan, Spec
 from orchestrator.model.state import Tag
-from orchestrator.runtime import telemetry
+from orchestrator.runtime import tracing
 from orchestrator.runtime.clock import new_id
 
 Policy = TypeVar("Policy", IfOpen, IfClosed)
@@ -64,7 +64,7 @@ def from_spec(spec: Spec, debounce: DebounceSpec | None, options: StartOptions, 
     root = root_spec(spec, spec.args)
     run_id = new_id()
     if not options and not spec.id and not debounce:
-        return StartRun(run_id, run_id, root, plan, trace=telemetry.trace_parent())
+        return StartRun(run_id, run_id, root, plan, trace=tracing.trace_parent(spec.action))
     for option in options.keys() - StartOptions.__optional_keys__:
         raise Invalid(f"There is no start option {option!r}.{nearest(option, StartOptions.__optional_keys__)}", option)
     if (delay := options.get("delay")) is not None:
@@ -94,7 +94,7 @@ def from_spec(spec: Spec, debounce: DebounceSpec | None, options: StartOptions, 
         None if signal is None else delivery(signal, options.get("payload"), key),
         _tags(options.get("tags") or {}),
         debounce,
-        telemetry.trace_parent(),
+        tracing.trace_parent(spec.action),
     )
 
 

@@ -257,8 +257,16 @@ class GraphPage(View):
     next_cursor: str | None = None
 
 
+class AttemptView(View):
+    attempt: int
+    started_time: datetime | None
+    closed_time: datetime | None
+    failure: FailureView | None
+
+
 class NodeDetail(GraphNode):
     input: Any = None
+    attempts: list[AttemptView] = []
     errors: list[AttemptError] = []
     max_attempts: int | None = None
     timeout: timedelta | None = None

@@ -1,0 +1,93 @@
+"""One verb on all the runs that match a query."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import get_args
+
+from orchestrator.client.filters import Filters, Verb
+from orchestrator.client.reading import listing
+from orchestrator.client.views import BulkFailure, BulkReport
+from orchestrator.model import commands
+from orchestrator.model.errors import Invalid, NotFound, Unavailable
+from orchestrator.model.state import Status
+from orchestrator.runtime.clock import new_id
+from orchestrator.runtime.process import Runtime
+from orchestrator.store.conditions import EVERY_RUN
+from orchestrator.store.listing import Match, latest_among, matches
+
+BATCH = 100
+
+
+@dataclass(frozen=True)
+class Order:
+    verb: Verb
+    node: str | None
+    reason: str | None
+
+    def __post_init__(self) -> None:
+        if self.verb not in get_args(Verb):
+            raise Invalid(f"The verb is one of {', '.join(get_args(Verb))}, not {self.verb!r}.", "verb")
+        if self.verb == "reset" and not self.node:
+            raise Invalid("A reset of many runs needs the name of the node to go on from.", "node")
+        if self.stops and self.node is not None:
+            raise Invalid(f"To {self.verb} applies to a whole run, so it takes no node.", "node")
+
+    @property
+    def stops(self) -> bool:
+        return self.verb in ("cancel", "terminate")
+
+    def command(self, match: Match) -> commands.Command[object]:
+        target = commands.Target(match.workflow_id, match.run_id, exact=True)
+        if self.stops:
+            return (commands.Cancel if self.verb == "cancel" else commands.Terminate)(target, self.reason)
+        if self.verb == "retry":
+            return commands.RetryNode(target, self.reason, new_id(), self.node)
+        return commands.Reset(target, self.reason, new_id(), self.node or "")
+
+
+def apply(
+    runtime: Runtime,
+    order: Order,
+    query: str | None,
+    filters: Filters,
+    everything: bool,
+    dry_run: bool,
+    progress: Callable[[int, int], object] | None,
+) -> BulkReport:
+    condition, _ = listing.selection(runtime, query, filters)
+    if condition == EVERY_RUN and not everything:
+        raise Invalid(
+            f"With no query or filter, this would {order.verb} every run. "
+            'If that is meant, say so with a query such as "RunId IS NOT NULL".',
+            "query",
+        )
+    if dry_run:
+        return BulkReport(matched=sum(listing.counts(runtime, query, filters).values()))
+    with runtime.database.read() as connection:
+        matched = matches(connection, condition)  # fixed first, so that the runs that resets make cannot match
+    report = BulkReport(matched=len(matched))
+    tell = progress or (lambda done, total: None)
+    tell(0, len(matched))
+    for start in range(0, len(matched), BATCH):
+        try:
+            _apply_to(runtime, order, matched[start : start + BATCH], report)
+        except Unavailable as error:
+            raise Unavailable(f"Stopped after changing {report.changed:,} of {len(matched):,} runs. {error}") from None
+        tell(min(start + BATCH, len(matched)), len(matched))
+    return report
+
+
+def _apply_to(runtime: Runtime, order: Order, batch: list[Match], report: BulkReport) -> None:
+    with runtime.database.read() as connection:
+        latest = latest_among(connection, [match.run_id for match in batch])
+    due = [one for one in batch if one.run_id in latest and (one.status == Status.RUNNING or not order.stops)]
+    report.unchanged += len(batch) - len(due)
+    for match, reply in zip(due, runtime.call_many([order.command(match) for match in due]), strict=True):
+        if isinstance(reply, Unavailable):
+            raise reply
+        if reply is False or (order.stops and isinstance(reply, NotFound)):  # such as a child that its parent ended
+            report.unchanged += 1
+        elif isinstance(reply, BaseException):
+            report.failures.append(BulkFailure(workflow_id=match.workflow_id, run_id=match.run_id, error=str(reply)))
+        else:
+            report.changed += 1

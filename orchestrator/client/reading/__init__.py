@@ -1,0 +1,1 @@
+"""Turns stored rows into the views that the client returns."""

@@ -1,0 +1,225 @@
+"""A run's detail, in a fixed number of statements and of a bounded size."""
+
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.client.reading import records, waiting
+from orchestrator.client.reading.records import Excerpt
+from orchestrator.client.reading.summaries import activity_state, attempt_error, failure_view, summary
+from orchestrator.client.times import to_duration, to_time
+from orchestrator.client.views import (
+    Activity,
+    ExecutionTimeouts,
+    ParentView,
+    PendingActivity,
+    PendingChild,
+    PendingWorkflowTask,
+    RunDetail,
+    SignalView,
+    TimerView,
+)
+from orchestrator.coordinator.runs import first_run_id
+from orchestrator.coordinator.signals import unconsumed
+from orchestrator.coordinator.undo import UNDO_PREFIX
+from orchestrator.model import documents
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import ROOT, Kind, OnClose, Role
+from orchestrator.model.state import FINAL, TIMER_LANE, Node, Run, State, Status, StoredSignal
+from orchestrator.store import fleet
+from orchestrator.store.record import OMITTED, Record
+
+if TYPE_CHECKING:
+    from orchestrator.client.handle import RunHandle
+
+FIRST_NODES = 1000
+NOTABLE_NODES = 200
+MOST_SIGNALS = 1000
+MOST_CHILDREN = 200
+
+_WORK = (Kind.TASK, Kind.CLOSURE)
+_ON_A_WORKER = (State.READY, State.RUNNING, State.BACKOFF, State.BLOCKED)
+
+
+def describe(handle: "RunHandle[Any]") -> RunDetail:
+    now = handle.engine.runtime.clock.now()
+    with records.opened(handle) as record:
+        run, tally = record.run, record.run.tally
+        nodes, excerpt = _nodes(record)
+        signals = record.signals(MOST_SIGNALS + 1) if tally.inbox else []
+        children = record.open_children(MOST_CHILDREN + 1) if tally.children else []
+        is_open = run.status is Status.RUNNING
+        presences = fleet.presences(record.connection) if is_open and not handle.engine.runtime.eager else None
+    root, last = nodes[0], tally.last_task and excerpt.nodes.get(tally.last_task.seq)
+    begun = sorted((node for node in nodes if _has_begun(node)), key=lambda node: node.tally.event or 0)
+    work = [node for node in begun if node.spec.kind in _WORK]
+    alive = None if presences is None else [one for one in presences if one.alive_until > now]
+    cut = tally.size > FIRST_NODES or len(signals) > MOST_SIGNALS or len(children) > MOST_CHILDREN
+    return RunDetail(
+        **dict(summary(run, last.tally.failure if last else None)),
+        waiting_for=waiting.sentence(run, nodes, alive, now) if is_open else None,
+        ending=tally.ending if is_open else None,
+        first_run_id=first_run_id(run),
+        continued_from_run_id=tally.continued_from,
+        reset_from_run_id=tally.reset_from,
+        next_run_id=tally.next_run_id,
+        parent=_parent(run),
+        root_workflow_id=run.root_workflow_id,
+        child_count=tally.children,
+        input=_each_argument(root.spec.args),
+        result=_unless_null(run.result),
+        failure=failure_view(tally.failure),
+        signals=[_signal(signal) for signal in signals[:MOST_SIGNALS]],
+        awaited_signals=sorted({*tally.gates, *(tally.script.handles if tally.script and is_open else ())}),
+        unconsumed_signals={name: count for name in tally.inbox if (count := unconsumed(run, name))},
+        activities=[_activity(excerpt, node) for node in work],
+        timers=[timer for node in begun if (timer := _timer(node))],
+        execution_timeouts=ExecutionTimeouts(workflow_run_timeout=to_duration(root.spec.timeout)),
+        pending_activities=[_pending_activity(node) for node in work if node.state not in FINAL],
+        pending_children=[_pending_child(excerpt, child) for child in children[:MOST_CHILDREN]],
+        pending_workflow_task=_workflow_task(root),
+        in_doubt=[node.spec.name for node in nodes if node.tally.in_doubt],
+        undone=_undone(nodes),
+        queries=["currentStep", *tally.published],
+        node_count=tally.size - 1,
+        truncated=cut,
+        archived=run.archived,
+    )
+
+
+def _nodes(record: Record) -> tuple[list[Node], Excerpt]:
+    nodes, tally = record.nodes_after(ROOT - 1, FIRST_NODES), record.run.tally
+    if tally.size > FIRST_NODES:
+        nodes += record.notable_nodes(nodes[-1].seq, NOTABLE_NODES)
+    excerpt = Excerpt(nodes)
+    referred = (ref.node for node in nodes for ref in node.spec.refs[:NOTABLE_NODES])
+    excerpt.widen(record, [*referred, tally.last_task.seq if tally.last_task else None])
+    return nodes, excerpt
+
+
+def _has_begun(node: Node) -> bool:
+    return node.seq != ROOT and node.tally.event is not None and node.tally.scheduled_at is not None
+
+
+def _each_argument(args: str) -> list[str]:
+    return [] if args == OMITTED else [value.decode() for value in documents.members(args).values()]
+
+
+def _unless_null(payload: str | None) -> list[str]:
+    return [payload] if payload and payload != "null" else []
+
+
+def _parent(run: Run) -> ParentView | None:
+    link = run.tally.parent
+    if not (link and run.parent_workflow_id and run.parent_run_id):
+        return None
+    return ParentView(
+        workflow_id=run.parent_workflow_id,
+        run_id=run.parent_run_id,
+        waits=link.waits,
+        parent_close_policy=link.on_close,
+    )
+
+
+def _signal(signal: StoredSignal) -> SignalView:
+    return SignalView(
+        event_id=signal.event,
+        name=signal.name,
+        time=to_time(signal.at),
+        input=_unless_null(signal.payload),
+        consumed=signal.consumer is not None,
+        payload_omitted=signal.payload == OMITTED,
+    )
+
+
+def _activity(excerpt: Excerpt, node: Node) -> Activity:
+    spec, tally = node.spec, node.tally
+    input, output = excerpt.input(node), excerpt.output(node)
+    return Activity(
+        node=spec.name,
+        role=spec.role,
+        scheduled_event_id=tally.event or 0,
+        type=spec.action,
+        task_queue=spec.queue,
+        input=_each_argument(input),
+        state=activity_state(node.state, tally.failure),
+        attempt=tally.attempt,
+        scheduled_time=to_time(tally.scheduled_at),
+        started_time=to_time(tally.started_at),
+        closed_time=to_time(tally.closed_at),
+        result=_unless_null(output),
+        failure=failure_view(tally.failure, traceback=False),
+        reset_event_id=excerpt.reset_event(node),
+        errors=[attempt_error(failed, traceback=False) for failed in tally.errors],
+        payload_omitted=OMITTED in (input, output),
+    )
+
+
+def _timer(node: Node) -> TimerView | None:
+    spec, tally = node.spec, node.tally
+    length = {Kind.TIMER: spec.delay, Kind.GATE: spec.timeout, Kind.CONDITION: spec.timeout}.get(spec.kind)
+    if length is None or tally.scheduled_at is None:
+        return None
+    due = tally.scheduled_at + length
+    ran_out = tally.timed_out if spec.kind is Kind.GATE else (tally.closed_at or 0) >= due
+    fired = node.state is State.SUCCEEDED and ran_out
+    return TimerView(
+        event_id=tally.event or 0,
+        timer_id=spec.name,
+        duration=to_duration(length),
+        started_time=to_time(tally.scheduled_at),
+        due_time=to_time(due),
+        fired_time=to_time(tally.closed_at) if fired else None,
+        canceled_time=None if fired else to_time(tally.closed_at),
+    )
+
+
+def _last_failure(node: Node) -> Failure | None:
+    return node.tally.failure or (node.tally.errors[-1].failure if node.tally.errors else None)
+
+
+def _pending_activity(node: Node) -> PendingActivity:
+    spec, tally = node.spec, node.tally
+    running = node.state is State.RUNNING
+    return PendingActivity(
+        node=spec.name,
+        type=spec.action,
+        task_queue=spec.queue,
+        state=activity_state(node.state, None),
+        node_state=node.state,
+        attempt=tally.attempt + (not running),
+        max_attempts=spec.retry.attempts or None,
+        last_failure=failure_view(_last_failure(node)),
+        scheduled_time=to_time(tally.scheduled_at),
+        last_started_time=to_time(tally.started_at),
+        next_attempt_time=to_time(node.due) if node.lane == TIMER_LANE else None,
+        worker=tally.worker if running else None,
+        progress=documents.parse(tally.progress or "null"),
+    )
+
+
+def _pending_child(excerpt: Excerpt, child: Run) -> PendingChild:
+    link = child.tally.parent
+    node = excerpt.nodes.get(link.node) if link else None
+    return PendingChild(
+        workflow_id=child.workflow_id,
+        run_id=child.id,
+        type=child.workflow,
+        parent_close_policy=link.on_close if link else OnClose.TERMINATE,
+        node=node.spec.name if node else None,
+    )
+
+
+def _workflow_task(root: Node) -> PendingWorkflowTask | None:
+    if root.state not in _ON_A_WORKER:
+        return None
+    tries = root.tally.failures + root.tally.losses
+    return PendingWorkflowTask(
+        state=activity_state(root.state, None),
+        attempt=tries + 1,
+        last_failure=failure_view(_last_failure(root) if tries else None),
+    )
+
+
+def _undone(nodes: list[Node]) -> list[str]:
+    undos = [node for node in nodes if node.spec.role is Role.UNDO and node.spec.owner is not None]
+    done = sorted((node for node in undos if node.state is State.SUCCEEDED), key=lambda n: n.tally.closed_event or 0)
+    return [node.spec.name.removeprefix(UNDO_PREFIX) for node in done]

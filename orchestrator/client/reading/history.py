@@ -1,0 +1,85 @@
+"""A run's history, in pages or as it happens."""
+
+import time
+from collections.abc import Generator
+from contextlib import suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.client.reading import paging, records
+from orchestrator.client.reading.summaries import failure_view
+from orchestrator.client.times import to_time
+from orchestrator.client.views import HistoryEvent, Page
+from orchestrator.model.bounds import SECOND, micros
+from orchestrator.model.errors import Invalid, Unavailable
+from orchestrator.model.events import EventType
+from orchestrator.model.state import Status
+from orchestrator.store.record import Entry
+
+if TYPE_CHECKING:
+    from orchestrator.client.handle import RunHandle
+
+MAX_PAGE = 10_000
+STREAM_BATCH = 1000
+
+
+def page(handle: "RunHandle[Any]", limit: int, cursor: str | None, newest_first: bool) -> Page[HistoryEvent]:
+    paging.check_limit(limit, MAX_PAGE)
+    with records.opened(handle) as record:
+        run = record.run
+        scope = f"history {run.id} {newest_first}"
+        given = paging.number_of(scope, cursor) if cursor else 0
+        if newest_first:
+            last = min(given - 1, run.events) if given else run.events
+            entries = record.events(last - limit + 1, last)[::-1]
+        else:
+            entries = record.events(min(given, run.events) + 1, min(given + limit, run.events))
+    more = entries and entries[-1].id != (1 if newest_first else run.events)
+    next_cursor = paging.cursor_at(scope, [entries[-1].id]) if more else None
+    return Page[HistoryEvent](items=[_view(entry) for entry in entries], next_cursor=next_cursor)
+
+
+def stream(handle: "RunHandle[Any]", after: int, idle: timedelta | None) -> Generator[HistoryEvent | None, None, None]:
+    """Checks its arguments now, and not at the first event."""
+    if not isinstance(after, int) or after < 0:
+        raise Invalid("An event id is a whole number from 0.", "after")
+    quiet = float("inf") if idle is None else micros(idle, "idle") / SECOND
+    run = handle.row(follow=handle.created)
+    return _follow(handle.engine.run(run.workflow_id, run.id), after, quiet)
+
+
+def _follow(handle: "RunHandle[Any]", after: int, quiet: float) -> Generator[HistoryEvent | None, None, None]:
+    watcher = handle.engine.runtime.watcher
+    tick_at = time.monotonic() + quiet
+    with watcher.following(handle.run_id) as changed:
+        while True:
+            changed.clear()
+            entries: list[Entry] = []
+            with suppress(Unavailable), records.opened(handle) as record:  # an outage only makes the wait longer
+                if after < record.run.events:
+                    entries = record.events(after + 1, after + STREAM_BATCH)
+                elif record.run.status is not Status.RUNNING:
+                    return
+            if entries:
+                yield from map(_view, entries)
+                after, tick_at = entries[-1].id, time.monotonic() + quiet
+            elif time.monotonic() >= tick_at:
+                yield None
+                tick_at = time.monotonic() + quiet
+            else:
+                changed.wait(min(watcher.recheck, tick_at - time.monotonic()))
+
+
+def _view(entry: Entry) -> HistoryEvent:
+    event = entry.event
+    is_signal = event.type is EventType.SIGNAL
+    return HistoryEvent(
+        event_id=entry.id,
+        time=to_time(entry.at),
+        type=event.type,
+        node=None if is_signal else event.name,
+        signal=event.name if is_signal else None,
+        attempt=event.attempt,
+        detail=event.detail,
+        failure=failure_view(event.failure),
+    )

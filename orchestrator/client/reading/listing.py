@@ -1,0 +1,118 @@
+"""Lists and counts runs."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Connection
+
+from orchestrator.client.filters import Filters, Values
+from orchestrator.client.reading import paging, query_values, records, summaries
+from orchestrator.client.views import STATUSES, Page, RunSummary
+from orchestrator.model.errors import Invalid, TooLarge, nearest
+from orchestrator.model.state import Run, State, Status
+from orchestrator.runtime.process import Runtime
+from orchestrator.store import listing
+from orchestrator.store.conditions import EVERY_RUN, All, Comparison, Condition, Field, Test
+from orchestrator.store.listing import Sort
+
+if TYPE_CHECKING:
+    from orchestrator.client.handle import RunHandle
+
+MAX_PAGE = 1000
+MAX_VALUES = 1000
+TAG_NAMES_SEARCHED = 100
+NEWEST_FIRST = (Sort(Field.START_TIME, descending=True),)
+
+
+def selection(runtime: Runtime, query: str | None, filters: Filters) -> tuple[Condition, tuple[Sort, ...]]:
+    """The condition is `EVERY_RUN` if nothing narrows it."""
+    runtime.settle()
+    parts = _filtered(filters)
+    if not query:
+        return All(parts), ()
+    from orchestrator.client.reading import query_language  # slow to import
+
+    parsed = query_language.parse(query, partial(_known_tags, runtime))
+    return All(parts if parsed.condition == EVERY_RUN else (*parts, parsed.condition)), parsed.order
+
+
+def _filtered(filters: Filters) -> tuple[Condition, ...]:
+    for name in filters.keys() - Filters.__optional_keys__:
+        raise Invalid(f"There is no filter {name!r}.{nearest(name, Filters.__optional_keys__)}", name)
+    parts = []
+    if statuses := _split(filters.get("status"), "status", whole_too=False):
+        parts.append(Comparison(Field.STATUS, Test.IN, tuple(map(query_values.status, statuses))))
+    if types := _split(filters.get("workflow_type"), "workflowType"):
+        parts.append(Comparison(Field.WORKFLOW_TYPE, Test.IN, types))
+    if ids := _split(filters.get("workflow_id"), "workflowId"):
+        parts.append(Comparison(Field.WORKFLOW_ID, Test.IN, ids))
+    if filters.get("blocked"):
+        parts.append(Comparison(Field.BLOCKED_REASON, Test.PRESENT))
+    return tuple(parts)
+
+
+def _split(values: Values, field: str, whole_too: bool = True) -> tuple[str, ...]:
+    """A name may itself hold a comma, so a list is also looked for whole."""
+    given = [values] if isinstance(values, str) else list(values or ())
+    if sum(value.count(",") + 1 for value in given) > MAX_VALUES:
+        raise TooLarge(f"The filter {field} may have {MAX_VALUES:,} values.", field)
+    parts = [part.strip() for value in given for part in value.split(",") + [value] * whole_too]
+    if not all(part.isprintable() for part in parts):
+        raise Invalid(f"The filter {field} has a character that is not printable.", field)
+    return tuple(dict.fromkeys(part for part in parts if part.strip(", ")))
+
+
+def _known_tags(runtime: Runtime, name: str) -> list[str]:
+    with runtime.database.read() as connection:
+        if listing.first_tag_name(connection, name) == name:
+            return [name]
+        return listing.tag_names(connection, TAG_NAMES_SEARCHED)
+
+
+def page(
+    runtime: Runtime, query: str | None, filters: Filters, sort: str | None, limit: int, cursor: str | None
+) -> Page[RunSummary]:
+    condition, order = selection(runtime, query, filters)
+    if sort and sort.strip():
+        from orchestrator.client.reading import query_language
+
+        order = query_language.parse_order(sort, partial(_known_tags, runtime))
+    with runtime.database.read() as connection:
+        return _page(connection, condition, order or NEWEST_FIRST, limit, cursor)
+
+
+def children(handle: "RunHandle[Any]", filters: Filters, limit: int, cursor: str | None) -> Page[RunSummary]:
+    oldest_first = (replace(NEWEST_FIRST[0], descending=False),)
+    with records.opened(handle) as record:
+        of_run = Comparison(Field.PARENT_RUN_ID, Test.IN, (record.run.id,))
+        return _page(record.connection, All((of_run, *_filtered(filters))), oldest_first, limit, cursor)
+
+
+def _page(
+    connection: Connection, condition: Condition, order: tuple[Sort, ...], limit: int, cursor: str | None
+) -> Page[RunSummary]:
+    paging.check_limit(limit, MAX_PAGE)
+    scope = repr(order)
+    after = paging.position_of(scope, cursor) if cursor else None
+    if after is not None and not listing.fits(order, after):
+        raise paging.foreign_cursor()
+    found = listing.page(connection, condition, order, after, limit + 1)
+    runs = [run for run, _ in found[:limit]]
+    failed = [node for run in runs if (node := _failed_last_task(run))]
+    failures = {id: tally.failure for (id, _), tally in listing.node_tallies(connection, failed).items()}
+    return Page[RunSummary](
+        items=[summaries.summary(run, failures.get(run.id)) for run in runs],
+        next_cursor=paging.cursor_at(scope, found[limit - 1][1]) if len(found) > limit else None,
+    )
+
+
+def _failed_last_task(run: Run) -> tuple[str, int] | None:
+    last = run.tally.last_task
+    return (run.id, last.seq) if last and last.state is State.FAILED else None
+
+
+def counts(runtime: Runtime, query: str | None, filters: Filters) -> dict[Status, int]:
+    condition, _ = selection(runtime, query, filters)
+    with runtime.database.snapshot() as connection:
+        return dict.fromkeys(STATUSES, 0) | listing.counts(connection, condition)

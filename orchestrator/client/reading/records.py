@@ -1,0 +1,97 @@
+"""Opens a run for reading, and works out what its nodes took and gave."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.model import values
+from orchestrator.model.errors import Invalid
+from orchestrator.model.spec import FORWARD, ROOT, Kind
+from orchestrator.model.state import Node, State
+from orchestrator.store import archive
+from orchestrator.store.record import OMITTED, PAYLOAD_BUDGET, SMALL_PAYLOAD, Record
+
+if TYPE_CHECKING:
+    from orchestrator.client.handle import RunHandle
+
+
+@contextmanager
+def opened(handle: "RunHandle[Any]") -> Iterator[Record]:
+    """All reads of the record see the same moment."""
+    runtime = handle.engine.runtime
+    runtime.settle()
+    with runtime.database.snapshot() as connection:
+        run = handle.find(connection, follow=handle.created)
+        with archive.reading(connection, run.archived):
+            yield Record(connection, run)
+
+
+class _NotAtHand(Exception):
+    pass
+
+
+class Excerpt:
+    """Some of a run's nodes. A payload that needs others, or that is past the budget, is `OMITTED`."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.nodes = {node.seq: node for node in nodes}
+        self._budget = 2 * PAYLOAD_BUDGET
+
+    def widen(self, record: Record, seqs: Iterable[int | None], outputs: bool | None = None) -> None:
+        missing = {seq for seq in seqs if seq is not None and seq not in self.nodes}
+        self.nodes.update((node.seq, node) for node in record.nodes_at(missing, outputs))
+
+    def _lookup(self, seqs: Iterable[int]) -> list[Node]:
+        found = []
+        for seq in seqs:
+            node = self.nodes.get(seq)
+            if node is None or node.output == OMITTED:
+                raise _NotAtHand
+            found.append(node)
+            self._spend(node.output or "")
+        return found
+
+    def _spend(self, payload: str) -> str:
+        self._budget -= len(payload) + 1
+        if self._budget < -PAYLOAD_BUDGET or (self._budget < 0 and len(payload) > SMALL_PAYLOAD):
+            self._budget += len(payload)
+            raise _NotAtHand
+        return payload
+
+    def _payload(self, make: Callable[[values.Lookup, Node], str], node: Node) -> str:
+        try:
+            return self._spend(make(self._lookup, node))
+        except _NotAtHand:
+            return OMITTED
+
+    def input(self, node: Node) -> str:
+        return self._payload(arguments, node)
+
+    def output(self, node: Node) -> str:
+        return OMITTED if node.output == OMITTED else self._payload(values.result, node)
+
+    def reset_event(self, node: Node) -> int | None:
+        """The event to reset to, unless no work or wait comes before the node."""
+        if node.spec.role not in FORWARD:
+            return None
+        ahead, seen = [node], {ROOT}
+        while ahead:
+            spec = ahead.pop().spec
+            for seq in {*spec.sources, spec.owner or ROOT} - seen:
+                earlier = self.nodes.get(seq)
+                is_own_map = earlier is not None and seq == spec.owner and earlier.spec.kind is Kind.MAP
+                if earlier is None or not (is_own_map or earlier.spec.kind in (Kind.JOIN, Kind.MARK)):
+                    return node.tally.event
+                seen.add(seq)
+                ahead.append(earlier)
+        return None
+
+
+def arguments(lookup: values.Lookup, node: Node) -> str:
+    """With null for each result that it has not been given."""
+    if node.state is State.PENDING or node.tally.scheduled_at is None:
+        return node.spec.args
+    try:
+        return values.arguments(lookup, node)
+    except Invalid:  # the node has failed with this reason
+        return node.spec.args

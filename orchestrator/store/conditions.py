@@ -1,0 +1,183 @@
+"""Conditions on runs, as plain values, and their bound SQL."""
+
+import operator
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+from typing import Any
+
+from sqlalchemy import BigInteger, ColumnElement, and_, exists, false, literal, not_, or_, true
+
+from orchestrator.model.documents import dump
+from orchestrator.model.state import Status, Tag
+from orchestrator.store.sql import constant
+from orchestrator.store.tables import runs, tags
+
+Sql = ColumnElement[bool]
+
+
+class Field(StrEnum):
+    WORKFLOW_ID = "WorkflowId"
+    RUN_ID = "RunId"
+    WORKFLOW_TYPE = "WorkflowType"
+    STATUS = "ExecutionStatus"
+    TASK_QUEUE = "TaskQueue"
+    START_TIME = "StartTime"
+    CLOSE_TIME = "CloseTime"
+    DURATION = "ExecutionDuration"
+    HISTORY_LENGTH = "HistoryLength"
+    PARENT_WORKFLOW_ID = "ParentWorkflowId"
+    ROOT_WORKFLOW_ID = "RootWorkflowId"
+    PARENT_RUN_ID = "ParentRunId"
+    BLOCKED_REASON = "BlockedReason"
+
+
+@dataclass(frozen=True)
+class TagName:
+    name: str
+
+
+Subject = Field | TagName
+
+
+class Test(Enum):
+    IN = "IN"
+    LESS = "<"
+    AT_MOST = "<="
+    MORE = ">"
+    AT_LEAST = ">="
+    BETWEEN = "BETWEEN"
+    STARTS_WITH = "STARTS_WITH"
+    PRESENT = "IS NOT NULL"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """False, and never unknown, for a run that lacks the subject."""
+
+    subject: Subject
+    test: Test
+    values: tuple[Tag, ...] = ()
+    negated: bool = False
+
+
+@dataclass(frozen=True)
+class All:
+    parts: "tuple[Condition, ...]"
+
+
+@dataclass(frozen=True)
+class Either:
+    parts: "tuple[Condition, ...]"
+
+
+@dataclass(frozen=True)
+class Not:
+    part: "Condition"
+
+
+Condition = Comparison | All | Either | Not
+EVERY_RUN = All(())
+
+COLUMNS: dict[Field, ColumnElement[Any]] = {
+    Field.WORKFLOW_ID: runs.c.workflow_id,
+    Field.RUN_ID: runs.c.id,
+    Field.WORKFLOW_TYPE: runs.c.workflow,
+    Field.STATUS: runs.c.status,
+    Field.TASK_QUEUE: runs.c.queue,
+    Field.START_TIME: runs.c.started_at,
+    Field.CLOSE_TIME: runs.c.closed_at,
+    Field.DURATION: runs.c.closed_at - runs.c.started_at,
+    Field.HISTORY_LENGTH: runs.c.events,
+    Field.PARENT_WORKFLOW_ID: runs.c.parent_workflow_id,
+    Field.ROOT_WORKFLOW_ID: runs.c.root_workflow_id,
+    Field.PARENT_RUN_ID: runs.c.parent_run_id,
+    Field.BLOCKED_REASON: runs.c.blocked,
+}
+WHEN_CLOSED = frozenset({Field.CLOSE_TIME, Field.DURATION})
+OPTIONAL = WHEN_CLOSED | {Field.PARENT_WORKFLOW_ID, Field.PARENT_RUN_ID, Field.BLOCKED_REASON}
+
+_ORDERINGS: dict[Test, Callable[[Any, Any], Any]] = {
+    Test.LESS: operator.lt,
+    Test.AT_MOST: operator.le,
+    Test.MORE: operator.gt,
+    Test.AT_LEAST: operator.ge,
+}
+_LAST_CHARACTER = "\U0010ffff"
+
+
+def sql(condition: Condition) -> Sql:
+    if isinstance(condition, All):
+        return and_(true(), *map(sql, condition.parts))
+    if isinstance(condition, Either):
+        return or_(false(), *map(sql, condition.parts))
+    if isinstance(condition, Not):
+        part = condition.part
+        if isinstance(part, Comparison) and part.subject in WHEN_CLOSED and part.test is Test.PRESENT:
+            return has_status([Status.RUNNING])  # the same runs, but indexed
+        return not_(sql(part))
+    if isinstance(condition.subject, TagName):
+        return _of_tag(condition.subject.name, condition)
+    return _of_field(condition.subject, condition)
+
+
+def has_status(statuses: Collection[Status]) -> Sql:
+    if not statuses:
+        return false()
+    among = runs.c.status.in_([constant(status) for status in sorted(statuses)])
+    # SQLite uses a partial index only if the statement repeats the index's own condition.
+    return among if Status.COMPLETED in statuses else among & (runs.c.status != constant(Status.COMPLETED))
+
+
+def _of_field(field: Field, comparison: Comparison) -> Sql:
+    column = COLUMNS[field]
+    if comparison.test is Test.PRESENT:
+        return column.is_not(None)
+    if field is Field.STATUS:
+        named = {Status(str(value)) for value in comparison.values}
+        return has_status(set(Status) - named - {Status.RESERVED} if comparison.negated else named)
+    if field is Field.ROOT_WORKFLOW_ID:  # its index leaves out the runs that are their own root
+        is_child = runs.c.parent_workflow_id.is_not(None)
+        return (is_child & _tested(column, comparison)) | (~is_child & _tested(runs.c.workflow_id, comparison))
+    if field in OPTIONAL:
+        return (runs.c.closed_at if field in WHEN_CLOSED else column).is_not(None) & _tested(column, comparison)
+    return _tested(column, comparison)
+
+
+def _of_tag(name: str, comparison: Comparison) -> Sql:
+    tagged = exists().where(tags.c.run_id == runs.c.id, tags.c.name == name)
+    values = comparison.values
+    if comparison.test is Test.PRESENT:
+        return tagged
+    if comparison.test is Test.IN:  # by text, so that 42 and '42' find each other
+        texts = tuple(text for value in values for text in _spellings(value))
+        return tagged.where(_tested(tags.c.text, Comparison(comparison.subject, Test.IN, texts, comparison.negated)))
+    if isinstance(values[0], str):
+        return tagged.where(_tested(tags.c.text, comparison))
+    return tagged.where(tags.c.number.is_not(None), _tested(tags.c.number, comparison))
+
+
+def _spellings(value: Tag) -> list[str]:
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, bool) or value != int(value):
+        return [dump(value)]
+    return [dump(int(value)), dump(float(value))]
+
+
+def _tested(column: ColumnElement[Any], comparison: Comparison) -> Sql:
+    values = [bound(value) for value in comparison.values]
+    if comparison.test is Test.IN:
+        found = column.in_(values)
+    elif comparison.test is Test.BETWEEN:
+        found = column.between(*values)
+    elif comparison.test is Test.STARTS_WITH:  # a range, because SQLite's LIKE ignores case and indexes
+        found = column.between(values[0], f"{comparison.values[0]}{_LAST_CHARACTER}")
+    else:
+        found = _ORDERINGS[comparison.test](column, values[0])
+    return ~found if comparison.negated else found
+
+
+def bound(value: Tag) -> ColumnElement[Any]:
+    """PostgreSQL would otherwise cast a number to its column's type, which it may not fit."""
+    return literal(value, BigInteger()) if isinstance(value, int) else literal(value)
