@@ -91,10 +91,14 @@ class Batch:
         return self.runs.get(run_id)
 
     def load_latest(self, workflow_ids: Iterable[str]) -> None:
-        if missing := {name for name in workflow_ids if name not in self._latest}:
+        missing = {name for name in workflow_ids if name not in self._latest}
+        while missing:
             found = self.source.latest(missing)
+            news = {name: id for name, id in found.items() if id != self._latest.get(name)}
             self._latest.update((name, found.get(name)) for name in missing)
-            self.load(found.values())
+            self.load(news.values())
+            # A run may close, and another take its place, between these two reads. No version would show that.
+            missing = {name for name, id in news.items() if id in self.runs and self.runs[id].closed_at is not None}
 
     def latest(self, workflow_id: str) -> Run | None:
         """The newest row of a workflow id, which may be a reservation."""

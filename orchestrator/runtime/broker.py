@@ -113,8 +113,10 @@ class Broker:
             connection.ensure_connection(max_retries=0)
             try:
                 channel: Any = connection.default_channel
-                return int(channel.queue_declare(self.queue(name).name, passive=True).message_count)
-            except connection.channel_errors:  # no such queue, which for Redis is an empty one
+                # On Redis a passive declaration ignores the key prefix, and a plain one makes nothing.
+                passive = connection.transport.driver_type == "amqp"
+                return int(channel.queue_declare(self.queue(name).name, passive=passive).message_count)
+            except connection.channel_errors:  # no such queue
                 return 0
 
     def close(self) -> None:
