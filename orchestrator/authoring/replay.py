@@ -1,50 +1,33 @@
 """Drives a script's generator: through its recorded history first, and then on to its next decision."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from types import GeneratorType
 from typing import Any
 
 from orchestrator.authoring.definitions import Workflow
 from orchestrator.authoring.layout import Layout
+from orchestrator.authoring.matching import Mismatch, difference, show
+from orchestrator.authoring.outcomes import Placed, outcome
 from orchestrator.authoring.pending import Port, mistake
-from orchestrator.authoring.scripting import (
-    Closure,
-    Continuation,
-    Group,
-    ScriptContext,
-    Winner,
-    running_script,
-    yielded,
-)
+from orchestrator.authoring.scripting import Closure, Continuation, Group, ScriptContext, running_script, yielded
 from orchestrator.authoring.signals import Update
-from orchestrator.authoring.steps import Collected, Each, Origin, Problem, Step, check_all_used, origins
+from orchestrator.authoring.steps import Each, Origin, Step, check_all_used, origins
 from orchestrator.model import documents
 from orchestrator.model.commands import Decision, Handled, ScriptView
-from orchestrator.model.errors import (
-    Fail,
-    Invalid,
-    OrchestratorError,
-    Refused,
-    SignalTimeout,
-    StepFailed,
-    StepSkipped,
-)
+from orchestrator.model.errors import DefinitionError, Fail, Invalid, Refused, StepFailed
 from orchestrator.model.failure import Failure, storable
-from orchestrator.model.spec import ROOT, Join, Kind, On, Role, Spec
-from orchestrator.model.state import FINAL, Node, State, StoredSignal
+from orchestrator.model.spec import ROOT, Kind, On, Role
+from orchestrator.model.state import FINAL, Node, StoredSignal
+
+MOST_UNWINDS = 100
+_REMEDY = "Put the old code back, guard the change with version(), or reset the run."
 
 
-class Mismatch(OrchestratorError):
-    """The script's code no longer does what its history recorded."""
-
-
-@dataclass(slots=True)
-class Placed:
-    step: Step[Any]
-    seq: int
-    members: list["Placed"]
+class _Dropped(BaseException):
+    """Unwinds a generator. Unlike GeneratorExit, it allows a `finally` block to yield, at any depth."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +55,7 @@ class Replay:
         context.recorded_flags = view.tally.flags
         turns: dict[int, list[Node]] = defaultdict(list)
         for node in nodes.values():
-            if node.spec.role is Role.STEP or (node.spec.role is Role.ITEM and _known_item(nodes, node)):
+            if node.spec.role in (Role.STEP, Role.ITEM):
                 turns[node.spec.turn].append(node)
         heard: dict[int | None, list[StoredSignal]] = defaultdict(list)
         for signal in signals:
@@ -86,8 +69,7 @@ class Replay:
                     break
                 recorded = turns[context.turn + 1]
                 self._compare(self._resume(nodes, recorded[0].seq), recorded)
-        for seq in [seq for seq in self.closures if seq in nodes and nodes[seq].state in FINAL]:
-            del self.closures[seq]
+        self._forget_closures(nodes)
         self.decisions = view.tally.decisions
 
     def expect_ending(self, view: ScriptView, nodes: dict[int, Node]) -> None:
@@ -96,26 +78,34 @@ class Replay:
             if self._resume(nodes, view.size) is None:
                 raise Mismatch(
                     f"After yield {view.tally.turn} the history ends, but the code now yields "
-                    f"{_show(self.layout.specs[0])}. Guard the change with version()."
+                    f"{show(self.layout.specs[0])}{self._where()}. Guard the change with version()."
                 )
 
-    def decide(self, view: ScriptView, nodes: dict[int, Node]) -> Decision:
-        """Give the script its news: signals that came first, and then the outcome that it waits for."""
+    def decide(self, view: ScriptView, nodes: dict[int, Node], most_signals: int) -> Decision:
+        """Give the script its news: the signals that came first, and then its outcome, if the view has reached that."""
         context, awaited = self.context, self.awaited
-        node = nodes[awaited.seq] if awaited else None
-        handled, ending, specs = [], None, []
+        ended = nodes[awaited.seq] if awaited and view.tally.awaited is not None else None
+        handled: list[Handled] = []
+        met, ending, specs = None, None, []
         with self._running(replaying=False):
-            for signal in view.signals:
-                if self._holds() or (node and node.state in FINAL and signal.event > (node.tally.closed_event or 0)):
-                    break
-                if signal.name in context.handlers:
-                    handled.append(Handled(signal.name, context.turn, self._hear(signal)))
-            met = awaited.seq if awaited and self._holds() else None
-            if node is None or node.state in FINAL or met is not None:
-                ending = self._resume(nodes, view.size)
-                specs = [] if ending else self.layout.specs
-                if not ending and self._holds():
-                    specs[0].timeout = 0
+            try:
+                for signal in view.signals:
+                    later = ended is not None and signal.event > (ended.tally.closed_event or 0)
+                    if later or len(handled) == most_signals or self._holds():
+                        break
+                    if signal.name in context.handlers:
+                        handled.append(Handled(signal.name, context.turn, self._hear(signal)))
+            except Fail as error:  # its signal stays unconsumed, so that a retry of the run hears it again
+                ending = Ending(failure=Failure.of(error))
+            else:
+                met = awaited.seq if awaited and self._holds() else None
+                # After a full helping, more signals may have come before the outcome.
+                if awaited is None or met is not None or (ended and len(handled) < most_signals):
+                    ending = self._resume(nodes, view.size)
+                    specs = [] if ending else self.layout.specs
+                    if not ending and self._holds():
+                        specs[0].timeout = 0
+        self._forget_closures(nodes)
         published, context.published = context.published, {}
         self.decisions += 1
         return Decision(
@@ -134,35 +124,43 @@ class Replay:
         )
 
     def committed(self) -> None:
-        lines, self.context.unlogged = self.context.unlogged, []
-        for log in lines:
-            log()
+        self.context.release_log()
 
     def drop(self) -> None:
-        """Close the generator. Whatever its `finally` blocks yield, publish or log goes nowhere."""
-        with self._running(replaying=True):
-            for _ in range(100 if self._generator else 0):
-                with suppress(Exception):
-                    self._generator.close()  # type: ignore[union-attr]
-                    break
+        """Unwind the generator. Whatever its `finally` blocks yield, publish or log goes nowhere."""
+        generator = self._generator
+        if isinstance(generator, GeneratorType) and generator.gi_suspended:
+            with self._running(replaying=True), suppress(_Dropped, Exception, SystemExit):
+                for _ in range(MOST_UNWINDS):
+                    generator.throw(_Dropped())
 
     @contextmanager
     def _running(self, replaying: bool) -> Iterator[None]:
         self.context.replaying = replaying
-        token = running_script.set(self.context)
+        script, made = running_script.set(self.context), origins.set(self._unused)
         try:
             yield
         finally:
-            running_script.reset(token)
+            running_script.reset(script)
+            origins.reset(made)
+
+    def _forget_closures(self, nodes: dict[int, Node]) -> None:
+        for seq in self.closures.keys() & nodes.keys():
+            if nodes[seq].state in FINAL:
+                del self.closures[seq]
 
     def _holds(self) -> bool:
         step = self.awaited.step if self.awaited else None
         return isinstance(step, Closure) and step.spec.kind is Kind.CONDITION and bool(step.fn())
 
-    def _hear(self, stored: StoredSignal) -> str | None:
+    def _hear(self, stored: StoredSignal) -> str:
+        """Call the signal's handler. Returns the reply for a sender that waits."""
         context = self.context
         if stored.name not in context.handlers:
-            raise Mismatch(f"At yield {context.turn} the history handles {stored.name!r}, but the code has no handler.")
+            raise Mismatch(
+                f"At yield {context.turn} the history handles the signal {stored.name!r}, "
+                f"but the code has no handler for it. {_REMEDY}"
+            )
         self._heard[stored.name] = stored.seq
         context.time = max(context.time, stored.at)
         signal, handler = context.handlers[stored.name]
@@ -171,151 +169,113 @@ class Replay:
             payload = codec.load(stored.payload, f"payload of {stored.name!r}")
         except Invalid as error:  # a sender's mistake must not block the run
             context.log.warning("Ignored a signal. %s", error)
-            return documents.dump({"refusal": str(error)})
-        if not isinstance(signal, Update):
-            handler(payload)
-            return None
+            return _refusal(error)
+        context.handling = True
         try:
-            return documents.record([("value", signal.reply.dump(handler(payload), "reply"))])
-        except (Refused, Fail) as refusal:
-            return documents.dump({"refusal": storable(str(refusal))})
+            reply = handler(payload)
+        except (Refused, Fail) as error:
+            if isinstance(error, Fail) and not isinstance(signal, Update):
+                raise
+            return _refusal(error)
+        finally:
+            context.handling = False
+        value = signal.reply.dump(reply, f"reply to {stored.name!r}") if isinstance(signal, Update) else "null"
+        del reply  # it may be a step, which is lost here
+        self._check_unused("never yielded. A handler cannot run steps: let it set state, and wait with until().")
+        return documents.record([("value", value)])
+
+    def _check_unused(self, remedy: str, ended: bool = False) -> None:
+        self._unused[:] = [origin for origin in self._unused if not origin.used]
+        check_all_used([origin for origin in self._unused if ended or origin.life() is None], remedy)
 
     def _resume(self, nodes: dict[int, Node], first: int) -> Ending | None:
         """Run the script's code up to its next yield, and lay that out from node `first`."""
-        made: list[Origin] = []
-        token = origins.set(made)
+        ending = None
         try:
-            ending, step = self._run_code(nodes)
-        finally:
-            origins.reset(token)
-        self._unused = [origin for origin in (*self._unused, *made) if not origin.used]
-        if self._unused and not (ending and ending.failure):
-            lost = [origin for origin in self._unused if ending or origin.life() is None]
-            check_all_used(lost, "never yielded, so it did not run. Write `yield from` before it.")
-        if step is None:
-            return ending
+            value = self._run_code(nodes)
+        except StopIteration as stop:
+            ending = Ending(self.script.result.dump(stop.value, f"result of {self.script.name}"))
+        except StepFailed as error:
+            return Ending(failure=error.failure)
+        except Fail as error:
+            return Ending(failure=Failure.of(error))
+        else:
+            try:
+                ending = self._lay_out(yielded(value).use(), first)
+            except Invalid as error:  # the generator is suspended, so no traceback would lead to its line
+                raise mistake(str(error), self._line()) from None
+        self._check_unused("never yielded, so it did not run. Write `yield from` before it.", ending is not None)
+        return ending
+
+    def _run_code(self, nodes: dict[int, Node]) -> Any:
+        generator, awaited, parameters = self._generator, self.awaited, self.script.parameters
+        if generator is None or awaited is None:
+            self._generator = generator = parameters.call(self.script.code(), parameters.load(self._args))
+            if not isinstance(generator, Generator):
+                raise DefinitionError(f"The script {self.script.name} must yield its steps.")
+            return next(generator)
+        if self._holds():
+            return generator.send(True)
+        self.context.time = max(self.context.time, nodes[awaited.seq].tally.closed_at or 0)
+        try:
+            result = outcome(awaited, nodes)
+        except StepFailed as error:
+            return generator.throw(error)
+        return generator.send(result)
+
+    def _lay_out(self, step: Step[Any], first: int) -> Ending | None:
+        if isinstance(step, Continuation):
+            if step.spec.action != self.script.name:
+                raise DefinitionError(f"continue_as_new() must call {self.script.name}, not {step.spec.action}.")
+            return Ending(next_args=step.spec.args)
         after = self.awaited.seq if self.awaited else ROOT
         self.context.turn += 1
         self.layout.restart(first, self.context.turn)
         self.awaited = self._place(step, after)
         return None
 
-    def _run_code(self, nodes: dict[int, Node]) -> tuple[Ending | None, Step[Any] | None]:
-        script = self.script
-        try:
-            if self._generator is None or self.awaited is None:
-                self._generator = script.parameters.call(script.code(), script.parameters.load(self._args))
-                assert self._generator
-                value = next(self._generator)
-            else:
-                value = self._answer(self._generator, self.awaited, nodes)
-        except StopIteration as stop:
-            return Ending(script.result.dump(stop.value, f"result of {script.name}")), None
-        except StepFailed as error:
-            return Ending(failure=error.failure), None
-        except Fail as error:
-            return Ending(failure=Failure.of(error)), None
-        step = yielded(value).use()
-        if not isinstance(step, Continuation):
-            return None, step
-        if step.spec.action != script.name:
-            raise mistake(f"continue_as_new() must call {script.name} itself, not {step.spec.action}.")
-        return Ending(next_args=step.spec.args), None
-
-    def _answer(self, generator: Generator[Any, Any, Any], awaited: Placed, nodes: dict[int, Node]) -> Any:
-        if self._holds():
-            return generator.send(True)
-        self.context.time = max(self.context.time, nodes[awaited.seq].tally.closed_at or 0)
-        try:
-            result = _outcome(awaited, nodes)
-        except StepFailed as error:
-            return generator.throw(error)
-        return generator.send(result)
-
     def _place(self, step: Step[Any], after: int) -> Placed:
-        if not isinstance(step, Group):
-            if step.spec.kind is Kind.GATE and step.spec.action in self.context.handlers:
-                raise mistake(f"{step.spec.action!r} has a handler, so it cannot also be waited for. Use until().")
-            first = len(self.layout.specs)
-            seq = self.layout.place_step(step, (), (after,))
-            for offset, one in enumerate([step, *step.items] if isinstance(step, Each) else [step]):
-                if isinstance(one, Closure) and one.spec.kind is Kind.CLOSURE:
-                    self.closures[seq + offset] = one
-                    self.layout.specs[first + offset].queue = self._queue
-            return Placed(step, seq, [])
-        members = [self._place(member, after) for member in step.members]
-        ports = [Port(member.seq, On.ALWAYS) for member in members]
-        return Placed(step, self.layout.place(step.spec, ports, None if ports else (after,)), members)
+        if isinstance(step, Group):
+            members = [self._place(member, after) for member in step.members]
+            ports = [Port(member.seq, On.ALWAYS) for member in members]
+            return Placed(step, self.layout.place(step.spec, ports, None if ports else (after,)), members)
+        first = len(self.layout.specs)
+        seq = self.layout.place_step(step, (), (after,))
+        for offset, one in enumerate([step, *step.items] if isinstance(step, Each) else [step]):
+            kind, action = one.spec.kind, one.spec.action
+            if kind is Kind.GATE and action in self.context.handlers:
+                raise DefinitionError(f"{action!r} has a handler, so it cannot also be waited for. Use until().")
+            if offset and kind in (Kind.JOIN, Kind.CONDITION, Kind.START):
+                raise DefinitionError("An item of each() must be a single step. Put several in a child workflow.")
+            if isinstance(one, Closure) and kind is Kind.CLOSURE:
+                self.closures[seq + offset] = one
+                self.layout.specs[first + offset].queue = self._queue
+        return Placed(step, seq, [])
 
     def _compare(self, ending: Ending | None, recorded: list[Node]) -> None:
-        made = [] if ending else self.layout.specs
-        for index in range(max(len(made), len(recorded))):
-            new = made[index] if index < len(made) else None
-            old = recorded[index].spec if index < len(recorded) else None
-            if new is None or old is None or not self._same(new, old):
-                turn = recorded[0].spec.turn
-                raise Mismatch(
-                    f"At yield {turn} the history has {_show(old, 'no more steps')}, but the code now "
-                    f"{'ends' if ending else 'yields ' + _show(new, 'no more steps')}. Put the old code back, "
-                    "guard the change with version(), or reset the run."
-                )
+        found = difference([] if ending else self.layout.specs, [n.spec for n in recorded], self.layout.declared)
+        if found:
+            now = f"yields {found[1]}{self._where()}"
+            if ending:
+                now = f"fails with {ending.failure}" if ending.failure else "ends"
+            raise Mismatch(
+                f"At yield {recorded[0].spec.turn} the history has {found[0]}, but the code now {now}. {_REMEDY}"
+            )
 
-    def _same(self, new: Spec, old: Spec) -> bool:
-        if (new.kind, new.action, new.detached) != (old.kind, old.action, old.detached):
-            return False
-        if documents.same(new.args, old.args):
-            return True
-        # A set is stored in an order that differs from process to process.
-        load: Callable[[str], object] | None = next(
-            (declared.parameters.load for declared in self.layout.declared if declared.name == new.action),
-            None,
-        )
-        with suppress(Invalid):
-            return load is not None and load(new.args) == load(old.args)
-        return False
+    def _line(self) -> tuple[str, int] | None:
+        """Where the script's own code is suspended."""
+        generator: object = self._generator
+        line = None
+        while isinstance(generator, GeneratorType) and (frame := generator.gi_frame):
+            if frame.f_code is not Step.__iter__.__code__:
+                line = frame.f_code.co_filename, frame.f_lineno
+            generator = generator.gi_yieldfrom
+        return line
+
+    def _where(self) -> str:
+        line = self._line()
+        return f" ({line[0]}, line {line[1]})" if line else ""
 
 
-def _known_item(nodes: dict[int, Node], item: Node) -> bool:
-    owner = nodes.get(item.spec.owner or ROOT)
-    return owner is not None and owner.spec.item is None
-
-
-def _show(spec: Spec | None, otherwise: str = "no more steps") -> str:
-    if spec is None:
-        return otherwise
-    return f"{spec.kind} {spec.action}({'' if spec.args == '{}' else spec.args[:200]})".replace(" ()", "")
-
-
-def _outcome(placed: Placed, nodes: dict[int, Node]) -> Any:
-    step, node = placed.step, nodes[placed.seq]
-    if isinstance(step, Group):
-        if step.spec.join is Join.ANY:
-            index = [member.seq for member in placed.members].index(node.tally.taken or 0)
-            return Winner(index, _outcome(placed.members[index], nodes))
-        results = [_outcome(member, nodes) for member in placed.members]
-        return tuple(results) if step.codec.annotation is tuple else results
-    if step.spec.kind is Kind.CONDITION:
-        return False
-    name = node.spec.name
-    if node.state is State.FAILED and node.tally.failure:
-        raise StepFailed(node.tally.failure)
-    if node.state is not State.SUCCEEDED:
-        raise StepSkipped(Failure("Skipped", "The step was skipped.", node=name))
-    if node.tally.timed_out:
-        raise SignalTimeout(Failure("SignalTimeout", f"No {node.spec.action!r} signal came in time.", node=name))
-    if isinstance(step, Each) and node.output is None:
-        return [_item(step, item, nodes[node.seq + 1 + i]) for i, item in enumerate(step.items)]
-    try:
-        return step.codec.load(node.output or "null", f"result of {name}")
-    except Invalid as error:
-        if step.spec.kind is not Kind.GATE:
-            raise
-        raise StepFailed(Failure("Invalid", str(error), node=name)) from None
-
-
-def _item(mapped: Step[Any], step: Step[Any], node: Node) -> Any:
-    value = None if node.output is None else step.codec.load(node.output, f"result of {node.spec.name}")
-    if not mapped.spec.collect:
-        return value
-    failure = node.tally.failure
-    return Collected(value, Problem(failure.type, failure.message, failure.node) if failure else None)
+def _refusal(error: Exception) -> str:
+    return documents.dump({"refusal": storable(str(error))})

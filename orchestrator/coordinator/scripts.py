@@ -16,15 +16,18 @@ LONGEST_RECHECK = 60 * SECOND
 
 
 def view(batch: Batch, run: Run, node: Node) -> ScriptView:
-    script = run.tally.script or ScriptTally()
+    script, root = replace(run.tally.script or ScriptTally()), batch.node(run, ROOT).tally
     waiting: list[StoredSignal] = []
     if node.spec.kind is Kind.START:
-        for name in run.tally.inbox:  # all names: the script may be about to add a handler
+        for name in script.handles:
             waiting += signals.oldest(batch, run, name, SIGNALS_PER_DECISION)
         waiting = [replace(signal) for signal in sorted(waiting, key=lambda signal: signal.event)]
+        if script.awaited is not None and batch.node(run, script.awaited).state not in FINAL:
+            # An outcome that comes from now on is for a later decision, which sees the signals that came before it.
+            script.awaited = None
     # The start node's key and time survive a reset, so that a script sees the same random numbers and clock.
-    root = batch.node(run, ROOT).tally
-    return ScriptView(replace(script), run.queue, root.key or run.id, root.scheduled_at or 0, run.tally.size, waiting)
+    began = root.scheduled_at if run.tally.script else root.started_at
+    return ScriptView(script, run.queue, root.key or run.id, began or 0, run.tally.size, waiting)
 
 
 def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
@@ -34,6 +37,8 @@ def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
     if stale or not _still_unconsumed(run, decision):
         nodes.make_ready(batch, run, root)
         return False
+    if run.tally.script is None:  # its clock starts now, after any delay or wait for a slot
+        root.tally.scheduled_at = root.tally.started_at
     run.tally.script, run.blocked = script, None
     root.tally.failure, root.tally.failures, root.tally.losses = None, 0, 0
     script.decisions += 1
@@ -50,7 +55,9 @@ def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
     if decision.met is not None and (met := batch.node(run, decision.met)).state not in FINAL:
         nodes.settle(batch, run, met, State.SUCCEEDED)
     for node in nodes.add(batch, run, decision.specs):
-        if not node.spec.indegree and node.spec.role is Role.STEP:
+        if node.spec.kind is Kind.CONDITION and node.spec.timeout == 0:
+            nodes.settle(batch, run, node, State.SUCCEEDED)
+        elif not node.spec.indegree and node.spec.role is Role.STEP:
             batch.reached.append((run, node))
     if decision.failure:
         nodes.fail(batch, run, root, decision.failure)

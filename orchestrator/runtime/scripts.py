@@ -6,9 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from orchestrator.authoring.definitions import Workflow
+from orchestrator.authoring.matching import Mismatch
 from orchestrator.authoring.registry import Registry
-from orchestrator.authoring.replay import Mismatch, Replay
+from orchestrator.authoring.replay import Replay
 from orchestrator.authoring.scripting import Closure
+from orchestrator.coordinator.scripts import SIGNALS_PER_DECISION
 from orchestrator.model.commands import Attempt, Outcome, ScriptView, Verdict
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.failure import Failure
@@ -19,6 +21,7 @@ from orchestrator.store import loading
 from orchestrator.store.database import Database
 
 MOST_KEPT = 1000
+BUGS = (Exception, SystemExit)
 
 
 class Scripts:
@@ -34,26 +37,31 @@ class Scripts:
         replay = None
         try:
             replay, nodes = self._caught_up(script, attempt, view)
-            decision = replay.decide(view, nodes)
+            decision = replay.decide(view, nodes, SIGNALS_PER_DECISION)
             self._registry.add(replay.layout.declared)
-        except Exception as error:
+        except BUGS as error:
             if replay:
                 replay.drop()
             return _stuck(error), None
         return Outcome(Verdict.SUCCEEDED, decision=decision), replay
 
     def closure(self, script: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> Closure[Any] | Outcome:
+        kept = self._kept.get(attempt.run_id)
+        if kept and (closure := kept.closures.get(attempt.seq)) is not None:
+            return closure
         try:
             replay, _ = self._caught_up(script, attempt, view)
-        except Exception as error:
+        except BUGS as error:
             return _stuck(error)
         closure = replay.closures.get(attempt.seq)
-        self._keep(attempt.run_id, replay)
+        self._keep(attempt.run_id, replay, least=1)  # unwinding it could change what the closure is about to read
         return Outcome(Verdict.RELEASED) if closure is None else closure
 
     def decide_ahead(self, attempt: Attempt, view: ScriptView, outcome: Outcome) -> tuple[Outcome, Replay | None]:
         """Tell a waiting script of a success before the commit, so that one transaction holds both."""
         if view.tally.awaited != attempt.seq or outcome.verdict is not Verdict.SUCCEEDED or outcome.effects:
+            return outcome, None
+        if view.tally.handles:  # a signal may have come first, and a wrong guess costs a whole replay
             return outcome, None
         replay = self._take(attempt.run_id)
         if replay is None or replay.decisions != view.tally.decisions:
@@ -64,10 +72,9 @@ class Scripts:
             now = self._clock.now()
             spec = Spec(attempt.kind, attempt.node)
             node = Node(attempt.seq, spec, NodeTally(closed_at=now), State.SUCCEEDED, outcome.output)
-            replay.closures.pop(attempt.seq, None)
-            decision = replay.decide(view, {attempt.seq: node})
+            decision = replay.decide(view, {attempt.seq: node}, SIGNALS_PER_DECISION)
             self._registry.add(replay.layout.declared)
-        except Exception:  # it comes up again, and is reported, when the script has its ordinary turn
+        except BUGS:  # it comes up again, and is reported, when the script has its ordinary turn
             replay.drop()
             return outcome, None
         return replace(outcome, decision=decision, at=now), replay
@@ -86,6 +93,8 @@ class Scripts:
         replay = self._take(attempt.run_id)
         if replay is None and not view.tally.turn:
             return Replay(script, attempt.args, attempt.workflow_id, view), {}
+        if replay and replay.decisions == view.tally.decisions and view.tally.awaited is None:
+            return replay, {}
         try:
             with self._database.read() as connection:
                 first, turn = (replay.layout.first, replay.context.turn) if replay else (ROOT, 0)
@@ -95,7 +104,7 @@ class Scripts:
             replay = replay or Replay(script, nodes[ROOT].spec.args, attempt.workflow_id, view)
             if behind:
                 replay.catch_up(view, nodes, signals)
-        except Exception:
+        except BUGS:
             if replay:
                 replay.drop()
             raise
@@ -105,11 +114,11 @@ class Scripts:
         with self._lock:
             return self._kept.pop(run_id, None)
 
-    def _keep(self, run_id: str, replay: Replay) -> None:
+    def _keep(self, run_id: str, replay: Replay, least: int = 0) -> None:
         with self._lock:
             dropped = [self._kept.pop(run_id)] if run_id in self._kept else []
             self._kept[run_id] = replay
-            while len(self._kept) > self.most_kept:
+            while len(self._kept) > max(self.most_kept, least):
                 dropped.append(self._kept.pop(next(iter(self._kept))))
         for old in dropped:
             old.drop()
@@ -119,7 +128,7 @@ class Scripts:
             self._kept.popitem()[1].drop()
 
 
-def _stuck(error: Exception) -> Outcome:
+def _stuck(error: BaseException) -> Outcome:
     if isinstance(error, Unavailable):
         return Outcome(Verdict.RELEASED)
     failure = Failure("Mismatch", str(error)) if isinstance(error, Mismatch) else Failure.of(error)

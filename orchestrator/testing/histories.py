@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from orchestrator.authoring.definitions import Script
-from orchestrator.authoring.replay import Mismatch, Replay
+from orchestrator.authoring.matching import Mismatch
+from orchestrator.authoring.replay import Replay
 from orchestrator.client.handle import RunHandle
 from orchestrator.model.commands import ScriptView
 from orchestrator.model.errors import Invalid, NotFound

@@ -1,0 +1,58 @@
+"""What a script's yield gives or raises, once its nodes have settled."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.authoring.scripting import Group, Winner
+from orchestrator.authoring.steps import Collected, Each, Problem, Step
+from orchestrator.model.errors import Invalid, SignalTimeout, StepFailed, StepSkipped
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import Join, Kind
+from orchestrator.model.state import Node, State
+
+
+@dataclass(slots=True)
+class Placed:
+    step: Step[Any]
+    seq: int
+    members: list["Placed"]
+
+
+def outcome(placed: Placed, nodes: dict[int, Node]) -> Any:
+    step, node = placed.step, nodes[placed.seq]
+    if isinstance(step, Group):
+        if step.spec.join is Join.ANY:
+            index = [member.seq for member in placed.members].index(node.tally.taken or 0)
+            return Winner(index, outcome(placed.members[index], nodes))
+        results = [outcome(member, nodes) for member in placed.members]
+        return tuple(results) if step.codec.annotation is tuple else results
+    if step.spec.kind is Kind.CONDITION:
+        return False
+    name = node.spec.name
+    if node.state is State.FAILED and node.tally.failure:
+        raise StepFailed(node.tally.failure)
+    if node.state is not State.SUCCEEDED:
+        raise StepSkipped(Failure("Skipped", "The step was skipped.", node=name))
+    if node.tally.timed_out:
+        raise SignalTimeout(Failure("SignalTimeout", f"No {node.spec.action!r} signal came in time.", node=name))
+    if isinstance(step, Each) and node.output is None:
+        return [_item(step, item, nodes[node.seq + 1 + i]) for i, item in enumerate(step.items)]
+    return _result(step, node)
+
+
+def _result(step: Step[Any], node: Node) -> Any:
+    try:
+        return step.codec.load(node.output or "null", f"result of {node.spec.name}")
+    except Invalid as error:
+        if step.spec.kind is not Kind.GATE:
+            raise
+        # A sender's mistake is nothing that a deploy could mend.
+        raise StepFailed(Failure("Invalid", str(error), node=node.spec.name)) from None
+
+
+def _item(mapped: Step[Any], step: Step[Any], node: Node) -> Any:
+    value = None if node.output is None else _result(step, node)
+    if not mapped.spec.collect:
+        return value
+    failure = node.tally.failure
+    return Collected(value, Problem(failure.type, failure.message, failure.node) if failure else None)
