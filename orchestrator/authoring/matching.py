@@ -25,7 +25,7 @@ def difference(made: list[Spec], recorded: list[Spec], declared: Iterable[Declar
         if _identity(new) != _identity(old):
             return show(old), show(new)
         if not _same_arguments(new, old, declared):
-            skipped = max(len(commonprefix([new.args, old.args])) - SHOWN // 2, 0)
+            skipped = max(len(commonprefix([new.args, old.args])) - SHOWN // 2, 0)  # noqa: RUF071 - text, not paths
             return show(old, skipped), show(new, skipped)
     return None
 
