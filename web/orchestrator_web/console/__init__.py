@@ -1,0 +1,25 @@
+"""The console: pages for people, under /ui."""
+
+from flask import Blueprint
+
+from orchestrator_web.console import actions, changes, fleet, login, pages, run, runs, starting
+
+routes = Blueprint("console", __name__, url_prefix="/ui", static_folder="static")
+routes.after_request(pages.protect)
+routes.register_error_handler(Exception, pages.explain)
+
+_FORM = ["GET", "POST"]
+routes.add_url_rule("/", "runs", runs.page, strict_slashes=False)
+routes.add_url_rule("/runs/<workflow_id>", "run", run.page)
+routes.add_url_rule("/runs/<workflow_id>/signal", "signal", actions.signal, methods=_FORM)
+routes.add_url_rule("/runs/<workflow_id>/reset", "reset", actions.reset, methods=_FORM)
+routes.add_url_rule(f"/runs/<workflow_id>/<any({','.join(actions.VERBS)}):verb>", "act", actions.act, methods=_FORM)
+routes.add_url_rule("/workflows", "workflows", starting.catalog)
+routes.add_url_rule("/workflows/<name>", "start", starting.start, methods=_FORM)
+routes.add_url_rule("/fleet", "fleet", fleet.page)
+routes.add_url_rule("/schedules/<name>/<any(pause,resume,run):verb>", "schedule", fleet.schedule, methods=_FORM)
+routes.add_url_rule("/changes", "changes", changes.stream)
+routes.add_url_rule("/login", "login", login.sign_in, methods=_FORM)
+routes.add_url_rule("/logout", "logout", login.sign_out, methods=["POST"])
+routes.add_url_rule("/static/graph.css", "graph_style", pages.graph_style)
+routes.add_url_rule("/<path:address>", "missing", pages.missing)

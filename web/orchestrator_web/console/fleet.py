@@ -1,0 +1,36 @@
+"""The page of queues, workers, schedules and limits."""
+
+from flask import Response, request, url_for
+
+from orchestrator.client.views import Page
+from orchestrator_web.console.pages import ask, render
+from orchestrator_web.endpoints import engine
+
+SCHEDULES_ON_A_PAGE = 50
+
+
+def page() -> Response:
+    schedules = engine().schedules.list(SCHEDULES_ON_A_PAGE + 1, request.args.get("cursor", ""))
+    shown = schedules[:SCHEDULES_ON_A_PAGE]
+    return render(
+        "fleet",
+        fleet=engine().fleet(),
+        health=engine().health(),
+        schedules=Page(items=shown, next_cursor=shown[-1].name if len(shown) < len(schedules) else None),
+        flower_url=engine().settings.flower_url,
+    )
+
+
+def schedule(name: str, verb: str) -> Response:
+    schedules = engine().schedules
+
+    def submit() -> str:
+        if verb == "run":
+            return url_for(".run", workflow_id=schedules.run_now(name).workflow_id)
+        if verb == "pause":
+            schedules.pause(name, request.form.get("reason", "").strip() or None)
+        else:
+            schedules.resume(name)
+        return url_for(".fleet")
+
+    return ask("schedule", submit, schedule=schedules.describe(name), verb=verb)

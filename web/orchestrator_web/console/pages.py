@@ -1,0 +1,95 @@
+"""What every page has: its templates, its headers, and its way of showing an error."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import NoReturn
+from urllib.parse import urlencode
+
+from flask import Response, make_response, redirect, request, url_for
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from werkzeug.exceptions import NotFound, Unauthorized
+
+from orchestrator.drawing import captions, svg
+from orchestrator.model.errors import OrchestratorError
+from orchestrator_web import guard, problems
+from orchestrator_web.console import display
+from orchestrator_web.endpoints import engine
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+def here(**changes: object) -> str:
+    """This page's address, with some parameters changed. None removes one."""
+    kept = [(name, value) for name, value in request.args.items(multi=True) if value and name not in changes]
+    query = urlencode([*kept, *((name, value) for name, value in changes.items() if value is not None)])
+    return url_for(request.endpoint or "", **request.view_args or {}) + (f"?{query}" if query else "")
+
+
+# An environment of its own: an app that mounts the console keeps its templates and filters to itself.
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals.update(url_for=url_for, here=here, request=request, icons=display.ICONS, now=display.now)
+_templates.filters.update(
+    number="{:,}".format,
+    duration=captions.duration,
+    literal=display.literal,
+    micros=display.micros,
+    moment=display.moment,
+    pretty=display.pretty,
+    words=display.words,
+)
+
+
+def render(template: str, status: int = 200, /, **values: object) -> Response:
+    signed_in = bool(engine().settings.token) and guard.is_trusted()
+    page = _templates.get_template(f"{template}.html").render(signed_in=signed_in, **values)
+    return Response(page.encode(errors="replace"), status, mimetype="text/html")
+
+
+def go_to(address: str) -> Response:
+    return make_response(redirect(address, HTTPStatus.SEE_OTHER))
+
+
+def ask(template: str, submit: Callable[[], str], **values: object) -> Response:
+    """Show a form. When it is sent, go to the address that `submit` returns, or show it again with the refusal."""
+    if request.method != "POST":
+        return render(template, problem=None, **values)
+    try:
+        return go_to(submit())
+    except OrchestratorError as error:
+        return render(template, problems.status_of(error), problem=error, **values)
+
+
+def protect(response: Response) -> Response:
+    response.headers["Content-Security-Policy"] = POLICY
+    response.headers["Referrer-Policy"] = "same-origin"
+    response.headers.setdefault("Cache-Control", "no-store")
+    return response
+
+
+def explain(error: Exception) -> Response:
+    if isinstance(error, Unauthorized):
+        return go_to(url_for(".login", next=here() if request.method == "GET" else None))
+    problem = problems.respond(error).get_json()
+    return render("error", problem["status"], heading=problem["title"], message=problem["detail"])
+
+
+def missing(address: str) -> NoReturn:
+    raise NotFound(f"The console has no page at {address!r}.")
+
+
+@guard.public
+def graph_style() -> Response:
+    response = Response(svg.stylesheet(), mimetype="text/css", headers={"Cache-Control": "no-cache"})
+    response.add_etag()
+    response.make_conditional(request)
+    return response

@@ -1,0 +1,48 @@
+// Makes part of the page equal to a newer copy by changing only what differs. Elements stay the same objects,
+// so focus, selection, scrolling and typed text all survive.
+
+export function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+  } else if (!old.hasAttribute("data-keep")) {
+    copyAttributes(old, fresh);
+    morphChildren(old, fresh);
+  }
+}
+
+function copyAttributes(old, fresh) {
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue; // the reader opens and closes panels
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+}
+
+function morphChildren(parent, fresh) {
+  const named = new Map([...parent.children].filter((child) => child.id).map((child) => [child.id, child]));
+  const unnamed = Map.groupBy([...parent.childNodes].filter((child) => !child.id), (child) => child.nodeName);
+  const wanted = [...fresh.childNodes].map((child) => {
+    const match = child.id ? named.get(child.id) : unnamed.get(child.nodeName)?.shift();
+    if (match?.nodeName !== child.nodeName) return child;
+    morph(match, child);
+    return match;
+  });
+
+  const staying = new Set(wanted);
+  for (const child of [...parent.childNodes]) if (!staying.has(child)) child.remove();
+
+  // Moving an element takes its focus and scroll position away, so text is moved around elements, and
+  // other elements around the one that has the focus.
+  let cursor = parent.firstChild;
+  for (const child of wanted) {
+    const stays = child.parentNode === parent && child.nodeType === Node.ELEMENT_NODE;
+    while (stays && cursor !== child && (cursor.nodeType !== Node.ELEMENT_NODE || child.contains(document.activeElement))) {
+      const passed = cursor;
+      cursor = cursor.nextSibling;
+      passed.remove();
+    }
+    if (child === cursor) cursor = cursor.nextSibling;
+    else parent.insertBefore(child, cursor);
+  }
+}
