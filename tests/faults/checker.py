@@ -36,6 +36,11 @@ def record_attempt(**fields) -> None:
     record("attempt", **where, attempt=me.attempt, key=me.idempotency_key, **fields)
 
 
+def handler_starts(ledger: Ledger) -> list[HandlerStart]:
+    entries = ledger.entries("attempt")
+    return [HandlerStart(e["run"], e["seq"], e["key"], int(e.time * SECOND) + CLOCK_SLACK) for e in entries]
+
+
 def snapshot(database_url: str) -> Runs:
     database = Database(database_url)
     try:
@@ -48,8 +53,7 @@ def snapshot(database_url: str) -> Runs:
 def check(database_url: str, ledger: Ledger | None = None, earlier: Runs | None = None) -> Runs:
     """Fails with every broken promise. It may be called while runs are moving. `earlier` is what a past call gave."""
     __tracebackhide__ = True
-    entries = ledger.entries("attempt") if ledger else []
-    starts = [HandlerStart(e["run"], e["seq"], e["key"], int(e.time * SECOND) + CLOCK_SLACK) for e in entries]
+    starts = handler_starts(ledger) if ledger else []  # first, so that the snapshot has their claims
     runs = snapshot(database_url)
     found = list(problems(runs, starts, earlier))
     assert not found, f"{len(found)} broken promises:\n" + "\n".join(found[:20])

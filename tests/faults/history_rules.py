@@ -97,8 +97,8 @@ def nothing_happens_before_its_time(run):
     for node in run.nodes.values():
         spec, tally = node.spec, node.tally
         length = spec.delay if spec.kind is Kind.TIMER else spec.timeout if tally.timed_out else None
-        waited = length is not None and node.state is State.SUCCEEDED
-        if waited and tally.closed_at < tally.scheduled_at + length and not by_hand(run, node) and began(run, node):
+        waited = length is not None and node.state is State.SUCCEEDED and run.events(Type.SCHEDULED, node)
+        if waited and tally.closed_at < tally.scheduled_at + length and not by_hand(run, node):
             yield f"{spec.name} fired early"
         due = tally.scheduled_at + spec.delay if spec.kind is Kind.TASK and tally.scheduled_at else 0
         for one in run.of_node[node.seq]:

@@ -1,0 +1,79 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.state import LEASE_LANE, State
+from orchestrator.runtime.reaper import Reaper
+from tests.faults import flows
+from tests.faults.cluster import LONG, PATIENCE, ready
+from tests.support.waiting import eventually
+
+
+def test_two_stale_reapers_leave_a_success_alone_and_count_an_expiry_once(cluster, monkeypatch):
+    cluster.latches.hold("finishing", "lapsing-1")
+    finishing = cluster.engine.start_many(flows.single("finishing") for _ in range(10))
+    lapsing = cluster.engine.start_many(flows.single("lapsing") for _ in range(10))
+    cluster.wait_for_attempts(10, node="finishing")
+    cluster.wait_for_attempts(10, node="lapsing")
+    run_ids = [run.run_id for run in finishing + lapsing]
+    cluster.sql("UPDATE orchestrator_nodes SET due = 1 WHERE lane = 'lease' AND run_id = ANY(%s)", run_ids)
+
+    def let_the_workers_finish():
+        cluster.latches.release("finishing")
+        for run in finishing:
+            run.result(LONG)
+
+    both_have_looked = threading.Barrier(2, let_the_workers_finish, PATIENCE)
+
+    def sweep(runtime):
+        commit = runtime.committer.call_many
+        monkeypatch.setattr(runtime.committer, "call_many", lambda found: (both_have_looked.wait(), commit(found))[1])
+        return Reaper(runtime).wake(LEASE_LANE, runtime.clock.now())
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(sweep, [cluster.client().runtime for _ in range(2)])) == [20, 20]
+
+    assert [run.result(LONG) for run in finishing + lapsing] == [1] * 10 + [2] * 10
+    assert {cluster.node(run, "lapsing").tally.losses for run in lapsing} == {1}
+    cluster.check()
+
+
+def test_waits_and_a_backlog_are_not_taken_for_lost(new_cluster):
+    cluster = new_cluster()
+    cluster.worker("--queues", "default")
+
+    run = cluster.client().start(flows.waiting(10_000))
+    eventually(lambda: cluster.sql("SELECT 1 FROM orchestrator_nodes WHERE state = 'backoff'"), PATIENCE)
+    runtime = cluster.engine.runtime
+    eventually(lambda: runtime.broker.depth("unserved") * 32 >= 10_000, PATIENCE)
+    backlog, reaper = runtime.broker.depth("unserved"), Reaper(runtime)
+
+    for _ in range(20):
+        runtime.clock.skew += 5 * SECOND
+        reaper.sweep()
+    runtime.broker.close()  # which first publishes whatever the sweeps sent
+
+    assert runtime.broker.depth("unserved") == backlog
+    assert [entry["node"] for entry in cluster.ledger.entries("attempt")] == ["backing-off"]
+    states = [node.state for node in cluster.check()[run.run_id].nodes.values()]
+    assert [states.count(state) for state in (State.READY, State.BACKOFF, State.WAITING)] == [10_000, 1, 3]
+
+
+def test_a_corrupt_row_is_set_aside_while_the_rest_go_on(new_cluster):
+    cluster = new_cluster()
+    runs = cluster.engine.start_many(flows.chain() for _ in range(10))
+    bad = runs.pop(4)
+    [(spec,)] = cluster.sql("SELECT spec FROM orchestrator_nodes WHERE run_id = %s AND seq = 1", bad.run_id)
+    rewrite = "UPDATE orchestrator_nodes SET spec = %s WHERE run_id = %s AND seq = 1"
+    cluster.sql(rewrite, spec[:10], bad.run_id)
+    worker, beat = cluster.worker(), cluster.beat()
+    ready(worker, beat)
+
+    assert [run.result(LONG) for run in runs] == [1] * 9
+    assert "cannot handle node 1" in eventually(lambda: bad.row().blocked, PATIENCE)
+    assert f"Run {bad.run_id} is set aside" in beat.output
+
+    cluster.sql(rewrite, spec, bad.run_id)
+    cluster.sql("UPDATE orchestrator_nodes SET due = 1 WHERE run_id = %s AND seq = 1", bad.run_id)  # a minute later
+    assert bad.result(LONG) == 1
+    cluster.check()

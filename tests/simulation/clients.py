@@ -1,0 +1,109 @@
+"""What clients and operators ask for, at random, and what it takes to bring every run to its end."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from orchestrator import NotFound, Status, Unavailable, seconds
+from orchestrator.client import starts
+from orchestrator.model import commands
+from orchestrator.model.commands import Delivery, Started, Target
+from orchestrator.model.spec import Kind
+from orchestrator.model.state import FINAL, State
+from orchestrator.store import loading
+from tests.simulation import workflows
+
+_SIGNALS = [signal.name for signal in (*workflows.GATED, workflows.HANDLED)]
+_RESULTS = {Kind.GATE: "1", Kind.TIMER: "null", Kind.MAP: "[]"}
+
+
+class Clients:
+    def __init__(self, world):
+        self._world, self._random = world, world.random
+        self._payloads = 100
+
+    def start(self):
+        world, random = self._world, self._random
+        options = {"id": random.choice(workflows.IDS), "if_open": random.choice(("fail", "use_existing", "terminate"))}
+        if random.random() < 0.15:
+            options["timeout"] = seconds(random.choice((2, 6)))
+        step = workflows.a_workflow(random, depth=random.choice((1, 1, 2)))
+        if random.random() < 0.7:
+            command = starts.from_step(world.registry, step, options)
+        else:  # as a process without the code does
+            command = starts.from_spec(step.spec, None, options)
+        self._send(replace(command, run_id=world.new_id()), self._started)
+
+    def act(self):
+        world, random = self._world, self._random
+        workflow_id = random.choice(list(world.workflow_ids) or workflows.IDS)
+        target, dice = Target(workflow_id), random.random()
+        if dice < 0.08:
+            self.start()
+        elif dice < 0.4:
+            self._signal(workflow_id, random.choice(_SIGNALS), keep=dice < 0.15)
+        elif dice < 0.66:
+            verbs = (commands.Cancel, commands.Cancel, commands.Terminate, commands.Pause, commands.Resume)
+            self._send(random.choice(verbs)(target, None))
+        elif dice < 0.74:
+            self._send(commands.RetryNode(target, None, world.new_id()))
+        elif run := loading.find_run(world.reader, workflow_id, None):
+            node = random.choice(loading.nodes_between(world.reader, run.id, 0))
+            if dice < 0.9:
+                self._send(commands.Reset(target, None, world.new_id(), node.seq, redeliver=dice < 0.87))
+            else:
+                self._skip(target, node)
+
+    def unblock(self, run):
+        """Give an open run whatever it says that it waits for. Returns False if that is nothing of ours."""
+        target = Target(run.workflow_id)
+        nodes = [node for node in loading.nodes_between(self._world.reader, run.id, 0) if node.state not in FINAL]
+        blocked = [node for node in nodes if node.state is State.BLOCKED]
+        if run.tally.paused:
+            self._send(commands.Resume(target, None))
+        elif blocked and self._random.random() < 0.7:
+            self._send(commands.RetryNode(target, None, self._world.new_id()))
+        elif blocked:
+            self._skip(target, blocked[0])
+        elif run.tally.gates:
+            self._signal(run.workflow_id, next(iter(run.tally.gates)))
+        elif any(node.spec.kind is Kind.CONDITION for node in nodes):
+            self._signal(run.workflow_id, workflows.HANDLED.name)
+        else:
+            return False
+        return True
+
+    def _skip(self, target, node):
+        result = "1" if node.spec.action == workflows.work.name and node.spec.kind is Kind.TASK else None
+        result = self._random.choice((None, _RESULTS.get(node.spec.kind, result)))
+        self._send(commands.SkipNode(target, None, self._world.new_id(), node.spec.name, result))
+
+    def _signal(self, workflow_id, name, keep=False):
+        self._payloads += 1
+        own_key = self._random.random() < 0.7
+        delivery = Delivery(name, str(self._payloads), self._world.new_id(), own_key=own_key)
+        command = commands.SendSignal(Target(workflow_id), delivery, keep)
+        for _ in range(1 if own_key else 2):
+            self._send(command, partial(self._signaled, command))
+
+    def _send(self, command, done=lambda reply: None):
+        world = self._world
+
+        def answered(reply):
+            world.counts[type(command).__name__] += not isinstance(reply, Exception)
+            world.note("answer", command, reply)
+            assert not (isinstance(reply, NotFound) and Status.CONTINUED_AS_NEW in str(reply)), reply
+            done(reply)
+
+        self._random.choice(world.processes).submit(command, answered)
+
+    def _started(self, reply):
+        if isinstance(reply, Started):
+            self._world.witness.started_runs.add(reply.run_id)
+
+    def _signaled(self, command, reply):
+        witness, payload = self._world.witness, command.delivery.payload
+        if reply is None:
+            witness.acknowledged[payload] = command.target.workflow_id
+        elif command.delivery.own_key and not isinstance(reply, Unavailable):
+            witness.refused.add(payload)

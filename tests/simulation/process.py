@@ -1,0 +1,115 @@
+"""A simulated process: the real transactor, committer and executor, with their caches, driven step by step."""
+
+from functools import partial
+
+from orchestrator import Fail, OrchestratorError, Skip, Unavailable
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import Claim, Claimant, Finish, Finished, Outcome, Renew, Verdict, Wake
+from orchestrator.runtime.committer import Committer, Ticket
+from orchestrator.runtime.context import Context
+from orchestrator.runtime.executor import Executed, Executor
+from orchestrator.runtime.transaction import Transactor
+from tests.simulation.storage import Link
+
+LEASE = 3 * SECOND
+
+
+class Crash(BaseException):
+    """The process dies, with all that it has in memory."""
+
+
+class Process:
+    def __init__(self, world):
+        self.world, self.registry, self.clock = world, world.registry, world
+        self.database = Link(world.connection, world.let_another_in, self._at_commit)
+        transactor = Transactor(self.database, world, sends=lambda: not world.strikes("unsent", 0.02))
+        transactor.new_id = world.new_id
+        self._committer = Committer(transactor, self._announce, inline=True)
+        self._executor = Executor(self)
+        self._executor.handlers.intercept = self._handle
+        self._executor.handlers.within_timeout = lambda context, run: run()  # the reaper enforces it
+        self._executor.scripts.most_kept = world.random.choice((0, 1, 100, 100))
+        self._claimant = Claimant(world.new_id(), LEASE, None, self.registry.tasks, self.registry.workflows)
+        self.claims = []
+        self.tickets = []
+        self.frozen_until = 0
+        self.busy = False
+
+    def submit(self, command, done=lambda reply: None):
+        self.tickets.append(Ticket(command, partial(self._answered, done)))
+
+    def receive(self, nodes, is_countdown):
+        command = (Wake if is_countdown else Claim)(nodes, self._claimant)
+        self.submit(command, lambda reply: self._hold(getattr(reply, "attempts", ())))
+
+    def work(self):
+        """Run some of the claims, and commit whatever is waiting as one batch."""
+        world, claims, self.claims = self.world, self.claims, []
+        for attempt in claims:
+            if world.strikes("slow handler", 0.15):
+                self.claims.append(attempt)
+                self.submit(Renew(attempt.run_id, attempt.seq, attempt.token, LEASE))
+            elif world.strikes("hand-back", 0.02):
+                self._finish(attempt, Executed(Outcome(Verdict.RELEASED)))
+            else:
+                self._finish(attempt, self._executor.execute(Context(self, attempt, lambda *_: None)))
+        if self.tickets and world.strikes("freeze", 0.06):
+            self.frozen_until = world.now() + world.random.choice((1, 4, 7)) * SECOND
+            return
+        tickets, self.tickets = self.tickets, []
+        world.random.shuffle(tickets)
+        self._committer._commit(tickets)
+
+    def close(self):
+        self._executor.close()
+
+    def _hold(self, attempts):
+        for attempt in attempts:
+            self.world.witness.claimed(attempt)
+            self.claims.append(attempt)
+
+    def _handle(self, context, call):
+        world = self.world
+        world.witness.ran(context.claim, world.now())
+        if world.strikes("handler error", 0.22):
+            raise world.random.choice((ValueError, ValueError, Fail, Fail, Skip))()
+        result = call()
+        return world.random.randrange(2) if result is None else result
+
+    def _finish(self, attempt, executed):
+        goes_on = executed.outcome.verdict is not Verdict.RELEASED and self.world.random.random() < 0.7
+        finish = Finish(
+            attempt.run_id, attempt.seq, attempt.token, executed.outcome, self._claimant if goes_on else None
+        )
+        self.submit(finish, partial(self._finished, attempt, executed))
+        if self.world.strikes("repeated outcome", 0.03):
+            self.submit(finish, partial(self._finished, attempt, Executed(executed.outcome)))
+
+    def _finished(self, attempt, executed, reply):
+        (outcome, replay), answered = executed, isinstance(reply, Finished)
+        if replay and outcome.decision:
+            ended = outcome.decision.awaited is None
+            self._executor.scripts.settle(attempt.run_id, replay, answered and reply.decided, ended)
+        if answered:
+            self.world.witness.finished(attempt, outcome, reply.accepted)
+            self._hold([reply.next] if reply.next else [])
+
+    def _answered(self, done, reply):
+        if isinstance(reply, Exception) and not isinstance(reply, OrchestratorError):
+            raise reply
+        done(reply)
+
+    def _at_commit(self):
+        world = self.world
+        if world.strikes("crash before commit", 0.015):
+            raise Crash
+        if world.strikes("failed commit", 0.015):
+            raise Unavailable("The connection was cut.")
+        if world.strikes("lost commit reply", 0.04):
+            self.database.commit_now()
+            raise Unavailable("The connection was cut.")
+
+    def _announce(self, batch):
+        if self.world.strikes("crash after commit", 0.015):
+            raise Crash
+        self.world.announce(batch)

@@ -1,0 +1,89 @@
+import sys
+from collections import Counter
+
+import pytest
+
+from orchestrator.coordinator import attempts, edges, nodes, undo
+from orchestrator.model.state import State, Status
+from orchestrator.store import saving
+from tests.simulation.world import BrokenPromise, World
+
+FAULTS = [
+    "commit between reads",
+    "crash after commit",
+    "crash before commit",
+    "failed commit",
+    "freeze",
+    "lost commit reply",
+    "lost message",
+    "refused outcome",
+    "repeated message",
+    "repeated outcome",
+    "second reaper",
+    "wiped broker",
+]
+REQUESTS = ["StartRun", "SendSignal", "Cancel", "Terminate", "Pause", "Resume", "Reset", "RetryNode", "SkipNode"]
+
+
+def test_the_promises_hold_under_every_kind_of_fault():
+    counts = Counter()
+    for seed in range(500):
+        world = World(seed)
+        world.play()
+        counts += world.counts
+    assert {*FAULTS, *REQUESTS, *Status} - {Status.RUNNING} <= counts.keys()
+
+
+def test_a_seed_repeats_itself_in_another_process(processes):
+    command = (sys.executable, "-m", "tests.simulation", "--seeds", 20, "--trace")
+    first, second = (processes.run(*command, env={"PYTHONHASHSEED": salt}).output.splitlines() for salt in "12")
+    assert first[-1].endswith("0 broke a promise.")
+    assert first[:-1] == second[:-1]
+
+
+def no_fencing(monkeypatch):
+    def held(batch, command):
+        found = batch.find_node((command.run_id, command.seq))
+        return found if found and found[1].state is State.RUNNING else None
+
+    monkeypatch.setattr(attempts, "_held", held)
+
+
+def a_double_decrement(monkeypatch):
+    arrive = edges._arrive
+
+    def twice(batch, run, node, taken_from):
+        node.tally.resolved += node.tally.resolved + 1 < node.spec.indegree
+        arrive(batch, run, node, taken_from)
+
+    monkeypatch.setattr(edges, "_arrive", twice)
+
+
+def undos_in_any_order(monkeypatch):
+    mirror = undo._mirror
+    monkeypatch.setattr(undo, "_mirror", lambda batch, run, step, before: mirror(batch, run, step, set()))
+
+
+def no_version_check(monkeypatch):
+    monkeypatch.setattr(saving, "check", lambda connection, batch: None)
+
+
+def a_leaked_slot(monkeypatch):
+    monkeypatch.setattr(nodes, "free_slot", lambda batch, run, node: None)
+
+
+@pytest.mark.parametrize(
+    ("plant", "symptom"),
+    [
+        (no_fencing, "superseded"),
+        (a_double_decrement, "began early|edges as resolved"),
+        (undos_in_any_order, "began before what followed its step"),
+        (no_version_check, ""),
+        (a_leaked_slot, "holds a slot"),
+    ],
+)
+def test_a_planted_bug_is_caught_with_its_seed(monkeypatch, plant, symptom):
+    plant(monkeypatch)
+    with pytest.raises(BrokenPromise, match=rf"Seed \d+: .*({symptom})"):
+        for seed in range(1000):
+            World(seed).play()

@@ -1,0 +1,184 @@
+"""One seed's world: a storm of faults and requests, and then a calm in which every run must end."""
+
+from collections import Counter
+from functools import cache
+from itertools import chain
+from random import Random
+
+from orchestrator.authoring.registry import Registry
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import Resend, Wake
+from orchestrator.model.state import LEASE_LANE, QUEUE_LANE, TIMER_LANE, UNSENT_LANE, Status
+from orchestrator.runtime import notices
+from orchestrator.store import lanes
+from tests.faults import checker, stored
+from tests.simulation import workflows
+from tests.simulation.clients import Clients
+from tests.simulation.process import Crash, Process
+from tests.simulation.storage import Link, empty_database
+from tests.simulation.witness import Witness
+
+MOST_STEPS = 3000
+_FAR = 2**62
+
+
+class BrokenPromise(AssertionError):
+    pass
+
+
+@cache
+def _registry():
+    registry = Registry()
+    registry.scan(workflows)
+    return registry
+
+
+class World:
+    def __init__(self, seed, trace=False):
+        self.seed, self.random, self.registry = seed, Random(seed), _registry()
+        self.connection = empty_database()
+        self.reader = Link(self.connection)
+        self.counts = Counter()
+        self.witness = Witness(self.counts)
+        self.workflow_ids = {}
+        self._trace = trace
+        self._time, self._ids = 1_800_000_000 * SECOND, 0
+        self._severity = self.random.choice((0.3, 1, 1, 2))
+        self._messages = []
+        self._clients = Clients(self)
+        self.processes = [Process(self) for _ in range(self.random.choice((2, 3)))]
+
+    def now(self):
+        return self._time
+
+    def new_id(self):
+        self._ids += 1
+        return f"id{self._ids}"
+
+    def strikes(self, fault, chance):
+        if not self._severity or self.random.random() >= chance * self._severity:
+            return False
+        self.counts[fault] += 1
+        self.note(fault)
+        return True
+
+    def note(self, *what):
+        if self._trace:
+            print(f"{self._time / SECOND % 10_000:9.3f}", *what)
+
+    def play(self):
+        """Raises `BrokenPromise`, naming the seed. Returns what was stored."""
+        try:
+            self._storm()
+            earlier = self._check()
+            self._severity = 0
+            self._calm()
+            runs = self._check(earlier)
+            for run in runs.values():
+                self.counts[run.row.status] += 1
+                if run.row.status is Status.RUNNING:
+                    raise AssertionError(f"{run.row.workflow_id} ({run.row.id}) is stuck")
+            return runs
+        except Exception as error:
+            again = f"python -m tests.simulation --first {self.seed} --seeds 1 --trace"
+            raise BrokenPromise(
+                f"Seed {self.seed}: {type(error).__name__}: {error}\nRepeat it with: {again}"
+            ) from error
+        finally:
+            for process in self.processes:
+                process.close()
+
+    def announce(self, batch):
+        for run in batch.touched.values():
+            self.workflow_ids[run.workflow_id] = None
+            for event in run.news if self._trace else ():
+                failure = event.failure and event.failure.type
+                self.note(
+                    "   ", run.workflow_id, run.id, *filter(None, (event.type, event.name, event.detail, failure))
+                )
+        for notice in notices.grouped(notices.wanted_after(batch), batch.now):
+            if not self.strikes("lost message", 0.1):
+                self._messages += [notice] * (1 + self.strikes("repeated message", 0.1))
+
+    def let_another_in(self):
+        if self.strikes("commit between reads", 0.05):
+            self._turn()
+
+    def _storm(self):
+        random = self.random
+        self._clients.start()
+        busyness = random.choice((0.03, 0.1, 0.2, 0.4))
+        for _ in range(random.randrange(6, 60)):
+            self._time += random.randrange(SECOND // 10)
+            if random.random() < busyness:
+                self._clients.act()
+            if self.strikes("wiped broker", 0.02):
+                self._messages.clear()
+            if self.strikes("long pause", 0.04):
+                self._time += random.randrange(5 * SECOND)
+                self._sweep()
+            if not self._turn() and not self._skip_ahead() and random.random() < 0.3:
+                self._clients.act()
+
+    def _calm(self):
+        for _ in range(MOST_STEPS):
+            if not (self._turn() or self._skip_ahead() or self._unblock()):
+                return
+        raise AssertionError(f"The runs had not ended after {MOST_STEPS} steps without a fault")
+
+    def _turn(self):
+        """Let one process take messages, run handlers and commit. Returns False if none has anything to do."""
+        random = self.random
+        due = [notice for notice in self._messages if (notice.address.wake_at or 0) <= self._time]
+        awake = [p for p in self.processes if not p.busy and p.frozen_until <= self._time]
+        able = [p for p in awake if due or p.claims or p.tickets]
+        if not able:
+            return False
+        process = random.choice(able)
+        for notice in random.sample(due, min(len(due), random.randint(1, 3))):
+            self._messages.remove(notice)
+            process.receive(notice.nodes, notice.address.wake_at is not None)
+        process.busy = True
+        try:
+            process.work()
+        except Crash:
+            process.close()
+            self.processes[self.processes.index(process)] = Process(self)
+        process.busy = False
+        return True
+
+    def _skip_ahead(self):
+        """Move the clock to the next thing that is due. Returns False if nothing ever will be."""
+        if self._sweep():
+            return True
+        rows = chain(*(lanes.due(self.reader, lane, _FAR, 1) for lane in (TIMER_LANE, LEASE_LANE)))
+        times = [*(row.due for row in rows), *(p.frozen_until for p in self.processes if p.frozen_until > self._time)]
+        if times:
+            self._time = max(self._time, min(times)) + notices.TIMER_GRAIN
+        return bool(times)
+
+    def _sweep(self):
+        """Look as the reaper does. Its commands commit later, by when they may be out of date."""
+        queues = [QUEUE_LANE + queue for queue in lanes.oldest_by_lane(self.reader)]
+        found = [
+            (Wake if lane in (TIMER_LANE, LEASE_LANE) else Resend)([(row.run_id, row.seq)])
+            for lane in (TIMER_LANE, LEASE_LANE, UNSENT_LANE, *queues)
+            for row in lanes.due(self.reader, lane, self._time, 100)
+        ]
+        awake = [process for process in self.processes if process.frozen_until <= self._time]
+        for process in awake[: 1 + self.strikes("second reaper", 0.3)] if found else ():
+            for command in found:
+                process.submit(command)
+        return bool(found and awake)
+
+    def _unblock(self):
+        open_ids = [
+            row[0] for row in self.connection.execute("SELECT id FROM orchestrator_runs WHERE status = 'RUNNING'")
+        ]
+        return any([self._clients.unblock(run) for run in lanes.runs_by_id(self.reader, open_ids)])  # noqa: C419
+
+    def _check(self, earlier=None):
+        runs = stored.read(self.reader)
+        if found := [*checker.problems(runs, self.witness.starts, earlier), *self.witness.problems(runs)]:
+            raise AssertionError("\n".join(found[:5]))
+        return runs
