@@ -72,7 +72,7 @@ def test_with_a_token_every_route_needs_it(locked, client_of, address):
             answer = http.request(method, path)
             if answer.status_code != 401 and "/ui/login" not in answer.headers.get("Location", ""):
                 open_to_all.add(rule.rule)
-    assert {path for path in open_to_all if not path.startswith(("/ui/login", "/ui/static"))} == {"/health"}
+    assert {path for path in open_to_all if not path.startswith(("/ui/login", "/ui/static"))} == {"/", "/health"}
     assert http.get("/workflows", headers={"Authorization": "Bearer s3cret"}).status_code == 401
     assert http.get("/workflows", headers=BEARER).status_code == 200
 

@@ -24,8 +24,12 @@ REAL = {"workflow_id": "w", "workflowId": "w", "workflowType": "echo", "node": "
 def schema():
     with Orchestrator(flows, *SERVICES, ENDPOINTS, eager=True) as engine:
         engine.start(flows.gated(), id="w", signal=flows.go, payload=1)
-        made = schemathesis.openapi.from_wsgi("/openapi.json", create_app(engine))
-        yield made
+        app = create_app(engine)
+
+        def from_this_machine(environ, start_response):
+            return app({**environ, "REMOTE_ADDR": "127.0.0.1"}, start_response)
+
+        yield schemathesis.openapi.from_wsgi("/openapi.json", from_this_machine)
 
 
 def test_every_app_gets_a_whole_document(client_of):

@@ -43,6 +43,12 @@ def test_on_a_closed_run_cancel_changes_nothing_and_terminate_is_404(http, start
     assert "not wanted" in http.get("/workflows/w/history").text
 
 
+def test_parameters_sent_in_the_body_are_refused_and_not_ignored(http, start):
+    start("broken")
+    refused = http.post("/retry?workflowId=w", json={"node": "double"})
+    assert (refused.status_code, "in the URL" in refused.json()["detail"]) == (400, True)
+
+
 def test_a_paused_run_holds_its_tasks_until_resumed(http, start):
     start("gated")
     assert [http.post("/pause?workflowId=w").json()["changed"] for _ in range(2)] == [True, False]
@@ -81,7 +87,7 @@ def test_a_dry_run_shows_a_reset_and_changes_nothing(http, start):
 def test_a_bulk_verb_only_counts_until_it_is_confirmed(http, start):
     for name in ("a1", "a2", "b1"):
         start("gated", name)
-    request = {"query": "WorkflowId STARTS_WITH 'a'", "reason": "tidy"}
+    request = {"query": "WorkflowId STARTS_WITH 'a'", "status": "running", "reason": "tidy"}
     counted = http.post("/bulk/terminate", json=request).json()
     assert (counted["matched"], counted["changed"], counted["applied"]) == (2, 0, False)
     assert http.post("/bulk/terminate", json={**request, "confirm": True}).json()["changed"] == 2

@@ -88,6 +88,11 @@ def test_a_wrong_path_or_method_is_a_problem_document(http):
     assert "POST" in refused.headers["Allow"]
 
 
+def test_the_root_leads_to_the_console(http):
+    landed = http.get("/", follow_redirects=True)
+    assert (landed.status_code, landed.url.path.rstrip("/")) == (200, "/ui")
+
+
 def test_a_crash_is_logged_and_not_shown(http, caplog):
     crashed = http.get("/crash")
     assert (crashed.status_code, "hunter2" in crashed.text) == (500, False)

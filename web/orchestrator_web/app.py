@@ -4,11 +4,13 @@ import inspect
 from collections.abc import Iterable
 from functools import partial
 
-from flask import Blueprint, Flask, g
+from flask import Blueprint, Flask, g, redirect, url_for
+from werkzeug import Response
 
 from orchestrator.client.engine import Orchestrator
 from orchestrator.model.errors import DefinitionError
 from orchestrator_web import (
+    console,
     fleet,
     guard,
     messages,
@@ -33,6 +35,7 @@ PARTS = [
     fleet.probe,
     metrics.routes,
     reference.routes,
+    console.routes,
 ]
 
 
@@ -67,7 +70,14 @@ def create_app(engine: Orchestrator, routes: Iterable[Blueprint] | None = None, 
     app.register_blueprint(blueprint(engine, guarded=False) if api else fleet.probe)
     for own in _routes_of_modules(engine) if routes is None else routes:
         app.register_blueprint(own)
+    if api:
+        app.add_url_rule("/", view_func=_to_console)  # last, so that a route of the user's own wins
     return app
+
+
+@guard.public
+def _to_console() -> Response:
+    return redirect(url_for("orchestrator.console.runs"))
 
 
 def _use(engine: Orchestrator) -> None:

@@ -19,7 +19,7 @@ from orchestrator.model.errors import Invalid, TooLarge, nearest
 from orchestrator_web.problems import MAX_REQUEST_BYTES, Problem
 
 Model = TypeVar("Model", bound=BaseModel)
-View = TypeVar("View", bound=Callable[..., Any])
+View = Callable[..., Any]
 
 
 class Shape(BaseModel):
@@ -82,7 +82,7 @@ def _query(model: type[Model]) -> Model:
         if name not in lists and len(given) > 1:
             raise Invalid(f"The parameter {name!r} is given {len(given)} times. Give it once.", name)
         values[name] = given if name in lists else given[0]
-    return _checked(model, values, "parameter")
+    return _checked(model, values, "query parameter")
 
 
 def _headers(model: type[Model]) -> Model:
@@ -106,6 +106,8 @@ def _checked(model: type[Model], value: object, part: str) -> Model:
         raise Invalid(f"The {part} {field!r} is required.", field)
     if first["type"] == "model_type" and not field:
         raise Invalid(f"The body must be a JSON object. Its fields are {', '.join(known)}.", "body")
+    if first["type"].startswith("time_delta"):
+        raise Invalid(f"The {part} {field!r} must be a number of seconds, or ISO 8601 such as PT5M.", field)
     what = f"{part} {field!r}" if field else "request"
     raise Invalid(f"The {what} is wrong: {first['msg'].removeprefix('Value error, ').rstrip('.')}.", field or None)
 
@@ -114,6 +116,8 @@ class _Plugin(FlaskPlugin):
     """The stock plugin takes a body that it cannot read for an empty one, and reads a streamed reply to its end."""
 
     def validate(self, func: Any, query: Any, json: Any, form: Any, headers: Any, *_: Any, **path: Any) -> Any:
+        if not json and request.method == "POST" and raw_body().strip() not in (b"", b"{}", b"null"):
+            raise Invalid(f"{request.path} takes no body. Give its parameters in the URL.", "body")
         if query:
             path["query"] = _query(query)
         if headers:

@@ -32,6 +32,8 @@ _FIELDS = {
     "workflow id": "workflowId",
     "run id": "runId",
     "signal name": "signal",
+    "payload of": "payload",
+    "argument": "input",
     "queue": "taskQueue",
     "idempotency_key": "Idempotency-Key",
     "if_open": "ifOpen",
@@ -56,22 +58,21 @@ def status_of(error: Exception) -> int:
 
 
 def document(status: int, detail: str, **members: str | None) -> bytes:
-    texts = {name: redact(text[:MAX_TEXT]) for name, text in members.items() if text}
+    texts = {name: text[:MAX_TEXT] for name, text in members.items() if text}
     problem = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
     # json escapes the lone surrogates that a message may quote from a request.
-    return json.dumps({**problem, "detail": redact(detail[:MAX_TEXT]), **texts}).encode() + b"\n"
+    return json.dumps({**problem, "detail": detail[:MAX_TEXT], **texts}).encode() + b"\n"
 
 
 def respond(error: Exception) -> Response:
     """The error handler for every exception."""
     status = status_of(error)
-    field = error.field if isinstance(error, errors.Invalid) else None
-    members = {"field": field and _FIELDS.get(field, field)}
+    members = {"field": _on_the_wire(error.field) if isinstance(error, errors.Invalid) and error.field else None}
     if isinstance(error, errors.AlreadyStarted):
         members |= {"workflowId": error.workflow_id, "runId": error.run_id}
     if status == 500:
         log.error("%s %r failed.", request.method, request.path, exc_info=error)
-    response = Response(document(status, _detail(error, status), **members), status, mimetype=MEDIA_TYPE)
+    response = Response(document(status, detail_of(error), **members), status, mimetype=MEDIA_TYPE)
     if isinstance(error, HTTPException):
         response.headers.extend([header for header in error.get_headers() if header[0] != "Content-Type"])
     if status == 503:
@@ -79,8 +80,12 @@ def respond(error: Exception) -> Response:
     return response
 
 
-def _detail(error: Exception, status: int) -> str:
-    if status == 500:
+def _on_the_wire(field: str) -> str:
+    return next((name for start, name in _FIELDS.items() if f"{field} ".startswith(f"{start} ")), field)
+
+
+def detail_of(error: Exception) -> str:
+    if status_of(error) == 500:
         return "The server failed. Its log has the cause."
     if isinstance(error, RequestEntityTooLarge):
         return REQUEST_TOO_LARGE
@@ -89,4 +94,4 @@ def _detail(error: Exception, status: int) -> str:
         return f"{request.path} takes {methods}, not {request.method}."
     if error is request.routing_exception:
         return f"Nothing is served at {request.path}. /docs lists the endpoints."
-    return error.description or "" if isinstance(error, HTTPException) else str(error)
+    return redact(error.description or "" if isinstance(error, HTTPException) else str(error))

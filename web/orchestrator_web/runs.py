@@ -5,7 +5,6 @@ from contextlib import closing
 from datetime import timedelta
 from typing import Any
 
-import msgspec
 from flask import Blueprint, Response
 from pydantic import Field
 
@@ -105,7 +104,7 @@ def result(workflow_id: str, query: ResultOptions) -> Response:
 
     if run.status is Status.RUNNING and query.wait:
         long_poll(query.wait, closed)
-    failure = run.tally.failure and FailureView(**msgspec.structs.asdict(run.tally.failure))
+    failure = FailureView.model_validate(run.tally.failure, from_attributes=True) if run.tally.failure else None
     outcome = Outcome(status=run.status, result=documents.parse(run.result or "null"), failure=failure)
     return reply(outcome, 202 if run.status is Status.RUNNING else 200)
 
@@ -161,4 +160,4 @@ def events(workflow_id: str, query: EventOptions, headers: Resumed) -> Response:
 def _frames(found: Generator[HistoryEvent | None, None, None]) -> Generator[str | None, None, None]:
     with closing(found):
         for event in found:
-            yield event and f"id: {event.event_id}\ndata: {event.model_dump_json()}\n\n"
+            yield f"id: {event.event_id}\ndata: {event.model_dump_json()}\n\n" if event else None

@@ -1,10 +1,10 @@
 """Listing, counting and mending the runs that match."""
 
 from contextlib import closing
-from typing import get_args
+from typing import Annotated, get_args
 
 from flask import Blueprint, Response
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from orchestrator.client.filters import Filters, Verb
 from orchestrator.client.views import BulkReport, RunSummary
@@ -14,15 +14,19 @@ from orchestrator_web.waiting import Seat
 
 routes = Blueprint("search", __name__)
 
+Values = Annotated[
+    list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given), Field(default_factory=list)
+]
+
 
 class Kinds(Shape):
-    status: list[str] = Field(default_factory=list)
+    status: Values
     """In any letter case. Like the other lists, it may be repeated or separated by commas."""
-    workflow_type: list[str] = Field(default_factory=list)
+    workflow_type: Values
 
 
 class Matching(Kinds):
-    workflow_id: list[str] = Field(default_factory=list)
+    workflow_id: Values
     blocked: bool = False
     """Only the runs that need an operator or a deploy."""
     query: str | None = None

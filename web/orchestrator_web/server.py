@@ -23,6 +23,11 @@ THREADS = 32
 MAX_CONNECTIONS = 900  # under the usual limit of 1,024 open files
 FINISH_SECONDS = 5
 
+_REMEDIES = {
+    413: problems.REQUEST_TOO_LARGE,
+    "Bad URI": "The URL has characters that must be percent-encoded. With curl, use --url-query NAME=VALUE.",
+}
+
 
 def listen(host: str, port: int, token: str | None) -> socket.socket:
     if not token and not guard.is_loopback(host):
@@ -50,11 +55,11 @@ class _ProblemTask(ErrorTask):
     """Answers a request that waitress refuses before the app sees it."""
 
     def execute(self) -> None:
-        error: Any = self.request.error
-        detail = problems.REQUEST_TOO_LARGE if error.code == 413 else f"{error.reason}: {error.body}"
+        error = self.request.error  # type: ignore[attr-defined]
+        detail = _REMEDIES.get(error.code) or _REMEDIES.get(error.body) or f"{error.reason}: {error.body}"
         document = problems.document(error.code, detail)
         self.status = f"{error.code} {HTTPStatus(error.code).phrase}"
-        self.response_headers += [("Content-Type", problems.MEDIA_TYPE), ("Connection", "close")]
+        self.response_headers = [("Content-Type", problems.MEDIA_TYPE), ("Connection", "close")]
         self.close_on_finish, self.content_length = True, len(document)
         self.write(document)
 

@@ -1,11 +1,11 @@
 """Starting a workflow by its name, or a graph from its JSON."""
 
-from datetime import timedelta
 from typing import Annotated, Any
 
 from flask import Blueprint, Response, url_for
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, WithJsonSchema
 
+from orchestrator.client.graph_document import Duration, GraphDocument
 from orchestrator.client.handle import RunHandle
 from orchestrator.client.starts import StartOptions
 from orchestrator.model.bounds import MAX_PRIORITY
@@ -18,7 +18,7 @@ TAG = "Start"
 
 routes = Blueprint("starts", __name__)
 
-Duration = Annotated[timedelta | None, Field(description="Seconds, or ISO 8601 such as PT5M.")]
+Tag = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]  # the client checks it
 
 
 class Policies(Shape):
@@ -44,9 +44,10 @@ class Trigger(Policies):
     """A signal to send in the same transaction, to the open run if there is one."""
     payload: Any = None
     """The signal's payload."""
-    tags: dict[str, bool | int | float | str] | None = None
-    delay: Duration = None
-    timeout: Duration = None
+    tags: dict[str, Tag] | None = None
+    delay: Duration | None = None
+    """Seconds, or ISO 8601 such as PT5M."""
+    timeout: Duration | None = None
     priority: int | None = Field(None, ge=0, le=MAX_PRIORITY)
 
 
@@ -83,7 +84,7 @@ def trigger_workflow(json: Trigger, headers: Keyed) -> Response:
 
 
 @routes.post("/workflows")
-@endpoint(TAG, {202: Started, 200: Started}, 409)
+@endpoint(TAG, {202: Started, 200: Started}, 409, reads=GraphDocument)
 def start_graph(query: Policies, headers: Keyed) -> Response:
     """Start a graph given as JSON."""
     return _started(engine().start_graph(raw_body(), **_options(query, headers)), Started)
