@@ -140,7 +140,10 @@ class Declared:
 class Task(Declared, Generic[P, R]):
     def __init__(self, fn: Callable[..., Any], options: TaskOptions) -> None:
         celery_task: Any = fn if hasattr(fn, "apply_async") else None
+        self.adopted = celery_task is not None
         if celery_task:
+            most = celery_task.max_retries
+            options = {"retry": Retry(attempts=None if most is None else most + 1), **options}
             super().__init__(Kind.TASK, celery_task.run, {"name": celery_task.name, **options})
             self.handler = celery_task
         else:

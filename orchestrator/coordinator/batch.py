@@ -58,6 +58,7 @@ class Batch:
         self.cells: dict[str, Cell] = {}
         self.slots: dict[str, Slots] = {}
         self._latest: dict[str, str | None] = {}
+        self._adopted: dict[str, list[str]] = {}
         self._signals: dict[tuple[str, str, int], StoredSignal] = {}
 
         self.touched: dict[str, Run] = {}
@@ -116,12 +117,15 @@ class Batch:
     def children(self, parent: Run, only_open: bool) -> list[Run]:
         if not parent.tally.children:
             return []
-        self.load(self.source.children(parent.id, only_open))
-        return [
-            run
-            for run in self.runs.values()
-            if run.parent_run_id == parent.id and (run.status is Status.RUNNING or not only_open)
-        ]
+        found: dict[str, Run] = {}
+        ids = [*self.source.children(parent.id, only_open), *self._adopted.get(parent.id, ())]
+        while ids:
+            self.load(ids)
+            more = {id: self.runs[id] for id in ids if id in self.runs and id not in found}
+            found.update(more)
+            ids = [run.tally.next_run_id for run in more.values() if run.tally.next_run_id]  # since the first read
+        mine = (run for run in found.values() if run.parent_run_id == parent.id)
+        return [run for run in mine if run.status is Status.RUNNING or not only_open]
 
     def load_nodes(self, ids: Iterable[NodeId]) -> None:
         runs = self.runs
@@ -183,6 +187,12 @@ class Batch:
         self.runs[run.id] = run
         self._latest[run.workflow_id] = run.id
         self.touch(run)
+
+    def adopt(self, child: Run, parent_run_id: str | None) -> None:
+        child.parent_run_id = parent_run_id
+        if parent_run_id:
+            self._adopted.setdefault(parent_run_id, []).append(child.id)
+        self.touch(child)
 
     def touch(self, run: Run) -> None:
         self.touched[run.id] = run

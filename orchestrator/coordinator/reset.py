@@ -73,8 +73,7 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
     run = runs.follow(batch, old, run_id)
     copies = [_copy(old, node, cut, seq in kept) for seq, node in cut.nodes.items() if seq not in cut.dropped]
     for child in moved:
-        child.parent_run_id = run.id
-        batch.touch(child)
+        batch.adopt(child, run.id)
     failure = Failure("Reset", f"Run {run.id} took over. {reason}")
     for child in doomed:
         runs.terminate(batch, child, failure, tell_parent=False)

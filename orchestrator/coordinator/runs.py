@@ -79,7 +79,8 @@ def follow(batch: Batch, old: Run, run_id: str) -> Run:
     """The row of a run that takes over from `old`, with its lineage and its place in a hierarchy."""
     run = reserve(batch, old.workflow_id, run_id, batch.latest(old.workflow_id))
     run.root_workflow_id = old.root_workflow_id
-    run.parent_workflow_id, run.parent_run_id = old.parent_workflow_id, old.parent_run_id
+    run.parent_workflow_id = old.parent_workflow_id
+    batch.adopt(run, old.parent_run_id)
     tally = run.tally
     tally.parent, tally.tags, tally.trace = old.tally.parent, old.tally.tags, old.tally.trace
     tally.first_run_id = first_run_id(old)

@@ -125,7 +125,8 @@ def start_child(batch: Batch, parent: Run, node: Node, args: str) -> None:
         raise _taken(latest, "A child needs an id that no open run has.")
     child = runs.reserve(batch, workflow_id, run_id, latest)
     child.root_workflow_id = parent.root_workflow_id
-    child.parent_workflow_id, child.parent_run_id = parent.workflow_id, parent.id
+    child.parent_workflow_id = parent.workflow_id
+    batch.adopt(child, parent.id)
     child.tally.parent = ParentLink(node.seq, not spec.detached, spec.on_close)
     child.tally.trace = parent.tally.trace
     runs.open_run(batch, child, root_spec(spec, args))

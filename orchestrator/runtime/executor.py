@@ -9,6 +9,7 @@ from orchestrator.model.commands import Attempt, Finish, Outcome, Verdict
 from orchestrator.model.errors import Invalid, Unavailable
 from orchestrator.model.failure import Failure, storable
 from orchestrator.model.spec import Kind
+from orchestrator.runtime.adopted import call_celery_task
 from orchestrator.runtime.context import Context
 from orchestrator.runtime.handlers import Handlers
 from orchestrator.runtime.scripts import Scripts
@@ -88,7 +89,8 @@ class Executor:
         return self.handlers.within_timeout(context, partial(run, context, task, values))
 
     def _call(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Outcome:
-        return self.handlers.outcome(context, partial(task.parameters.call, task.code(), values), task.result)
+        code = partial(call_celery_task, task.code()) if task.adopted else task.code()
+        return self.handlers.outcome(context, partial(task.parameters.call, code, values), task.result)
 
     def _in_transaction(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Outcome:
         """The handler's writes commit only together with an accepted outcome, so they happen exactly once."""
