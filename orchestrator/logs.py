@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import re
 import sys
 from datetime import UTC, datetime
@@ -67,7 +68,8 @@ class JsonFormatter(logging.Formatter):
 
 
 def _scalar(value: object) -> object:
-    return value if isinstance(value, int | float | None) else redact(str(value))
+    is_json = isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_json else redact(str(value))
 
 
 def _style(handler: logging.Handler, settings: Settings) -> None:

@@ -15,6 +15,7 @@ from orchestrator.model.errors import Invalid
 MOST_FILE_BYTES = 32 * 1024 * 1024
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*(ms|[smhdw])\s*")
+_SPANS = re.compile(f"(?:{_SPAN.pattern})+")
 
 
 def _remember_json(ctx: click.Context, _: click.Parameter, as_json: bool) -> bool:
@@ -49,7 +50,7 @@ class Duration(click.ParamType[timedelta]):
 
         text = str(value).strip()
         try:
-            if text and not _SPAN.sub("", text.lower()):
+            if _SPANS.fullmatch(text.lower()):
                 return timedelta(seconds=sum(float(n) * _UNITS[unit] for n, unit in _SPAN.findall(text.lower())))
             return msgspec.convert(text, timedelta, strict=False)
         except (ValueError, OverflowError):
