@@ -11,7 +11,7 @@ from orchestrator.model.errors import SettingsError, nearest
 PREFIX = "ORCHESTRATOR_"
 MEMORY = "memory://"
 _REDIS = ("redis://", "rediss://")
-_PASSWORD = re.compile(r"(://[^:/@\s]*):\S*@|([?&\s]\w*password=)[^&\s]*", re.IGNORECASE)
+_PASSWORD = re.compile(r"(://[^:/@\s]{0,255}):\S{0,4096}@|([?&\s]\w*password=)[^&\s]*", re.IGNORECASE)
 
 
 def redact(text: str) -> str:
