@@ -48,15 +48,13 @@ def test_a_payload_comes_back_equal(http, start):
 
 
 def test_text_that_a_database_would_refuse_is_never_a_server_error(client_of, database_url):
-    bodies = {
-        "/trigger-workflow": (
-            {"workflowType": "gated"},
-            "workflowType id taskQueue input signal tags delay timeout priority",
-        ),
-        "/reset": ({"workflowId": "w", "node": "go"}, "workflowId runId node eventId reason"),
-        "/bulk/retry": ({"workflowId": ["w"], "confirm": True}, "query node reason"),
-        "/workflows": ({"tasks": [{"id": "a", "sleep": 1}]}, "id tasks"),
-    }
+    bodies = [
+        ("/trigger-workflow", {"workflowType": "gated"}, "workflowType id taskQueue input signal tags delay priority"),
+        ("/trigger-workflow", {"workflowType": "gated", "signal": "go", "payload": 1}, "workflowType payload timeout"),
+        ("/reset", {"workflowId": "w", "node": "go"}, "workflowId runId node eventId reason"),
+        ("/bulk/retry", {"workflowId": "w", "confirm": True}, "query node reason"),
+        ("/workflows", {"tasks": [{"id": "a", "sleep": 1}]}, "id name tasks"),
+    ]
     queries = {
         "GET /workflows": "status workflowType workflowId query sort cursor limit",
         "GET /workflows/w/query": "name runId",
@@ -68,7 +66,7 @@ def test_text_that_a_database_would_refuse_is_never_a_server_error(client_of, da
         engine.start(flows.gated(), id="w")
         http, answers = client_of(create_app(engine)), []
         for value in AWKWARD:
-            for path, (base, fields) in bodies.items():
+            for path, base, fields in bodies:
                 answers += [http.post(path, content=json.dumps({**base, field: value})) for field in fields.split()]
             answers.append(http.post("/workflows/w/signals/any", content=json.dumps(value)))
         for text in ("a%00b", "%ED%A0%80", "%FF", "9" * 40):

@@ -61,7 +61,7 @@ def document(status: int, detail: str, **members: str | None) -> bytes:
     texts = {name: text[:MAX_TEXT] for name, text in members.items() if text}
     problem = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
     # json escapes the lone surrogates that a message may quote from a request.
-    return json.dumps({**problem, "detail": detail[:MAX_TEXT], **texts}).encode() + b"\n"
+    return json.dumps({**problem, "detail": detail, **texts}).encode() + b"\n"
 
 
 def respond(error: Exception) -> Response:
@@ -94,4 +94,5 @@ def detail_of(error: Exception) -> str:
         return f"{request.path} takes {methods}, not {request.method}."
     if error is request.routing_exception:
         return f"Nothing is served at {request.path}. /docs lists the endpoints."
-    return redact(error.description or "" if isinstance(error, HTTPException) else str(error))
+    text = error.description or "" if isinstance(error, HTTPException) else str(error)
+    return redact(text[:MAX_TEXT])

@@ -86,7 +86,7 @@ def count_runs(query: Matching) -> Counts:
 
 
 @routes.post(f"/bulk/<any({', '.join(get_args(Verb))}):verb>")
-@endpoint("Mend", {200: BulkResult})
+@endpoint("Mend", {200: BulkResult}, 404)
 def bulk(verb: Verb, json: BulkRequest) -> BulkResult:
     """Count the runs that match or, with `confirm`, apply a verb to each."""
     with closing(Seat()):

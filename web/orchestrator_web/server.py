@@ -88,6 +88,7 @@ def serving(app: WSGIApplication, listener: socket.socket) -> Iterator[waiting.R
         environ[waiting.ENVIRON_KEY] = room
         return app(environ, start_response)
 
+    logging.getLogger("waitress").setLevel(logging.WARNING)  # it reports every client that leaves a stream
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that has to queue
     channels: dict[int, Any] = {}
     server: Any = create_server(
