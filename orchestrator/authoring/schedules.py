@@ -17,13 +17,14 @@ from orchestrator.model.bounds import SECOND, check_name
 from orchestrator.model.errors import DefinitionError, Invalid, TooLarge, nearest
 from orchestrator.model.schedules import MAX_SCHEDULE_NAME, Missed, Overlap, ScheduleSpec
 from orchestrator.model.spec import OWNER, Kind, Spec
-from orchestrator.model.timetable import timetable
+from orchestrator.model.timetable import Timetable, timetable
 
 Policy = TypeVar("Policy", Overlap, Missed)
 Call = Step[Any] | Callable[[datetime], Step[Any]]
 """A call of a workflow, or a function that makes one from the occurrence's time."""
 
 _EXAMPLE_TIME = 1_000_000_000 * SECOND  # not a midnight, which would pass for a date
+_TIME_IS_LATER = "The function is called only once. Pass the time to the workflow whole, and take it apart there."
 _DECLARED = "__schedules__"
 _CALL_OPTIONS = ("queue", "timeout", "priority", "delay")
 
@@ -88,13 +89,13 @@ def check_schedule_name(name: object) -> str:
 
 def spec_of_call(call: Call, options: ScheduleOptions) -> tuple[ScheduleSpec, tuple[Declared, ...]]:
     """Also returns the definitions that the call names."""
-    step = call(Pending(Port(OWNER), datetime)) if callable(call) and not isinstance(call, Declared) else call  # type: ignore[arg-type]
+    step = _with_time(call) if callable(call) and not isinstance(call, Declared) else call
     if not isinstance(step, Step) or step.spec.kind is not Kind.CHILD:
         raise DefinitionError(
             f"A schedule needs a call of a @graph or @script, as in report() or lambda at: report(at), not {step!r}."
         )
     if any(ref.node != OWNER or ref.path for ref in step.spec.refs):
-        raise DefinitionError("Pass the occurrence's time to the workflow whole, and take it apart there.")
+        raise DefinitionError(_TIME_IS_LATER)
     workflow = step.use().declared[0]
     spec = replace(
         spec_of(step.spec, options),
@@ -104,6 +105,14 @@ def spec_of_call(call: Call, options: ScheduleOptions) -> tuple[ScheduleSpec, tu
     if spec.time_at:
         workflow.parameters.load(arguments_at(spec, _EXAMPLE_TIME))
     return spec, step.declared
+
+
+def _with_time(call: Callable[[Any], Step[Any]]) -> Step[Any]:
+    try:
+        return call(Pending(Port(OWNER), datetime))
+    except DefinitionError:
+        call(Timetable().local(_EXAMPLE_TIME))  # raises again if the stand-in was not the cause
+        raise DefinitionError(_TIME_IS_LATER) from None
 
 
 def spec_of(call: Spec, options: ScheduleOptions) -> ScheduleSpec:
