@@ -1,6 +1,7 @@
 """Talking to a run: `signal`, `update`, `query` and `result`."""
 
 import shlex
+from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from orchestrator.cli.exits import Exit
 from orchestrator.cli.options import DURATION, JSON, json_option, key_option, run_option, suggesting_quotes
 from orchestrator.cli.output import note, print_json, print_value, say
 from orchestrator.model import documents
-from orchestrator.model.errors import RunFailed, StillRunning
+from orchestrator.model.errors import NotFound, RunFailed, StillRunning, nearest
 from orchestrator.model.state import Status
 
 if TYPE_CHECKING:
@@ -44,12 +45,23 @@ def signal(
 
     PAYLOAD is JSON, @FILE, or - for stdin.
     """
+    run = engine.run(workflow_id, run_id)
     with suggesting_quotes(payload):
-        engine.run(workflow_id, run_id).signal(name, payload, idempotency_key=idempotency_key, keep=keep)
+        run.signal(name, payload, idempotency_key=idempotency_key, keep=keep)
     if as_json:
         print_json({"workflowId": workflow_id, "signal": name})
     else:
         say(f"Sent {name} to {workflow_id}.")
+        _warn_if_misspelt(run, name)
+
+
+def _warn_if_misspelt(run: "RunHandle[Any]", name: str) -> None:
+    """A signal of any name is stored, so a wrong one would wait in silence."""
+    with suppress(NotFound):  # it was kept for a run that has not started
+        workflow = run.row().workflow
+        definition = run.engine.catalog.definitions([workflow]).get(workflow)
+        if definition and name not in definition.signals and (hint := nearest(name, definition.signals)):
+            note(f"{workflow} declares no signal of that name, so nothing may ever take it.{hint}")
 
 
 @click.command()

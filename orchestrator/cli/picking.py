@@ -1,6 +1,7 @@
 """The options that pick runs, and paging through what they pick."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -25,23 +26,31 @@ def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
     return decorate
 
 
-status_option = click.option("--status", "-s", multiple=True, metavar="A,B", help="Such as running or failed.")
-type_option = click.option("--type", "-t", "workflow_type", multiple=True, metavar="A,B", help="Workflow names.")
+def _not_blank(_ctx: click.Context, _param: click.Parameter, value: str | tuple[str, ...] | None) -> object:
+    """An unset shell variable must not drop a filter, and so widen what a verb is applied to."""
+    if any(not text.replace(",", "").strip() for text in ([value] if isinstance(value, str) else value or ())):
+        raise click.BadParameter("It is empty. Give it a value, or leave the option out.")
+    return value
+
+
+_filter = partial(click.option, callback=_not_blank)
+status_option = _filter("--status", "-s", multiple=True, metavar="A,B", help="Such as running or failed.")
+type_option = _filter("--type", "-t", "workflow_type", multiple=True, metavar="A,B", help="Workflow names.")
 
 
 def filter_options(command: Command) -> Command:
     """Their values are the keywords of `Orchestrator.list`."""
     return stacked(
-        click.option("--query", "-q", help="""Such as "WorkflowType = 'hello' AND StartTime > '2027-01-01'"."""),
+        _filter("--query", "-q", help="""Such as "WorkflowType = 'hello' AND StartTime > '2027-01-01'"."""),
         status_option,
         type_option,
-        click.option("--id", "workflow_id", multiple=True, metavar="A,B", help="Workflow ids."),
+        _filter("--id", "workflow_id", multiple=True, metavar="A,B", help="Workflow ids."),
         click.option("--blocked", is_flag=True, help="Only runs that need an operator or a deploy."),
     )(command)
 
 
 def given(filters: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in filters.items() if value or value == ""}
+    return {name: value for name, value in filters.items() if value}
 
 
 def paging_options(limit: int) -> Callable[[Command], Command]:
