@@ -10,7 +10,7 @@ from celery.concurrency.thread import TaskPool
 from celery.exceptions import WorkerShutdown
 
 from orchestrator.model.errors import Conflict, SettingsError
-from orchestrator.runtime import broker
+from orchestrator.runtime import broker, schedules
 from orchestrator.runtime.celery_binding import Binding
 from orchestrator.runtime.process import Runtime
 from orchestrator.runtime.reaper import Reaper
@@ -33,9 +33,10 @@ def running(
         raise Conflict("This engine is already running.")
     if queues and broker.is_memory(binding.app):
         raise SettingsError("On memory:// one worker serves every queue. To split queues, use Redis or RabbitMQ.")
-    runtime.registry.definitions()  # these two raise here, where the caller sees it
+    runtime.registry.definitions()  # these raise here, where the caller sees it
     with runtime.database.read():
         pass
+    schedules.declare(runtime)
     ready = threading.Event()
     controller: Any = binding.app.WorkController(
         pool_cls=_Pool,
@@ -47,10 +48,10 @@ def running(
         without_heartbeat=True,
         ready_callback=lambda _: ready.set(),
     )
+    runtime.has_worker = True
     service, reaper = binding.service, Reaper(runtime)
     assert service
     thread = threading.Thread(target=controller.start, name="orchestrator-consumer", daemon=True)
-    runtime.has_worker = True
     thread.start()
     try:
         ready.wait(READY_SECONDS)  # a broker that is down must not hold the caller up

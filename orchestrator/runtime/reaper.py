@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from orchestrator.runtime.process import Runtime
 
 SWEEP_SECONDS = 1.0
-GLANCE_SECONDS = 0.05
+GLANCE_SECONDS = 0.05  # embedded; a cluster has only callers' own transactions to look for, and looks half as often
 BATCH = 500
 MOST_RESENT = 10 * BATCH  # for one queue in one sweep
 MOST_COUNTDOWNS = 50_000
@@ -41,7 +41,7 @@ class Reaper:
         self._broker_trouble = Trouble("Looking at the broker")
         self._loops = [
             Loop("reaper", self._sweep_or_spare, SWEEP_SECONDS),
-            Loop("search for unsent work", self.send_unsent, GLANCE_SECONDS),
+            Loop("search for unsent work", self.send_unsent, GLANCE_SECONDS * (1 if runtime.has_worker else 2)),
             Loop("scheduler", lambda: schedules.tick(runtime), SWEEP_SECONDS),
             Loop("retention", lambda: retention.tick(runtime), 60),
         ]
