@@ -1,0 +1,63 @@
+"""Finds an open run that needs a source file. It reads the project's code, and runs none of it."""
+
+import ast
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.model.spec import ROOT, Kind, Spec
+from orchestrator.store import loading
+
+if TYPE_CHECKING:
+    from orchestrator.client.engine import Orchestrator
+
+
+def open_run_that_needs(engine: "Orchestrator", source: Path, root: Path) -> str | None:
+    """A run needs it if it has one of its steps, or if its workflow's file names it: a script may get there yet."""
+    database = engine.runtime.database
+    if database.is_sqlite and not os.path.exists(database.url.database or ""):
+        return None
+    own = {source.stem, *_defined_in(source)}
+    users = {name for file in _mentioning(source.stem, root) for name in _defined_in(file)}
+    cursor = None
+    while True:
+        page = engine.list(status="RUNNING", limit=1000, cursor=cursor)
+        for run in page.items:
+            if run.workflow_type in own or run.workflow_type in users:
+                return run.workflow_id
+            with database.read() as connection:
+                nodes = loading.nodes_between(connection, run.run_id, ROOT)
+            if any(action in own for node in nodes for action in _actions(node.spec)):
+                return run.workflow_id
+        if (cursor := page.next_cursor) is None:
+            return None
+
+
+def _actions(spec: Spec) -> Iterator[str]:
+    if spec.kind in (Kind.TASK, Kind.CHILD):
+        yield spec.action
+    for inner in filter(None, (spec.undo, spec.hook, spec.item)):
+        yield from _actions(inner)
+
+
+def _defined_in(file: Path) -> Iterator[str]:
+    """The names of its decorated functions, and the names that their decorators give."""
+    with suppress(OSError, SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                for decorator in node.decorator_list:
+                    yield node.name
+                    for option in decorator.keywords if isinstance(decorator, ast.Call) else ():
+                        if option.arg == "name" and isinstance(option.value, ast.Constant):
+                            yield str(option.value.value)
+
+
+def _mentioning(word: str, root: Path) -> Iterator[Path]:
+    for folder, folders, files in os.walk(root):
+        folders[:] = [f for f in folders if f.isidentifier() and not Path(folder, f, "pyvenv.cfg").exists()]
+        for path in (Path(folder, file) for file in files if file.endswith(".py")):
+            with suppress(OSError):
+                if word.encode() in path.read_bytes():
+                    yield path
