@@ -34,7 +34,12 @@ def make_app(settings: Settings) -> Celery:
         broker_read_url=url,
         broker_write_url=url,
         broker_transport=memory_transport.PATH if memory else None,
-        broker_transport_options={"global_keyprefix": f"{settings.namespace}:", "socket_keepalive": True},
+        broker_transport_options={
+            "global_keyprefix": f"{settings.namespace}:",
+            "socket_keepalive": True,
+            # With kombu's record of unacknowledged messages, a worker that holds one dies when Redis goes away.
+            "ack_emulation": False,
+        },
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_channel_error_retry=True,

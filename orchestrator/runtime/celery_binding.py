@@ -179,6 +179,8 @@ class Binding:
         if self.service and request.app is self.app and request.task.name == broker.TASK:
             address, _nodes, sent_at, _hops = request.args
             self.service.announcer.reached[address[0]] = sent_at
+            if not self._runtime().joined:  # in an outage kombu would dump what it holds to a file
+                request.message.channel.do_restore = False
 
     def _worker_shutting_down(self, **_: object) -> None:
         if self.service:
