@@ -7,12 +7,14 @@ from typing import Annotated
 from flask import Blueprint, Response
 from pydantic import StringConstraints
 from sqlalchemy import Column, Table, Text, delete, select
+from werkzeug.exceptions import GatewayTimeout
 
 from orchestrator import (
     Fail,
     Orchestrator,
     Refused,
     Steps,
+    StillRunning,
     Update,
     current,
     current_script,
@@ -124,8 +126,11 @@ def sign_up(json: SignUp) -> Response:
 
 
 @signing_up.post("/confirm")
-@endpoint(TAG, {200: ConfirmedUser}, 404, 422)
+@endpoint(TAG, {200: ConfirmedUser}, 404, 422, 504)
 def confirm_address(json: Confirmation) -> ConfirmedUser:
     """Confirm an address with the code from the mail."""
     run = engine().run(f"onboarding-{json.email}")
-    return ConfirmedUser(user_id=run.update(confirm_email, json.code, timeout=seconds(10)))
+    try:
+        return ConfirmedUser(user_id=run.update(confirm_email, json.code, timeout=seconds(10)))
+    except StillRunning as unanswered:
+        raise GatewayTimeout(f"{unanswered} Is a worker running?") from None

@@ -1,4 +1,4 @@
-"""The database of the samples' pretend services. They use it through their own connections, as other companies would."""
+"""The database of the samples' pretend services. They use their own connections, as other companies would."""
 
 import os
 from collections.abc import Iterator

@@ -126,6 +126,3 @@ class Meter:
             with suppress(Unavailable):
                 self.flush()
         tracing.flush()
-
-
-trace_parent = tracing.trace_parent

@@ -65,3 +65,12 @@ def test_an_address_and_a_code_work_as_people_type_them(workflows, serve):
     confirmed = client.post("/onboarding/confirm", json={"email": EMAIL, "code": f"{code(workflows).upper()} "})
 
     assert confirmed.json["userId"] == workflows.run(f"onboarding-{EMAIL}").result()
+
+
+def test_a_confirmation_that_no_worker_answers_says_so(workflows, serve):
+    workflows.start(onboarding(EMAIL), delay=days(1))
+
+    unanswered = serve(sample).post("/onboarding/confirm", json={"email": EMAIL, "code": "any"})
+
+    assert unanswered.status_code == 504
+    assert "Is a worker running?" in unanswered.json["detail"]

@@ -65,7 +65,7 @@ def _app(token: str) -> Flask:
         elif not lines.add(domain, key, item):
             return "This line has been rolled back.", 409
         elif (domain, item.sku) == FAILS_AFTER_STORING:
-            return "The warehouse is having trouble.", 503
+            return "Try again later.", 503
         return "", 204
 
     return app
