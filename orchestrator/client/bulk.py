@@ -54,6 +54,10 @@ def apply(
     dry_run: bool,
     progress: Callable[[int, int], object] | None,
 ) -> BulkReport:
+    for name, given in filters.items():
+        texts = [given] if isinstance(given, str) else given if isinstance(given, list | tuple) else []
+        if texts and not "".join(texts).replace(",", "").strip():  # such as a shell variable that was never set
+            raise Invalid(f"The filter {name} is blank. Give it a value, or leave it out.", name)
     condition, _ = listing.selection(runtime, query, filters)
     if condition == EVERY_RUN and not everything:
         raise Invalid(

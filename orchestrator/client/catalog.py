@@ -1,6 +1,8 @@
 """Finds a task or workflow by name, in this process's code or in what workers have recorded."""
 
+import time
 from collections.abc import Collection
+from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -17,13 +19,16 @@ if TYPE_CHECKING:
     from jsonschema import ValidationError
     from jsonschema.protocols import Validator
 
+KEPT_SECONDS = 1.0
 ERRORS_COMPARED = 20
 _ABOUT_THE_CONTAINER = frozenset({"type", "required", "additionalProperties", "minItems", "maxItems"})
+_signals_of = lru_cache(maxsize=1024)(signals_of)
 
 
 class Catalog:
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._registry = runtime, runtime.registry
+        self.runtime, self._registry = runtime, runtime.registry
+        self._recent: dict[tuple[str, int], tuple[float, Definition]] = {}
 
     def definitions(self, names: Collection[str] | None = None) -> dict[str, Definition]:
         """All of them, or those with these names. A task's `spec.kind` is TASK, and a workflow's is CHILD."""
@@ -31,11 +36,19 @@ class Catalog:
         found = {name: describe(declared) for name, declared in own.items() if names is None or name in names}
         if names is not None and len(found) == len(set(names)):
             return found
-        with self._runtime.database.read() as connection:
+        with self.runtime.database.read() as connection:
             return {**fleet.recorded_definitions(connection, names), **found}
 
+    def _lately(self, name: str) -> Definition | None:
+        """As it was at most a moment ago, which spares a burst of requests a statement each. Misses are not kept."""
+        key, now = (name, self._registry.revision), time.monotonic()
+        fresh_until, found = self._recent.get(key, (now, None))
+        if now >= fresh_until and name.isprintable() and (found := self.definitions([name]).get(name)):
+            self._recent[key] = (now + KEPT_SECONDS, found)
+        return found
+
     def find(self, name: str, kind: Kind, field: str) -> Definition:
-        found = self.definitions([name]).get(name) if name.isprintable() else None
+        found = self._lately(name)
         if found is None or found.spec.kind is not kind:
             known = [other for other, definition in self.definitions().items() if definition.spec.kind is kind]
             what = "task" if kind is Kind.TASK else "workflow"
@@ -55,11 +68,15 @@ class Catalog:
         """A signal's payload as JSON, checked if the workflow's module declares that signal."""
         what = f"payload of signal {signal!r}"
         document = ANY.dump(payload, what)
+        is_empty = document == "{}"  # what many HTTP clients send for no body
         if workflow in self._registry.workflows:
-            if declared := signals_of(self._registry.workflows[workflow]).get(signal):
-                return declared.dump(declared.codec.load(document, what))
-        elif (found := self.definitions([workflow]).get(workflow)) and signal in found.signals:
-            _check(_validator(documents.parse(found.signals[signal])), payload, what)
+            if declared := _signals_of(self._registry.workflows[workflow]).get(signal):
+                takes_none = declared.codec.annotation in (None, type(None))
+                return declared.dump(None if is_empty and takes_none else declared.codec.load(document, what))
+        elif (found := self._lately(workflow)) and signal in found.signals:
+            if is_empty and documents.parse(found.signals[signal]) == {"type": "null"}:
+                return "null"
+            _check(_validator(found.signals[signal]), payload, what)
         return document
 
 
@@ -84,7 +101,7 @@ class Signature:
         self._defaults = {
             name: documents.dump(p["default"]) for name, p in schema["properties"].items() if "default" in p
         }
-        self._validator = _validator(schema)
+        self._validator = _validator(definition.schema)
 
     def record(self, given: dict[str, str]) -> str:
         """The arguments to store, with the defaults that the engine reads."""
@@ -99,10 +116,11 @@ class Signature:
         _check(self._validator, documents.parse(args), f"input of {self.definition.spec.action}", later)
 
 
-def _validator(schema: dict[str, Any]) -> "Validator":
+@lru_cache(maxsize=1024)
+def _validator(schema: str) -> "Validator":
     from jsonschema import Draft202012Validator  # slow to import
 
-    return Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
+    return Draft202012Validator(documents.parse(schema), format_checker=Draft202012Validator.FORMAT_CHECKER)
 
 
 def _check(validator: "Validator", value: Any, what: str, later: Collection[Path] = ()) -> None:

@@ -66,6 +66,7 @@ class Orchestrator:
         self.registry = Registry()
         self._eager, self._own_database = eager, "database_url" in settings
         self._runtime: Runtime | None = None
+        self._catalog: Catalog | None = None
         self._lock = threading.Lock()
         self._inherited: list[Runtime] = []
         for module in [*(modules or self.settings.module_names)] or [sys.modules["__main__"]]:
@@ -130,7 +131,9 @@ class Orchestrator:
 
     @property
     def catalog(self) -> Catalog:
-        return Catalog(self.runtime)
+        if self._catalog is None or self._catalog.runtime is not self.runtime:
+            self._catalog = Catalog(self.runtime)
+        return self._catalog
 
     @property
     def schedules(self) -> "Schedules":

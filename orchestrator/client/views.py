@@ -2,13 +2,14 @@
 
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
+from orchestrator.model import documents
 from orchestrator.model.events import EventType
-from orchestrator.model.spec import Join, Kind, On, OnClose, Role
+from orchestrator.model.spec import Definition, Join, Kind, On, OnClose, Role
 from orchestrator.model.state import State, Status, Tag
 
 T = TypeVar("T")
@@ -340,6 +341,30 @@ class Fleet(View):
     blocked_count: int
     limits: list[LimitView]
     """The 100 keys with the most waiters."""
+
+
+class DefinitionView(View):
+    name: str
+    kind: Literal["workflow", "task"]
+    task_queue: str
+    description: str
+    parameters: list[str]
+    input_schema: dict[str, Any]
+    """JSON Schema of the arguments, as one object."""
+    signals: dict[str, Any]
+    """JSON Schema of each signal's payload."""
+
+    @classmethod
+    def of(cls, definition: Definition) -> Self:
+        return cls(
+            name=definition.spec.action,
+            kind="task" if definition.spec.kind is Kind.TASK else "workflow",
+            task_queue=definition.spec.queue,
+            description=definition.doc,
+            parameters=definition.parameters,
+            input_schema=documents.parse(definition.schema),
+            signals={name: documents.parse(schema) for name, schema in definition.signals.items()},
+        )
 
 
 class Check(View):

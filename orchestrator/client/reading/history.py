@@ -1,8 +1,9 @@
 """A run's history, in pages or as it happens."""
 
+import threading
 import time
 from collections.abc import Generator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 
 MAX_PAGE = 10_000
 STREAM_BATCH = 1000
+SECONDS_PER_RECHECK = 0.005  # of all this process's quiet streams together
+
+_streams: set[threading.Event] = set()
 
 
 def page(handle: "RunHandle[Any]", limit: int, cursor: str | None, newest_first: bool) -> Page[HistoryEvent]:
@@ -51,7 +55,9 @@ def stream(handle: "RunHandle[Any]", after: int, idle: timedelta | None) -> Gene
 def _follow(handle: "RunHandle[Any]", after: int, quiet: float) -> Generator[HistoryEvent | None, None, None]:
     watcher = handle.engine.runtime.watcher
     tick_at = time.monotonic() + quiet
-    with watcher.following(handle.run_id) as changed:
+    with watcher.following(handle.run_id) as changed, ExitStack() as closing:
+        _streams.add(changed)
+        closing.callback(_streams.discard, changed)
         while True:
             changed.clear()
             entries: list[Entry] = []
@@ -63,11 +69,12 @@ def _follow(handle: "RunHandle[Any]", after: int, quiet: float) -> Generator[His
             if entries:
                 yield from map(_view, entries)
                 after, tick_at = entries[-1].id, time.monotonic() + quiet
-            elif time.monotonic() >= tick_at:
+                continue
+            recheck_at = time.monotonic() + max(watcher.recheck, len(_streams) * SECONDS_PER_RECHECK)
+            while tick_at <= recheck_at and not changed.wait(tick_at - time.monotonic()):
                 yield None
                 tick_at = time.monotonic() + quiet
-            else:
-                changed.wait(min(watcher.recheck, tick_at - time.monotonic()))
+            changed.wait(recheck_at - time.monotonic())
 
 
 def _view(entry: Entry) -> HistoryEvent:

@@ -128,7 +128,8 @@ class _Reader:
             raise self._wrong(_unexpected(text[at:], error.accepts or error.expected), at) from None
         except UnexpectedCharacters as error:
             at = error.pos_in_stream or 0
-            raise self._wrong(_unexpected(text[at:], error.interactive_parser.accepts()), at) from None
+            parser: Any = error.interactive_parser
+            raise self._wrong(_unexpected(text[at:], parser.accepts()), at) from None
 
     def condition(self, tree: Tree[Any], depth: int = 0) -> Condition:
         if depth > MAX_DEPTH:
@@ -181,7 +182,7 @@ class _Reader:
     def order(self, tree: Tree[Any]) -> tuple[Sort, ...]:
         if len(tree.children) > MAX_SORTS:
             raise self._too_large(f"{MAX_SORTS} sort keys")
-        keys = (sort.children for sort in tree.children)
+        keys: list[Any] = [sort.children for sort in tree.children]
         return tuple(Sort(self._subject(name), str(direction).upper() == "DESC") for name, direction in keys)
 
 

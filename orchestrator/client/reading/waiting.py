@@ -3,7 +3,7 @@
 from orchestrator.client.times import to_time
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
-from orchestrator.model.spec import ROOT, Kind
+from orchestrator.model.spec import ROOT, Kind, Role
 from orchestrator.model.state import FINAL, LEASE_LANE, SLOT_LANE, TIMER_LANE, Node, Run, State
 
 MOST_NAMED = 3
@@ -23,9 +23,11 @@ def unserved(workers: list[Presence], queue: str, kind: Kind, action: str) -> st
 def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int) -> str:
     """`alive` is None where the caller itself does all the work."""
     if run.blocked:
-        script_is_wrong = any(node.state is State.BLOCKED and node.spec.kind is not Kind.TASK for node in nodes[:1])
-        remedy = "matching code is deployed" if script_is_wrong else "an operator retries or skips it"
-        return f"Blocked until {remedy}: {_line(run.blocked, 500)}."
+        remedy = ""
+        if stuck := next((node for node in nodes if node.state is State.BLOCKED), None):
+            is_undo = stuck.spec.role is Role.UNDO
+            remedy = " until an operator retries or skips it" if is_undo else " until mended code is deployed"
+        return f"Blocked{remedy}: {_line(run.blocked, 500)}."
     if run.tally.paused:
         return "Paused: no task starts until it is resumed."
     under_way = [node for node in nodes if node.state not in FINAL and node.state is not State.PENDING]

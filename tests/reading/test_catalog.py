@@ -1,0 +1,30 @@
+"""Starts and signals by name, with and without the workflow's code."""
+
+import pytest
+
+from orchestrator import Invalid, Orchestrator
+from orchestrator.store import fleet
+from tests.reading import flows
+
+
+@pytest.fixture(params=["own code", "recorded"])
+def client(request, engine, database_url):
+    with engine.runtime.database.write() as connection:
+        fleet.put_definitions(connection, engine.registry.definitions())
+    with Orchestrator(flows if request.param == "own code" else flows.echo, database_url=database_url) as client:
+        yield client
+
+
+def test_an_empty_object_is_no_payload_only_for_a_signal_that_takes_none(client):
+    run = client.start_by_name("gated")
+    run.signal("go", {})
+    assert run.describe().signals[0].input == []
+    with pytest.raises(Invalid, match="payload of signal 'amount'"):
+        run.signal("amount", {})
+
+
+def test_an_unknown_workflow_or_parameter_is_refused_with_the_nearest_name(client):
+    with pytest.raises(Invalid, match="Did you mean 'order'"):
+        client.start_by_name("order\0", signal="go")
+    with pytest.raises(Invalid, match="Did you mean 'number'"):
+        client.start_by_name("order", {"numbr": 1})
