@@ -71,7 +71,9 @@ class Box:
 
     @property
     def state(self) -> State:
-        return next(iter(self.counts)) if self.folded else self.node.state
+        if self.folded:
+            return next(iter(self.counts))
+        return State.RUNNING if State.RUNNING in self.counts else self.node.state  # a map waits while its items run
 
     @cached_property
     def undo(self) -> Spec | None:

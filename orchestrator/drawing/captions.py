@@ -41,7 +41,7 @@ def title(box: Box) -> str:
     if spec.kind is Kind.JOIN:
         return spec.join.value
     if spec.kind is Kind.MARK:
-        return spec.stage or spec.log or spec.name
+        return spec.stage or spec.action
     return spec.action if spec.kind is Kind.START else spec.name
 
 

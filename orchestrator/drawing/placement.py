@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
@@ -88,7 +89,7 @@ def _rows(shapes: Sequence[Shape], arcs: Sequence[tuple[int, int]]) -> list[int]
 def _connect(source: _Part, target: _Part) -> list[_Part]:
     passed = range(source.rows.stop, target.rows.start)
     path = [source, _Part(Shape(0, 0, 0), passed), target] if passed else [source, target]
-    for upper, lower in zip(path, path[1:], strict=False):
+    for upper, lower in pairwise(path):
         upper.below.append(lower)
         lower.above.append(upper)
     return path

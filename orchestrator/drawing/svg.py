@@ -12,11 +12,11 @@ from orchestrator.drawing.placement import Point, Shape, place
 from orchestrator.model.spec import Kind
 from orchestrator.model.state import State
 
-NARROWEST, WIDEST = 168, 248
+NARROWEST, WIDEST = 168, 280
 HEIGHT, BAR_HEIGHT, MINOR_HEIGHT = 42, 54, 16
 TEXT_LEFT, TEXT_RIGHT = 34, 10
 TITLE_SIZE, SMALL_SIZE = 12.5, 10.5
-LONGEST_LABEL = 170
+LONGEST_LABEL = 220
 UNDO_GAP = 28
 ARROW = 6
 BAR_ORDER = (State.SUCCEEDED, State.FAILED, State.BLOCKED, State.CANCELED, State.RUNNING, State.BACKOFF, State.WAITING)
@@ -52,8 +52,8 @@ def _add(parent: Element, tag: str, classes: str = "", text: str | None = None, 
 def _curve(points: list[Point]) -> str:
     steps = [f"M{points[0][0]:g} {points[0][1]:g}"]
     for (x0, y0), (x1, y1) in pairwise(points):
-        middle = (y0 + y1) / 2
-        steps.append(f"V{y1:g}" if x0 == x1 else f"C{x0:g} {middle:g} {x1:g} {middle:g} {x1:g} {y1:g}")
+        pull = round((y1 - y0) * 0.7)
+        steps.append(f"V{y1:g}" if x0 == x1 else f"C{x0:g} {y0 + pull:g} {x1:g} {y1 - pull:g} {x1:g} {y1:g}")
     return "".join(steps)
 
 

@@ -127,3 +127,8 @@ class Parcel(BaseModel):
 def send_parcel(start: Start, parcel: Parcel, copies: int = 1) -> Node[str]:
     """Send a parcel."""
     return start.then(echo(f"{copies} x {parcel.model_dump_json()}"))
+
+
+@graph
+def squares(start: Start, numbers: list[int]) -> None:
+    start.then(each(numbers, square, limit=1))

@@ -8,7 +8,7 @@ from orchestrator.drawing.boxes import Box, Diagram, count_states
 from orchestrator.model.state import Node, State
 from orchestrator_web.console.pages import here
 
-PAGE_SIZE = 25
+PAGE_SIZE = 15
 _CLEARED = dict.fromkeys(("node", "group", "undo", "state", "from"))
 
 

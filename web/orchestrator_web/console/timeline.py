@@ -7,7 +7,7 @@ from enum import StrEnum
 from orchestrator.drawing import captions
 from orchestrator.drawing.boxes import Box, Diagram, count_states
 from orchestrator.model.bounds import SECOND
-from orchestrator.model.spec import Kind
+from orchestrator.model.spec import Kind, Role
 from orchestrator.model.state import FINAL, Node, State
 
 MOST_ITEMS = 12
@@ -42,9 +42,10 @@ class Span:
 class Row:
     title: str
     node: str  # what a click on it shows
-    state: State
+    look: str  # its state, or that it timed out
     spans: list[Span]
-    nested: bool = False
+    nested: bool
+    undo: bool
 
     @property
     def length(self) -> int:
@@ -55,7 +56,8 @@ class Timeline:
     def __init__(self, diagram: Diagram, start: int, end: int, attempts: AttemptStarts) -> None:
         self.start, self.end, self._attempts = start, max(end, start + 1000), attempts
         boxes = [box for box in diagram.boxes if box.folded or not (box.minor or box.node.spec.kind is Kind.START)]
-        groups = [rows for box in boxes for rows in (list(self._steps(box)), list(self._undos(box))) if rows]
+        groups = [rows for box in boxes if (rows := list(self._steps(box)))]
+        groups += ([row] for box in boxes for row in self._undos(box))
         self.rows = [row for rows in sorted(groups, key=lambda rows: rows[0].spans[0].start) for row in rows]
 
     def percent(self, time: int) -> float:
@@ -88,7 +90,8 @@ class Timeline:
             spans = [Span(whole, start, max(node.tally.closed_at or self.end for node in begun), title)]
         else:
             spans = list(self._spans(begun[0]))
-        yield Row(title, begun[0].spec.name, next(iter(count_states(begun))), spans, nested)
+        look = next(iter(count_states(begun))).value if whole else captions.state_word(begun[0]).replace(" ", "_")
+        yield Row(title, begun[0].spec.name, look, spans, nested, begun[0].spec.role is Role.UNDO)
 
     def _spans(self, node: Node) -> Iterator[Span]:
         tally = node.tally

@@ -6,6 +6,7 @@ const main = document.getElementById("main");
 const connection = document.getElementById("connection");
 const LEAST_REST_MS = 150;
 const REST_PER_WORK = 3; // a page that is slow to make is asked for less often
+const IDLE_REST_PER_WORK = 50;
 const RETRY_MS = 3000;
 
 let stream = null;
@@ -13,13 +14,14 @@ let timer = null;
 let request = null;
 let stale = false;
 let restUntil = 0;
+let work = 0;
 let shownAt = performance.now();
 
 export function parse(html) {
   return new DOMParser().parseFromString(html, "text/html");
 }
 
-export function show(page) {
+function show(page) {
   morph(main, page.getElementById("main"));
   document.title = page.title;
   shownAt = performance.now();
@@ -42,7 +44,8 @@ async function load(asked) {
     const response = await fetch(location.href, { signal: own.signal });
     const page = parse(await response.text());
     request = null;
-    restUntil = performance.now() + Math.max(LEAST_REST_MS, REST_PER_WORK * (performance.now() - began));
+    work = performance.now() - began;
+    restUntil = performance.now() + Math.max(LEAST_REST_MS, REST_PER_WORK * work);
     if (response.ok && !response.redirected) show(page);
     else if (asked) location.reload();
     else if (response.redirected) report("lost", "Signed out. Reload to sign in.");
@@ -81,7 +84,7 @@ function watch() {
   report(address ? "on" : "", address ? "Live" : "");
   clearTimeout(timer);
   if (stale) changed();
-  else if (every && !document.hidden) timer = setTimeout(changed, every * 1000);
+  else if (every && !document.hidden) timer = setTimeout(changed, Math.max(every * 1000, IDLE_REST_PER_WORK * work));
 }
 
 function report(look, text, cause = "") {

@@ -19,14 +19,17 @@ function copyAttributes(old, fresh) {
   }
 }
 
+// Not `node.id`: on a form, that is its field named "id".
+function key(node) {
+  return `${node.nodeName} ${node.getAttribute?.("id") ?? ""}`;
+}
+
 function morphChildren(parent, fresh) {
-  const named = new Map([...parent.children].filter((child) => child.id).map((child) => [child.id, child]));
-  const unnamed = Map.groupBy([...parent.childNodes].filter((child) => !child.id), (child) => child.nodeName);
+  const candidates = Map.groupBy(parent.childNodes, key);
   const wanted = [...fresh.childNodes].map((child) => {
-    const match = child.id ? named.get(child.id) : unnamed.get(child.nodeName)?.shift();
-    if (match?.nodeName !== child.nodeName) return child;
-    morph(match, child);
-    return match;
+    const match = candidates.get(key(child))?.shift();
+    if (match) morph(match, child);
+    return match ?? child;
   });
 
   const staying = new Set(wanted);
