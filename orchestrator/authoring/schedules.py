@@ -1,7 +1,7 @@
 """`Schedule`: a workflow that starts by the clock, declared beside the code."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from pathlib import Path as FilePath
 from types import FrameType, ModuleType
@@ -73,12 +73,16 @@ def _module_name(names: Mapping[str, Any]) -> str:
     return name
 
 
-def declared_in(module: ModuleType) -> tuple[str, list[Schedule]]:
-    """The module's name, and the schedules that it makes or imports."""
-    names = vars(module)
-    # type(), because isinstance() would wake a lazy proxy such as Flask's `request`.
-    named = [value for value in list(names.values()) if type(value) is Schedule]
-    return _module_name(names), [*names.get(_DECLARED, {}).values(), *named]
+def declared_in(modules: Iterable[ModuleType]) -> dict[str, list[Schedule]]:
+    """By the name of each module, and of each that they import, the schedules that it makes or names."""
+    found: dict[str, list[Schedule]] = {}
+    for names in map(vars, modules):
+        values = list(names.values())
+        # type(), because isinstance() would wake a lazy proxy such as Flask's `request`.
+        for made_in in (names, *(vars(value) for value in values if type(value) is ModuleType)):
+            found.setdefault(_module_name(made_in), list(made_in.get(_DECLARED, {}).values()))
+        found[_module_name(names)] += (value for value in values if type(value) is Schedule)
+    return found
 
 
 def check_schedule_name(name: object) -> str:

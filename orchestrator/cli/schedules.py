@@ -23,7 +23,7 @@ def schedule() -> None:
 
 def _local(moment: datetime | None) -> str | None:
     """In the schedule's zone, not this machine's, so that it reads like the cron line."""
-    return moment and f"{moment:%a %Y-%m-%d %H:%M:%S %Z}"
+    return f"{moment:%a %Y-%m-%d %H:%M:%S %Z}" if moment else None
 
 
 def _show(view: "ScheduleView", as_json: bool) -> None:

@@ -36,7 +36,7 @@ class EagerRuntime(Runtime):
         return deque(), threading.RLock(), Reaper(self)
 
     _draining = 0
-    _declared = False
+    _modules_declared = 0
     _relay_due = False
 
     def sends(self) -> bool:
@@ -71,8 +71,8 @@ class EagerRuntime(Runtime):
             return
         self._draining += 1
         try:
-            if not self._declared:
-                self._declared = True
+            if self._modules_declared < len(self.registry.modules):
+                self._modules_declared = len(self.registry.modules)
                 schedules.declare(self)
             while queue or self._fire_earliest(reaper) or reaper.send_unsent() or schedules.tick(self) or queue:
                 if queue:

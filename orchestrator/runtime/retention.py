@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from orchestrator.coordinator.hierarchies import Hierarchies
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.hierarchy import Member
+from orchestrator.runtime.loops import log
 from orchestrator.store import archive
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Sweep:
     def __iter__(self) -> Iterator[list[Member]]:
         after = (0, "")
         while True:
-            with self.runtime.database.read() as connection, archive.reading(connection, self.in_archive):
+            with self.runtime.database.polling() as connection, archive.reading(connection, self.in_archive):
                 roots = archive.closed_roots(connection, after, self.until, MOST_ROOTS)
                 if not roots:
                     return
@@ -60,6 +61,8 @@ class Sweep:
             whole = Hierarchies(batch, partial(archive.relatives, connection), self.until, only=held).members
             if whole:
                 (archive.remove if self.delete else archive.move)(connection, [member.id for member in whole])
+        if whole:
+            log.info("%s %d closed runs.", "Deleted" if self.delete else "Archived", len(whole))
         return whole
 
 

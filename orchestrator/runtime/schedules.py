@@ -148,11 +148,12 @@ def redefine(held: Turn, spec: ScheduleSpec, module: str | None) -> None:
 
 def declare(runtime: "Runtime") -> None:
     """Record the schedules of this process's modules, and retire those that these modules no longer have."""
-    modules = dict(map(declared_in, list(runtime.registry.modules)))
+    modules = declared_in(list(runtime.registry.modules))
     declared: dict[str, tuple[ScheduleSpec, str]] = {}
     for module, found in modules.items():
         for one in found:
-            spec, first = declared.setdefault(one.name, (one.spec, one.module or module))
+            home = one.module if one.module in modules else module
+            spec, first = declared.setdefault(one.name, (one.spec, home))
             if spec != one.spec:
                 log.error(
                     "Two schedules are named %r. The one in %s is used, not the one in %s.", one.name, first, module

@@ -14,7 +14,7 @@ from orchestrator.model.state import Status
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import given
 from orchestrator.store.tables import ARCHIVES, runs
-from orchestrator.store.waits import limit_waits
+from orchestrator.store.tuning import tune_transaction
 
 _TWINS = {live.name: twin.name for live, twin in ARCHIVES.items()}
 _LIVE_NAME = re.compile(rf"\b({'|'.join(_TWINS)})\b")
@@ -81,7 +81,7 @@ def relatives(connection: Connection, members: Collection[Member]) -> list[Membe
 
 def lock(connection: Connection, run_ids: Collection[str]) -> set[str]:
     """Hold runs until the transaction ends. Leaves out those that another transaction has, or has removed."""
-    limit_waits(connection)
+    tune_transaction(connection)
     held = select(runs.c.id).where(runs.c.id.in_(_IDS)).with_for_update(skip_locked=True)
     return set(connection.scalars(held, {"ids": ids(run_ids)}))
 

@@ -14,7 +14,7 @@ from orchestrator.store.loading import ids
 from orchestrator.store.rows import IS_RUN
 from orchestrator.store.sql import Prepared, constant, given
 from orchestrator.store.tables import archived_runs, runs, schedules
-from orchestrator.store.waits import limit_waits
+from orchestrator.store.tuning import tune_transaction
 
 MOST_DUE = 100
 
@@ -68,7 +68,7 @@ def find(connection: Connection, name: str) -> StoredSchedule | Unreadable | Non
 
 def hold(connection: Connection, name: str, wait: bool = True) -> StoredSchedule | Unreadable | None:
     """Lock the row until the transaction ends. Without `wait`, one that another process holds counts as absent."""
-    limit_waits(connection)
+    tune_transaction(connection)
     row = connection.execute(
         select(schedules).where(schedules.c.name == name).with_for_update(skip_locked=not wait)
     ).first()

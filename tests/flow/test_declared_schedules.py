@@ -1,3 +1,4 @@
+import sys
 from types import ModuleType
 
 import pytest
@@ -37,6 +38,25 @@ def test_a_schedule_is_declared_with_or_without_a_variable(deploy):
         f"{HOURLY}\nx = Schedule('t', plain(), cron='@daily')\n[Schedule(n, plain(), cron='@daily') for n in 'uv']"
     )
     assert [(view.name, view.declared_in) for view in engine.schedules.list()] == [(n, "shop") for n in "stuv"]
+
+
+def test_a_module_that_is_only_imported_has_its_schedules_declared_and_retired(deploy, monkeypatch):
+    for source, state in [(HOURLY, "active"), ("", "retired")]:
+        monkeypatch.setitem(sys.modules, "timetables", module_of(source, "timetables"))
+        view = deploy("import timetables").schedules.describe("s")
+        assert (view.state, view.declared_in) == (state, "timetables")
+
+
+def test_a_module_that_a_test_loads_later_has_its_schedules_run(workflows, seen):
+    workflows.advance(minutes(1))
+    workflows.load(module_of(HOURLY))
+    workflows.advance(minutes(180))
+    assert seen == ["hourly"] * 3
+
+
+def test_a_running_engine_has_its_schedules_at_once(tmp_path):
+    with Orchestrator(module_of(HOURLY), database_url=f"sqlite:///{tmp_path}/s.db") as engine, engine.running():
+        assert engine.schedules.run_now("s").result(minutes(1)) == "hourly"
 
 
 def test_two_schedules_with_one_name_are_refused():
