@@ -46,7 +46,7 @@ def new(kind: str, name: str, module: str, graph: bool) -> None:
     if kind == "task":
         _write(made.files("task"), *steps)
     else:
-        steps += [f"orchestrator dev {made.module}", f"orchestrator start {made.name} Ada"]
+        steps += [f"orchestrator dev {made.module}", f"orchestrator start {made.name} Ada --wait"]
         _write(made.files("graph" if graph else "script"), *steps)
 
 

@@ -11,10 +11,10 @@ from orchestrator.authoring.matching import Mismatch
 from orchestrator.authoring.replay import Replay
 from orchestrator.client.handle import RunHandle
 from orchestrator.model.commands import ScriptView
-from orchestrator.model.errors import Invalid, NotFound
+from orchestrator.model.errors import Invalid
 from orchestrator.model.spec import ROOT
 from orchestrator.model.state import Node, State, StoredSignal
-from orchestrator.store import loading
+from orchestrator.store import archive, loading
 
 File = str | PathLike[str]
 
@@ -55,13 +55,12 @@ def check_history(script: Script[..., Any], history: RunHandle[Any] | File) -> N
 
 
 def _read(handle: RunHandle[Any]) -> History:
-    run_id = handle.row().id
+    handle.engine.runtime.settle()
     with handle.engine.runtime.database.snapshot() as connection:
-        run = loading.find_run(connection, handle.workflow_id, run_id)
-        nodes = loading.nodes_between(connection, run_id, ROOT)
-        signals = loading.handled_signals(connection, run_id, 0)
-    if run is None or not nodes:
-        raise NotFound(f"The steps of {handle.workflow_id!r} are no longer in the database.")
+        run = handle.find(connection, follow=False)
+        with archive.reading(connection, run.archived):
+            nodes = loading.nodes_between(connection, run.id, ROOT)
+            signals = loading.handled_signals(connection, run.id, 0)
     if run.tally.script is None:
         raise Invalid(f"{handle.workflow_id!r} has no history to replay: it is a graph, or has not begun.", "history")
     root = nodes[ROOT].tally

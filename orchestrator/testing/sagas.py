@@ -78,7 +78,8 @@ def check(
             run.result()
         row = run.wait()
         steps = [call.name for call in first_attempts(recorder.calls[before:])]
-        trial = Trial(target and target.task, target.occurrence if target else 0, fault, row.status, steps, run)
+        task, occurrence = (target.task, target.occurrence) if target else (None, 0)
+        trial = Trial(task, occurrence, fault, row.status, steps, run)
         try:
             if target and not target.was_reached:
                 raise AssertionError(f"This run never reached {target.task}. Make the scenario start afresh each time.")

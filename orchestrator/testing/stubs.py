@@ -35,7 +35,7 @@ class StubbingRegistry(Registry):
             self.workflows[declared.name] = _StubbedWorkflow(declared, fn)
         elif isinstance(declared, Task):
             stub = self.tasks[declared.name] = copy(declared)
-            stub.handler = _by_position(declared, fn)
+            stub.handler, stub.adopted = _by_position(declared, fn), False
         self.revision += 1
 
     def stand_by(self, contract: Declared) -> None:

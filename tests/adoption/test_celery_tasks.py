@@ -32,6 +32,8 @@ def test_a_task_keeps_its_name_types_and_ordinary_use(workflows, app):
 
     assert workflows.result(flow()) == 111
     assert workflows.steps == ["shop.add", "shop.add"]
+    workflows.stub(step, lambda a, b: a * b)
+    assert workflows.result(flow()) == 1000
     assert (add(1, 2), add.apply((1, 2)).get()) == (3, 3)
 
 

@@ -29,7 +29,7 @@ def passes(processes, *command, **options):
     return done.output
 
 
-PYTEST = (SCRIPTS / "pytest", "-q", "-p", "no:schemathesis")
+PYTEST = (SCRIPTS / "pytest", "-q", "--disable-plugin-autoload", "-p", "orchestrator")
 
 
 def test_a_new_project_runs_and_passes_its_test(processes, tmp_path):

@@ -82,6 +82,13 @@ def test_an_open_run_is_checked_in_its_own_database_and_is_left_as_it_was(databa
         assert run.row().version == version
 
 
+def test_an_archived_run_is_checked_too(workflows, exported):
+    assert workflows.retention.archive(days(0)).runs == 1
+    check_history(tour("a", "b"), workflows.run("tour"))
+    with pytest.raises(AssertionError, match="the code now ends"):
+        check_history(tour("a"), workflows.run("tour"))
+
+
 def test_what_cannot_be_checked_is_refused(workflows, exported, tmp_path):
     @graph
     def plain(start: Start) -> None:

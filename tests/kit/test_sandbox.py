@@ -285,5 +285,5 @@ def test_the_plugin_loads_no_engine_into_a_project_that_does_not_use_it(processe
         "    assert 'orchestrator.testing.plugin' in sys.modules\n"
         "    assert not {'celery', 'sqlalchemy', 'orchestrator.model'} & set(sys.modules)\n"
     )
-    done = processes.run(sys.executable, "-m", "pytest", "-q", "-p", "no:schemathesis")
+    done = processes.run(sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "orchestrator")
     assert done.returncode == 0, done.output
