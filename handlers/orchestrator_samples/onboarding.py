@@ -50,7 +50,7 @@ users = Table(
 @task(name="DeleteUser")
 def delete_user() -> None:
     with storage.transaction() as connection:
-        connection.execute(delete(users).where(users.c.id == current().idempotency_key.removesuffix("-undo")))
+        connection.execute(delete(users).where(users.c.id == current().step_key))
 
 
 @task(name="CreateUser", undo=delete_user, undo_in_doubt=True)

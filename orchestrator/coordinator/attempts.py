@@ -1,6 +1,6 @@
 """Claims, leases, outcomes and retries."""
 
-from zlib import crc32
+from random import Random
 
 from orchestrator.coordinator import advance, nodes, runs, scripts, signals, slots
 from orchestrator.coordinator.batch import Batch
@@ -29,6 +29,7 @@ from orchestrator.model.spec import FORWARD, Kind, RetrySpec, Role
 from orchestrator.model.state import LEASE_LANE, TIMER_LANE, FailedAttempt, Node, Run, State, Status
 
 MAX_LOSSES = 5
+SPREAD = 3 * SECOND // 2
 ERRORS_ON_NODE = 20
 TIMEOUT_GRACE = SECOND  # the worker reports a timeout itself, unless it is stuck or gone
 
@@ -221,9 +222,17 @@ def _err(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
     if 0 < retry.attempts <= tally.failures or _unwanted(batch, run, node):
         nodes.fail(batch, run, node, failure, in_doubt=True)
         return
-    nodes.free_slot(batch, run, node)
-    jitter = crc32(f"{run.id}{node.seq}{tally.attempt}".encode()) / 2**32
-    nodes.wait(batch, run, node, batch.now + backoff(retry, tally.failures, jitter), State.BACKOFF)
+    _back_off(batch, run, node, backoff(retry, tally.failures, _jitter(run, node)))
+
+
+def _back_off(batch: Batch, run: Run, node: Node, delay: int) -> None:
+    if node.spec.kind is not Kind.START:
+        nodes.free_slot(batch, run, node)
+    nodes.wait(batch, run, node, batch.now + delay, State.BACKOFF)
+
+
+def _jitter(run: Run, node: Node) -> float:
+    return Random(f"{run.id} {node.seq} {node.tally.token}").random()
 
 
 def backoff(retry: RetrySpec, failures: int, jitter: float) -> int:
@@ -244,8 +253,11 @@ def _expire(batch: Batch, run: Run, node: Node) -> None:
     tally.losses += 1
     failure = Failure("WorkerLost", f"Worker {tally.worker} stopped renewing its lease (loss {tally.losses}).")
     _note(batch, run, node, failure)
-    if tally.losses < MAX_LOSSES:
+    if tally.losses == 1 or (tally.losses < MAX_LOSSES and _unwanted(batch, run, node)):
         _try_again(batch, run, node)
+    elif tally.losses < MAX_LOSSES:
+        # One of the tasks that were lost together may be the cause. Apart, the quick ones escape it.
+        _back_off(batch, run, node, int(_jitter(run, node) * SPREAD))
     else:
         message = f"Its worker was lost {tally.losses} times. The task may be killing its process."
         nodes.fail(batch, run, node, Failure("WorkerLost", message), in_doubt=True)

@@ -8,11 +8,10 @@ from collections import defaultdict
 from orchestrator.coordinator import nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import values
-from orchestrator.model.spec import Edge, Kind, On, Role, Spec
+from orchestrator.model.spec import UNDO_KEY_SUFFIX, Edge, Kind, On, Role, Spec
 from orchestrator.model.state import Node, Run, State
 
 UNDO_PREFIX = "undo:"
-KEY_SUFFIX = "-undo"
 
 
 def is_due(step: Node) -> bool:
@@ -54,7 +53,7 @@ def _mirror(batch: Batch, run: Run, step: Node, before: set[int]) -> set[int]:
         nodes.settle(batch, run, skipped, State.SKIPPED)
         return before
     undo = _place(batch, run, spec, before)
-    undo.tally.key = values.idempotency_key(run, step) + KEY_SUFFIX
+    undo.tally.key = values.idempotency_key(run, step) + UNDO_KEY_SUFFIX
     return {undo.seq}
 
 

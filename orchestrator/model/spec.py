@@ -19,6 +19,8 @@ OWNER = -2
 ITEM = -3
 """In a reference: the current item of a map."""
 
+UNDO_KEY_SUFFIX = "-undo"
+
 
 class Kind(StrEnum):
     START = "start"

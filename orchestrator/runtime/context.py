@@ -9,7 +9,7 @@ from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, check_payload
 from orchestrator.model.commands import Attempt
 from orchestrator.model.errors import DefinitionError
-from orchestrator.model.spec import Kind, Spec
+from orchestrator.model.spec import UNDO_KEY_SUFFIX, Kind, Spec
 from orchestrator.model.state import Message, Status
 
 if TYPE_CHECKING:
@@ -70,6 +70,11 @@ class Context:
     def idempotency_key(self) -> str:
         """The same on every attempt of this node. An undo's key is its step's, followed by "-undo"."""
         return self.claim.key
+
+    @property
+    def step_key(self) -> str:
+        """In an undo: the idempotency key of the step that it reverses. Elsewhere, this node's own."""
+        return self.claim.key.removesuffix(UNDO_KEY_SUFFIX)
 
     @property
     def workflow_id(self) -> str:

@@ -17,7 +17,7 @@ UNTIL_IT_WORKS = Retry(attempts=None, delay=scaled(seconds(1)), max_delay=scaled
 
 @task(name="Reverse", queue=QUEUE, retry=UNTIL_IT_WORKS)
 def reverse(account: Account) -> None:
-    network.reverse(account, current().idempotency_key.removesuffix("-undo"))
+    network.reverse(account, current().step_key)
 
 
 # With no answer from the bank, a step may have been booked or not. It is reversed either way.

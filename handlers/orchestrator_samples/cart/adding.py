@@ -16,12 +16,12 @@ UNTIL_IT_WORKS = Retry(attempts=None, delay=scaled(seconds(1)), max_delay=scaled
 
 @task(name="RemoveFromCart", queue=QUEUE, retry=UNTIL_IT_WORKS)
 def remove_from_cart(item: LineItem) -> None:
-    lines.remove(Domain.SALES, _key(), item)
+    lines.remove(Domain.SALES, current().step_key, item)
 
 
 @task(name="AddToCart", queue=QUEUE, undo=remove_from_cart, undo_in_doubt=True)
 def add_to_cart(item: LineItem) -> None:
-    if not lines.add(Domain.SALES, _key(), item):
+    if not lines.add(Domain.SALES, current().step_key, item):
         raise Fail(f"The cart is not at version {item.cart_version}. Look at it again, and send a new request.")
 
 
@@ -50,16 +50,13 @@ def add_line_item(start: Start, item: LineItem) -> None:
     all_of(marketing, warehouse).stage("added")
 
 
-def _key() -> str:
-    """The same for a step, its retries and its undo."""
-    return current().idempotency_key.removesuffix("-undo")
-
-
 def _call(method: str, partner: Domain, item: LineItem) -> None:
     host, port, token = partners.address()
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     with closing(HTTPConnection(host, port, timeout=10)) as connection:
-        connection.request(method, f"/{partner}/lines/{quote(_key(), safe='')}", item.model_dump_json(), headers)
+        connection.request(
+            method, f"/{partner}/lines/{quote(current().step_key, safe='')}", item.model_dump_json(), headers
+        )
         response = connection.getresponse()
         status, text = HTTPStatus(response.status), response.read().decode()
     if status is HTTPStatus.CONFLICT:
