@@ -3,7 +3,7 @@
 import re
 import socket
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,13 +12,11 @@ from orchestrator.cli.exits import Exit
 from orchestrator.cli.listing import print_runs
 from orchestrator.cli.options import json_option
 from orchestrator.cli.output import heading, note, print_fields, print_json, print_section, print_table, say, state
-from orchestrator.model import documents
 from orchestrator.model.errors import NotFound, nearest
-from orchestrator.model.spec import Definition, Kind
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
-    from orchestrator.client.views import Fleet
+    from orchestrator.client.views import DefinitionView, Fleet
 
 _HEALTH_EXITS = {"ok": Exit.OK, "degraded": Exit.FAILED, "down": Exit.UNAVAILABLE}
 
@@ -31,55 +29,36 @@ def definitions(name: str | None, as_json: bool) -> None:
 
     With a NAME, show that one with the JSON Schema of its arguments.
     """
+    from orchestrator.client.views import DefinitionView
+
     engine = open_engine([])
     require_database(engine)
-    known = engine.catalog.definitions()
+    known = {found: DefinitionView.of(definition) for found, definition in engine.catalog.definitions().items()}
     if name is not None:
         if name not in known:
             raise NotFound(f"No worker has recorded a task or workflow named {name!r}.{nearest(name, known)}")
         _print_definition(known[name], as_json)
         return
-    ordered = sorted(known.values(), key=lambda found: (found.spec.kind is Kind.TASK, found.spec.action.lower()))
+    ordered = sorted(known.values(), key=lambda view: (view.kind == "task", view.name.lower()))
     if as_json:
-        print_json([_as_json(found) for found in ordered])
+        print_json(ordered)
     elif ordered:
-        rows = [(d.spec.action, _kind(d), d.spec.queue, d.parameters, d.doc.partition("\n")[0]) for d in ordered]
+        rows = [(d.name, d.kind, d.task_queue, d.parameters, d.description.partition("\n")[0]) for d in ordered]
         print_table(("Name", "Kind", "Queue", "Parameters", "About"), rows)
     else:
         note("None yet. `orchestrator dev MODULE` and `orchestrator worker MODULE` record theirs as they start.")
 
 
-def _kind(definition: Definition) -> str:
-    return "task" if definition.spec.kind is Kind.TASK else "workflow"
-
-
-def _as_json(definition: Definition) -> dict[str, Any]:
-    return {
-        "name": definition.spec.action,
-        "kind": _kind(definition),
-        "queue": definition.spec.queue,
-        "doc": definition.doc,
-        "parameters": definition.parameters,
-        "schema": documents.parse(definition.schema),
-        "signals": {name: documents.parse(schema) for name, schema in definition.signals.items()},
-    }
-
-
-def _print_definition(definition: Definition, as_json: bool) -> None:
+def _print_definition(view: "DefinitionView", as_json: bool) -> None:
     if as_json:
-        print_json(_as_json(definition))
+        print_json(view)
         return
+    about = " ".join(view.description.split())
     print_fields(
-        {
-            "Name": definition.spec.action,
-            "Kind": _kind(definition),
-            "Queue": definition.spec.queue,
-            "About": " ".join(definition.doc.split()),
-            "Signals": list(definition.signals),
-        }
+        {"Name": view.name, "Kind": view.kind, "Queue": view.task_queue, "About": about, "Signals": list(view.signals)}
     )
     heading("Arguments")
-    print_json(documents.parse(definition.schema))
+    print_json(view.input_schema)
 
 
 @click.command()

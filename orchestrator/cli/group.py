@@ -60,7 +60,7 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: listed for section in SECTIONS.values() for name, listed in section.items()}
-ALIASES = {"fleet": "status", "describe": "show", "ls": "list"}
+ALIASES = {"fleet": "status"}
 
 
 def _plugins() -> dict[str, str]:

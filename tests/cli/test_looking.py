@@ -3,6 +3,7 @@ import re
 
 from orchestrator import seconds
 from tests.cli import flows
+from tests.support.waiting import eventually
 
 HOSTILE = "[red]x[/red] :smile: \x1b[2J\x9b\u202e\nforged"
 
@@ -113,11 +114,13 @@ def test_watch_gives_up_at_its_timeout(idle, idle_cli):
 
 def test_definitions_come_from_the_workers(cli):
     assert re.search(r"^hello +workflow +default +name +Greet someone\.", cli("definitions").stdout, re.MULTILINE)
-    assert cli.json("definitions", "add")["schema"]["required"] == ["a", "b"]
+    assert cli.json("definitions", "add")["inputSchema"]["required"] == ["a", "b"]
+    assert re.search(r"Signals +approved", cli("definitions", "approval").stdout)
     assert "Did you mean 'add'?" in cli("definitions", "ad", exits=3).stderr
 
 
 def test_status_and_health_see_the_worker(cli):
     assert re.search(r"alive +threads +\d+ of 16", cli("status").stdout)
-    assert cli.json("health")["checks"]["database"]["status"] == "ok"
+    assert cli.json("fleet")["workers"][0]["alive"]
+    assert eventually(lambda: cli.json("health"), ignoring=AssertionError)["status"] == "ok"  # after the first sweep
     assert len(cli.json("health", "--here", "worker")["alive"]) == 1

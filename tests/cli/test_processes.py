@@ -19,6 +19,12 @@ PATIENCE = seconds(60)
 
 
 @pytest.fixture
+def cluster_env(cluster_env):
+    """Nothing crashes here, so no lease should lapse, however busy the machine is."""
+    return {**cluster_env, "ORCHESTRATOR_LEASE_SECONDS": "60"}
+
+
+@pytest.fixture
 def client(cluster_env):
     names = ("database_url", "broker_url", "namespace")
     with Orchestrator(flows, **{name: cluster_env[f"ORCHESTRATOR_{name.upper()}"] for name in names}) as engine:

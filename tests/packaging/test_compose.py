@@ -53,7 +53,7 @@ def ports():
 @pytest.fixture
 def run_here(processes, postgres_url, own_redis, ports):
     """Starts a service's command. Only addresses change: those of the servers, and where it listens."""
-    variables = {"ORCHESTRATOR_TOKEN": TOKEN, "CLUSTER_PASSWORD": "secret", "TIME_SCALE": "0.01"}
+    variables = {"ORCHESTRATOR_TOKEN": TOKEN, "CLUSTER_PASSWORD": "secret", "TIME_SCALE": "0.04"}
     addresses = {
         "postgresql://orchestrator:secret@postgres:5432/orchestrator": postgres_url,
         "redis://redis:6379/0": own_redis.url,
@@ -81,13 +81,15 @@ def test_its_commands_take_an_order_to_the_end_pass_their_checks_and_stop(run_he
             assert all(process.running for process in started)
             return httpx.get(f"{flower}/workers?json=1", auth=("admin", TOKEN)).json()["data"]
 
-        eventually(lambda: len(workers()) == 4 and shop.get("/health").is_success, 120, ignoring=httpx.TransportError)
+        eventually(lambda: len(workers()) == 4, 120, ignoring=httpx.TransportError)
+        eventually(lambda: shop.get("/health").json()["status"] == "ok", ignoring=httpx.TransportError)
         assert httpx.post(f"{web}/place-order", json={"orderId": "1002"}).status_code == 401
         assert httpx.get(f"{flower}/workers").status_code == 401
 
         assert shop.post("/place-order", json={"orderId": "1002"}).status_code == 202
         assert shop.post("/payment?orderId=1002").status_code == 202
         assert shop.post("/shipment?orderId=1002").status_code == 202
+        assert shop.post("/customer-confirm?orderId=1002").status_code == 202
         assert shop.get("/workflows/order-1002/result?wait=50").json()["status"] == "COMPLETED"
         assert shop.get("/workflows/consignment-1002/result").json()["result"] == "DELIVERED"
 

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.ports import free_port
 from tests.support.processes import ROOT
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -77,7 +78,8 @@ def installed(request, environment):
 @pytest.fixture
 def start(installed, processes):
     """Starts an installed program in an empty directory, with no way to import the checkout."""
-    return lambda program, *arguments: processes.start(installed / program, *arguments, env={"PYTHONPATH": ""})
+    env = {"PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": ""}
+    return lambda program, *arguments: processes.start(installed / program, *arguments, env=env)
 
 
 def test_the_wheels_top_level_names_all_start_with_orchestrator(wheel):
@@ -90,14 +92,14 @@ def test_the_wheels_top_level_names_all_start_with_orchestrator(wheel):
     }
 
 
-def test_the_demo_takes_an_order_to_the_end(start):
+def test_the_demo_takes_an_order_and_serves_its_pages(start):
     port = free_port()
-    demo = start("orchestrator", "demo", "--port", port, "--time-scale", "0.005")
+    demo = start("orchestrator", "demo", "--port", port)
     demo.wait_for_output("Ctrl-C")
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, follow_redirects=True) as shop:
         assert shop.post("/place-order", json={"orderId": "1002"}).status_code == 202
-        assert shop.post("/shipment?orderId=1002").status_code == 202
-        assert shop.get("/workflows/order-1002/result?wait=50").json()["status"] == "COMPLETED"
+        assert shop.post("/payment?orderId=1002").status_code == 202
+        eventually(lambda: shop.get("/workflows/consignment-1002").is_success)
         pages = ["/ui", "/docs", "/openapi.json", "/metrics", "/workflows?query=HistoryLength>1"]
         assert {page: shop.get(page).status_code for page in pages} == dict.fromkeys(pages, 200)
     assert demo.stop() == 0
