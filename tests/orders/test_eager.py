@@ -168,7 +168,7 @@ def test_each_service_loads_without_the_code_of_the_others():
         "for module in sys.argv[1:]:\n"
         "    print(orchestrator.Orchestrator(module).registry.queues(), sum(m in sys.modules for m in sys.argv[1:]))"
     )
-    printed = subprocess.run([sys.executable, "-c", script, *SERVICES], capture_output=True, text=True, check=True)
+    printed = subprocess.run([sys.executable, "-c", script, *SERVICES], stdout=subprocess.PIPE, text=True, check=True)
     assert printed.stdout.splitlines() == [
         "['order-tq'] 1",
         "['email-tq'] 2",

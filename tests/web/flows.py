@@ -21,6 +21,7 @@ from orchestrator import (
 )
 
 go = Signal("go", int)
+nudge = Signal("nudge")
 add = Update("add", int, int)
 
 

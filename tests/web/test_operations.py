@@ -11,6 +11,11 @@ def test_a_signal_is_checked_and_a_repeat_of_its_key_is_dropped(http, start):
     assert http.post("/workflows/w/signals/go", json=1).status_code == 404
 
 
+def test_an_empty_object_is_no_payload_for_a_signal_that_has_none(http, start):
+    start("gated")
+    assert http.post("/workflows/w/signals/nudge", json={}).status_code == 202
+
+
 def test_a_signal_can_be_kept_for_a_run_that_has_not_started(http, start):
     assert http.post("/workflows/w/signals/go?keep=true", json=5).status_code == 202
     start("gated")
