@@ -6,26 +6,21 @@ a hot key, schedules and an archive. Their rounds alternate, so that a drift in 
 
 import argparse
 import statistics
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from pathlib import Path
 
-import psutil
-
-from orchestrator import Limit, Node, Orchestrator, Rate, Start, Status, days, each, graph, hours, seconds, sleep, task
+from benchmarks.cluster import Cluster as PlainCluster
+from benchmarks.cluster import require
+from orchestrator import Limit, Node, Rate, Start, Status, days, each, graph, hours, seconds, sleep, task
 from orchestrator.authoring.steps import Step
 from orchestrator.model.state import SLOT_LANE
 from orchestrator.store import lanes
-from tests.support.processes import Processes
-from tests.support.services import Postgres, Redis
 
 MODULE = "benchmarks.flow_control"
 PATIENCE = seconds(600)
 CHUNK = 1000
-MIB = 1024 * 1024
 
 
 @task
@@ -67,24 +62,7 @@ def sleeper(start: Start) -> None:
     start.then(sleep(days(30)))
 
 
-def require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise SystemExit(f"No figure: {problem}.")
-
-
-class Cluster:
-    def __init__(self, stack: ExitStack) -> None:
-        postgres, redis = stack.enter_context(Postgres()), stack.enter_context(Redis())
-        url = postgres.new_database()
-        processes = stack.enter_context(Processes(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
-        env = {"ORCHESTRATOR_DATABASE_URL": url, "ORCHESTRATOR_BROKER_URL": redis.url}
-        worker, beat = processes.orchestrator("worker", MODULE, env=env), processes.orchestrator("beat", env=env)
-        worker.wait_for_output("The worker is ready.")
-        beat.wait_for_output("Beat is ready.")
-        parts = {"worker": worker, "beat": beat, "PostgreSQL": postgres.process, "Redis": redis.process}
-        self._parts = {name: psutil.Process(part.pid) for name, part in parts.items()}
-        self.engine = stack.enter_context(Orchestrator(plain, database_url=url, broker_url=redis.url))
-
+class Cluster(PlainCluster):
     def start_all(self, calls: Iterable[Step[object]], at_once: int = CHUNK) -> None:
         steps = list(calls)
         for first in range(0, len(steps), at_once):
@@ -101,16 +79,6 @@ class Cluster:
         began = time.perf_counter()
         require(self.engine.start(on_key("cold", 1)).result(PATIENCE) == [0], "a run gave a wrong result")
         return (time.perf_counter() - began) * 1000
-
-    def worker_mib(self) -> float:
-        return self._parts["worker"].memory_info().rss / MIB
-
-    def cpu_seconds(self) -> dict[str, float]:
-        """With each part's child processes, living or ended."""
-        return {
-            name: sum(sum(one.cpu_times()[:4]) for one in (part, *part.children(recursive=True)))
-            for name, part in self._parts.items()
-        }
 
 
 def alternate(clusters: list[Cluster], rounds: int, measure: Callable[[Cluster], float]) -> list[float]:
@@ -175,7 +143,7 @@ def main() -> None:
     parser.add_argument("--settle", type=float, default=10, help="seconds to wait after loading")
     options = parser.parse_args()
     with ExitStack() as stack:
-        bare, loaded = Cluster(stack), Cluster(stack)
+        bare, loaded = Cluster(stack, MODULE), Cluster(stack, MODULE)
         for cluster in (bare, loaded):
             cluster.runs_per_second(options.runs)
         for measure in (sleeping, hot_key, bystanders):
