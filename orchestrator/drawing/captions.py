@@ -17,7 +17,8 @@ def duration(micros: float) -> str:
         return f"{max(micros, 0) / 1000:.0f} ms"
     if micros < 10 * SECOND:
         return f"{round(micros / SECOND, 1):g} s"
-    left, parts = round(micros / SECOND), []
+    left = round(micros / SECOND)
+    parts: list[str] = []
     for unit, seconds in _UNITS:
         count, left = divmod(left, seconds)
         if count or parts:

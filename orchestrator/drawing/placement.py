@@ -136,7 +136,9 @@ def _pushed(columns: list[_Column], wishes: dict[_Column, float], sign: int) -> 
     taken: dict[int, float] = {}
     pushed = {}
     for column in columns:
-        reaches = [(part.rows, *part.shape[:2][::sign]) for part in column.parts]
+        reaches = [(part.rows, part.shape.left, part.shape.right) for part in column.parts]
+        if sign < 0:
+            reaches = [(rows, right, left) for rows, left, right in reaches]
         limits = (taken[row] + SPACING + behind for rows, behind, _ in reaches for row in rows if row in taken)
         x = max([wishes[column] * sign, *limits])
         taken.update((row, x + ahead) for rows, _, ahead in reaches for row in rows)

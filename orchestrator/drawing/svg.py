@@ -33,7 +33,11 @@ def document(diagram: Diagram) -> str:
     """A file that stands alone."""
     root = _Drawing(diagram, None, None).root
     root.set("class", f"{root.get('class')} alone")
-    SubElement(root, "style").text = stylesheet()
+    # Outside a browser, a viewer may not know the stylesheet's colours. It skips it, and draws with these.
+    root.attrib |= {"fill": "none", "stroke": "#5b6575", "font-family": "sans-serif", "font-size": str(SMALL_SIZE)}
+    for text in root.iter("text"):
+        text.attrib |= {"fill": "#1a202b", "stroke": "none"}
+    SubElement(root, "style").text = f"@supports (color: light-dark(red, red)) {{\n{stylesheet()}}}"
     return tostring(root, encoding="unicode")
 
 
@@ -166,7 +170,7 @@ class _Drawing:
     def _pill(self, parent: Element, owner: Box | Link, words: str) -> None:
         (x, y), (text, shape) = self._top(owner), _small(words)
         _add(parent, "rect", x=x - shape.left, y=y, width=shape.left * 2, height=shape.height, rx=shape.height / 2)
-        _add(parent, "text", text=text, x=x, y=y + 11.5)
+        _add(parent, "text", text=text, x=x, y=y + 11.5).set("text-anchor", "middle")
 
     def _group(self, box: Box, undo: bool, classes: str, title: str, subtitle: str) -> Element:
         group = _add(self.root, "a" if self.address else "g", f"box {classes}")

@@ -124,6 +124,15 @@ def test_terminate_asks_first_and_never_reaches_a_run_that_took_the_id_meanwhile
     expect(page.locator("#status")).to_have_text("Terminated")
 
 
+def test_the_theme_follows_the_system_until_it_is_switched(console, page):
+    page.emulate_media(color_scheme="dark")
+    console.open("fleet")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 22)")
+    page.get_by_role("button", name="Switch between light and dark").click()
+    console.open("workflows")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
+
+
 def test_no_page_is_wider_than_a_phone(console, page):
     long_id = "long-" + "x" * 250
     console.engine.start(flows.trip(), id=long_id).wait()

@@ -1,9 +1,8 @@
-// Every page works without this. It adds live updates, dialogs, keys and the choice of theme.
+// Every page works without this. It adds live updates, dialogs and keys.
 import { ask } from "./dialog.js";
 import { visit } from "./live.js";
 
 const main = document.getElementById("main");
-const root = document.documentElement;
 
 document.addEventListener("click", async (event) => {
   const link = event.target.closest("a[href]");
@@ -36,11 +35,4 @@ document.addEventListener("keydown", (event) => {
 
 document.getElementById("filters")?.addEventListener("formdata", ({ formData }) => {
   for (const [name, value] of [...formData]) if (!value) formData.delete(name);
-});
-
-root.dataset.theme = localStorage.getItem("theme") ?? "";
-document.getElementById("theme").addEventListener("click", () => {
-  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  root.dataset.theme = root.dataset.theme && root.dataset.theme !== system ? "" : system === "dark" ? "light" : "dark";
-  localStorage.setItem("theme", root.dataset.theme);
 });
