@@ -59,6 +59,7 @@ def main(repeats: int, runs: int) -> None:
             engine.start(waiting(0), id="shown")
         env = {name: value for name, value in os.environ.items() if not name.startswith("ORCHESTRATOR_")}
         env["ORCHESTRATOR_DATABASE_URL"] = url
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         click.echo("| Command | Median, ms | Fastest, ms |\n|---|--:|--:|")
         for name, (command, expected) in COMMANDS.items():
             _warm_up, *timings = (milliseconds(command, expected, env) for _ in range(repeats + 1))
