@@ -5,8 +5,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
+from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command
+from orchestrator.model.errors import NotFound
 from orchestrator.model.state import TIMER_LANE, Run
 from orchestrator.runtime import notices, schedules
 from orchestrator.runtime.broker import TASK, to_arguments
@@ -116,12 +118,39 @@ class EagerRuntime(Runtime):
     def monotonic(self) -> float:
         return self.clock.now() / SECOND
 
-    def wait_closed(self, run_id: str, timeout: float | None) -> Run | None:
-        def closed() -> list[Run]:
-            with self.database.polling() as connection:
-                return lanes.runs_by_id(connection, [run_id], only_closed=True)
+    @once
+    def blocked(self) -> dict[str, Run]:
+        return {}
 
-        return closed()[0] if self.skip_until(lambda: bool(closed()), timeout) else None
+    def announce(self, batch: Batch) -> None:
+        for run in batch.touched.values():
+            if run.blocked:
+                self.blocked[run.id] = run
+            else:
+                self.blocked.pop(run.id, None)
+        super().announce(batch)
+
+    def blocked_in(self, run: Run) -> list[Run]:
+        """The blocked runs of this run's hierarchy."""
+        return [other for other in self.blocked.values() if other.root_workflow_id == run.root_workflow_id]
+
+    def wait_closed(self, run_id: str, timeout: float | None) -> Run | None:
+        """Skipping on past a block would only hide its cause behind the run's timeout."""
+
+        def stored() -> Run:
+            with self.database.polling() as connection:
+                found = lanes.runs_by_id(connection, [run_id]) or lanes.runs_by_id(connection, [run_id], True)
+            if not found:
+                raise NotFound(f"There is no run {run_id}.")
+            return found[0]
+
+        def done() -> bool:
+            run = stored()
+            return run.closed_at is not None or bool(self.blocked_in(run))
+
+        self.skip_until(done, timeout)
+        run = stored()
+        return None if run.closed_at is None else run
 
     def close(self) -> None:
         self.worker.close()
