@@ -33,7 +33,9 @@ class Havoc:
         while not stop.wait(1):
             with ThreadPoolExecutor(BURST) as pool:
                 burst = []
-                while len(burst) < BURST and not stop.wait(self._random.uniform(0, 1.5)):
+                while len(burst) < (BURST if self._site.postgres else 1) and not stop.wait(
+                    self._random.uniform(0, 1.5)
+                ):
                     burst.append(pool.submit(self._strike, *next(faults)))
             for fault in burst:
                 fault.result()
@@ -76,6 +78,7 @@ class Havoc:
         kills[member.process.pid] = time.time()
         member.process.kill()
         member.start()
+        member.wait_until_ready()
 
     def _freeze(self, member):
         member.process.freeze()

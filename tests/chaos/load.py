@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from itertools import count
 from random import Random
@@ -46,12 +46,12 @@ class Load:
         for bank in Bank:
             network.set_faults(bank, network.BankFaults(lost_request=0.05, lost_response=0.05))
 
-    def send(self, runs: int | None, rate: float) -> None:
+    def send(self, runs: float, rate: float) -> None:
         """Until `runs` have been acknowledged, or `stop` is set."""
         numbers = count()
 
         def sender():
-            while not self.stop.is_set() and (n := next(numbers)) < (runs or n + 1):
+            while not self.stop.is_set() and (n := next(numbers)) < runs:
                 due = time.monotonic() + SENDERS / rate
                 while n % 5 == 0 and self._backlog() > MOST_READY and not self.stop.wait(0.5):
                     pass
@@ -59,7 +59,8 @@ class Load:
                 self.stop.wait(due - time.monotonic())
 
         with ThreadPoolExecutor(SENDERS) as pool:
-            for sending in [pool.submit(sender) for _ in range(SENDERS)]:
+            for sending in as_completed(pool.submit(sender) for _ in range(SENDERS)):
+                self.stop.set()
                 sending.result()
 
     def count(self, table, *conditions) -> int:
@@ -71,7 +72,7 @@ class Load:
 
     def _backlog(self) -> int:
         lane = tables.nodes.c.lane
-        return self.count(tables.nodes, lane.between(QUEUE_LANE, QUEUE_LANE + "~") | (lane == UNSENT_LANE))
+        return self.count(tables.nodes, ((lane > QUEUE_LANE) & (lane < QUEUE_LANE + "~")) | (lane == UNSENT_LANE))
 
     def unfinished(self) -> int:
         return self.count(tables.runs, tables.runs.c.status == Status.RUNNING) + self.count(tables.outbox)

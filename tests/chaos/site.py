@@ -31,6 +31,8 @@ class Member:
 
     def start(self) -> None:
         self.process = self.launch()
+
+    def wait_until_ready(self) -> None:
         self.process.wait_for_output(READY[self.command], 120)
 
 
@@ -78,5 +80,7 @@ def running_site(broker: str, lease: float) -> Iterator[Site]:
             site.add("worker prefork", *MODULES, "--pool", "prefork", "--concurrency", 2)
             site.add("beat 1")
             site.add("beat 2")
+        for member in site.members:
+            member.wait_until_ready()
         yield site
     shutil.rmtree(directory)

@@ -1,6 +1,7 @@
 """python -m tests.chaos.soak --minutes 20"""
 
 import argparse
+import math
 import signal
 import time
 from collections import defaultdict
@@ -83,7 +84,8 @@ def main():
 
         load, port = Load(site.cluster), free_port()
         site.add("web", "--port", port)
-        sending = pool.submit(load.send, None, options.rate)
+        site.members[-1].wait_until_ready()
+        sending = pool.submit(load.send, math.inf, options.rate)
         sending.add_done_callback(lambda _: load.stop.set())
         try:
             with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as http:

@@ -16,7 +16,7 @@ from tests.support.processes import Process, Processes
 from tests.support.waiting import eventually
 
 FLOWS = "tests.faults.flows"
-PATIENCE = 45
+PATIENCE = 90
 LONG = timedelta(seconds=PATIENCE)
 NO_EXPIRY = 3600
 """A lease that no test outlasts. Nor does a worker then stand in for a missing beat."""

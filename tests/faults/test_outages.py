@@ -146,3 +146,24 @@ def test_a_cluster_outlasts_a_database_outage_and_another_during_its_recovery(ne
     long.result(LONG)
     assert all(process.running for process in fleet)
     assert not cluster.check()[long.run_id].events(EventType.ATTEMPT_FAILED)
+
+
+@pytest.mark.parametrize("pool", ["threads", "prefork"])
+def test_a_busy_worker_outlives_a_broker_that_dies_under_it(new_cluster, own_redis, pool):
+    cluster = new_cluster(broker=own_redis)
+    cluster.latches.hold("meanwhile", "afterwards")
+    worker, _ = cluster.worker("--pool", pool, "--concurrency", 3), cluster.beat()
+    meanwhile, afterwards = (cluster.engine.start(flows.single(name)) for name in ("meanwhile", "afterwards"))
+    cluster.wait_for_attempts(2)
+
+    own_redis.kill()
+    worker.wait_for_output("Connection to broker lost", PATIENCE)
+    cluster.latches.release("meanwhile")
+    assert meanwhile.result(LONG) == 1
+    own_redis.start()
+    cluster.engine.start(flows.chain()).result(LONG)
+    cluster.latches.release("afterwards")
+
+    assert (afterwards.result(LONG), cluster.engine.start(flows.chain()).result(LONG)) == (1, 1)
+    assert worker.running
+    cluster.check()

@@ -16,12 +16,13 @@ class Witness:
         self.started_runs: set[str] = set()
         self.acknowledged: dict[str, str] = {}  # a signal's payload, which is unique, and its workflow id
         self.refused: set[str] = set()
+        self.went_back = False  # to an older run, whose unfinished steps a later run may have finished
         self._counts = counts
         self._successes = {}
         self._wrong: list[str] = []
 
     def claimed(self, attempt):
-        if attempt.kind is Kind.TASK and attempt.key in self._successes:
+        if attempt.kind is Kind.TASK and self._has_succeeded(attempt):
             self._wrong.append(f"{attempt.node} ({attempt.key}) was claimed after its success was committed")
 
     def ran(self, attempt, now):
@@ -30,9 +31,13 @@ class Witness:
     def finished(self, attempt, outcome, accepted):
         self._counts["refused outcome"] += not accepted
         if accepted and attempt.kind is Kind.TASK and outcome.verdict is Verdict.SUCCEEDED:
-            if attempt.key in self._successes:
+            if self._has_succeeded(attempt):
                 self._wrong.append(f"{attempt.node} ({attempt.key}) succeeded twice")
             self._successes[attempt.key] = attempt, outcome
+
+    def _has_succeeded(self, attempt):
+        first = self._successes.get(attempt.key)
+        return first and (first[0].run_id == attempt.run_id or not self.went_back)
 
     def problems(self, runs):
         yield from self._wrong
@@ -49,7 +54,7 @@ class Witness:
                 if run.nodes[one.event.node].spec.role is not Role.UNDO:
                     yield f"The script {run.row.id} was blocked, though its code never changed: {one.event.failure}"
             if run.row.tally.reset_from:
-                yield from _undone_but_kept(run, runs[run.row.tally.reset_from])
+                yield from _reset_problems(run, runs)
 
     def _signal_problems(self, runs):
         stored = Counter((signal.payload, signal.run_id) for run in runs.values() for signal in run.signals)
@@ -67,9 +72,20 @@ class Witness:
                         yield f"The signal {signal.payload} was lost or repeated when {run.row.id} continued as new"
 
 
-def _undone_but_kept(run, old):
-    for undo in old.nodes.values():
-        if undo.spec.role is Role.UNDO and undo.spec.owner in run.nodes and undo.state is State.SUCCEEDED:
-            step = run.nodes[undo.spec.owner]
-            if idempotency_key(run.row, step) == idempotency_key(old.row, old.nodes[step.seq]):
-                yield f"{run.row.id} kept {step.spec.name}, though its undo had run"
+def _reset_problems(run, runs):
+    """A key stands for an effect in the world, whichever run of the workflow id uses it."""
+    undone = {
+        idempotency_key(earlier.row, earlier.nodes[undo.spec.owner])
+        for earlier in runs.values()
+        if earlier.row.workflow_id == run.row.workflow_id and earlier.row.generation < run.row.generation
+        for undo in earlier.nodes.values()
+        if undo.spec.role is Role.UNDO and undo.spec.owner is not None and undo.state is State.SUCCEEDED
+    }
+    old = runs[run.row.tally.reset_from]
+    for step in run.nodes.values():
+        key, before = idempotency_key(run.row, step), old.nodes.get(step.seq)
+        if key in undone:
+            yield f"{run.row.id} kept {step.spec.name}, though its undo had run"
+        resumed = before and before.tally.in_doubt and key == idempotency_key(old.row, before)
+        if resumed and step.state in (State.CANCELED, State.SKIPPED) and step.tally.halted and not step.tally.in_doubt:
+            yield f"{run.row.id} forgot that {step.spec.name} may have taken effect"
