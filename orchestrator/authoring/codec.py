@@ -7,6 +7,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
+from typing_extensions import TypeAliasType
 
 from orchestrator.model.bounds import check_payload
 from orchestrator.model.errors import DefinitionError, Invalid, TooLarge, nearest
@@ -27,7 +28,10 @@ class Codec:
             except PydanticUserError as error:
                 if error.code != "type-adapter-config-unused":
                     raise
-                return TypeAdapter(self.annotation)  # a model has its own config
+                if isinstance(self.annotation, type) and issubclass(self.annotation, BaseModel):
+                    return TypeAdapter(self.annotation)  # a model has its own config
+                # Under an alias a dataclass takes ours, as it does inside a list.
+                return TypeAdapter(TypeAliasType("Payload", self.annotation), config=_CONFIG)  # type: ignore[arg-type]
         except PydanticUserError as error:
             raise DefinitionError(
                 f"{self.annotation!r} cannot be stored as JSON: {error.message.splitlines()[0]}"
@@ -44,7 +48,8 @@ class Codec:
         except (PydanticSerializationError, ValueError) as error:
             if "depth exceeded" in str(error):
                 raise TooLarge(f"The {what} is nested deeper than the limit of 100 levels.", what) from None
-            raise Invalid(f"The {what} cannot be stored as JSON: {error}", what) from None
+            hint = " `.out` may stand alone, or in a list or dict, but not in an object." * ("Pending" in str(error))
+            raise Invalid(f"The {what} cannot be stored as JSON: {error}.{hint}", what) from None
         text = check_payload(document, what)
         if not (type(value) is self.annotation and self.annotation in _EXACT) and value is not None:
             back = self.load(document, f"{what}, once stored as JSON,")
@@ -110,12 +115,16 @@ def member(annotation: Any, name: str) -> tuple[str, Any]:
         if field is None:
             hint = nearest(name, annotation.model_fields)
             raise DefinitionError(f"{annotation.__name__} has no field {name!r}.{hint}")
+        if "bytes" in repr(field.annotation) and annotation.model_config.get("ser_json_bytes") != "base64":
+            raise DefinitionError(f"{annotation.__name__} stores {name!r} in its own encoding. Pass the whole model.")
         return field.serialization_alias or name, field.annotation
     if isinstance(annotation, type) and is_dataclass(annotation):
         types = {field.name: field.type for field in fields(annotation)}
         if name not in types:
             raise DefinitionError(f"{annotation.__name__} has no field {name!r}.{nearest(name, types)}")
         return name, types[name]
+    if name in getattr(annotation, "_fields", ()):  # a named tuple is stored as an array
+        return str(annotation._fields.index(name)), getattr(annotation, "__annotations__", {}).get(name, Any)
     if annotation in _EXACT:
         raise DefinitionError(f"A stored {annotation.__name__} has no field {name!r}.")
     return name, Any

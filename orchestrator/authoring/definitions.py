@@ -1,10 +1,12 @@
 """The decorators @task, @graph and @script, and what they make."""
 
 import inspect
-from collections.abc import Callable, Coroutine, Generator, Mapping
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from copy import copy
 from datetime import timedelta
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import or_
+from types import UnionType
 from typing import (
     Any,
     Concatenate,
@@ -14,15 +16,17 @@ from typing import (
     Self,
     TypedDict,
     TypeVar,
+    Union,
     Unpack,
     get_args,
+    get_origin,
     overload,
 )
 
 from msgspec.structs import replace
 
 from orchestrator.authoring.codec import Codec, codec_of
-from orchestrator.authoring.graph import Node, Start
+from orchestrator.authoring.graph import Gate, Node, Start
 from orchestrator.authoring.layout import Layout, bind_companions
 from orchestrator.authoring.parameters import Parameters
 from orchestrator.authoring.pending import Port
@@ -38,7 +42,8 @@ from orchestrator.authoring.policies import (
 from orchestrator.authoring.steps import NOTHING, Origin, Step, check_all_used, origins
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
-from orchestrator.model.errors import DefinitionError, nearest
+from orchestrator.model.errors import DefinitionError, Invalid, OrchestratorError, nearest
+from orchestrator.model.failure import Failure
 from orchestrator.model.spec import OWNER, ROOT, DebounceSpec, Kind, LimitSpec, On, Plan, Ref, Spec
 
 P = ParamSpec("P")
@@ -85,7 +90,7 @@ class Declared:
             raise DefinitionError(f"There is no option {option!r}.{nearest(option, known)}", option)
         if not callable(fn):
             raise DefinitionError(f"Options are given by keyword, as in name={fn!r}.")
-        self.name = check_name(options.get("name", fn.__name__), "name")
+        self.name = check_name(options.get("name", getattr(fn, "__name__", None)), "name")
         self.handler: Callable[..., Any] | None = None if options.get("contract") else fn
         self.module, self.__doc__ = fn.__module__, fn.__doc__
         self.parameters = Parameters(fn, self.name, skip)
@@ -209,7 +214,13 @@ class Workflow(Declared, Generic[P, R]):
     @cached_property
     def result(self) -> Codec:
         hint = self.parameters.hints.get("return", Any)
-        return NOTHING if hint is type(None) else codec_of((get_args(hint) or (Any,))[-1])
+        if hint is type(None):
+            return NOTHING
+        choices = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+        wrappers = (Node, Gate, Generator)
+        inner = [get_args(one)[-1] if get_origin(one) in wrappers else one for one in choices]
+        bare = any(one in wrappers or get_origin(one) in (Iterator, Iterable) for one in choices)
+        return codec_of(Any if bare else reduce(or_, inner))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Step[R]:
         return self.step(self.parameters.bind(args, kwargs))
@@ -229,6 +240,10 @@ class Graph(Workflow[P, R]):
         token = origins.set(made)
         try:
             last = self.parameters.call(self.code(), values, Start(layout, Port(ROOT), NOTHING))
+        except OrchestratorError:
+            raise
+        except Exception as error:
+            raise Invalid(f"The graph {self.name} failed on this input. {Failure.of(error)}", "input") from error
         finally:
             origins.reset(token)
         check_all_used(made, "never placed, so it would not run. Pass it to node.then().")

@@ -1,6 +1,7 @@
 """The handles that a graph function works with."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import Any, Generic, TypeVar, cast, overload
 
 from orchestrator.authoring.codec import ANY, Codec, codec_of
@@ -49,6 +50,8 @@ class Node(Generic[R]):
         """The branch that is taken if the result equals the value."""
         if self.port.on is not On.SUCCEEDED or self.port.when is not None:
             raise mistake("when() needs a node's own result. For several values, join their branches with any_of.")
+        if isinstance(value, Decimal | datetime | set | frozenset):
+            raise mistake(f"when() compares JSON, where equal {type(value).__name__}s can differ. Use an enum.")
         if isinstance(value, Pending):
             raise mistake("when() needs a value that is known now, not a later result.")
         return Node(self.layout, self.port._replace(when=self.codec.dump(value, "value in when()")), self.codec)

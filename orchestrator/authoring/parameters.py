@@ -3,10 +3,12 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from string import Formatter
 from typing import Any, get_type_hints
 
+from msgspec import DecodeError
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
@@ -19,6 +21,23 @@ from orchestrator.model.spec import Path, Ref, Template
 
 _Parameter = inspect.Parameter
 _PATH_PART = re.compile(r"\.(\w+)|\[([^\]]+)\]")
+
+
+def _annotated(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that has a callable's annotations."""
+    if isinstance(fn, partial):
+        return _annotated(fn.func)
+    return fn if inspect.isroutine(fn) or inspect.isclass(fn) or hasattr(fn, "__wrapped__") else type(fn).__call__
+
+
+def _with_gaps(value: object, what: str) -> str:
+    """JSON for an argument that holds later results. Its type can only be checked once they are in."""
+    try:
+        document = to_json(value, by_alias=True, bytes_mode="base64")
+        documents.parse(document)
+    except (ValueError, DecodeError) as error:
+        raise Invalid(f"The {what} cannot be stored as JSON (NaN and infinities are not JSON): {error}", what) from None
+    return check_payload(document, what)
 
 
 class Parameters:
@@ -37,7 +56,7 @@ class Parameters:
     @cached_property
     def hints(self) -> dict[str, Any]:
         try:
-            return get_type_hints(self._fn, include_extras=True)
+            return get_type_hints(_annotated(self._fn), include_extras=True)
         except NameError as error:
             raise DefinitionError(
                 f"The annotations of {self._owner!r} must be readable at run time, but {error}."
@@ -72,15 +91,15 @@ class Parameters:
         try:
             return {**self._pinned, **self._signature.bind(*args, **kwargs).arguments}
         except TypeError as error:
-            raise Invalid(f"{self._owner}() was called wrongly: {error}.") from None
+            hint = " It cannot be a method: make it a plain function." if self.names[:1] == ["self"] else ""
+            raise Invalid(f"{self._owner}() was called wrongly: {error}.{hint}") from None
 
     def dump(self, values: Mapping[str, Any], refs: list[Ref], ports: list[Port]) -> str:
         parts = []
         for name, value in values.items():
             codec, what, label = self._codecs[name]
-            if has_pending(value):  # its type can only be checked once the results are in
-                document = to_json(take_refs(value, (name,), refs, ports), by_alias=True, bytes_mode="base64")
-                parts.append(label + check_payload(document, what))
+            if has_pending(value):
+                parts.append(label + _with_gaps(take_refs(value, (name,), refs, ports), what))
             else:
                 parts.append(label + codec.dump(value, what))
         return "{" + ",".join(parts) + "}"
@@ -135,8 +154,10 @@ class Parameters:
         inputs = [(name, "validation", self._codecs[name][0].adapter) for name in self.names]
         schemas, shared = TypeAdapter.json_schemas(inputs)  # type: ignore[arg-type]
         properties = {name: dict(schemas[name, "validation"]) for name in self.names}
-        for name, default in self._pinned.items():
-            properties[name]["default"] = documents.parse(self._codecs[name][0].dump(default, name))
+        for name, parameter in self._signature.parameters.items():
+            if parameter.default is not parameter.empty:
+                with suppress(Invalid):  # a default need not be storable, since the function supplies it
+                    properties[name]["default"] = documents.parse(self._codecs[name][0].dump(parameter.default, name))
         return {
             "type": "object",
             "properties": properties,

@@ -55,6 +55,12 @@ class Registry:
             if name in sys.modules:
                 self.scan(sys.modules[name])
 
+    def rescan(self) -> None:
+        """A script may make its engine before it has defined its workflows."""
+        modules, self.modules = self.modules, []
+        for module in modules:
+            self.scan(module)
+
     def queues(self) -> list[str]:
         return sorted({declared.spec.queue for declared in (*self.tasks.values(), *self.workflows.values())})
 

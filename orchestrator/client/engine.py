@@ -1,10 +1,12 @@
 """`Orchestrator`: the entry point. One is safe to share between threads and across a fork."""
 
 import atexit
+import math
 import os
 import pkgutil
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -170,8 +172,9 @@ class Orchestrator:
     def start_many(self, calls: Iterable[Step[R]], **options: Unpack[StartOptions]) -> list[RunHandle[R]]:
         """Start runs in bulk. Bad input stores nothing. If an id is taken, it raises after the others start."""
         steps = list(calls)
+        asked_at = time.monotonic()
         replies = self.runtime.call_many([starts.from_step(self.registry, step, options) for step in steps])
-        return [self._handle(reply, step.codec) for step, reply in zip(steps, replies, strict=True)]
+        return [self._handle(reply, step.codec, asked_at) for step, reply in zip(steps, replies, strict=True)]
 
     def start_by_name(self, workflow: str, input: Any = None, **options: Unpack[StartOptions]) -> RunHandle[Any]:
         """Start a workflow whose code this process need not have. `input` is a JSON value."""
@@ -201,12 +204,14 @@ class Orchestrator:
     def submit(
         self, command: StartRun, result: Codec = ANY, connection: "Connection | Session | None" = None
     ) -> RunHandle[Any]:
-        return self._handle(self.commit(command, connection), result)
+        asked_at = time.monotonic()
+        return self._handle(self.commit(command, connection), result, asked_at)
 
-    def _handle(self, started: Started | BaseException, result: Codec) -> RunHandle[Any]:
+    def _handle(self, started: Started | BaseException, result: Codec, asked_at: float) -> RunHandle[Any]:
         if isinstance(started, BaseException):
             raise started
-        return RunHandle(self, started.workflow_id, started.run_id, result, started.created)
+        open_at = asked_at if started.created else -math.inf
+        return RunHandle(self, started.workflow_id, started.run_id, result, started.created, open_at)
 
     def commit(self, command: Command[R], connection: "Connection | Session | None" = None) -> R:
         if connection is None:

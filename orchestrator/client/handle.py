@@ -1,5 +1,6 @@
 """The handle of a run: wait for it, signal it, and operate on it."""
 
+import math
 import time
 from collections.abc import Generator
 from datetime import timedelta
@@ -15,6 +16,7 @@ from orchestrator.model.commands import ResetReport, Target
 from orchestrator.model.errors import Invalid, NotFound, Refused, RunFailed, StillRunning, nearest
 from orchestrator.model.state import Node, Run, Status
 from orchestrator.runtime.clock import new_id
+from orchestrator.runtime.watcher import MEMORY_SECONDS
 from orchestrator.store import archive, lanes, loading
 
 if TYPE_CHECKING:
@@ -42,7 +44,9 @@ class RunHandle(Generic[R]):
         run_id: str | None,
         result: Codec,
         created: bool = False,
+        open_at: float = -math.inf,
     ) -> None:
+        self._open_at = open_at  # by `time.monotonic`
         self.engine, self.workflow_id, self.run_id, self._result = engine, workflow_id, run_id, result
         self.created = created
         """Whether the start that gave this handle made a new run."""
@@ -78,11 +82,13 @@ class RunHandle(Generic[R]):
         """The run once it has closed, or as it stands when the timeout passes."""
         left = None if timeout is None else micros(timeout, "timeout") / SECOND
         runtime = self.engine.runtime
-        run = None if self.created else self.row(follow=True)
+        run, open_at = None, self._open_at
+        if time.monotonic() - open_at > MEMORY_SECONDS:
+            open_at, run = time.monotonic(), self.row(follow=True)
         run_id = run.id if run else self.run_id
         while run_id and (run is None or run.status is Status.RUNNING or run.tally.next_run_id):
             began = runtime.monotonic()
-            run = runtime.wait_closed(run_id, left)
+            run = runtime.wait_closed(run_id, left, open_at)
             if run is None:
                 break
             run_id = run.tally.next_run_id
@@ -93,8 +99,8 @@ class RunHandle(Generic[R]):
         """Raises `RunFailed` if the run closed without completing, and `StillRunning` after the timeout."""
         run = self.wait(timeout)
         if run.status is Status.RUNNING:
-            why = f" It is blocked: {run.blocked}" if run.blocked else ""
-            raise StillRunning(f"Workflow {self.workflow_id!r} is still running.{why}")
+            why = f"It is blocked: {run.blocked}" if run.blocked else self._of(run.id).describe().waiting_for
+            raise StillRunning(f"Workflow {self.workflow_id!r} is still running. {why or ''}".strip())
         if run.status is not Status.COMPLETED:
             failed = RunFailed(self.workflow_id, run.status, run.tally.failure)
             if run.tally.failure and run.tally.failure.traceback:
@@ -309,7 +315,7 @@ class RunHandle(Generic[R]):
                 "eventId",
             )
         return self.engine.commit(
-            commands.Reset(Target(run.workflow_id, run.id), reason, new_id(), seq, redeliver, dry_run)
+            commands.Reset(Target(run.workflow_id, run.id, exact=True), reason, new_id(), seq, redeliver, dry_run)
         )
 
     def _of(self, run_id: str) -> "RunHandle[R]":

@@ -1,11 +1,11 @@
 """Carries a change through to its end: edges resolve, nodes begin, and runs that are done close."""
 
-from orchestrator.coordinator import edges, maps, nodes, runs, signals, slots, starts, undo
+from orchestrator.coordinator import edges, maps, nodes, reset, runs, signals, slots, starts, undo
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents, values
 from orchestrator.model.bounds import check_name
 from orchestrator.model.commands import Delivery, Target
-from orchestrator.model.errors import Conflict, Invalid, NotFound
+from orchestrator.model.errors import Conflict, Invalid, NotFound, TooLarge
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FORWARD, Kind
@@ -29,7 +29,9 @@ def drain(batch: Batch) -> None:
                 begin(batch, run, node)
         elif batch.reached:
             run, node = batch.reached.popleft()
-            if node.state is State.PENDING:
+            if node.spec.kind is Kind.GATE and signals.is_outrun(batch, run, node):
+                batch.reached.append((run, node))
+            elif node.state is State.PENDING:
                 _reach(batch, run, node)
         elif batch.idle:
             run = batch.idle.popleft()
@@ -82,24 +84,14 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
         elif kind is Kind.CONDITION:
             nodes.wait(batch, run, node, None if node.spec.timeout is None else batch.now + node.spec.timeout)
         elif kind is Kind.CHILD and node.tally.child:  # a reset moved the child here
-            _rejoin_child(batch, run, node, node.tally.child)
+            reset.revive_child(batch, run, node)
+            runs.rejoin_child(batch, run, node, node.tally.child)
         elif kind is Kind.CHILD:
             starts.start_child(batch, run, node, values.arguments(batch.lookup(run), node))
         else:
             _send(batch, run, node)
     except (Invalid, Conflict, NotFound) as error:
         nodes.fail(batch, run, node, Failure(type(error).__name__, str(error)))
-
-
-def _rejoin_child(batch: Batch, run: Run, node: Node, workflow_id: str) -> None:
-    """The child may have closed while this run waited for its limit, or was paused."""
-    nodes.wait(batch, run, node, None)
-    child = batch.current(workflow_id)
-    if child is None or child.parent_run_id != run.id:  # it closed, and its id has been used again
-        mine = [child for child in batch.children(run, only_open=False) if child.workflow_id == workflow_id]
-        child = max(mine, key=lambda child: child.generation, default=None)
-    if child and child.status is not Status.RUNNING:
-        runs.take_outcome(batch, run, node, child)
 
 
 def hold(batch: Batch, run: Run, node: Node) -> None:
@@ -156,7 +148,10 @@ def _conclude(batch: Batch, run: Run) -> None:
     elif tally.script and tally.script.next_args is not None:
         starts.continue_as_new(batch, run, tally.script.next_args)
     else:
-        _complete(batch, run)
+        try:
+            _complete(batch, run)
+        except TooLarge as error:
+            runs.stop(batch, run, Status.FAILED, Failure("TooLarge", str(error)))
 
 
 def _complete(batch: Batch, run: Run) -> None:

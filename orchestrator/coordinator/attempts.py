@@ -154,11 +154,13 @@ def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
     if verdict is Verdict.SUCCEEDED:
         _succeed(batch, run, node, outcome)
     elif verdict is Verdict.SKIPPED:
+        node.tally.in_doubt = False
         nodes.settle(batch, run, node, State.SKIPPED)
     elif failure is None:
         if node.spec.kind is not Kind.START:
             batch.record(run, EventType.RELEASED, node)
             node.tally.attempt -= 1
+            node.tally.in_doubt |= verdict is Verdict.INTERRUPTED
         _try_again(batch, run, node)
     elif verdict is Verdict.BLOCKED:
         scripts.block(batch, run, node, failure)
@@ -219,10 +221,12 @@ def _err(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
     _note(batch, run, node, failure)
     retry, tally = node.spec.retry, node.tally
     tally.failures += 1
-    if 0 < retry.attempts <= tally.failures or _unwanted(batch, run, node):
+    if 0 < retry.attempts <= tally.failures:
         nodes.fail(batch, run, node, failure, in_doubt=True)
-        return
-    _back_off(batch, run, node, backoff(retry, tally.failures, _jitter(run, node)))
+    elif _unwanted(batch, run, node):
+        nodes.halt(batch, run, node)
+    else:
+        _back_off(batch, run, node, backoff(retry, tally.failures, _jitter(run, node)))
 
 
 def _back_off(batch: Batch, run: Run, node: Node, delay: int) -> None:

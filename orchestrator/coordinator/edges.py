@@ -3,10 +3,8 @@
 from orchestrator.coordinator import maps, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents, values
-from orchestrator.model.spec import FORWARD, Edge, Join, Kind, On, Role
+from orchestrator.model.spec import FORWARD, PASSING, WAITS, Edge, Join, Kind, On, Role
 from orchestrator.model.state import FINAL, Node, Run, State, Status
-
-_WAITS = frozenset({Kind.GATE, Kind.TIMER})
 
 
 def resolve(batch: Batch, run: Run, node: Node) -> None:
@@ -70,7 +68,8 @@ def _arrive(batch: Batch, run: Run, node: Node, taken_from: int | None) -> None:
     if skipped:
         drop(batch, run, node, State.SKIPPED)
     elif reached:
-        batch.reached.append((run, node))
+        # A join or mark goes first, so that a race is decided before its other waits can open.
+        (batch.reached.appendleft if spec.kind in PASSING else batch.reached.append)((run, node))
         if spec.join is Join.ANY:
             _cancel_losers(batch, run, node)
 
@@ -83,15 +82,16 @@ def drop(batch: Batch, run: Run, node: Node, state: State, output: str | None = 
 
 
 def _cancel_losers(batch: Batch, run: Run, join: Node) -> None:
-    """Cancel the waits that feed only this join, so that they cannot hold the run open."""
+    """Cancel the waits that feed only this join, or only each other and joins on the way to it."""
     fed, feeders = {join.seq}, batch.lookup(run)(join.spec.sources)
     while feeders:
         feeder = feeders.pop()
         spec = feeder.spec
-        if feeder.state in FINAL or any(edge.target not in fed for edge in spec.edges):
+        if feeder.state in FINAL or feeder.seq == run.tally.result or spec.kind not in WAITS | PASSING:
             continue
-        if spec.kind is Kind.MARK or (spec.kind is Kind.JOIN and spec.turn):
+        if all(edge.target in fed for edge in spec.edges):
+            if feeder.seq not in fed and feeder.state is State.PENDING:
+                feeders += batch.lookup(run)(spec.sources)
             fed.add(feeder.seq)
-            feeders += batch.lookup(run)(spec.sources)
-        elif spec.kind in _WAITS and feeder.seq != run.tally.result:
-            nodes.settle(batch, run, feeder, State.CANCELED)
+            if spec.kind in WAITS:
+                nodes.settle(batch, run, feeder, State.CANCELED)

@@ -71,7 +71,10 @@ def item_settled(batch: Batch, run: Run, node: Node, item: Node) -> None:
 
 
 def abandon_items(batch: Batch, run: Run, node: Node) -> None:
-    rest = [item for item in batch.open_nodes(run) if item.spec.role is Role.ITEM and item.spec.owner == node.seq]
+    first, count = (node.seq + 1, node.spec.items) if node.spec.item is None else (node.tally.first, node.tally.count)
+    items = batch.lookup(run)(range(first or 0, (first or 0) + count))
+    rest = [item for item in items if item.state not in FINAL]
     for item in rest:
         runs.withdraw(batch, run, item)
-    runs.cancel_children(batch, run, {item.seq for item in rest})
+    if waiting := {item.seq for item in rest if item.tally.child}:
+        runs.cancel_children(batch, run, waiting)

@@ -36,6 +36,8 @@ def add(batch: Batch, run: Run, specs: list[Spec]) -> list[Node]:
         run.nodes[node.seq] = run.added[node.seq] = node
         if node.spec.undo:
             tally.undoable = True
+        if tally.doubts and node.spec.name in tally.doubts:
+            node.tally.key, node.tally.in_doubt = tally.doubts.pop(node.spec.name), True
     tally.size += len(added)
     tally.open += len(added)
     batch.touch(run)
@@ -112,6 +114,7 @@ def settle(
         free_slot(batch, run, node)
     move(batch, run, node, state)
     node.output = output
+    tally.in_doubt = tally.in_doubt and state is not State.SUCCEEDED
     tally.failure = failure and replace(failure, node=failure.node or spec.name)
     tally.closed_at = batch.now
     detail = "timed out" if tally.timed_out and spec.kind is Kind.GATE else None
@@ -127,7 +130,7 @@ def halt(batch: Batch, run: Run, node: Node) -> None:
     """End a node that is no longer wanted. One that has been attempted may have taken effect."""
     tally = node.tally
     tally.halted = True
-    if node.spec.kind is Kind.TASK and tally.attempt:
+    if node.spec.kind in (Kind.TASK, Kind.CLOSURE) and tally.attempt:
         tally.in_doubt = True
     if node.spec.kind is Kind.MAP and tally.failure:
         settle(batch, run, node, State.FAILED, failure=tally.failure)

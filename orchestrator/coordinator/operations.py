@@ -1,6 +1,8 @@
 """What operators do to a run."""
 
-from orchestrator.coordinator import advance, edges, reset, runs
+from msgspec.structs import replace
+
+from orchestrator.coordinator import advance, cuts, edges, reset, runs
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import (
     Cancel,
@@ -16,7 +18,7 @@ from orchestrator.model.commands import (
 from orchestrator.model.errors import Conflict, NotFound, nearest
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure, storable
-from orchestrator.model.spec import DEADLINE, FORWARD, ROOT, Kind, Role
+from orchestrator.model.spec import DEADLINE, FORWARD, ROOT, Kind, OnClose
 from orchestrator.model.state import FINAL, Node, Run, State, Status
 
 
@@ -89,7 +91,7 @@ def _already_reset(batch: Batch, workflow_id: str, run_id: str) -> Run | None:
     return current if current and current.key == run_id else None
 
 
-def _reset(batch: Batch, run: Run, choice: reset.Choice, run_id: str, entry: str) -> tuple[Run, ResetReport]:
+def _reset(batch: Batch, run: Run, choice: cuts.Choice, run_id: str, entry: str) -> tuple[Run, ResetReport]:
     report = reset.reset(batch, run, choice, run_id, entry)
     new = batch.runs[report.run_id or ""]
     new.key = run_id
@@ -100,12 +102,10 @@ def reset_run(batch: Batch, command: Reset) -> ResetReport:
     target = command.target
     if made := _already_reset(batch, target.workflow_id, command.run_id):
         return ResetReport(made.workflow_id, made.tally.reset_from or "", made.id, None, [], [], [], [], [], [], [])
-    run = batch.find_run(target.run_id) if target.run_id and not target.exact else runs.find(batch, target)
-    if run is None or run.workflow_id != target.workflow_id or run.status is Status.RESERVED:
-        raise NotFound(f"Workflow {target.workflow_id!r} has no run {target.run_id!r}.")
+    run = runs.find(batch, target)
     node = find_node(batch, _changeable(run), command.node)
     entry = _entry(f"reset at {node.spec.name}", command)
-    choice = reset.Choice([node], command.redeliver)
+    choice = cuts.Choice([node], command.redeliver)
     if command.dry_run:
         return reset.reset(batch, run, choice, None, entry)
     return _reset(batch, run, choice, command.run_id, entry)[1]
@@ -126,28 +126,12 @@ def retry(batch: Batch, command: RetryNode) -> str:
     if waiting:
         _unblock(batch, run)
         return run.id
-    failed = [node for node in named if node.state is State.FAILED] if named else _causes(batch, run)
+    failed = [node for node in named if node.state is State.FAILED] if named else cuts.causes(batch, run)
     if not failed:
         what = f"{command.node!r} is {named[0].state}" if named else f"Workflow {run.workflow_id!r} is {run.status}"
         raise Conflict(f"{what}, with no failure to retry. To run a step again, reset at it.")
-    choice = reset.Choice([_culprit(batch, run, node) for node in failed], mend=True)
+    choice = cuts.mending(batch, run, failed)
     return _reset(batch, run, choice, command.run_id, _entry("retry", command))[0].id
-
-
-def _causes(batch: Batch, run: Run) -> list[Node]:
-    """The failures that stopped the run."""
-    if run.tally.ending is None:
-        return []
-    failed = [n for n in batch.all_nodes(run) if n.state is State.FAILED and n.spec.role in FORWARD]
-    return [node for node in failed if not edges.handled(batch, run, node)]
-
-
-def _culprit(batch: Batch, run: Run, node: Node) -> Node:
-    """A map fails by one of its items, and a script by one of its steps. The others' work stands."""
-    failure = node.tally.failure
-    if node.spec.kind in (Kind.MAP, Kind.START) and failure and failure.node:
-        return find_node(batch, run, failure.node)
-    return node
 
 
 def skip(batch: Batch, command: SkipNode) -> str:
@@ -158,9 +142,9 @@ def skip(batch: Batch, command: SkipNode) -> str:
     name, spec = node.spec.name, node.spec
     if spec.kind in (Kind.START, Kind.JOIN, Kind.MARK):
         raise Conflict(f"{name!r} does no work of its own. Skip a task, gate, timer, child or map.")
-    if node.state is State.FAILED and spec.role in (Role.STEP, Role.ITEM):
+    if node.state is State.FAILED and spec.role in FORWARD:
         entry = _entry(f"reset to skip {name}", command)
-        run = _reset(batch, run, reset.Choice([node], mend=True), command.run_id, entry)[0]
+        run = _reset(batch, run, cuts.Choice([node], mend=True), command.run_id, entry)[0]
         if node.seq not in run.nodes:
             raise Conflict(
                 f"Steps before {name!r} were undone, so a new run has to make it again. "
@@ -176,9 +160,13 @@ def skip(batch: Batch, command: SkipNode) -> str:
 
 
 def _settle_by_hand(batch: Batch, run: Run, node: Node, result: str | None) -> None:
-    node.tally.in_doubt = node.state is State.RUNNING and result is None
+    attempted = node.tally.in_doubt or (node.spec.kind is Kind.TASK and node.tally.attempt > 0)
+    node.tally.in_doubt = attempted and result is None and node.spec.role in FORWARD
     if node.spec.kind is Kind.CHILD:
-        runs.cancel_children(batch, run, {node.seq})
+        for child, link in runs.cancel_children(batch, run, {node.seq}):
+            # Nothing waits for it now, and the run's close must not cut its compensation short.
+            child.tally.parent = replace(link, waits=False, on_close=OnClose.ABANDON)
+            batch.touch(child)
     if node.state is State.PENDING:
         # What follows must not run early, so the outcome waits for the node's turn.
         node.tally.preset = result or ""

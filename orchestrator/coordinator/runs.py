@@ -11,7 +11,7 @@ from orchestrator.model.errors import NotFound
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import DEADLINE, FORWARD, ROOT, Kind, OnClose, Plan, Spec
-from orchestrator.model.state import Node, NodeTally, Run, RunTally, State, Status
+from orchestrator.model.state import Node, NodeTally, ParentLink, Run, RunTally, State, Status
 
 
 def find(batch: Batch, target: Target) -> Run:
@@ -112,16 +112,30 @@ def stop(batch: Batch, run: Run, ending: Status, failure: Failure | None) -> Non
 
 def withdraw(batch: Batch, run: Run, node: Node) -> None:
     """Halt a node, unless it is in flight: a running task and an open child settle by themselves."""
-    kind = node.spec.kind
-    if not ((node.state is State.RUNNING and kind is not Kind.START) or (kind is Kind.CHILD and node.tally.child)):
+    if node.spec.kind is Kind.CHILD and node.tally.child:
+        if node.state is not State.WAITING:
+            rejoin_child(batch, run, node, node.tally.child)
+    elif node.state is not State.RUNNING or node.spec.kind is Kind.START:
         nodes.halt(batch, run, node)
 
 
-def cancel_children(batch: Batch, run: Run, of_nodes: set[int]) -> None:
-    for child in batch.children(run, only_open=True):
-        link = child.tally.parent
-        if link and link.waits and link.node in of_nodes:
-            batch.later.append(partial(stop, batch, child, Status.CANCELED, _by_parent("Canceled", run)))
+def rejoin_child(batch: Batch, run: Run, node: Node, workflow_id: str) -> None:
+    """A child that a reset moved here may have closed while this run waited for its limit, or was paused."""
+    nodes.wait(batch, run, node, None)
+    child = batch.current(workflow_id)
+    if child is None or child.parent_run_id != run.id:  # it closed, and its id has been used again
+        mine = [child for child in batch.children(run, only_open=False) if child.workflow_id == workflow_id]
+        child = max(mine, key=lambda child: child.generation, default=None)
+    if child and child.status is not Status.RUNNING:
+        take_outcome(batch, run, node, child)
+
+
+def cancel_children(batch: Batch, run: Run, of_nodes: set[int]) -> list[tuple[Run, ParentLink]]:
+    links = ((child, child.tally.parent) for child in batch.children(run, only_open=True))
+    waited = [(child, link) for child, link in links if link and link.waits and link.node in of_nodes]
+    for child, _ in waited:
+        batch.later.append(partial(stop, batch, child, Status.CANCELED, _by_parent("Canceled", run)))
+    return waited
 
 
 def terminate(batch: Batch, run: Run, failure: Failure, tell_parent: bool = True) -> None:

@@ -6,7 +6,7 @@ from orchestrator.model.bounds import MAX_SIGNAL_NAMES
 from orchestrator.model.commands import Delivery
 from orchestrator.model.errors import TooLarge
 from orchestrator.model.events import EventType
-from orchestrator.model.spec import ROOT
+from orchestrator.model.spec import ROOT, Kind
 from orchestrator.model.state import Node, Run, State, Status, StoredSignal
 
 
@@ -77,6 +77,19 @@ def consume(batch: Batch, run: Run, signal: StoredSignal, consumer: int) -> None
     signal.consumer = consumer
     run.tally.inbox[signal.name][1] += 1
     batch.put_signal(run, signal)
+
+
+def is_outrun(batch: Batch, run: Run, gate: Node) -> bool:
+    """Whether another gate that is about to open has a signal that came before this one's."""
+    name = gate.spec.action
+    if not batch.reached or not unconsumed(run, name):
+        return False
+    mine = oldest(batch, run, name)[0].event
+    earlier = {other for other in run.tally.inbox if any(s.event < mine for s in oldest(batch, run, other))}
+    return bool(earlier) and any(
+        other is run and node.spec.kind is Kind.GATE and node.state is State.PENDING and node.spec.action in earlier
+        for other, node in batch.reached
+    )
 
 
 def open_gate(batch: Batch, run: Run, gate: Node) -> None:

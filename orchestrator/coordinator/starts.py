@@ -5,12 +5,14 @@ from msgspec.structs import replace
 from orchestrator.coordinator import nodes, runs, signals, slots
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents
-from orchestrator.model.bounds import check_name
+from orchestrator.model.bounds import SECOND, check_name
 from orchestrator.model.commands import IfClosed, IfOpen, SendSignal, Started, StartRun
 from orchestrator.model.errors import AlreadyStarted, NotFound
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import DEADLINE, ROOT, Kind, Spec
 from orchestrator.model.state import Cell, Node, ParentLink, Run, State, Status
+
+JOINED_KEY_MEMORY = 365 * 24 * 3600 * SECOND
 
 
 def root_spec(workflow: Spec, args: str) -> Spec:
@@ -39,6 +41,9 @@ def start(batch: Batch, command: StartRun) -> Started:
     run = run or _create(batch, command)
     if cell:
         cell.tally.run_id, cell.tally.next, cell.changed = run.id, batch.now + command.root.delay, True
+    if command.key and not created:
+        joined = _joined_cell(batch, command)
+        joined.tally.run_id, joined.tally.next, joined.changed = run.id, batch.now + JOINED_KEY_MEMORY, True
     if command.signal and not signals.is_repeat(batch, run.workflow_id, command.signal):
         signals.deliver(batch, run, command.signal)
     return Started(run.workflow_id, run.id, created)
@@ -48,8 +53,11 @@ def _repeated(batch: Batch, command: StartRun) -> Run | None:
     """The run that this start, or one with its key, has already made."""
     if made := batch.runs.get(command.run_id):
         return made
-    if command.workflow_id == command.run_id or not (latest := batch.latest(command.workflow_id)):
+    if command.workflow_id == command.run_id:
         return None
+    if not (latest := batch.latest(command.workflow_id)):
+        joined = command.key and command.debounce and _joined_cell(batch, command).tally.run_id
+        return batch.find_run(joined) if joined else None
     key = command.key or command.run_id
     if latest.key == key:
         return latest
@@ -57,7 +65,16 @@ def _repeated(batch: Batch, command: StartRun) -> Run | None:
         if run.key == key and run.workflow_id == command.workflow_id:
             return run
     earlier = batch.source.started_with(command.workflow_id, key)
+    if earlier is None and command.key:
+        earlier = _joined_cell(batch, command).tally.run_id
+    if earlier is None and command.signal and signals.is_repeat(batch, command.workflow_id, command.signal):
+        return batch.current(command.workflow_id)
     return batch.find_run(earlier) if earlier else None
+
+
+def _joined_cell(batch: Batch, command: StartRun) -> Cell:
+    """Remembers the key of a start that used an existing run, since that run holds only its own start's."""
+    return batch.cell(f"joined/{command.workflow_id}/{command.key}")
 
 
 def _existing(batch: Batch, command: StartRun) -> Run | None:

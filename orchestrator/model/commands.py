@@ -114,8 +114,6 @@ class ResetReport(Struct, frozen=True):
 
 
 class Reset(Operation[ResetReport], frozen=True):
-    """Here `target.run_id` is exactly the run to copy from."""
-
     run_id: str
     node: str | int  # name or number
     redeliver: bool = True
@@ -206,7 +204,8 @@ class Verdict(StrEnum):
     ERRED = "erred"  # may be retried
     FAILED = "failed"  # for good, and without effect
     UNSTORABLE = "unstorable"  # for good, though the handler ran to its end
-    RELEASED = "released"  # handed back
+    RELEASED = "released"  # handed back unstarted
+    INTERRUPTED = "interrupted"  # handed back by a stopping worker, part of the way through
     BLOCKED = "blocked"  # a script's code is wrong
 
 

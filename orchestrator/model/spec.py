@@ -37,6 +37,10 @@ class Kind(StrEnum):
     DEADLINE = "deadline"
 
 
+WAITS = frozenset({Kind.GATE, Kind.TIMER})
+PASSING = frozenset({Kind.JOIN, Kind.MARK})  # they do no work of their own
+
+
 class Role(StrEnum):
     STEP = "step"
     ITEM = "item"  # of the map that owns it

@@ -82,6 +82,7 @@ class NodeTally(Struct, omit_defaults=True, gc=False):
     halted: bool = False  # ended by the run's stop, not by an outcome of its own
     carried: bool = False  # its outcome came from a reset, and its edges are yet to resolve
     child: str | None = None  # workflow id
+    revive: str | None = None  # why its child, which a reset moved here closed, is to be reset in turn
     preset: str | None = None  # an operator's result for when its turn comes; empty to skip it
 
     first: int | None = None  # a map's items are the nodes first .. first + count - 1
@@ -147,6 +148,7 @@ class RunTally(Struct, omit_defaults=True):
     timed: bool = False  # it has a deadline node
     limited: bool = False  # its start node may hold a slot
     carried: bool = False
+    doubts: dict[str, str] = {}
 
     parent: ParentLink | None = None
     children: int = 0
@@ -208,13 +210,13 @@ class Run:
 class CellTally(Struct, omit_defaults=True):
     next: int = 0  # the last place in line, or the next start that a rate allows
     booked: int = 0
-    run_id: str | None = None  # the run that a debounce key is holding back
+    run_id: str | None = None  # the run that a debounce key is holding back, or that a start joined
     stalled: dict[str, str] = {}
 
 
 @dataclass(slots=True, eq=False)
 class Cell:
-    """A versioned row that orders the decisions about one limit, rate or debounce key."""
+    """A versioned row that orders the decisions about one limit, rate, debounce or start key."""
 
     key: str
     tally: CellTally

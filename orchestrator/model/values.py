@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from orchestrator.model import documents
+from orchestrator.model.errors import TooLarge
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import Join, Kind, Ref
+from orchestrator.model.spec import Edge, Join, Kind, On, Ref
 from orchestrator.model.state import Node, Run, State
 
 Lookup = Callable[[Iterable[int]], list[Node]]
@@ -12,21 +13,40 @@ Lookup = Callable[[Iterable[int]], list[Node]]
 
 
 def result(nodes: Lookup, node: Node) -> str:
+    try:
+        return _result(nodes, node)
+    except RecursionError:
+        raise TooLarge(f"The result of {node.spec.name!r} nests joins too deeply. Use one wide join.") from None
+
+
+def _result(nodes: Lookup, node: Node) -> str:
     while node.output is None and node.state is State.SUCCEEDED:
         spec, tally = node.spec, node.tally
         if spec.kind is Kind.MAP and tally.first is not None:
             items = nodes(range(tally.first, tally.first + tally.count))
-            return documents.array((_collected if spec.collect else result)(nodes, item) for item in items)
+            return documents.array((_collected if spec.collect else _result)(nodes, item) for item in items)
         if spec.kind is Kind.JOIN and spec.join is not Join.ANY:
-            return documents.array(result(nodes, source) for source in nodes(spec.sources))
+            return documents.array(
+                _failure_for(node, source) or _result(nodes, source) for source in nodes(spec.sources)
+            )
         if spec.kind not in (Kind.JOIN, Kind.MARK) or tally.taken is None:
             break
-        [node] = nodes([tally.taken])
+        [source] = nodes([tally.taken])
+        if failure := _failure_for(node, source):
+            return failure
+        node = source
     return node.output or "null"
 
 
+def _failure_for(join: Node, source: Node) -> str | None:
+    """A `failed` branch carries the failure."""
+    if source.state is State.FAILED and Edge(join.seq, On.FAILED) in source.spec.edges:
+        return failure_document(source)
+    return None
+
+
 def _collected(nodes: Lookup, item: Node) -> str:
-    return documents.record([("value", result(nodes, item)), ("failure", failure_document(item))])
+    return documents.record([("value", _result(nodes, item)), ("failure", failure_document(item))])
 
 
 def failure_document(node: Node) -> str:

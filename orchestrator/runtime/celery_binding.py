@@ -32,6 +32,7 @@ class Service:
 
     def __init__(self, runtime: Callable[[], Runtime], controller: Any, embedded: bool) -> None:
         self._runtime, self.embedded = runtime, embedded
+        runtime().registry.rescan()
         self.queues = _select_queues(runtime(), controller.app)
         pool = get_implementation(controller.pool_cls).__module__.rpartition(".")[2]
         self.pool = "threads" if embedded or pool == "thread" else pool
@@ -179,6 +180,8 @@ class Binding:
         if self.service and request.app is self.app and request.task.name == broker.TASK:
             address, _nodes, sent_at, _hops = request.args
             self.service.announcer.reached[address[0]] = sent_at
+            if request.eta and str(self.app.conf.broker_read_url).startswith("amqp"):
+                request.acknowledge()  # RabbitMQ 4 counts a held countdown against the prefetch, and blocks its queue
             if not self._runtime().joined:  # in an outage kombu would dump what it holds to a file
                 request.message.channel.do_restore = False
 

@@ -1,6 +1,7 @@
 """The one clock that judges leases and timers, and the ids that sort by it."""
 
 import os
+import random
 import time
 
 from orchestrator.store import lanes
@@ -39,7 +40,12 @@ class Clock:
         self._offset, self._synced = max(offsets), answered
 
 
+# Not os.urandom, which lets go of the interpreter and so sends a busy client's threads to the back of the line.
+_noise = random.Random()
+os.register_at_fork(after_in_child=_noise.seed)
+
+
 def new_id() -> str:
     """A version 7 UUID. New rows then land beside each other in every index."""
-    stamp, noise = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    stamp, noise = f"{time.time_ns() // 1_000_000:012x}", f"{_noise.getrandbits(72):018x}"
     return f"{stamp[:8]}-{stamp[8:]}-7{noise[:3]}-8{noise[3:6]}-{noise[6:]}"

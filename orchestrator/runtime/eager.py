@@ -134,7 +134,7 @@ class EagerRuntime(Runtime):
         """The blocked runs of this run's hierarchy."""
         return [other for other in self.blocked.values() if other.root_workflow_id == run.root_workflow_id]
 
-    def wait_closed(self, run_id: str, timeout: float | None) -> Run | None:
+    def wait_closed(self, run_id: str, timeout: float | None, open_at: float = 0) -> Run | None:
         """Skipping on past a block would only hide its cause behind the run's timeout."""
 
         def stored() -> Run:

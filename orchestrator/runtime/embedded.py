@@ -1,12 +1,14 @@
 """A Celery worker and the reaper on threads of this process."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from celery.app.trace import trace_task_ret
-from celery.concurrency.thread import TaskPool
+from celery.concurrency.base import BasePool, apply_target
 from celery.exceptions import WorkerShutdown
 
 from orchestrator.model.errors import Conflict, SettingsError
@@ -18,11 +20,30 @@ from orchestrator.runtime.reaper import Reaper
 READY_SECONDS = 2
 
 
-class _Pool(TaskPool):
-    """Celery's threads look a task up in the process's current app, which need not be ours."""
+class _Pool(BasePool):
+    """Celery's own threads look a task up in the process's current app, which need not be ours.
 
-    def on_apply(self, target: Any, args: Any = None, kwargs: Any = None, *rest: Any, **options: Any) -> Any:
-        return super().on_apply(trace_task_ret, args, {"app": self.app}, *rest, **options)
+    They would also keep the process from exiting while a task that has been handed back still runs.
+    """
+
+    body_can_be_buffer = True
+    signal_safe = False
+
+    def on_start(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        for _ in range(self.limit or 0):
+            threading.Thread(target=self._serve, name="orchestrator-slot", daemon=True).start()
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            job()
+
+    def on_apply(self, _target: Any, args: Any, _kwargs: Any, callback: Any, accept_callback: Any, **_: Any) -> None:
+        self._jobs.put(partial(apply_target, trace_task_ret, args, {"app": self.app}, callback, accept_callback))
+
+    def on_stop(self) -> None:
+        for _ in range(self.limit or 0):
+            self._jobs.put(None)
 
 
 @contextmanager
@@ -33,6 +54,7 @@ def running(
         raise Conflict("This engine is already running.")
     if queues and broker.is_memory(binding.app):
         raise SettingsError("On memory:// one worker serves every queue. To split queues, use Redis or RabbitMQ.")
+    runtime.registry.rescan()
     runtime.registry.definitions()  # these raise here, where the caller sees it
     with runtime.database.read():
         pass

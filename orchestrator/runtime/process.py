@@ -1,6 +1,7 @@
 """One engine's moving parts in one process. Threads and connections do not survive a fork, so a child makes its own."""
 
 import logging
+import math
 import os
 import socket
 import time
@@ -85,8 +86,8 @@ class Runtime:
         """The seconds in which `wait_closed` counts."""
         return time.monotonic()
 
-    def wait_closed(self, run_id: str, timeout: float | None) -> Run | None:
-        return self.watcher.closed(run_id, timeout)
+    def wait_closed(self, run_id: str, timeout: float | None, open_at: float = -math.inf) -> Run | None:
+        return self.watcher.closed(run_id, timeout, open_at)
 
     def announce(self, batch: Batch) -> None:
         """Everything that follows a commit. None of it is needed for the run to finish."""

@@ -1,8 +1,9 @@
 """Wakes the threads of this process that wait for a run."""
 
+import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 
@@ -15,6 +16,7 @@ from orchestrator.store.database import Database
 
 WITH_BUS_SECONDS = 1.0
 WITHOUT_BUS_SECONDS = 0.05
+MEMORY_SECONDS = 1.0  # for which the watcher remembers that it heard of a close
 
 
 class Watcher:
@@ -28,11 +30,14 @@ class Watcher:
         self._followers: dict[str | None, list[threading.Event]] = {}
         self._to_check: set[str] = set()
         self._all_due = 0.0
+        self._lately: tuple[set[str], set[str]] = (set(), set())
+        self._forget_at = 0.0
+        self._listening_since = math.inf if bus_url else 0.0
         self._loop = Loop("result watcher", self._check, None)
 
     def committed(self, batch: Batch) -> None:
-        for run in batch.closed:
-            self._deliver(run)
+        if batch.closed:
+            self._deliver(batch.closed)
         if self._followers and batch.touched:
             self._heard(Channel.PROGRESS, list(batch.touched))
         if self.bus and batch.touched:
@@ -40,15 +45,22 @@ class Watcher:
                 self.bus.publish(Channel.SUCCESS if run.status is Status.COMPLETED else Channel.TERMINATION, (run.id,))
             self.bus.publish(Channel.PROGRESS, batch.touched)
 
-    def closed(self, run_id: str, timeout: float | None) -> Run | None:
-        """The run once it has closed, or None after the timeout. An outage only makes the wait longer."""
+    def closed(self, run_id: str, timeout: float | None, open_at: float = -math.inf) -> Run | None:
+        """The run once it has closed, or None after the timeout. An outage only makes the wait longer.
+
+        `open_at` is a monotonic time at which it had not closed. If that is recent, SQL need not be asked yet.
+        """
         box: SimpleQueue[Run] = SimpleQueue()
         with self._lock:
             self._waiters.setdefault(run_id, []).append(box)
-            self._to_check.add(run_id)
+            covered = open_at > max(self._listening_since, time.monotonic() - MEMORY_SECONDS)
+            unsure = not covered or run_id in self._lately[0] or run_id in self._lately[1]
+            if unsure:
+                self._to_check.add(run_id)
         if self.bus:
             self.bus.subscribe(Channel.SUCCESS, Channel.TERMINATION)
-        self._loop.poke()
+        if unsure or self._loop.interval is None:
+            self._loop.poke()
         try:
             return box.get(timeout=timeout)
         except Empty:
@@ -86,9 +98,18 @@ class Watcher:
                     for changed in self._followers.get(run_id, ()):
                         changed.set()
                 return
+            if run_ids is None:
+                self._listening_since = time.monotonic()
+            self._remember(run_ids or ())
             self._to_check.update(self._waiters if run_ids is None else self._waiters.keys() & run_ids)
         if self._to_check:
             self._loop.poke()
+
+    def _remember(self, run_ids: Iterable[str]) -> None:
+        if time.monotonic() >= self._forget_at:
+            self._forget_at = time.monotonic() + MEMORY_SECONDS
+            self._lately = (self._lately[1], set())
+        self._lately[1].update(run_ids)
 
     def _check(self) -> None:
         with self._lock:
@@ -100,13 +121,13 @@ class Watcher:
         if run_ids:
             with self._database.polling() as connection:
                 closed = lanes.runs_by_id(connection, run_ids, only_closed=True)
-            for run in closed:
-                self._deliver(run)
+            self._deliver(closed)
 
-    def _deliver(self, run: Run) -> None:
+    def _deliver(self, closed: list[Run]) -> None:
         with self._lock:
-            boxes = self._waiters.pop(run.id, ())
-        for box in boxes:
+            self._remember(run.id for run in closed)
+            boxes = [(box, run) for run in closed for box in self._waiters.pop(run.id, ())]
+        for box, run in boxes:
             box.put(run)
 
     def close(self) -> None:

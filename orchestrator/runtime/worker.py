@@ -227,7 +227,9 @@ class Worker:
         while self._shifts and time.monotonic() < deadline:
             pause.wait(0.02)
         unfinished = [context for shift in self._shifts.copy() if (context := shift.running)]
-        releases = [Finish(c.claim.run_id, c.claim.seq, c.claim.token, RELEASED) for c in unfinished]
+        releases = [
+            Finish(c.claim.run_id, c.claim.seq, c.claim.token, Outcome(Verdict.INTERRUPTED)) for c in unfinished
+        ]
         self._committer.call_many([*releases])
         for context in unfinished:
             log.warning("Handed %s back unfinished.", context.node, extra={"workflow_id": context.workflow_id})

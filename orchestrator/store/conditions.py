@@ -170,7 +170,7 @@ def _tested(column: ColumnElement[Any], comparison: Comparison) -> Sql:
     if comparison.test is Test.IN:
         found = column.in_(values)
     elif comparison.test is Test.BETWEEN:
-        found = column.between(*values)
+        found = column.between(values[0], values[1])
     elif comparison.test is Test.STARTS_WITH:  # a range, because SQLite's LIKE ignores case and indexes
         found = column.between(values[0], f"{comparison.values[0]}{_LAST_CHARACTER}")
     else:

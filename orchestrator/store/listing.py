@@ -163,7 +163,8 @@ def node_tallies(connection: Connection, wanted: Sequence[NodeId]) -> dict[NodeI
 
 
 def first_tag_name(connection: Connection, at_least: str) -> str | None:
-    return connection.scalar(select(func.min(tags.c.name)).where(tags.c.name >= at_least))
+    name: str | None = connection.scalar(select(func.min(tags.c.name)).where(tags.c.name >= at_least))
+    return name
 
 
 def tag_names(connection: Connection, most: int) -> list[str]:

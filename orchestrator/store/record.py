@@ -123,7 +123,7 @@ class Record:
         role = case(*((has_member(c.spec, "role", role), constant(role)) for role in (Role.ITEM, Role.UNDO)))
         owned = select(self._map_of_node().label("map"), role.label("role"), c.state)
         rows = owned.where(c.run_id == self.run.id).subquery()
-        counted = self.connection.execute(select(*rows.c, func.count()).group_by(*rows.c))
+        counted = self.connection.execute(select(rows.c.map, rows.c.role, rows.c.state, func.count()).group_by(*rows.c))
         return [Fold(map, Role(role), State(state), count) for map, role, state, count in counted if map and role]
 
     def signals(self, most: int) -> list[StoredSignal]:

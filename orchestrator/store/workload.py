@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, func, literal_column, select, union_all
+from sqlalchemy import ColumnElement, Connection, Integer, func, literal_column, select, union_all
 
 from orchestrator.model.spec import Kind, Spec
 from orchestrator.model.state import LEASE_LANE, QUEUE_LANE, RETRY_SUFFIX, SLOT_LANE, UNSENT_LANE
@@ -71,7 +71,7 @@ def _counted_by(connection: Connection, key: ColumnElement[str], lane: str) -> C
 
 def slots(connection: Connection, most: int) -> list[Slot]:
     """The concurrency keys in use, those with the most waiters first."""
-    none = literal_column("0")
+    none = literal_column("0", Integer())
     held = select(nodes.c.slot.label("key"), func.count().label("holders"), none.label("waiters"))
     lined = select(func.substr(nodes.c.lane, len(SLOT_LANE) + 1), none, func.count()).where(_within(SLOT_LANE))
     both = union_all(held.where(nodes.c.slot.is_not(None)).group_by(nodes.c.slot), lined.group_by(nodes.c.lane))

@@ -67,8 +67,8 @@ class Sandbox(Orchestrator):
         if self._runtime is not None:
             Reaper(self._runtime).resend_all()
 
-    def _handle(self, started: Started | BaseException, result: Codec) -> RunHandle[Any]:
-        return _Handle.like(super()._handle(started, result))
+    def _handle(self, started: Started | BaseException, result: Codec, asked_at: float) -> RunHandle[Any]:
+        return _Handle.like(super()._handle(started, result, asked_at))
 
     def run(self, workflow_id: str, run_id: str | None = None) -> RunHandle[Any]:
         return _Handle.like(super().run(workflow_id, run_id))

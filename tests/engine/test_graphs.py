@@ -229,3 +229,12 @@ def test_stages_are_read_from_the_run_and_lines_are_logged_once(engine, caplog):
     assert (run.query(), caplog.messages) == ("DONE", ["it went"])
     with pytest.raises(Invalid, match="Did you mean 'currentStep'"):
         run.query("currentstp")
+
+
+def test_a_failure_passes_through_a_join(engine):
+    @graph
+    def flow(start: Start) -> Node[str] | None:
+        either = any_of(start.then(fail("a")).failed, start.then(step("b")).failed).stage("TROUBLE")
+        return either.then(do(either.out.message))
+
+    assert engine.start(flow()).result() == "a failed"

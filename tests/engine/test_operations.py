@@ -2,8 +2,24 @@
 
 import pytest
 
-from orchestrator import Conflict, Fail, Node, Retry, Start, Status, all_of, days, each, graph, hours
-from tests.engine.steps import broken, do, ending, go, states, step
+from orchestrator import (
+    Conflict,
+    Fail,
+    Node,
+    Retry,
+    Start,
+    Status,
+    Steps,
+    all_of,
+    current,
+    days,
+    each,
+    graph,
+    hours,
+    script,
+    task,
+)
+from tests.engine.steps import broken, do, ending, go, keys, states, step, undoable
 
 
 @graph(id="it")
@@ -91,3 +107,78 @@ def test_skipping_a_node_ahead_of_its_turn_lets_nothing_run_early(engine, calls)
     assert (run.result(), calls) == ("given", ["given"])
     with pytest.raises(Conflict, match="already ended"):
         run.skip("b")
+
+
+def test_a_retry_keeps_the_key_of_a_step_in_doubt_and_a_skip_that_is_still_ahead(engine, calls):
+    broken["a"] = OSError()
+    run = engine.start(chain())
+    run.skip("b", "by hand")
+    run.signal(go)
+    ending(run)
+    broken.clear()
+    assert (run.retry().result(), calls, len(set(keys["a"]))) == ("by hand", ["a"] * 4, 1)
+
+
+@graph(id="child-{name}")
+def child(start: Start, name: str) -> None:
+    start.then(step(f"pay {name}")).then(go.wait()).then(step(f"mail {name}"))
+
+
+def test_a_retry_of_a_parent_goes_on_with_its_failed_and_canceled_children(stored, calls):
+    @graph
+    def parent(start: Start) -> None:
+        start.then(each(["x", "y"], child)).then(step("end"))
+
+    broken["mail x"] = Fail("no")
+    run = stored.start(parent())
+    stored.run("child-x").signal(go)
+    assert (ending(run).status, stored.run("child-y").status) == (Status.FAILED, Status.CANCELED)
+    broken.clear()
+    again = run.retry()
+    stored.run("child-y").signal(go)
+    again.result()
+    assert calls == ["pay x", "pay y", "mail x", "mail x", "mail y", "end"]
+
+
+def test_a_skipped_child_still_compensates(engine, calls):
+    @graph
+    def saga(start: Start) -> None:
+        start.then(undoable("withdraw")).then(go.wait())
+
+    @graph
+    def parent(start: Start) -> None:
+        start.then(saga())
+
+    engine.start(parent()).skip("saga").result()
+    assert calls == ["withdraw", "undo withdraw"]
+
+
+def test_a_handlers_failed_signal_is_retried_without_the_handler(engine, calls):
+    @task
+    def pay() -> None:
+        calls.append("pay")
+        current().signal("child-late", go)
+
+    @graph
+    def flow(start: Start) -> None:
+        start.then(pay())
+
+    run = engine.start(flow())
+    assert ending(run).failure.type == "NotFound"
+    engine.start(child("late"))
+    run.retry().result()
+    assert calls == ["pay", "pay late", "mail late"]
+
+
+def test_a_script_step_in_doubt_keeps_its_key_when_an_undone_step_is_run_again(engine):
+    @script
+    def transfer() -> Steps[None]:
+        yield undoable("withdraw")
+        yield step("deposit")
+
+    broken["deposit"] = OSError()
+    run = engine.start(transfer())
+    ending(run)
+    broken.clear()
+    run.retry().result()
+    assert (len(set(keys["withdraw"])), len(keys["deposit"]), len(set(keys["deposit"]))) == (2, 4, 1)

@@ -183,3 +183,11 @@ def test_a_map_that_would_pass_the_node_limit_fails_before_it_makes_any(engine):
 
     run = engine.start(flow())
     assert ("200,000 nodes" in ending(run).failure.message, len(nodes(run))) == (True, 2)
+
+
+def test_bytes_in_a_dataclass_are_stored_alike_alone_and_in_a_list(engine):
+    @dataclass
+    class Blob:
+        data: bytes
+
+    assert engine.start(passing(Blob, Blob(b"abcd"))).result() == Blob(b"abcd")

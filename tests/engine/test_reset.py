@@ -1,6 +1,8 @@
 import pytest
+from freezegun import freeze_time
 
 from orchestrator import (
+    Conflict,
     Fail,
     Invalid,
     Node,
@@ -155,3 +157,49 @@ def test_the_first_event_resets_everything_and_other_mistakes_are_named(engine, 
         run.reset("chek")
     with pytest.raises(Invalid, match="not about a node"):
         run.reset(event_id=10**6)
+
+
+def test_a_second_reset_through_an_old_handle_sees_what_the_first_ones_run_undid(engine, calls):
+    @graph
+    def transfer(start: Start) -> None:
+        start.then(undoable("withdraw")).then(go.wait()).then(step("deposit"))
+
+    run = engine.start(transfer())
+    run.reset("go")
+    run.cancel()
+    run.reset("go")
+    run.signal(go)
+    assert calls == ["withdraw", "undo withdraw", "withdraw", "deposit"]
+
+
+def test_an_earlier_run_of_a_reused_id_cannot_be_reset(engine):
+    old = engine.start(order(), signal=go)
+    engine.start(order())
+    with pytest.raises(Conflict, match="Only the latest"):
+        old.reset("ship")
+
+
+def test_a_race_is_run_again_with_its_loser_even_behind_a_stage(engine):
+    @graph(id="it")
+    def flow(start: Start) -> Node[None]:
+        return any_of(start.then(go.wait()).stage("APPROVED"), start.then(sleep(hours(1))).stage("EXPIRED"))
+
+    engine.start(flow()).result()
+    engine.run("it").reset("sleep")
+    engine.run("it").signal(go)
+    assert engine.run("it").query() == "APPROVED"
+
+
+def test_a_step_stays_in_doubt_across_a_reset(engine, calls):
+    @graph
+    def flow(start: Start) -> None:
+        start.then(undoable("charge", in_doubt=True).options(delay=hours(1)))
+        start.then(go.wait())
+
+    broken["charge"] = OSError()
+    with freeze_time("2030-01-01") as clock:
+        run = engine.start(flow())
+        clock.tick(hours(1))
+        run.reset("go")
+        run.cancel()
+    assert calls == ["charge", "undo charge"]

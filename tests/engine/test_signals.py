@@ -58,8 +58,8 @@ def test_a_losing_wait_is_canceled_and_leaves_its_signal_for_the_next_gate(engin
         return won.then(number.wait())
 
     run = engine.start(flow())
-    run.signal(number, 7)
     run.signal(go)
+    run.signal(number, 7)
     assert run.result(minutes(2)) == 7
     assert (states(run)["number"], states(run)["sleep-2"]) == ("canceled", "canceled")
 
@@ -87,3 +87,24 @@ def test_a_wrong_payload_is_refused_whether_the_signal_is_typed_or_named(engine)
         with pytest.raises(Invalid, match="payload of signal 'number'"):
             run.signal(signal, "seven")
     assert run.row().tally.inbox == {}
+
+
+def test_waits_behind_a_losing_join_are_canceled_too(engine):
+    @graph
+    def flow(start: Start) -> None:
+        both = all_of(start.then(go.wait()), start.then(number.wait()).then(number.wait()))
+        any_of(both, start.then(sleep(days(1))))
+
+    assert engine.start(flow()).result() is None
+
+
+def test_signals_that_came_early_race_in_the_order_that_they_came(engine):
+    @graph
+    def flow(start: Start) -> Node[int | None]:
+        ready = start.then(sleep(minutes(1)))
+        return any_of(ready.then(go.wait()).stage("GO"), ready.then(number.wait()).stage("NUMBER"))
+
+    run = engine.start(flow())
+    run.signal(number, 7)
+    run.signal(go)
+    assert (run.result(), run.query(), run.row().tally.inbox["go"]) == (7, "NUMBER", [1, 0])

@@ -101,3 +101,10 @@ def test_a_process_without_the_code_starts_by_name_and_bad_input_is_refused(data
 def test_a_bad_id_is_refused(engine, id):
     with pytest.raises(Invalid, match="workflow id"):
         engine.start(twice(1), id=id)
+
+
+def test_the_key_of_a_start_that_joined_a_run_is_remembered(stored):
+    first = stored.start(ORDER)
+    stored.start(ORDER, if_open="use_existing", idempotency_key="k")
+    first.signal(number, 1)
+    assert stored.start(ORDER, if_open="use_existing", idempotency_key="k").run_id == first.run_id

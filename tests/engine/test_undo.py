@@ -1,6 +1,7 @@
 import pytest
 
 from orchestrator import Conflict, Fail, Problem, Start, Status, all_of, each, graph, hours, task
+from orchestrator.model.commands import Cancel, Finish, Outcome, Reset, Target, Verdict
 from orchestrator.model.state import State
 from tests.engine.by_hand import ByHand
 from tests.engine.steps import broken, count_to, do, ending, fail, go, keys, nodes, skip, states, step, undoable
@@ -139,3 +140,19 @@ def test_each_item_is_undone_after_what_followed_the_map_and_before_what_led_to_
 
     ending(engine.start(flow()))
     assert calls[calls.index("end") + 1 :] == ["undo last", "free 12", "free 11", "free 10", "undo first"]
+
+
+def test_work_that_a_stopping_worker_handed_back_may_have_taken_effect():
+    @graph
+    def flow(start: Start) -> None:
+        start.then(undoable("charge", in_doubt=True))
+
+    def interrupt(name):
+        attempt = run.claim(name)
+        run.commit(Finish(attempt.run_id, attempt.seq, attempt.token, Outcome(Verdict.INTERRUPTED)))
+
+    run = ByHand(flow())
+    interrupt("charge")
+    run.commit(Cancel(Target(run.run_id), None))
+    interrupt("undo:charge")
+    assert isinstance(run.commit(Reset(Target(run.run_id), None, "new", "charge")), Conflict)

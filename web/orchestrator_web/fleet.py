@@ -1,14 +1,10 @@
 """What can be started, who does the work, and whether all is well."""
 
-from typing import Any, Literal
-
 from flask import Blueprint, Response
 
-from orchestrator.client.views import Fleet, Health
-from orchestrator.model import documents
-from orchestrator.model.spec import Definition, Kind
+from orchestrator.client.views import DefinitionView, Fleet, Health
 from orchestrator_web import guard
-from orchestrator_web.endpoints import Shape, endpoint, engine, reply
+from orchestrator_web.endpoints import endpoint, engine, reply
 
 TAG = "Fleet"
 
@@ -16,23 +12,11 @@ routes = Blueprint("fleet", __name__)
 probe = Blueprint("probe", __name__)
 
 
-class Defined(Shape):
-    name: str
-    kind: Literal["workflow", "task"]
-    task_queue: str
-    description: str
-    parameters: list[str]
-    input_schema: dict[str, Any]
-    """JSON Schema of the arguments, as one object."""
-    signals: dict[str, Any]
-    """JSON Schema of each signal's payload."""
-
-
 @routes.get("/definitions")
-@endpoint(TAG, {200: list[Defined]})
-def definitions() -> list[Defined]:
+@endpoint(TAG, {200: list[DefinitionView]})
+def definitions() -> list[DefinitionView]:
     """The workflows and tasks that workers have recorded."""
-    return [_defined(definition) for _, definition in sorted(engine().catalog.definitions().items())]
+    return [DefinitionView.of(definition) for _, definition in sorted(engine().catalog.definitions().items())]
 
 
 @routes.get("/fleet")
@@ -52,15 +36,3 @@ def health() -> Response:
     """
     found = engine().health()
     return reply(found if guard.is_trusted() else {"status": found.status}, 503 if found.status == "down" else 200)
-
-
-def _defined(definition: Definition) -> Defined:
-    return Defined(
-        name=definition.spec.action,
-        kind="task" if definition.spec.kind is Kind.TASK else "workflow",
-        task_queue=definition.spec.queue,
-        description=definition.doc,
-        parameters=definition.parameters,
-        input_schema=documents.parse(definition.schema),
-        signals={name: documents.parse(schema) for name, schema in definition.signals.items()},
-    )
