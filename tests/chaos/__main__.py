@@ -39,7 +39,9 @@ def main():
         for times, when in ((timed, "alone"), (others, "among other faults")):
             if times:
                 print(f"{max(times):>10.1f}  s at worst from a kill {when} to the restart of its {len(times)} tasks")
-        if max(timed, default=0) > options.lease + ALLOWANCE_SECONDS:
+        if not timed:
+            print("No timed kill found work in flight, so the time to restart was not checked. Ask for more runs.")
+        elif max(timed) > options.lease + ALLOWANCE_SECONDS:
             problems.append(f"Work took more than the lease of {options.lease:g} s plus {ALLOWANCE_SECONDS} to restart")
         verdict.conclude(problems, "nothing was lost, recorded twice or stuck, and the money adds up.")
 

@@ -7,6 +7,7 @@ from orchestrator.model.state import Status
 from tests.faults import checker
 
 MOST_SHOWN = 20
+ENGINE_FAULTS = ("could not be committed", "could not be announced", "is set aside", "raised unexpected")
 
 
 def examine(site, load):
@@ -26,7 +27,13 @@ def examine(site, load):
         }
     )
     dead = [f"{member.name} ended by itself" for member in site.members if not member.process.running]
-    return runs, [*dead, *load.problems(runs), *checker.problems(runs, starts)]
+    logged = [
+        f"{process.log.name}: {line}"
+        for process in site.cluster.processes.started
+        for line in process.output.splitlines()
+        if any(words in line for words in ENGINE_FAULTS)
+    ]
+    return runs, [*dead, *logged, *load.problems(runs), *checker.problems(runs, starts)]
 
 
 def show(figures):

@@ -36,7 +36,7 @@ def test_after_the_grace_period_a_task_is_handed_back_at_no_cost(new_cluster, po
     worker = cluster.worker("--pool", pool, "--concurrency", 2, ORCHESTRATOR_GRACE_SECONDS="0.2")
     run = cluster.engine.start(flows.single("long"))
     cluster.wait_for_attempts()
-    cluster.worker()
+    cluster.worker(), cluster.beat()  # the stopping worker's last read of its queue may swallow the message
 
     assert worker.stop(PATIENCE) == 0
     cluster.wait_for_attempts(2)

@@ -51,9 +51,9 @@ def test_waits_and_a_backlog_are_not_taken_for_lost(new_cluster):
     for _ in range(20):
         runtime.clock.skew += 5 * SECOND
         reaper.sweep()
-    runtime.broker.close()  # which first publishes whatever the sweeps sent
+    cluster.engine.close()  # which first publishes whatever the sweeps sent
 
-    assert runtime.broker.depth("unserved") == backlog
+    assert cluster.engine.runtime.broker.depth("unserved") == backlog
     assert [entry["node"] for entry in cluster.ledger.entries("attempt")] == ["backing-off"]
     states = [node.state for node in cluster.check()[run.run_id].nodes.values()]
     assert [states.count(state) for state in (State.READY, State.BACKOFF, State.WAITING)] == [10_000, 1, 3]
