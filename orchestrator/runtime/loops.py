@@ -52,7 +52,8 @@ class Loop:
     def stop(self, timeout: float = 2) -> None:
         """A poke that is still unanswered gets its turn first."""
         self._stopping = True
-        if not self._started.acquire(blocking=False) and self._thread is not threading.current_thread():
+        started = not self._started.acquire(blocking=False) and self._thread.is_alive()
+        if started and self._thread is not threading.current_thread():
             self.poke()
             self._thread.join(timeout)
 
