@@ -49,7 +49,7 @@ class Clients:
             self._send(commands.RetryNode(target, None, world.new_id()))
         elif run := loading.find_run(world.reader, workflow_id, None):
             if run.tally.reset_from and dice < 0.82:
-                target, world.witness.went_back = Target(workflow_id, run.tally.reset_from), True
+                target = Target(workflow_id, run.tally.reset_from)  # as an old handle does
             node = random.choice(loading.nodes_between(world.reader, target.run_id or run.id, 0))
             if dice < 0.9:
                 self._send(commands.Reset(target, None, world.new_id(), node.seq, redeliver=dice < 0.87))

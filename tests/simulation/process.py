@@ -12,6 +12,7 @@ from orchestrator.runtime.transaction import Transactor
 from tests.simulation.storage import Link
 
 LEASE = 3 * SECOND
+HANDED_BACK = (Verdict.RELEASED, Verdict.INTERRUPTED)
 
 
 class Crash(BaseException):
@@ -49,8 +50,8 @@ class Process:
             if world.strikes("slow handler", 0.15):
                 self.claims.append(attempt)
                 self.submit(Renew(attempt.run_id, attempt.seq, attempt.token, LEASE))
-            elif world.strikes("hand-back", 0.02):
-                self._finish(attempt, Executed(Outcome(Verdict.RELEASED)))
+            elif world.strikes("hand-back", 0.03):
+                self._finish(attempt, Executed(Outcome(world.random.choice(HANDED_BACK))))
             else:
                 self._finish(attempt, self._executor.execute(Context(self, attempt, lambda *_: None)))
         if self.tickets and world.strikes("freeze", 0.06):
@@ -77,7 +78,7 @@ class Process:
         return world.random.randrange(2) if result is None else result
 
     def _finish(self, attempt, executed):
-        goes_on = executed.outcome.verdict is not Verdict.RELEASED and self.world.random.random() < 0.7
+        goes_on = executed.outcome.verdict not in HANDED_BACK and self.world.random.random() < 0.7
         finish = Finish(
             attempt.run_id, attempt.seq, attempt.token, executed.outcome, self._claimant if goes_on else None
         )

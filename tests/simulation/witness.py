@@ -16,13 +16,12 @@ class Witness:
         self.started_runs: set[str] = set()
         self.acknowledged: dict[str, str] = {}  # a signal's payload, which is unique, and its workflow id
         self.refused: set[str] = set()
-        self.went_back = False  # to an older run, whose unfinished steps a later run may have finished
         self._counts = counts
         self._successes = {}
         self._wrong: list[str] = []
 
     def claimed(self, attempt):
-        if attempt.kind is Kind.TASK and self._has_succeeded(attempt):
+        if attempt.kind is Kind.TASK and attempt.key in self._successes:
             self._wrong.append(f"{attempt.node} ({attempt.key}) was claimed after its success was committed")
 
     def ran(self, attempt, now):
@@ -31,13 +30,9 @@ class Witness:
     def finished(self, attempt, outcome, accepted):
         self._counts["refused outcome"] += not accepted
         if accepted and attempt.kind is Kind.TASK and outcome.verdict is Verdict.SUCCEEDED:
-            if self._has_succeeded(attempt):
+            if attempt.key in self._successes:
                 self._wrong.append(f"{attempt.node} ({attempt.key}) succeeded twice")
             self._successes[attempt.key] = attempt, outcome
-
-    def _has_succeeded(self, attempt):
-        first = self._successes.get(attempt.key)
-        return first and (first[0].run_id == attempt.run_id or not self.went_back)
 
     def problems(self, runs):
         yield from self._wrong
