@@ -76,7 +76,10 @@ class Database:
         connection.execute(
             "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;"
             "SET enable_bitmapscan = off; SET plan_cache_mode = force_generic_plan; SET lock_timeout = 200;"
-            f"SET idle_in_transaction_session_timeout = {int(self._patience * 1000)}"
+            f"SET idle_in_transaction_session_timeout = {int(self._patience * 1000)};"
+            # The default compression takes most of the time that a large payload costs.
+            "SELECT set_config(name, 'lz4', false) FROM pg_settings "
+            "WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)"
         )
 
     @contextmanager
