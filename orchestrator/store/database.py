@@ -5,8 +5,8 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Engine, StaticPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
@@ -15,6 +15,9 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from orchestrator.model.errors import DefinitionError, SettingsError, Unavailable
 from orchestrator.settings import redact
 from orchestrator.store import schema
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 BUSY_SECONDS = 5
 _CONTENDED = {"55P03", "40P01", "40001"}  # lock timeout, deadlock, serialization failure
@@ -38,6 +41,7 @@ class Database:
         self._checked = False
         self._lock = threading.RLock()  # SQLite has one writer connection
         self._session: Connection | None = None
+        self._file_lock: BaseFileLock | None = None
         if self.is_sqlite:
             if not self.in_memory:
                 self.url = self.url.set(database=os.path.abspath(self.url.database or ""))
@@ -170,9 +174,25 @@ class Database:
             raise Busy(f"The database {self} is held by a long transaction in this process.")
         try:
             self._session = self._session or self._writer.connect()
-            yield self._session
+            with self._turn():
+                yield self._session
         finally:
             self._lock.release()
+
+    def _turn(self) -> AbstractContextManager[object]:
+        """Older SQLite can corrupt a file if one process commits while another checkpoints, as a commit may."""
+        if self.in_memory or sqlite3.sqlite_version_info >= (3, 51, 3):
+            return nullcontext()
+        if self._file_lock is None:
+            from filelock import FileLock  # slow to import
+
+            self._file_lock = FileLock(f"{os.path.realpath(self.url.database or '')}-lock", thread_local=False)
+        try:
+            return self._file_lock.acquire(BUSY_SECONDS, poll_interval=0.001)
+        except TimeoutError:
+            raise Busy(f"The database {self} is held by a long transaction in another process.") from None
+        except OSError as error:
+            raise Unavailable(f"The database {self} is unavailable: {error}") from None
 
     def _close_session(self) -> None:
         if self._session is not None:
