@@ -14,10 +14,10 @@ from orchestrator.cli.picking import Command, filter_options, given, stacked
 from orchestrator.model.errors import Refused
 
 if TYPE_CHECKING:
+    from orchestrator.client.bulk import BulkReport
     from orchestrator.client.engine import Orchestrator
     from orchestrator.client.filters import Verb
     from orchestrator.client.handle import RunHandle
-    from orchestrator.client.views import BulkReport
 
 MOST_FAILURES_SHOWN = 20
 

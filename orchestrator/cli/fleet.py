@@ -16,7 +16,7 @@ from orchestrator.model.errors import NotFound, nearest
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
-    from orchestrator.client.views import DefinitionView, Fleet
+    from orchestrator.client.fleet_views import DefinitionView, Fleet
 
 _HEALTH_EXITS = {"ok": Exit.OK, "degraded": Exit.FAILED, "down": Exit.UNAVAILABLE}
 
@@ -29,7 +29,7 @@ def definitions(name: str | None, as_json: bool) -> None:
 
     With a NAME, show that one with the JSON Schema of its arguments.
     """
-    from orchestrator.client.views import DefinitionView
+    from orchestrator.client.fleet_views import DefinitionView
 
     engine = open_engine([])
     require_database(engine)

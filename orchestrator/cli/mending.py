@@ -9,6 +9,7 @@ from orchestrator.cli.bulk import bulk_options, one_or_many
 from orchestrator.cli.engines import pass_engine
 from orchestrator.cli.options import JSON, json_option, reason_option, run_option
 from orchestrator.cli.output import print_fields, print_json, say
+from orchestrator.cli.picking import stacked
 from orchestrator.model.commands import ResetReport
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from orchestrator.client.handle import RunHandle
 
 MOST_NAMES_SHOWN = 30
+
+_one_run_options = stacked(click.argument("workflow_id"), run_option, reason_option, json_option)
 
 
 def _tell(run: "RunHandle[Any]", changed: bool, sentence: str, as_json: bool) -> None:
@@ -53,10 +56,7 @@ def terminate(engine: "Orchestrator", reason: str | None, as_json: bool, **choic
 
 
 @click.command()
-@click.argument("workflow_id")
-@run_option
-@reason_option
-@json_option
+@_one_run_options
 @pass_engine
 def pause(engine: "Orchestrator", workflow_id: str, run_id: str | None, reason: str | None, as_json: bool) -> None:
     """Start no more of a run's tasks or children. Its timers, signals and timeout go on."""
@@ -66,10 +66,7 @@ def pause(engine: "Orchestrator", workflow_id: str, run_id: str | None, reason: 
 
 
 @click.command()
-@click.argument("workflow_id")
-@run_option
-@reason_option
-@json_option
+@_one_run_options
 @pass_engine
 def resume(engine: "Orchestrator", workflow_id: str, run_id: str | None, reason: str | None, as_json: bool) -> None:
     """Let a paused run go on."""
@@ -94,12 +91,9 @@ def retry(engine: "Orchestrator", node: str | None, reason: str | None, as_json:
 
 
 @click.command()
-@click.argument("workflow_id")
 @click.option("--node", required=True, help="The task, gate, timer, child or map to skip.")
 @click.option("--result", metavar="JSON", help="Go on as if the node had returned this.")
-@run_option
-@reason_option
-@json_option
+@_one_run_options
 @pass_engine
 def skip(
     engine: "Orchestrator",

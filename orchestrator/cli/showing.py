@@ -14,8 +14,10 @@ from orchestrator.cli.output import brief, cell, heading, note, print_fields, pr
 from orchestrator.model import documents
 
 if TYPE_CHECKING:
+    from orchestrator.client.detail_views import Activity, RunDetail
     from orchestrator.client.engine import Orchestrator
-    from orchestrator.client.views import Activity, FailureView, NodeDetail, RunDetail
+    from orchestrator.client.graph_views import NodeDetail
+    from orchestrator.client.views import FailureView
 
 IN_A_TABLE = 60  # characters of a payload
 

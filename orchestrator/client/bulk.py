@@ -6,7 +6,7 @@ from typing import get_args
 
 from orchestrator.client.filters import Filters, Verb
 from orchestrator.client.reading import listing
-from orchestrator.client.views import BulkFailure, BulkReport
+from orchestrator.client.views import View
 from orchestrator.model import commands
 from orchestrator.model.errors import Invalid, NotFound, Unavailable
 from orchestrator.model.state import Status
@@ -16,6 +16,20 @@ from orchestrator.store.conditions import EVERY_RUN
 from orchestrator.store.listing import Match, latest_among, matches
 
 BATCH = 100
+
+
+class BulkFailure(View):
+    workflow_id: str
+    run_id: str
+    error: str
+
+
+class BulkReport(View):
+    matched: int
+    changed: int = 0
+    unchanged: int = 0
+    """Already closed or stopping, or since replaced by a newer run."""
+    failures: list[BulkFailure] = []  # noqa: RUF012
 
 
 @dataclass(frozen=True)

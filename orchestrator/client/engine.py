@@ -3,7 +3,6 @@
 import atexit
 import math
 import os
-import pkgutil
 import sys
 import threading
 import time
@@ -14,24 +13,20 @@ from dataclasses import replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from msgspec.structs import replace as replace_struct
-
 from orchestrator.authoring.codec import ANY, Codec
 from orchestrator.authoring.definitions import Declared
 from orchestrator.authoring.policies import check_count
 from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.steps import Step
 from orchestrator.client import starts
-from orchestrator.client.catalog import Catalog, named_arguments
+from orchestrator.client.catalog import Catalog
 from orchestrator.client.filters import Filters, Verb
 from orchestrator.client.handle import RunHandle
-from orchestrator.client.modules import load_module
+from orchestrator.client.modules import load_celery_app, load_module
 from orchestrator.client.starts import StartOptions
-from orchestrator.model import documents
 from orchestrator.model.bounds import check_name
 from orchestrator.model.commands import Command, Started, StartRun
 from orchestrator.model.errors import Invalid, SettingsError
-from orchestrator.model.spec import Kind
 from orchestrator.model.state import Status
 from orchestrator.runtime.once import once
 from orchestrator.runtime.process import Runtime
@@ -42,10 +37,12 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
     from sqlalchemy.orm import Session
 
+    from orchestrator.client.bulk import BulkReport
+    from orchestrator.client.fleet_views import Fleet, Health
     from orchestrator.client.graph_document import GraphDocument
     from orchestrator.client.retention import Retention
     from orchestrator.client.schedules import Schedules
-    from orchestrator.client.views import BulkReport, Fleet, Health, Page, RunSummary
+    from orchestrator.client.views import Page, RunSummary
     from orchestrator.runtime.celery_binding import Binding
 
 R = TypeVar("R")
@@ -73,7 +70,7 @@ class Orchestrator:
         self._inherited: list[Runtime] = []
         for module in [*(modules or self.settings.module_names)] or [sys.modules["__main__"]]:
             self.load(module)
-        self._joined = celery or (self._named_app(self.settings.celery_app) if self.settings.celery_app else None)
+        self._joined = celery or (load_celery_app(self.settings.celery_app) if self.settings.celery_app else None)
         if self._joined is not None:
             self.settings = replace(self.settings, broker_url=self._joined.conf.broker_write_url or "amqp://")
             self._binding  # noqa: B018 - its workers must know our task before they start
@@ -84,17 +81,6 @@ class Orchestrator:
             self.registry.add([module])
         else:
             self.registry.scan(load_module(module) if isinstance(module, str) else module)
-
-    @staticmethod
-    def _named_app(name: str) -> "Celery":
-        load_module(name.partition(":")[0])
-        try:
-            app: Celery = pkgutil.resolve_name(name)
-        except (AttributeError, ValueError):
-            app = None  # type: ignore[assignment]
-        if not hasattr(app, "send_task"):
-            raise SettingsError(f"ORCHESTRATOR_CELERY_APP must be 'module:attribute' of a Celery app, not {name!r}.")
-        return app
 
     @once
     def _binding(self) -> "Binding":
@@ -190,16 +176,7 @@ class Orchestrator:
 
     def command_by_name(self, workflow: str, input: Any, options: StartOptions) -> StartRun:
         """A checked start, which stores nothing until it is submitted."""
-        signal = options.get("signal")
-        if isinstance(signal, str):
-            payload = self.catalog.payload(workflow, signal, options.get("payload"))
-            options = {**options, "payload": documents.parse(payload)}
-        if own := self.registry.workflows.get(workflow):
-            given = ANY.dump(named_arguments(workflow, own.parameters.names, input), "input")
-            return starts.from_step(self.registry, own.step(own.parameters.load(given)), options)
-        definition = self.catalog.find(workflow, Kind.CHILD, "workflowType")
-        spec = replace_struct(definition.spec, args=self.catalog.arguments(definition, input))
-        return starts.from_spec(spec, definition.debounce, options)
+        return starts.from_name(self.catalog, workflow, input, options)
 
     def submit(
         self, command: StartRun, result: Codec = ANY, connection: "Connection | Session | None" = None

@@ -8,23 +8,25 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from orchestrator.authoring.codec import ANY, Codec
 from orchestrator.authoring.signals import Signal, Update
-from orchestrator.client import starts
+from orchestrator.client import starts, updates
 from orchestrator.client.filters import Values
 from orchestrator.model import commands, documents
 from orchestrator.model.bounds import SECOND, check_name, micros
 from orchestrator.model.commands import ResetReport, Target
-from orchestrator.model.errors import Invalid, NotFound, Refused, RunFailed, StillRunning, nearest
+from orchestrator.model.errors import Invalid, NotFound, RunFailed, StillRunning, nearest
 from orchestrator.model.state import Node, Run, Status
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.watcher import MEMORY_SECONDS
-from orchestrator.store import archive, lanes, loading
+from orchestrator.store import archive, loading
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
     from sqlalchemy.orm import Session
 
+    from orchestrator.client.detail_views import RunDetail
     from orchestrator.client.engine import Orchestrator
-    from orchestrator.client.views import GraphPage, HistoryEvent, NodeDetail, Page, RunDetail, RunSummary
+    from orchestrator.client.graph_views import GraphPage, HistoryEvent, NodeDetail
+    from orchestrator.client.views import Page, RunSummary
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
@@ -35,7 +37,7 @@ NO_RESULT: Any = object()
 
 
 class RunHandle(Generic[R]):
-    """With a `run_id`, it follows that run through continue-as-new and reset, but never reaches an unrelated run."""
+    """With a `run_id`, it follows that run through continue-as-new and a reset while open, and reaches no other."""
 
     def __init__(
         self,
@@ -245,28 +247,7 @@ class RunHandle(Generic[R]):
         name, key = update if isinstance(update, str) else update.name, idempotency_key or new_id()
         left = None if timeout is None else micros(timeout, "timeout") / SECOND
         self.signal(signal, payload, idempotency_key=key)
-        reply = documents.members(self._reply(name, key, left))
-        if "refusal" in reply:
-            raise Refused(documents.parse(reply["refusal"]))
-        return codec.load(reply["value"], f"reply to {name!r}")
-
-    def _reply(self, name: str, key: str, timeout: float | None) -> str:
-        runtime, began = self.engine.runtime, time.monotonic()
-        while True:
-            run = self.row(follow=True)
-            with runtime.watcher.following(run.id) as changed:
-                with runtime.database.read() as connection:
-                    replies = loading.replies(connection, self.workflow_id, name, key)
-                    moved = lanes.runs_by_id(connection, [run.id])[0].version != run.version
-                if reply := next(filter(None, replies), None):
-                    return reply
-                if run.status is not Status.RUNNING:
-                    raise Refused(f"Workflow {self.workflow_id!r} ended {run.status} without answering {name!r}.")
-                left = runtime.watcher.recheck if timeout is None else timeout - (time.monotonic() - began)
-                if left <= 0 or runtime.eager:
-                    raise StillRunning(f"Workflow {self.workflow_id!r} has the update {name!r}, but has not answered.")
-                if not moved:
-                    changed.wait(min(left, runtime.watcher.recheck))
+        return codec.load(updates.answer(self, name, key, left), f"reply to {name!r}")
 
     def cancel(self, reason: str | None = None) -> bool:
         """Stop forward work and compensate. Returns False, and changes nothing, if the run is closed or stopping."""

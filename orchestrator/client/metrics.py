@@ -10,7 +10,7 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from orchestrator.client.views import Fleet
+from orchestrator.client.fleet_views import Fleet
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.state import Status

@@ -1,12 +1,17 @@
-"""Imports the modules that hold a user's workflows."""
+"""Imports the modules that hold a user's workflows and Celery app."""
 
 import importlib
 import os
+import pkgutil
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from orchestrator.model.errors import SettingsError
+
+if TYPE_CHECKING:
+    from celery import Celery
 
 
 def load_module(name: str) -> ModuleType:
@@ -20,6 +25,17 @@ def load_module(name: str) -> ModuleType:
         if error.name is None or not f"{name}.".startswith(f"{error.name}."):
             raise  # the module exists, and one of its own imports does not
         raise SettingsError(f"There is no module {name!r} here. Give a dotted name or a .py file.", "modules") from None
+
+
+def load_celery_app(name: str) -> "Celery":
+    load_module(name.partition(":")[0])
+    try:
+        app: Celery = pkgutil.resolve_name(name)
+    except (AttributeError, ValueError):
+        app = None  # type: ignore[assignment]
+    if not hasattr(app, "send_task"):
+        raise SettingsError(f"ORCHESTRATOR_CELERY_APP must be 'module:attribute' of a Celery app, not {name!r}.")
+    return app
 
 
 def _load_file(given: Path) -> ModuleType:

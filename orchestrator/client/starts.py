@@ -8,11 +8,13 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from msgspec.structs import replace
 
+from orchestrator.authoring.codec import ANY
 from orchestrator.authoring.definitions import Graph, Workflow
 from orchestrator.authoring.policies import check_period, check_priority, check_queue
 from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.signals import Signal
 from orchestrator.authoring.steps import Step
+from orchestrator.client.catalog import Catalog, named_arguments
 from orchestrator.coordinator.starts import root_spec
 from orchestrator.model import documents
 from orchestrator.model.bounds import MAX_NAME, MAX_TAGS, check_name, micros
@@ -57,6 +59,20 @@ def from_step(registry: Registry, step: Step[Any], options: StartOptions) -> Sta
         registry.add(placed)
         return replace(command, plan=plan)
     return command
+
+
+def from_name(catalog: Catalog, workflow: str, input: Any, options: StartOptions) -> StartRun:
+    """Checked by the workflow's code if this process has it, and otherwise by what a worker has recorded."""
+    registry, signal = catalog.runtime.registry, options.get("signal")
+    if isinstance(signal, str):
+        payload = catalog.payload(workflow, signal, options.get("payload"))
+        options = {**options, "payload": documents.parse(payload)}
+    if own := registry.workflows.get(workflow):
+        given = ANY.dump(named_arguments(workflow, own.parameters.names, input), "input")
+        return from_step(registry, own.step(own.parameters.load(given)), options)
+    definition = catalog.find(workflow, Kind.CHILD, "workflowType")
+    spec = replace(definition.spec, args=catalog.arguments(definition, input))
+    return from_spec(spec, definition.debounce, options)
 
 
 def from_spec(spec: Spec, debounce: DebounceSpec | None, options: StartOptions, plan: Plan | None = None) -> StartRun:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from orchestrator.coordinator import advance, attempts, operations, starts
+from orchestrator.coordinator import advance, attempts, claims, operations, starts, timers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import commands
 from orchestrator.model.commands import Command, NodeId
@@ -20,11 +20,11 @@ _RULES: dict[type, Callable[[Batch, Any], Any]] = {
     commands.Reset: operations.reset_run,
     commands.RetryNode: operations.retry,
     commands.SkipNode: operations.skip,
-    commands.Claim: attempts.claim,
+    commands.Claim: claims.claim,
     commands.Finish: attempts.finish,
     commands.Renew: attempts.renew,
-    commands.Wake: attempts.wake,
-    commands.Resend: attempts.resend,
+    commands.Wake: timers.wake,
+    commands.Resend: claims.resend,
 }
 
 

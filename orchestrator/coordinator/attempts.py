@@ -1,128 +1,31 @@
-"""Claims, leases, outcomes and retries."""
+"""A claimed attempt: its renewals, its outcome or loss, and its retries."""
 
 from random import Random
 
-from orchestrator.coordinator import advance, nodes, runs, scripts, signals, slots
+from orchestrator.coordinator import claims, nodes, runs, scripts
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model import values
 from orchestrator.model.bounds import MAX_NODES, SECOND
 from orchestrator.model.commands import (
-    Attempt,
-    Claim,
-    Claimant,
-    Claimed,
     Finish,
     Finished,
     Held,
-    NodeId,
     Outcome,
     Renew,
     Renewal,
-    Resend,
     Verdict,
-    Wake,
 )
-from orchestrator.model.errors import Invalid
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FORWARD, Kind, RetrySpec, Role
-from orchestrator.model.state import LEASE_LANE, TIMER_LANE, FailedAttempt, Node, Run, State, Status
+from orchestrator.model.state import LEASE_LANE, FailedAttempt, Node, Run, State
 
 MAX_LOSSES = 5
 SPREAD = 3 * SECOND // 2
 ERRORS_ON_NODE = 20
-TIMEOUT_GRACE = SECOND  # the worker reports a timeout itself, unless it is stuck or gone
 
 
 def timed_out(timeout: int) -> Failure:
     return Failure("Timeout", f"The attempt took longer than its timeout of {timeout / SECOND:g} s.")
-
-
-def claim(batch: Batch, command: Claim) -> Claimed:
-    attempts: list[Attempt] = []
-    unknown: list[NodeId] = []
-    for node_id in command.nodes:
-        found = batch.find_node(node_id)
-        if found is None or found[1].state is not State.READY:
-            continue
-        if not _knows(command.claimant, *found):
-            unknown.append(node_id)
-        elif attempt := _take(batch, *found, command.claimant):
-            attempts.append(attempt)
-        advance.drain(batch)
-    return Claimed(attempts, unknown)
-
-
-def _knows(claimant: Claimant, run: Run, node: Node) -> bool:
-    if node.spec.kind is Kind.TASK:
-        return node.spec.action in claimant.tasks
-    return run.workflow in claimant.workflows
-
-
-def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | None:
-    spec, tally = node.spec, node.tally
-    if run.tally.paused and spec.role in FORWARD:
-        advance.hold(batch, run, node)
-        return None
-    try:
-        args = values.arguments(batch.lookup(run), node) if spec.refs else spec.args
-        if spec.rate and not slots.within_rate(batch, run, node):
-            return None
-    except Invalid as error:
-        nodes.fail(batch, run, node, Failure("Invalid", f"Its arguments cannot be made. {error}"))
-        return None
-    batch.waits.append((spec.queue, batch.now - (node.due or batch.now)))
-    tally.token += 1
-    tally.started_at, tally.worker = batch.now, claimant.id
-    if spec.kind is not Kind.START:
-        tally.attempt += 1
-        batch.record(run, EventType.STARTED, node)
-    nodes.move(batch, run, node, State.RUNNING, LEASE_LANE, _lease_end(batch, node, claimant.lease))
-    return Attempt(
-        run.id,
-        node.seq,
-        tally.token,
-        spec.kind,
-        spec.action,
-        args,
-        tally.attempt,
-        values.idempotency_key(run, node),
-        spec.name,
-        spec.queue,
-        None if spec.kind is Kind.START else spec.timeout,
-        run.workflow,
-        run.workflow_id,
-        run.parent_workflow_id,
-        tally.progress,
-        run.tally.trace,
-        scripts.view(batch, run, node) if run.tally.script or spec.kind is Kind.START else None,
-    )
-
-
-def _attempt_deadline(node: Node) -> int | None:
-    if node.spec.timeout is None or node.spec.kind is Kind.START:
-        return None
-    return (node.tally.started_at or 0) + node.spec.timeout + TIMEOUT_GRACE
-
-
-def _lease_end(batch: Batch, node: Node, lease: int) -> int:
-    deadline = _attempt_deadline(node)
-    return batch.now + lease if deadline is None else min(batch.now + lease, deadline)
-
-
-def _go_on(batch: Batch, claimant: Claimant | None) -> Attempt | None:
-    """Finish the transition, and claim one of the nodes that it made ready."""
-    advance.drain(batch)
-    attempt = None
-    for run, node in batch.readied if claimant else ():
-        assert claimant
-        serves = claimant.queues is None or node.spec.queue in claimant.queues
-        if node.state is State.READY and serves and _knows(claimant, run, node):
-            attempt = _take(batch, run, node, claimant)
-            advance.drain(batch)
-            break
-    batch.readied.clear()
-    return attempt
 
 
 def _held(batch: Batch, command: Held[object]) -> tuple[Run, Node] | None:
@@ -146,7 +49,7 @@ def finish(batch: Batch, command: Finish) -> Finished:
         _record(batch, run, node, outcome)
         if outcome.decision:
             decided = scripts.decide_ahead(batch, run, node, outcome.decision)
-    return Finished(True, decided, _go_on(batch, command.claimant))
+    return Finished(True, decided, claims.go_on(batch, command.claimant))
 
 
 def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
@@ -248,8 +151,8 @@ def backoff(retry: RetrySpec, failures: int, jitter: float) -> int:
     return int(delay * (1 + jitter / 10))
 
 
-def _expire(batch: Batch, run: Run, node: Node) -> None:
-    deadline = _attempt_deadline(node)
+def expire(batch: Batch, run: Run, node: Node) -> None:
+    deadline = claims.attempt_deadline(node)
     if deadline is not None and node.due == deadline:
         _err(batch, run, node, timed_out(node.spec.timeout or 0))
         return
@@ -275,47 +178,8 @@ def renew(batch: Batch, command: Renew) -> Renewal:
     if command.emit is not None:
         batch.record(run, EventType.PROGRESS, node, command.emit)
     news = command.progress not in (None, node.tally.progress)
-    end = _lease_end(batch, node, command.lease)
+    end = claims.lease_end(batch, node, command.lease)
     if news or end - (node.due or 0) > command.lease // 4:
         node.tally.progress = command.progress or node.tally.progress
         nodes.move(batch, run, node, State.RUNNING, LEASE_LANE, end)
     return Renewal.STOPPING if _unwanted(batch, run, node) else Renewal.HELD
-
-
-def wake(batch: Batch, command: Wake) -> Claimed:
-    attempts = []
-    for node_id in command.nodes:
-        found = batch.find_node(node_id)
-        if found is None:
-            continue
-        run, node = found
-        if node.lane in (TIMER_LANE, LEASE_LANE) and node.due is not None and node.due <= batch.now:
-            if node.lane == TIMER_LANE:
-                batch.lateness.append(batch.now - node.due)
-            _fire(batch, run, node)
-            if attempt := _go_on(batch, command.claimant):
-                attempts.append(attempt)
-    return Claimed(attempts)
-
-
-def _fire(batch: Batch, run: Run, node: Node) -> None:
-    kind = node.spec.kind
-    if node.state is State.RUNNING:
-        _expire(batch, run, node)
-    elif kind is Kind.TIMER or kind is Kind.CONDITION:
-        nodes.settle(batch, run, node, State.SUCCEEDED)
-    elif kind is Kind.GATE:
-        signals.time_out(batch, run, node)
-    elif kind is Kind.DEADLINE:
-        nodes.move(batch, run, node, State.SUCCEEDED)
-        message = f"The run took longer than its timeout of {node.spec.delay / SECOND:g} s."
-        runs.stop(batch, run, Status.TIMED_OUT, Failure("Timeout", message))
-    else:
-        advance.begin(batch, run, node)
-
-
-def resend(batch: Batch, command: Resend) -> None:
-    for node_id in command.nodes:
-        found = batch.find_node(node_id)
-        if found and found[1].state is State.READY:
-            nodes.make_ready(batch, *found)

@@ -2,7 +2,7 @@
 
 from flask import Blueprint, Response
 
-from orchestrator.client.views import DefinitionView, Fleet, Health
+from orchestrator.client.fleet_views import DefinitionView, Fleet, Health
 from orchestrator_web import guard
 from orchestrator_web.endpoints import endpoint, engine, reply
 

@@ -6,8 +6,9 @@ from typing import Annotated, get_args
 from flask import Blueprint, Response
 from pydantic import BeforeValidator, Field
 
+from orchestrator.client.bulk import BulkReport
 from orchestrator.client.filters import Filters, Verb
-from orchestrator.client.views import BulkReport, RunSummary
+from orchestrator.client.views import RunSummary
 from orchestrator_web.endpoints import Shape, endpoint, engine, page
 from orchestrator_web.operations import Reason
 from orchestrator_web.waiting import Seat

@@ -2,11 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.client.reading import records, waiting
-from orchestrator.client.reading.records import Excerpt
-from orchestrator.client.reading.summaries import activity_state, attempt_error, failure_view, summary
-from orchestrator.client.times import to_duration, to_time
-from orchestrator.client.views import (
+from orchestrator.client.detail_views import (
     Activity,
     ExecutionTimeouts,
     ParentView,
@@ -17,6 +13,10 @@ from orchestrator.client.views import (
     SignalView,
     TimerView,
 )
+from orchestrator.client.reading import records, waiting
+from orchestrator.client.reading.records import Excerpt
+from orchestrator.client.reading.summaries import activity_state, attempt_error, failure_view, summary
+from orchestrator.client.times import to_duration, to_time
 from orchestrator.coordinator.runs import first_run_id
 from orchestrator.coordinator.signals import unconsumed
 from orchestrator.coordinator.undo import UNDO_PREFIX

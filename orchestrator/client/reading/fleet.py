@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from orchestrator.client.fleet_views import Fleet, LimitView, QueueView, ReaperView, WorkerView
 from orchestrator.client.reading import listing, waiting
 from orchestrator.client.times import to_time
-from orchestrator.client.views import Fleet, LimitView, QueueView, ReaperView, WorkerView
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
 from orchestrator.runtime.process import Runtime

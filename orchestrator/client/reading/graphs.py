@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.client.graph_views import AttemptView, EdgeView, GraphNode, GraphPage, MapProgress, NodeDetail
 from orchestrator.client.reading import paging, records
 from orchestrator.client.reading.records import Excerpt
 from orchestrator.client.reading.summaries import attempt_error, failure_view
 from orchestrator.client.times import to_duration, to_time
-from orchestrator.client.views import AttemptView, EdgeView, GraphNode, GraphPage, MapProgress, NodeDetail
 from orchestrator.coordinator.nodes import owned
 from orchestrator.coordinator.undo import UNDO_PREFIX
 from orchestrator.model import documents, values

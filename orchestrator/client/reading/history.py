@@ -7,10 +7,11 @@ from contextlib import ExitStack, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.client.graph_views import HistoryEvent
 from orchestrator.client.reading import paging, records
 from orchestrator.client.reading.summaries import failure_view
 from orchestrator.client.times import to_time
-from orchestrator.client.views import HistoryEvent, Page
+from orchestrator.client.views import Page
 from orchestrator.model.bounds import SECOND, micros
 from orchestrator.model.errors import Invalid, Unavailable
 from orchestrator.model.events import EventType

@@ -1,0 +1,39 @@
+"""Waits for a script to answer an update."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.model import documents
+from orchestrator.model.errors import Refused, StillRunning
+from orchestrator.model.state import Status
+from orchestrator.store import lanes, loading
+
+if TYPE_CHECKING:
+    from orchestrator.client.handle import RunHandle
+
+
+def answer(handle: "RunHandle[Any]", name: str, key: str, timeout: float | None) -> bytes:
+    """The JSON that the handler returned for the update with that key."""
+    reply = documents.members(_reply(handle, name, key, timeout))
+    if "refusal" in reply:
+        raise Refused(documents.parse(reply["refusal"]))
+    return reply["value"]
+
+
+def _reply(handle: "RunHandle[Any]", name: str, key: str, timeout: float | None) -> str:
+    runtime, workflow_id, began = handle.engine.runtime, handle.workflow_id, time.monotonic()
+    while True:
+        run = handle.row(follow=True)
+        with runtime.watcher.following(run.id) as changed:
+            with runtime.database.read() as connection:
+                replies = loading.replies(connection, workflow_id, name, key)
+                moved = lanes.runs_by_id(connection, [run.id])[0].version != run.version
+            if reply := next(filter(None, replies), None):
+                return reply
+            if run.status is not Status.RUNNING:
+                raise Refused(f"Workflow {workflow_id!r} ended {run.status} without answering {name!r}.")
+            left = runtime.watcher.recheck if timeout is None else timeout - (time.monotonic() - began)
+            if left <= 0 or runtime.eager:
+                raise StillRunning(f"Workflow {workflow_id!r} has the update {name!r}, but has not answered.")
+            if not moved:
+                changed.wait(min(left, runtime.watcher.recheck))

@@ -1,0 +1,115 @@
+"""Hands ready nodes to workers, each under a lease."""
+
+from orchestrator.coordinator import advance, nodes, scripts, slots
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model import values
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import (
+    Attempt,
+    Claim,
+    Claimant,
+    Claimed,
+    NodeId,
+    Resend,
+)
+from orchestrator.model.errors import Invalid
+from orchestrator.model.events import EventType
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import FORWARD, Kind
+from orchestrator.model.state import LEASE_LANE, Node, Run, State
+
+TIMEOUT_GRACE = SECOND  # the worker reports a timeout itself, unless it is stuck or gone
+
+
+def claim(batch: Batch, command: Claim) -> Claimed:
+    attempts: list[Attempt] = []
+    unknown: list[NodeId] = []
+    for node_id in command.nodes:
+        found = batch.find_node(node_id)
+        if found is None or found[1].state is not State.READY:
+            continue
+        if not _knows(command.claimant, *found):
+            unknown.append(node_id)
+        elif attempt := _take(batch, *found, command.claimant):
+            attempts.append(attempt)
+        advance.drain(batch)
+    return Claimed(attempts, unknown)
+
+
+def _knows(claimant: Claimant, run: Run, node: Node) -> bool:
+    if node.spec.kind is Kind.TASK:
+        return node.spec.action in claimant.tasks
+    return run.workflow in claimant.workflows
+
+
+def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | None:
+    spec, tally = node.spec, node.tally
+    if run.tally.paused and spec.role in FORWARD:
+        advance.hold(batch, run, node)
+        return None
+    try:
+        args = values.arguments(batch.lookup(run), node) if spec.refs else spec.args
+        if spec.rate and not slots.within_rate(batch, run, node):
+            return None
+    except Invalid as error:
+        nodes.fail(batch, run, node, Failure("Invalid", f"Its arguments cannot be made. {error}"))
+        return None
+    batch.waits.append((spec.queue, batch.now - (node.due or batch.now)))
+    tally.token += 1
+    tally.started_at, tally.worker = batch.now, claimant.id
+    if spec.kind is not Kind.START:
+        tally.attempt += 1
+        batch.record(run, EventType.STARTED, node)
+    nodes.move(batch, run, node, State.RUNNING, LEASE_LANE, lease_end(batch, node, claimant.lease))
+    return Attempt(
+        run.id,
+        node.seq,
+        tally.token,
+        spec.kind,
+        spec.action,
+        args,
+        tally.attempt,
+        values.idempotency_key(run, node),
+        spec.name,
+        spec.queue,
+        None if spec.kind is Kind.START else spec.timeout,
+        run.workflow,
+        run.workflow_id,
+        run.parent_workflow_id,
+        tally.progress,
+        run.tally.trace,
+        scripts.view(batch, run, node) if run.tally.script or spec.kind is Kind.START else None,
+    )
+
+
+def attempt_deadline(node: Node) -> int | None:
+    if node.spec.timeout is None or node.spec.kind is Kind.START:
+        return None
+    return (node.tally.started_at or 0) + node.spec.timeout + TIMEOUT_GRACE
+
+
+def lease_end(batch: Batch, node: Node, lease: int) -> int:
+    deadline = attempt_deadline(node)
+    return batch.now + lease if deadline is None else min(batch.now + lease, deadline)
+
+
+def go_on(batch: Batch, claimant: Claimant | None) -> Attempt | None:
+    """Finish the transition, and claim one of the nodes that it made ready."""
+    advance.drain(batch)
+    attempt = None
+    for run, node in batch.readied if claimant else ():
+        assert claimant
+        serves = claimant.queues is None or node.spec.queue in claimant.queues
+        if node.state is State.READY and serves and _knows(claimant, run, node):
+            attempt = _take(batch, run, node, claimant)
+            advance.drain(batch)
+            break
+    batch.readied.clear()
+    return attempt
+
+
+def resend(batch: Batch, command: Resend) -> None:
+    for node_id in command.nodes:
+        found = batch.find_node(node_id)
+        if found and found[1].state is State.READY:
+            nodes.make_ready(batch, *found)

@@ -1,0 +1,44 @@
+"""What happens when a node's time comes: a timer, a backoff, a timeout or the end of a lease."""
+
+from orchestrator.coordinator import advance, attempts, claims, nodes, runs, signals
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import (
+    Claimed,
+    Wake,
+)
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import Kind
+from orchestrator.model.state import LEASE_LANE, TIMER_LANE, Node, Run, State, Status
+
+
+def wake(batch: Batch, command: Wake) -> Claimed:
+    taken = []
+    for node_id in command.nodes:
+        found = batch.find_node(node_id)
+        if found is None:
+            continue
+        run, node = found
+        if node.lane in (TIMER_LANE, LEASE_LANE) and node.due is not None and node.due <= batch.now:
+            if node.lane == TIMER_LANE:
+                batch.lateness.append(batch.now - node.due)
+            _fire(batch, run, node)
+            if attempt := claims.go_on(batch, command.claimant):
+                taken.append(attempt)
+    return Claimed(taken)
+
+
+def _fire(batch: Batch, run: Run, node: Node) -> None:
+    kind = node.spec.kind
+    if node.state is State.RUNNING:
+        attempts.expire(batch, run, node)
+    elif kind is Kind.TIMER or kind is Kind.CONDITION:
+        nodes.settle(batch, run, node, State.SUCCEEDED)
+    elif kind is Kind.GATE:
+        signals.time_out(batch, run, node)
+    elif kind is Kind.DEADLINE:
+        nodes.move(batch, run, node, State.SUCCEEDED)
+        message = f"The run took longer than its timeout of {node.spec.delay / SECOND:g} s."
+        runs.stop(batch, run, Status.TIMED_OUT, Failure("Timeout", message))
+    else:
+        advance.begin(batch, run, node)
