@@ -85,6 +85,9 @@ def _in_doubt(node: Node, cut: Cut) -> bool:
 def _copy(old: Run, node: Node, cut: Cut, kept: bool) -> Node:
     tally = node.tally
     key = values.idempotency_key(old, node)
+    if kept and node.state not in FINAL:  # an item that was still in flight when its map was skipped
+        ended = NodeTally(key=key, halted=True, in_doubt=_in_doubt(node, cut), closed_at=tally.started_at)
+        return Node(node.seq, node.spec, ended, State.CANCELED)
     if kept:
         return Node(node.seq, node.spec, replace(tally, key=key, carried=True), node.state, node.output)
     preset = tally.preset if node.state not in FINAL or tally.halted else None

@@ -1,6 +1,7 @@
 import pytest
 
 from orchestrator import Collected, Fail, Node, Start, Status, each, graph
+from orchestrator.model.commands import Cancel, Reset, SkipNode, Target
 from orchestrator.model.state import State
 from tests.engine.by_hand import ByHand
 from tests.engine.steps import broken, count_to, do, double, ending, skip, states, step, total
@@ -84,3 +85,18 @@ def test_a_map_over_something_that_is_not_a_list_fails_with_the_reason(engine):
         start.then(each(start.then(do("text")).out, do))
 
     assert "needs a list" in ending(engine.start(flow())).failure.message
+
+
+def test_a_reset_does_not_wait_for_an_item_of_a_skipped_map():
+    @graph
+    def flow(start: Start) -> None:
+        start.then(each(["a"], do).named("m"))
+        start.then(step("other"))
+
+    run = ByHand(flow())
+    run.claim("m[0]")
+    run.commit(SkipNode(Target(run.run_id), None, "unused", "m"))
+    workflow_id, run.run_id = run.run_id, run.commit(Reset(Target(run.run_id), None, "new", "other")).run_id
+    run.do("other")
+    assert run.nodes()["m[0]"].tally.in_doubt
+    assert not run.commit(Cancel(Target(workflow_id), None))  # it has closed
