@@ -7,14 +7,12 @@ from typing import Annotated
 from flask import Blueprint, Response
 from pydantic import StringConstraints
 from sqlalchemy import Column, Table, Text, delete, select
-from werkzeug.exceptions import GatewayTimeout
 
 from orchestrator import (
     Fail,
     Orchestrator,
     Refused,
     Steps,
-    StillRunning,
     Update,
     current,
     current_script,
@@ -130,7 +128,4 @@ def sign_up(json: SignUp) -> Response:
 def confirm_address(json: Confirmation) -> ConfirmedUser:
     """Confirm an address with the code from the mail."""
     run = engine().run(f"onboarding-{json.email}")
-    try:
-        return ConfirmedUser(user_id=run.update(confirm_email, json.code, timeout=seconds(10)))
-    except StillRunning as unanswered:
-        raise GatewayTimeout(f"{unanswered} Is a worker running?") from None
+    return ConfirmedUser(user_id=run.update(confirm_email, json.code, timeout=seconds(10)))

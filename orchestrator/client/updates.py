@@ -34,6 +34,8 @@ def _reply(handle: "RunHandle[Any]", name: str, key: str, timeout: float | None)
                 raise Refused(f"Workflow {workflow_id!r} ended {run.status} without answering {name!r}.")
             left = runtime.watcher.recheck if timeout is None else timeout - (time.monotonic() - began)
             if left <= 0 or runtime.eager:
-                raise StillRunning(f"Workflow {workflow_id!r} has the update {name!r}, but has not answered.")
+                raise StillRunning(
+                    f"Workflow {workflow_id!r} has the update {name!r}, but has not answered. Is a worker running?"
+                )
             if not moved:
                 changed.wait(min(left, runtime.watcher.recheck))

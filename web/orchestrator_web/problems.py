@@ -26,6 +26,7 @@ _STATUSES = {
     errors.Conflict: 409,
     errors.Refused: 422,
     errors.Unavailable: 503,
+    errors.StillRunning: 504,
 }
 # The client names what it refuses in Python's spelling, or in prose.
 _FIELDS = {
