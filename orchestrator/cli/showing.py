@@ -86,8 +86,11 @@ def _print_run(run: "RunDetail") -> None:
     quoted = shlex.quote(run.workflow_id)
     if run.truncated:
         note(f"\nThe run is too large to show whole. For all of it: orchestrator history {quoted} --all")
-    if failed_in:
-        note(f"\nFor the traceback: orchestrator show {quoted} --node {shlex.quote(failed_in)}")
+    stuck = next((task.node for task in run.pending_activities if task.node_state in ("backoff", "blocked")), None)
+    if erred := stuck or failed_in:
+        note(f"\nFor the traceback: orchestrator show {quoted} --node {shlex.quote(erred)}")
+    if stuck:
+        note(f"To try it again now: orchestrator retry {quoted}")
 
 
 def _print_steps(run: "RunDetail") -> None:
@@ -100,7 +103,7 @@ def _print_steps(run: "RunDetail") -> None:
         (
             task.node,
             state(task.node_state),
-            f"{task.attempt} of {task.max_attempts}" if task.max_attempts else task.attempt,
+            f"{task.attempt} of {task.max_attempts}" if task.attempt <= (task.max_attempts or 0) else task.attempt,
             task.task_queue,
             task.next_attempt_time,
             task.worker,

@@ -2,7 +2,8 @@
 
 import math
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Literal, TypedDict, TypeVar
 
@@ -68,11 +69,24 @@ def from_name(catalog: Catalog, workflow: str, input: Any, options: StartOptions
         payload = catalog.payload(workflow, signal, options.get("payload"))
         options = {**options, "payload": documents.parse(payload)}
     if own := registry.workflows.get(workflow):
-        given = ANY.dump(named_arguments(workflow, own.parameters.names, input), "input")
-        return from_step(registry, own.step(own.parameters.load(given)), options)
+        with _noticing_a_wrapper(own.parameters.names, input):
+            arguments = own.parameters.load(ANY.dump(named_arguments(workflow, own.parameters.names, input), "input"))
+        return from_step(registry, own.step(arguments), options)
     definition = catalog.find(workflow, Kind.CHILD, "workflowType")
-    spec = replace(definition.spec, args=catalog.arguments(definition, input))
+    with _noticing_a_wrapper(definition.parameters, input):
+        spec = replace(definition.spec, args=catalog.arguments(definition, input))
     return from_spec(spec, definition.debounce, options)
+
+
+@contextmanager
+def _noticing_a_wrapper(parameters: list[str], input: Any) -> Iterator[None]:
+    """A run shows its arguments by name, so people give a lone argument by name too."""
+    try:
+        yield
+    except Invalid as error:
+        if len(parameters) == 1 and isinstance(input, dict) and list(input) == parameters:
+            error.args = (f"{error} With one parameter, the input is its value: leave the name {parameters[0]!r} out.",)
+        raise
 
 
 def from_spec(spec: Spec, debounce: DebounceSpec | None, options: StartOptions, plan: Plan | None = None) -> StartRun:

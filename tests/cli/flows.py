@@ -127,3 +127,8 @@ def countdown(left: int) -> Steps[str]:
     if left:
         yield from continue_as_new(countdown(left - 1))
     return "lift-off"
+
+
+@graph
+def irreversible(start: Start) -> None:
+    start.then(greet("clerk").undo(refuse("No way back."))).then(refuse("No."))

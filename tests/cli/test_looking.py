@@ -59,6 +59,26 @@ def test_show_leads_from_a_failed_run_to_the_traceback(cli, id):
     assert "raise Fail(message)" in cli(*hinted).stdout
 
 
+def test_show_leads_from_a_backoff_to_the_traceback_and_the_retry(engine, cli, id):
+    run = engine.start(flows.shaky(), id=id)
+    eventually(lambda: run.node("stumble").state == "backoff")
+    traceback, retry = (line.split() for line in re.findall("orchestrator (.*)", cli("show", id).stderr))
+    assert "raise ConnectionError" in cli(*traceback).stdout
+    cli(*retry)
+    assert run.result(seconds(30)) == "steady"
+
+
+def test_show_names_a_blocked_undo_and_no_attempt_past_the_last(engine, cli, id):
+    run = engine.start(flows.irreversible(), id=id)
+    eventually(lambda: run.row().blocked)
+    for attempt in (2, 3):
+        run.retry()
+        eventually(lambda attempt=attempt: run.row().blocked and run.node("undo:greet").attempt == attempt)
+    shown = cli("show", id)
+    assert re.search(r"^undo:greet +blocked +4 +default", shown.stdout, re.MULTILINE)
+    assert "--node undo:greet" in shown.stderr
+
+
 def test_users_text_stays_text(engine, cli):
     run = engine.start(flows.doomed(HOSTILE), id="[bold]id :smile:")
     run.wait(seconds(30))

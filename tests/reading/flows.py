@@ -184,3 +184,17 @@ def looping(left: int) -> Steps[int]:
     if left:
         yield from continue_as_new(looping(left - 1))
     return left
+
+
+@graph
+def struggling(start: Start, count: int, limit: int) -> None:
+    start.then(each(range(count), lambda _: flaky(1), limit=limit).named("all"))
+
+
+@graph
+def scattered(start: Start, count: int, as_map: bool) -> None:
+    if as_map:
+        start.then(each(range(count), lambda _: remote()).named("all"))
+    else:
+        for _ in range(count):
+            start.then(remote())

@@ -28,3 +28,11 @@ def test_an_unknown_workflow_or_parameter_is_refused_with_the_nearest_name(clien
         client.start_by_name("order\0", signal="go")
     with pytest.raises(Invalid, match="Did you mean 'number'"):
         client.start_by_name("order", {"numbr": 1})
+
+
+def test_a_lone_argument_that_is_given_by_name_is_refused_with_the_remedy(client):
+    with pytest.raises(Invalid, match="leave the name 'failures' out"):
+        client.start_by_name("retried", {"failures": 0})
+    with pytest.raises(Invalid) as other:
+        client.start_by_name("retried", {"count": 0})
+    assert "leave the name" not in str(other.value)

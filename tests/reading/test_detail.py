@@ -103,6 +103,37 @@ def test_parents_and_children_point_to_each_other(engine):
     assert (link.workflow_id, link.run_id) == ("parent", parent.run_id)
 
 
+def test_a_wide_map_gives_a_count_and_one_error(memory):
+    said = memory.start(flows.struggling(10, 6)).describe().waiting_for
+    assert said.startswith(
+        "Waiting for the map all, with 6 of its 10 items under way (one waits for attempt 2 of all[0]"
+    )
+    assert said.count("ValueError: attempt 1") == 1
+
+
+def test_a_narrow_map_names_its_items(memory):
+    said = memory.start(flows.struggling(10, 2)).describe().waiting_for
+    assert "attempt 2 of all[0]" in said and "attempt 2 of all[1]" in said
+
+
+def test_a_map_is_counted_whole_in_a_run_that_is_cut_short(memory, monkeypatch):
+    monkeypatch.setattr(detail, "FIRST_NODES", 2)
+    monkeypatch.setattr(detail, "NOTABLE_NODES", 5)
+    said = memory.start(flows.scattered(30, True)).describe().waiting_for
+    assert said == "Waiting for the map all, with 30 of its 30 items under way."
+    assert memory.start(flows.scattered(30, False)).describe().waiting_for.endswith("; and for at least 3 more.")
+
+
+def test_waits_past_the_third_are_counted(memory):
+    assert memory.start(flows.scattered(8, False)).describe().waiting_for.endswith("; and for 5 more.")
+
+
+def test_a_wide_map_that_nobody_serves_says_so(database_url):
+    with Orchestrator(flows, database_url=database_url) as idle:
+        said = idle.start(flows.scattered(5, True)).describe().waiting_for
+    assert said == "Waiting for the map all, with 5 of its 5 items under way, but no worker serves queue far."
+
+
 def test_a_paused_or_delayed_run_says_so(memory):
     assert "the delayed start of workflow quick" in memory.start(flows.quick(), delay=minutes(5)).describe().waiting_for
     run = memory.start(flows.sleepy())

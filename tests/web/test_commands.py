@@ -1,3 +1,5 @@
+import json
+import re
 import socket
 
 import pytest
@@ -19,6 +21,14 @@ def test_a_run_goes_on_after_dev_is_killed_during_its_timer(processes):
         assert http.get("/workflows/w/result?wait=60").json()["result"] == 4
         run = http.get("/workflows/w").json()
     assert [activity["attempt"] for activity in run["activities"]] == [1, 1]
+
+
+def test_the_start_that_dev_suggests_is_accepted(processes):
+    dev = processes.orchestrator("dev", "tests.web.billing", "--port", 0)
+    body = json.loads(re.search("trigger-workflow -d '(.*)'", dev.wait_for_output("Press Ctrl-C"))[1])
+    assert (body["input"]["customer"], body["input"]["trial_days"]) == ("<customer>", 14)
+    with connect(dev) as http:
+        assert http.post("/trigger-workflow", json=body).status_code == 202
 
 
 def test_ctrl_c_ends_open_streams_and_stops_cleanly(processes):

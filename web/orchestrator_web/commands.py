@@ -78,10 +78,15 @@ def dev(modules: tuple[str, ...], host: str, port: int, log_level: str, concurre
 def _how_to_start(engine: "Orchestrator") -> Iterator[str]:
     import json
 
+    from orchestrator.authoring.registry import describe
+    from orchestrator_web.schemas import Schemas
+
     if workflows := engine.registry.workflows.values():
         simplest = min(workflows, key=lambda workflow: len(workflow.parameters.required))
         parameters = simplest.parameters
-        blanks = {name: f"<{name}>" for name in parameters.required}
+        schema = json.loads(describe(simplest).schema)
+        examples = {name: Schemas(schema).example(schema["properties"][name], name) for name in parameters.required}
+        blanks = {name: f"<{name}>" if value is None else value for name, value in examples.items()}
         given = {"input": blanks[parameters.names[0]] if len(parameters.names) == 1 else blanks} if blanks else {}
         body = json.dumps({"workflowType": simplest.name, **given}, ensure_ascii=False)
         yield "{curl} {url}/trigger-workflow -d " + shlex.quote(body)

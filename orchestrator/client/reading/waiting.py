@@ -1,13 +1,23 @@
 """Says in one sentence what an open run waits for."""
 
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
 from orchestrator.client.times import to_time
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
 from orchestrator.model.spec import ROOT, Kind, Role
-from orchestrator.model.state import FINAL, LEASE_LANE, SLOT_LANE, TIMER_LANE, Node, Run, State
+from orchestrator.model.state import LEASE_LANE, SLOT_LANE, TIMER_LANE, Node, Run, State
 
 MOST_NAMED = 3
 OVERDUE = 5 * SECOND
+
+
+@dataclass(frozen=True)
+class _Wait:
+    node: Node
+    what: str
+    hindrance: str | None
 
 
 def unserved(workers: list[Presence], queue: str, kind: Kind, action: str) -> str | None:
@@ -30,18 +40,38 @@ def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int
         return f"Blocked{remedy}: {_line(run.blocked, 500)}."
     if run.tally.paused:
         return "Paused: no task starts until it is resumed."
-    under_way = [node for node in nodes if node.state not in FINAL and node.state is not State.PENDING]
     waits = [
-        (_hindrance(run, node, alive, now), what) for node in under_way if (what := _wait_of(run, node)) is not None
+        _Wait(node, what, _hindrance(run, node, alive, now))
+        for node in nodes
+        if (what := _wait_of(run, node)) is not None
     ]
-    waits.sort(key=lambda wait: wait[0] is None)
-    named = [f"{what}, but {hindrance}" if hindrance else what for hindrance, what in waits[:MOST_NAMED]]
-    named += ["more"] * (len(waits) > MOST_NAMED)
+    waits = _with_maps_folded(sorted(waits, key=lambda wait: wait.hindrance is None), nodes)
+    named = [f"{wait.what}, but {wait.hindrance}" if wait.hindrance else wait.what for wait in waits[:MOST_NAMED]]
+    if len(waits) > MOST_NAMED:
+        at_least = "at least " if len(nodes) < run.tally.size else ""
+        named.append(f"{at_least}{len(waits) - MOST_NAMED:,} more")
     listed = "; and for ".join(named) or "its next step"
     if run.tally.ending:
         doing = "Undoing its steps" if run.tally.compensating else "Stopping"
         return f"{doing} before it ends {run.tally.ending}, and waiting for {listed}."
     return f"Waiting for {listed}."
+
+
+def _with_maps_folded(waits: list[_Wait], nodes: list[Node]) -> list[_Wait]:
+    """The items of a wide map become one wait, which takes the place and the hindrance of the first."""
+    wide = {node.seq: node for node in nodes if node.spec.kind is Kind.MAP and node.tally.active > MOST_NAMED}
+    groups: dict[int, list[_Wait]] = defaultdict(list)
+    for wait in waits:
+        spec = wait.node.spec
+        groups[spec.owner if spec.role is Role.ITEM and spec.owner in wide else wait.node.seq].append(wait)
+    return [_wait_of_map(wide[seq], group) if seq in wide else group[0] for seq, group in groups.items()]
+
+
+def _wait_of_map(node: Node, items: list[_Wait]) -> _Wait:
+    what = f"the map {node.spec.name}, with {node.tally.active:,} of its {node.tally.count:,} items under way"
+    if held := next((item for item in items if item.node.state in (State.BACKOFF, State.THROTTLED)), None):
+        what += f" (one waits for {held.what})"
+    return replace(items[0], what=what)
 
 
 def _wait_of(run: Run, node: Node) -> str | None:

@@ -8,12 +8,9 @@ from enum import StrEnum
 from typing import Any, NoReturn
 
 from orchestrator.model.errors import Invalid
+from orchestrator_web.schemas import DEEPEST, Schema, Schemas
 
-Schema = Mapping[str, Any]
 Path = tuple[str, ...]
-
-DEEPEST = 3
-_EXAMPLES = {"date": "2030-01-31", "date-time": "2030-01-31T09:00:00Z", "time": "09:00", "duration": "PT30M"}
 
 
 class Control(StrEnum):
@@ -44,7 +41,7 @@ class Form:
     """Plain values get a control each, and so do the members of an object. Whatever else is typed as JSON."""
 
     def __init__(self, schema: Schema, label: str) -> None:
-        self._definitions: Schema = schema.get("$defs", {})
+        self._schemas = Schemas(schema)
         self._label = label
         self._objects: list[Path] = []
         self.fields = list(self._fields(schema, (), needed=True))
@@ -70,7 +67,7 @@ class Form:
         return holder.get("")
 
     def _fields(self, declared: Schema, path: Path, needed: bool) -> Iterator[Field]:
-        schema, nullable = self._resolved(declared)
+        schema, nullable = self._schemas.resolved(declared)
         if schema.get("type") == "null":
             if path and needed:
                 yield self._field(schema, path, needed, nullable=True)
@@ -80,14 +77,6 @@ class Form:
                 yield from self._fields(member, (*path, name), name in schema.get("required", ()))
         else:
             yield self._field(schema, path, needed, nullable)
-
-    def _resolved(self, schema: Schema) -> tuple[Schema, bool]:
-        """Without its reference and its alternative of null, and whether null is allowed."""
-        others = [other for other in schema.get("anyOf", ()) if other.get("type") != "null"]
-        nullable = not schema or len(others) < len(schema.get("anyOf", ()))
-        if len(others) == 1:
-            schema = {**others[0], **schema}
-        return {**self._definitions.get(schema.get("$ref", "").rpartition("/")[2], {}), **schema}, nullable
 
     def _field(self, schema: Schema, path: Path, needed: bool, nullable: bool) -> Field:
         kind = schema.get("type")
@@ -109,21 +98,10 @@ class Form:
     def _placeholder(self, schema: Schema, control: Control) -> str:
         example = schema.get("default")
         if example is None:
-            example = self._example(schema, DEEPEST)
+            example = self._schemas.example(schema)
         if control is Control.JSON:
             return "" if example is None else _dump(example)
         return example if isinstance(example, str) else _dump(example) if schema.get("default") is not None else ""
-
-    def _example(self, declared: Schema, depth: int) -> Any:
-        schema, _ = self._resolved(declared)
-        if known := schema.get("examples") or schema.get("enum"):
-            return known[0]
-        if "properties" in schema and depth:
-            return {name: self._example(member, depth - 1) for name, member in schema["properties"].items()}
-        if schema.get("items") and depth:
-            return [self._example(schema["items"], depth - 1)]
-        blanks = {"string": _EXAMPLES.get(schema.get("format", ""), ""), "integer": 0, "number": 0, "boolean": False}
-        return {**blanks, "array": [], "object": {}}.get(str(schema.get("type")))
 
 
 def _dump(value: Any) -> str:
