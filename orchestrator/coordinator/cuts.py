@@ -150,9 +150,7 @@ def _following(forward: dict[int, Node], firsts: set[int]) -> tuple[set[int], se
 def is_kept(batch: Batch, old: Run, node: Node, cut: Cut) -> bool:
     if node.seq == ROOT or node.seq in cut.afresh or node.seq in cut.reopened:
         return False
-    if (
-        node.state not in FINAL or node.tally.halted
-    ):  # the rest of a map whose own outcome stands are not started after all
+    if node.state not in FINAL or node.tally.halted:  # unless it is an item of a map whose own outcome stands
         owner = node.spec.owner
         return node.spec.role is Role.ITEM and owner is not None and is_kept(batch, old, cut.nodes[owner], cut)
     if node.state is State.FAILED:
