@@ -164,7 +164,7 @@ def is_kept(batch: Batch, old: Run, node: Node, cut: Cut) -> bool:
 def mending(batch: Batch, run: Run, failed: list[Node]) -> Choice:
     """The choice that tries these failures again, and repeats nothing else."""
     nodes = list({node.seq: node for node in (_culprit(batch, run, one) for one in failed)}.values())
-    return Choice(nodes, mend=True, rejoined={node.seq for node in nodes if node.tally.child})
+    return Choice(nodes, mend=True, rejoined={n.seq for n in nodes if n.tally.child and n.state is State.FAILED})
 
 
 def causes(batch: Batch, run: Run) -> list[Node]:
