@@ -28,6 +28,7 @@ class _Pool(BasePool):
 
     body_can_be_buffer = True
     signal_safe = False
+    task_join_will_block = False  # Celery makes this global, and the process is the user's
 
     def on_start(self) -> None:
         self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()

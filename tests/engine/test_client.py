@@ -150,3 +150,10 @@ def test_eager_mode_never_uses_the_database_that_the_environment_names(monkeypat
         engine.celery.conf.task_always_eager = True
         assert engine.start(quadruple(1)).result() == 4
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_embedded_worker_lets_its_process_wait_for_other_celery_results(embedded):
+    from celery.result import assert_will_not_block
+
+    assert embedded.start(quadruple(1)).result(PATIENCE) == 4
+    assert_will_not_block()
