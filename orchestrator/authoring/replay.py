@@ -44,6 +44,7 @@ class Replay:
         self.context = ScriptContext(workflow_id, view.seed, view.started_at)
         self.layout = Layout()
         self.decisions = 0
+        self.kept_at = 0.0  # for whoever keeps it between decisions
         self.closures: dict[int, Closure[Any]] = {}
         self.awaited: Placed | None = None
         self._generator: Generator[Any, Any, Any] | None = None

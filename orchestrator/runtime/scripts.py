@@ -1,6 +1,8 @@
 """Keeps scripts' suspended generators, and replays those that it does not have."""
 
 import threading
+import time
+from itertools import takewhile
 from typing import Any
 
 from msgspec.structs import replace
@@ -21,6 +23,7 @@ from orchestrator.store import loading
 from orchestrator.store.database import Database
 
 MOST_KEPT = 1000
+IDLE_SECONDS = 30
 BUGS = (Exception, SystemExit)
 
 
@@ -118,10 +121,20 @@ class Scripts:
         with self._lock:
             dropped = [self._kept.pop(run_id)] if run_id in self._kept else []
             self._kept[run_id] = replay
+            replay.kept_at = time.monotonic()
             while len(self._kept) > max(self.most_kept, least):
                 dropped.append(self._kept.pop(next(iter(self._kept))))
         for old in dropped:
             old.drop()
+
+    def forget_idle(self) -> None:
+        """A script that sleeps, or that has ended on another worker, must not hold memory here."""
+        old = time.monotonic() - IDLE_SECONDS
+        with self._lock:
+            idle = list(takewhile(lambda run_id: self._kept[run_id].kept_at < old, self._kept))
+            dropped = [self._kept.pop(run_id) for run_id in idle]
+        for replay in dropped:
+            replay.drop()
 
     def close(self) -> None:
         while self._kept:

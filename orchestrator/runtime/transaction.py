@@ -9,6 +9,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from orchestrator.coordinator.apply import apply, prepare
 from orchestrator.coordinator.batch import Batch
+from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command, Held
 from orchestrator.model.errors import OrchestratorError, Unavailable
 from orchestrator.model.state import FINAL, Run, State
@@ -19,6 +20,7 @@ from orchestrator.store.loading import SMALL_RUN, SqlSource
 
 TRIES = 8
 MOST_HELD = 4096
+HELD_FOR = 10 * SECOND
 LARGE_OUTPUT = 4096
 _UNIQUE_VIOLATIONS = {"23505", "SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"}
 
@@ -36,6 +38,7 @@ class Transactor:
         self.database, self.clock, self._sends = database, clock, sends
         self.new_id = new_id
         self._held: dict[str, Run] = {}  # runs with a running node, as this process last wrote them
+        self._held_at: dict[str, int] = {}  # oldest first
 
     def commit(self, commands: Sequence[Command[Any]], repeated: bool = False) -> Done:
         """The first try takes no lock before its save. Later ones lock what the tries before them read."""
@@ -89,10 +92,16 @@ class Transactor:
                     run.whole = run.whole and node.state in FINAL
             run.fresh, run.added, run.rewritten, run.changed, run.news = False, {}, {}, {}, []
             self._held.pop(run.id, None)
+            self._held_at.pop(run.id, None)
             if running or (run.closed_at is None and any(n.state is State.RUNNING for n in run.nodes.values())):
-                self._held[run.id] = run
-        while len(self._held) > MOST_HELD:
-            del self._held[next(iter(self._held))]
+                self._held[run.id], self._held_at[run.id] = run, batch.now
+        # A run whose last outcome went to another process is never written here again.
+        while self._held_at:
+            oldest = next(iter(self._held_at))
+            if len(self._held_at) <= MOST_HELD and self._held_at[oldest] > batch.now - HELD_FOR:
+                break
+            del self._held_at[oldest]
+            self._held.pop(oldest, None)
 
 
 def _decide_and_save(connection: Connection, batch: Batch, commands: Sequence[Command[Any]]) -> list[Any]:

@@ -80,9 +80,11 @@ class Worker:
         self._calm_until = 0.0
         self._watchdog = Loop("watchdog", self._hand_back_overdue, None)
         self._heartbeat = Loop("heartbeat", self._renew, min(RENEW_SECONDS, runtime.lease / SECOND / 8))
+        self._tidier = Loop("dropping of idle scripts", self.executor.scripts.forget_idle, 5)
         self._renewing: set[Context] = set()
         if not runtime.eager:
             self._heartbeat.poke()
+            self._tidier.poke()
 
     def work(self, notice: Notice) -> None:
         address = notice.address
@@ -239,4 +241,5 @@ class Worker:
     def close(self) -> None:
         self._heartbeat.stop()
         self._watchdog.stop()
+        self._tidier.stop()
         self.executor.close()
