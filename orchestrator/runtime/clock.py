@@ -8,7 +8,8 @@ from orchestrator.store import lanes
 from orchestrator.store.database import Database
 
 RESYNC_NS = 5_000_000_000
-PROMPT_NS = 5_000_000
+PROMPT_NS = 2_000_000
+DRIFT_NS = 20_000_000  # two clocks may part by a microsecond in this time
 
 
 class Clock:
@@ -28,16 +29,18 @@ class Clock:
         return time.monotonic_ns() // 1000 + self._offset + self.skew
 
     def _sync(self, database: Database) -> None:
-        offsets = []
+        offset = None if self._synced is None else self._offset - (time.monotonic_ns() - self._synced) // DRIFT_NS
         with database.read() as connection:
             for _ in range(3):
                 asked = time.monotonic_ns()
                 answer = lanes.clock(connection)
                 answered = time.monotonic_ns()
-                offsets.append(answer - answered // 1000)
+                # A slow reply bounds the offset only loosely, so what earlier replies showed is kept if it fits.
+                least, most = answer - answered // 1000, answer - asked // 1000
+                offset = offset if offset is not None and least <= offset <= most else least
                 if answered - asked < PROMPT_NS:
                     break
-        self._offset, self._synced = max(offsets), answered
+        self._offset, self._synced = offset or 0, answered
 
 
 # Not os.urandom, which lets go of the interpreter and so sends a busy client's threads to the back of the line.

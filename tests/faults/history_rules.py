@@ -12,6 +12,8 @@ from orchestrator.model.state import FINAL, State, Status
 OUTCOMES = frozenset({Type.SUCCEEDED, Type.FAILED, Type.SKIPPED, Type.CANCELED, Type.KEPT})
 COMPENSATED = frozenset({Status.FAILED, Status.CANCELED, Status.TIMED_OUT})
 
+CLOCK_LAG = 50_000  # a claim is stamped by its own process, whose reading of the database's clock errs early
+
 
 def is_taken(run, source, edge):
     if edge.on is On.ALWAYS:
@@ -106,7 +108,7 @@ def nothing_happens_before_its_time(run):
                 due = one.at + spec.retry.delay
             elif one.type is Type.OPERATOR:
                 due = 0
-            elif one.type is Type.STARTED and one.at < due:
+            elif one.type is Type.STARTED and one.at < due - CLOCK_LAG:
                 yield f"{spec.name} started {due - one.at} microseconds before its time"
 
 
