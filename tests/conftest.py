@@ -1,9 +1,11 @@
 """Fixtures for real servers, processes and a browser. Each starts only when a test asks for it."""
 
 import os
+import resource
 import signal
 import uuid
 
+import psutil
 import pytest
 
 from tests.support.ledger import LEDGER_VARIABLE, Ledger
@@ -148,6 +150,15 @@ def ledger(tmp_path_factory, monkeypatch):
     path.touch()
     monkeypatch.setenv(LEDGER_VARIABLE, str(path))
     return Ledger(path)
+
+
+@pytest.fixture
+def memory_cap():
+    """The test may take 1.5 GiB more than this process has now. Its time is capped as every test's is."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 3 * 2**29, before[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 @pytest.fixture(scope="module")

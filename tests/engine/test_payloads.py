@@ -20,6 +20,8 @@ from tests.engine.steps import broken, do, double, ending, go, nodes, step
 
 MIB = 1024 * 1024
 
+pytestmark = pytest.mark.usefixtures("memory_cap")
+
 
 class Colour(Enum):
     RED = 1
@@ -166,8 +168,8 @@ def wide(start: Start, size: int) -> None:
     start.then(go.wait()).then(each(range(size), double))
 
 
-def test_a_graph_is_built_up_to_the_node_limit_and_refused_soon_after_it(engine):
-    assert len(wide.build(f'{{"size": {bounds.MAX_NODES - 3}}}')[0].specs) == bounds.MAX_NODES - 1
+def test_a_graph_is_stored_up_to_the_node_limit_and_refused_soon_after_it(engine):
+    assert engine.start(wide(bounds.MAX_NODES - 3)).row().tally.size == bounds.MAX_NODES
     with pytest.raises(TooLarge, match="200,000 nodes"):
         engine.start(wide(10**12))
 
