@@ -104,3 +104,8 @@ def test_a_database_that_is_down_is_503_without_its_password(client_of, caplog):
     assert [answer.status_code for answer in answers] == [503] * 3
     assert answers[0].headers["Retry-After"] == "1"
     assert "hunter2" not in caplog.text + "".join(answer.text for answer in answers)
+
+
+def test_a_request_just_under_the_limit_is_taken(http, memory_cap):
+    body = b'{"workflowType": "echo", "id": "w", "input": 1}'.ljust(2**25)
+    assert http.post("/trigger-workflow", content=body).status_code == 202
