@@ -1,12 +1,13 @@
 """Connections. A `Database` belongs to one process."""
 
+import fcntl
 import os
 import sqlite3
 import threading
-import weakref
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import Connection, Engine, StaticPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
@@ -14,10 +15,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from orchestrator.model.errors import DefinitionError, SettingsError, Unavailable
 from orchestrator.settings import redact
-from orchestrator.store import schema
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+from orchestrator.store import forks, schema
 
 BUSY_SECONDS = 5
 _CONTENDED = {"55P03", "40P01", "40001"}  # lock timeout, deadlock, serialization failure
@@ -41,13 +39,13 @@ class Database:
         self._checked = False
         self._lock = threading.RLock()  # SQLite has one writer connection
         self._session: Connection | None = None
-        self._file_lock: BaseFileLock | None = None
         if self.is_sqlite:
             if not self.in_memory:
                 self.url = self.url.set(database=os.path.abspath(self.url.database or ""))
             self._writer = self._sqlite(poolclass=StaticPool)
             self._readers = self._writer if self.in_memory else self._sqlite(pool_size=4, max_overflow=-1)
-            _sqlite_databases.add(self)
+            if not self.in_memory:
+                forks.close_first(self)
         else:
             self._writer = self._readers = self._postgresql(pool_size=4, max_overflow=28, pool_pre_ping=True)
             self._sessions = self._postgresql(pool_size=4, max_overflow=4, isolation_level="AUTOCOMMIT")
@@ -89,10 +87,11 @@ class Database:
     @contextmanager
     def _guarded(self, check: bool = True) -> Iterator[None]:
         try:
-            if check and not self._checked:
-                schema.require(self)
-                self._checked = True
-            yield
+            with forks.held_off if self.is_sqlite else nullcontext():
+                if check and not self._checked:
+                    schema.require(self)
+                    self._checked = True
+                yield
         except (DBAPIError, PoolTimeout) as error:
             raise self.explain(error) or error from None
 
@@ -183,16 +182,7 @@ class Database:
         """Older SQLite can corrupt a file if one process commits while another checkpoints, as a commit may."""
         if self.in_memory or sqlite3.sqlite_version_info >= (3, 51, 3):
             return nullcontext()
-        if self._file_lock is None:
-            from filelock import FileLock  # slow to import
-
-            self._file_lock = FileLock(f"{os.path.realpath(self.url.database or '')}-lock", thread_local=False)
-        try:
-            return self._file_lock.acquire(BUSY_SECONDS, poll_interval=0.001)
-        except TimeoutError:
-            raise Busy(f"The database {self} is held by a long transaction in another process.") from None
-        except OSError as error:
-            raise Unavailable(f"The database {self} is unavailable: {error}") from None
+        return turn(f"{os.path.realpath(self.url.database or '')}-lock", BUSY_SECONDS)
 
     def _close_session(self) -> None:
         if self._session is not None:
@@ -207,6 +197,28 @@ class Database:
                     engine.dispose()
             finally:
                 self._lock.release()
+
+
+@contextmanager
+def turn(path: str, timeout: float) -> Iterator[None]:
+    """Hold a lock file. Not with the filelock package, whose own fork hook deadlocks with `forks`."""
+    deadline = time.monotonic() + timeout
+    try:
+        file = open(path, "ab", buffering=0)  # noqa: SIM115
+    except OSError as error:
+        raise Unavailable(f"The database is unavailable: {error}") from None
+    with file:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                raise Busy(f"A long transaction in another process holds {path}.")
+            time.sleep(0.001)
+        try:
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # closing would not be enough if a handler has forked
 
 
 @contextmanager
@@ -244,16 +256,3 @@ def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
     with suppress(sqlite3.OperationalError):
         connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
-
-
-_sqlite_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
-
-
-def _close_before_fork() -> None:
-    # A child that inherits an open SQLite file believes that it holds the parent's locks.
-    for database in list(_sqlite_databases):
-        if not database.in_memory:
-            database.close()
-
-
-os.register_at_fork(before=_close_before_fork, after_in_child=_sqlite_databases.clear)
