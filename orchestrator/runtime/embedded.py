@@ -14,6 +14,7 @@ from celery.exceptions import WorkerShutdown
 from orchestrator.model.errors import Conflict, SettingsError
 from orchestrator.runtime import broker, schedules
 from orchestrator.runtime.celery_binding import Binding
+from orchestrator.runtime.loops import log
 from orchestrator.runtime.process import Runtime
 from orchestrator.runtime.reaper import Reaper
 
@@ -37,7 +38,10 @@ class _Pool(BasePool):
 
     def _serve(self) -> None:
         while job := self._jobs.get():
-            job()
+            try:
+                job()
+            except Exception as error:  # such as an acknowledgement to a broker that has gone: the slot must live on
+                log.warning("A message could not be settled: %s", type(error).__name__)
 
     def on_apply(self, _target: Any, args: Any, _kwargs: Any, callback: Any, accept_callback: Any, **_: Any) -> None:
         self._jobs.put(partial(apply_target, trace_task_ret, args, {"app": self.app}, callback, accept_callback))
