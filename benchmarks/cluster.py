@@ -43,7 +43,7 @@ class Cluster:
         beat.wait_for_output("Beat is ready.")
         parts = {"worker": started[0], "beat": beat, "PostgreSQL": postgres.process, "Redis": redis.process}
         self._parts = {name: psutil.Process(part.pid) for name, part in parts.items()}
-        self.engine = stack.enter_context(Orchestrator(module, database_url=url, broker_url=broker, bus_url=redis.url))
+        self.engine = stack.enter_context(Orchestrator(database_url=url, broker_url=broker, bus_url=redis.url))
 
     def worker_mib(self) -> float:
         return self._parts["worker"].memory_info().rss / MIB

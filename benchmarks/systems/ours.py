@@ -68,11 +68,13 @@ def served(stack: ExitStack, processes: Processes) -> Client:
     os.environ["ORCHESTRATOR_BROKER_URL"] = stack.enter_context(Redis()).url
     processes.orchestrator("worker", __name__)
     processes.orchestrator("beat")
-    return OurClient()
+    client = OurClient()
+    stack.enter_context(client.engine)
+    return client
 
 
 def embedded(stack: ExitStack, processes: Processes) -> Client:
     os.environ["ORCHESTRATOR_DATABASE_URL"] = f"sqlite:///{processes.directory / 'orchestrator.db'}"
     client = OurClient()
-    stack.enter_context(client.engine.running())
+    stack.enter_context(stack.enter_context(client.engine).running())
     return client
