@@ -127,8 +127,15 @@ def bystanders(bare: Cluster, loaded: Cluster, options: argparse.Namespace) -> N
         loaded.engine.schedules.create(f"schedule {number}", plain(number), cron="0 0 1 1 *")
     require(loaded.engine.retention.archive(seconds(0)).runs >= options.runs, "nothing was archived")
     time.sleep(options.settle)
+    before = [sum(cluster.cpu_seconds().values()) for cluster in (bare, loaded)]
     without, beside = alternate([bare, loaded], options.rounds, lambda cluster: cluster.runs_per_second(options.runs))
     print(f"Plain 3-step runs/s: {without:,.0f} alone, {beside:,.0f} beside all of it ({beside / without - 1:+.1%})")
+    # Single rounds vary by far more than the difference that is looked for. CPU time does not.
+    alone, among = (
+        (sum(cluster.cpu_seconds().values()) - earlier) / (options.rounds * options.runs) * 1e6
+        for cluster, earlier in zip((bare, loaded), before, strict=True)
+    )
+    print(f"Cluster CPU a run: {alone:.0f} us alone, {among:.0f} us beside all of it ({among / alone - 1:+.1%})")
 
 
 def main() -> None:
@@ -137,10 +144,10 @@ def main() -> None:
     parser.add_argument("--sleeping", type=int, default=100_000, help="sleeping runs")
     parser.add_argument("--schedules", type=int, default=1000, help="schedules, and runs that wait under a rate")
     parser.add_argument("--runs", type=int, default=2000, help="plain runs in a round")
-    parser.add_argument("--rounds", type=int, default=10, help="rounds of plain runs on each cluster")
+    parser.add_argument("--rounds", type=int, default=25, help="rounds of plain runs on each cluster")
     parser.add_argument("--samples", type=int, default=200, help="latencies on each cluster")
-    parser.add_argument("--idle", type=float, default=30, help="seconds over which idle CPU is measured")
-    parser.add_argument("--settle", type=float, default=10, help="seconds to wait after loading")
+    parser.add_argument("--idle", type=float, default=20, help="seconds over which idle CPU is measured")
+    parser.add_argument("--settle", type=float, default=5, help="seconds to wait after loading")
     options = parser.parse_args()
     with ExitStack() as stack:
         bare, loaded = Cluster(stack, MODULE), Cluster(stack, MODULE)
