@@ -6,7 +6,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -114,5 +114,6 @@ def serving(app: WSGIApplication, listener: socket.socket) -> Iterator[waiting.R
         server.accepting = False
         room.close()
         server.task_dispatcher.shutdown(timeout=FINISH_SECONDS)
-        server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
+        with suppress(OSError):  # a loop that was already awake may close the trigger before it is pulled
+            server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
         loop.join(FINISH_SECONDS)
