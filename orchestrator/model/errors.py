@@ -51,6 +51,10 @@ class Unavailable(OrchestratorError):
     """The database cannot be reached or written."""
 
 
+class Busy(Unavailable):
+    """Another transaction holds what this one needs. Nothing was written."""
+
+
 class StillRunning(OrchestratorError, TimeoutError):
     """The wait ended before the run did. The run goes on."""
 

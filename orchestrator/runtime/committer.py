@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Command, Finish, SendSignal, StartRun
-from orchestrator.model.errors import OrchestratorError, Unavailable
+from orchestrator.model.errors import Busy, OrchestratorError, Unavailable
 from orchestrator.runtime.loops import Loop, Trouble, log
 from orchestrator.runtime.transaction import Transactor
-from orchestrator.store.database import Busy
 
 Reply = TypeVar("Reply")
 

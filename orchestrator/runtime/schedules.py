@@ -14,7 +14,7 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.starts import root_spec
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Cancel, Command, IfClosed, Started, StartRun, Target
-from orchestrator.model.errors import AlreadyStarted, Conflict, NotFound, Unavailable, nearest
+from orchestrator.model.errors import AlreadyStarted, Busy, Conflict, NotFound, Unavailable, nearest
 from orchestrator.model.failure import storable
 from orchestrator.model.schedules import SCHEDULE_TAG, Launch, ScheduleSpec, ScheduleTally, StoredSchedule
 from orchestrator.model.spec import Kind, Spec
@@ -22,7 +22,6 @@ from orchestrator.model.state import Tag
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.loops import log
 from orchestrator.store import fleet, schedules
-from orchestrator.store.database import Busy
 from orchestrator.store.schedules import Unreadable
 
 if TYPE_CHECKING:

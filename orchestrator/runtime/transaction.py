@@ -11,12 +11,13 @@ from orchestrator.coordinator.apply import apply, prepare
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command, Held
-from orchestrator.model.errors import OrchestratorError, Unavailable
+from orchestrator.model.errors import Busy, OrchestratorError, Unavailable
 from orchestrator.model.state import FINAL, Run, State
 from orchestrator.runtime.clock import Clock, new_id
 from orchestrator.store import saving
-from orchestrator.store.database import Busy, Database
+from orchestrator.store.database import Database
 from orchestrator.store.loading import SMALL_RUN, SqlSource
+from orchestrator.store.sql import Runner
 
 TRIES = 8
 MOST_HELD = 4096
@@ -104,7 +105,7 @@ class Transactor:
             self._held.pop(oldest, None)
 
 
-def _decide_and_save(connection: Connection, batch: Batch, commands: Sequence[Command[Any]]) -> list[Any]:
+def _decide_and_save(connection: Runner, batch: Batch, commands: Sequence[Command[Any]]) -> list[Any]:
     try:
         prepare(batch, commands)
         replies = [_reply(batch, command) for command in commands]

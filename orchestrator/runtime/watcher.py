@@ -119,7 +119,7 @@ class Watcher:
                 run_ids = set(self._waiters)
             self._loop.interval = self.recheck if self._waiters else None
         if run_ids:
-            with self._database.polling() as connection:
+            with self._database.watching() as connection:
                 closed = lanes.runs_by_id(connection, run_ids, only_closed=True)
             self._deliver(closed)
 

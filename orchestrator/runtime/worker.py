@@ -105,7 +105,7 @@ class Worker:
         """Priorities are kept in SQL, so they mean the same on every broker: more urgent work goes first."""
         while (self._runtime.eager or time.monotonic() >= self._calm_until) and not self.is_stopping():
             try:
-                with self._runtime.database.polling() as connection:
+                with self._runtime.database.watching() as connection:
                     urgent = lanes.most_urgent(connection, self._queues, above, most=8)
             except Unavailable:
                 return

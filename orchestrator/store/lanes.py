@@ -22,7 +22,7 @@ from orchestrator.model.spec import Spec
 from orchestrator.model.state import QUEUE_LANE, TIMER_LANE, Run
 from orchestrator.store.loading import ids
 from orchestrator.store.rows import RUN_COLUMNS, to_run
-from orchestrator.store.sql import Prepared, given
+from orchestrator.store.sql import Prepared, Runner, given
 from orchestrator.store.tables import archived_runs, cells, nodes, runs, urgent
 
 
@@ -107,7 +107,7 @@ def oldest_by_lane(connection: Connection, prefix: str = QUEUE_LANE) -> dict[str
     return oldest
 
 
-def most_urgent(connection: Connection, queues: Collection[str] | None, above: int, most: int) -> list[NodeId]:
+def most_urgent(connection: Runner, queues: Collection[str] | None, above: int, most: int) -> list[NodeId]:
     if queues is None:
         rows = _URGENT(connection, rank=-above, most=most)
     else:
@@ -115,7 +115,7 @@ def most_urgent(connection: Connection, queues: Collection[str] | None, above: i
     return [(run_id, seq) for run_id, seq in rows]
 
 
-def runs_by_id(connection: Connection, run_ids: Collection[str], only_closed: bool = False) -> list[Run]:
+def runs_by_id(connection: Runner, run_ids: Collection[str], only_closed: bool = False) -> list[Run]:
     return [to_run(row) for row in (_CLOSED if only_closed else _RUNS)(connection, ids=ids(run_ids))]
 
 

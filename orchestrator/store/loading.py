@@ -15,12 +15,13 @@ from orchestrator.store.rows import (
     IS_RUN,
     NODE,
     RUN_COLUMNS,
+    VERSION_AT,
     to_archived_run,
     to_nodes,
     to_run,
     to_signal,
 )
-from orchestrator.store.sql import Joined, Prepared, constant, given
+from orchestrator.store.sql import Joined, Prepared, Runner, constant, given
 from orchestrator.store.tables import archived_runs, archived_signals, cells, history, nodes, runs, signals
 
 SMALL_RUN = 32
@@ -115,7 +116,7 @@ def ids(values: Collection[str]) -> str:
     return dump([(value,) for value in values])
 
 
-def nodes_between(connection: Connection, run_id: str, first: int, last: int = 2**31 - 1) -> list[Node]:
+def nodes_between(connection: Runner, run_id: str, first: int, last: int = 2**31 - 1) -> list[Node]:
     return to_nodes(",".join(row[0] for row in _NODES_BETWEEN(connection, run_id=run_id, first=first, last=last)))
 
 
@@ -124,7 +125,7 @@ def handled_signals(connection: Connection, run_id: str, from_turn: int) -> list
     return [to_signal(row) for row in _HANDLED(connection, run_id=run_id, turn=from_turn)]
 
 
-def replies(connection: Connection, workflow_id: str, name: str, key: str) -> list[str | None]:
+def replies(connection: Runner, workflow_id: str, name: str, key: str) -> list[str | None]:
     """One for each copy of a signal: continue-as-new and reset copy signals to the next run."""
     return [row[0] for row in _WITH_KEY(connection, workflow_id=workflow_id, name=name, key=key)]
 
@@ -149,7 +150,7 @@ class SqlSource:
     Those in `trusted` are not even checked here: if one is out of date, the save says so.
     """
 
-    def __init__(self, connection: Connection, held: Mapping[str, Run], trusted: Collection[str] = ()) -> None:
+    def __init__(self, connection: Runner, held: Mapping[str, Run], trusted: Collection[str] = ()) -> None:
         self._connection, self._held, self._trusted = connection, held, trusted
 
     def runs(self, run_ids: Collection[str]) -> list[Run]:
@@ -157,7 +158,7 @@ class SqlSource:
         if len(found) < len(run_ids):
             for row in _RUNS(self._connection, ids=ids({*run_ids} - {run.id for run in found})):
                 run = self._held.get(row[0])
-                if run is None or run.version != row.version:
+                if run is None or run.version != row[VERSION_AT]:
                     run = to_run(row)
                     run.nodes = {node.seq: node for node in to_nodes(row[-1])}
                     run.whole = run.tally.size <= SMALL_RUN

@@ -15,6 +15,7 @@ _decode_tally = msgspec.json.Decoder(RunTally).decode
 _STATUSES = {status.value: status for status in Status}
 
 RUN_COLUMNS = tuple(runs.c)
+VERSION_AT = runs.c.keys().index("version")
 IS_RUN = runs.c.status != constant(Status.RESERVED)
 """Every read that users see must have this condition."""
 IS_OPEN_NODE = nodes.c.state.not_in([constant(state) for state in sorted(FINAL)])

@@ -34,7 +34,7 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.model.documents import dump
 from orchestrator.model.state import Node, Run, State
 from orchestrator.store.loading import ids
-from orchestrator.store.sql import Prepared, given
+from orchestrator.store.sql import Prepared, Runner, given
 from orchestrator.store.tables import cells, history, nodes, outbox, runs, signals, tags, urgent
 
 EVENTS_PER_ROW = 500
@@ -102,7 +102,7 @@ _WRITES = {
 _VERSIONED = {"seen_runs": (runs.c.id, runs.c.version), "seen_cells": (cells.c.key, cells.c.version)}
 
 
-def save(connection: Connection, batch: Batch) -> None:
+def save(connection: Runner, batch: Batch) -> None:
     """Raises `Stale`, or `IntegrityError` if another process inserted the same run or cell first."""
     writes = {name: dump(rows) for name, rows in _rows(batch).items()}
     if connection.dialect.name == "postgresql" and writes:
@@ -116,7 +116,7 @@ def save(connection: Connection, batch: Batch) -> None:
         _one_write(name)(connection, **{name: rows})
 
 
-def check(connection: Connection, batch: Batch) -> None:
+def check(connection: Runner, batch: Batch) -> None:
     expected, checks = _seen(batch)
     if checks and _check(frozenset(checks))(connection, **checks)[0][0] != expected:
         raise Stale
@@ -236,7 +236,7 @@ _LOCKS = [
 ]
 
 
-def lock(connection: Connection, run_ids: Collection[str], cell_keys: Collection[str]) -> None:
+def lock(connection: Runner, run_ids: Collection[str], cell_keys: Collection[str]) -> None:
     """Hold rows until the transaction ends, in the order that `save` takes them."""
     for statement, keys in zip(_LOCKS, (run_ids, cell_keys), strict=True):
         if keys and connection.dialect.name == "postgresql":

@@ -1,14 +1,15 @@
 """What lets one statement serve both databases, and take a list as a single JSON parameter."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from sqlalchemy import Connection, Row, Subquery, Text, bindparam, literal_column, select
-from sqlalchemy.dialects import sqlite
+from sqlalchemy import Connection, Dialect, Subquery, Text, bindparam, literal_column, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.elements import ClauseElement, ColumnClause, ColumnElement
 from sqlalchemy.sql.functions import FunctionElement
+
+Rows = Sequence[Sequence[Any]]
 
 
 class _Elements(FunctionElement[Any]):
@@ -95,19 +96,35 @@ def _joined(element: Joined, compiler: SQLCompiler, **kw: Any) -> str:
     return f"{aggregate}({compiler.process(element.clauses, **kw)}, ',')"
 
 
+class Direct(Protocol):
+    """A connection with nothing between it and the driver. Its dialect takes parameters by position."""
+
+    dialect: Dialect
+
+    def run(self, sql: str, values: Sequence[object] = ()) -> Rows: ...
+
+
+Runner = Connection | Direct
+"""What a `Prepared` statement can run on."""
+
+
 class Prepared:
     """A statement on the hot path. It is compiled once per process, and takes only text and numbers."""
 
     def __init__(self, statement: ClauseElement) -> None:
         self.statement = statement
-        self._compiled: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._compiled: dict[tuple[str, str], tuple[str, dict[str, Any], list[str] | None]] = {}
 
-    def __call__(self, connection: Connection, **parameters: object) -> Sequence[Row[*tuple[Any, ...]]]:
-        name = connection.dialect.driver  # a caller's own connection may have another driver
-        if name not in self._compiled:
-            dialect = sqlite.dialect(paramstyle="named") if name == "pysqlite" else connection.dialect
-            compiled = self.statement.compile(dialect=dialect)
-            self._compiled[name] = (str(compiled), dict(compiled.params or {}))
-        sql, constants = self._compiled[name]
-        result = connection.exec_driver_sql(sql, {**constants, **parameters})
+    def __call__(self, connection: Runner, **parameters: object) -> Rows:
+        dialect = connection.dialect
+        key = (dialect.driver, dialect.paramstyle)  # a caller's own connection may have another driver
+        if key not in self._compiled:
+            compiled: Any = self.statement.compile(dialect=dialect)
+            self._compiled[key] = (str(compiled), dict(compiled.params), compiled.positiontup)
+        sql, constants, order = self._compiled[key]
+        named = {**constants, **parameters}
+        values: Any = named if order is None else tuple([named[name] for name in order])
+        if not isinstance(connection, Connection):
+            return connection.run(sql, values)
+        result = connection.exec_driver_sql(sql, values)
         return result.all() if result.returns_rows else ()

@@ -1,17 +1,44 @@
-"""PostgreSQL's settings for a background transaction that locks rows."""
+"""The settings of the engine's own connections and transactions."""
+
+import sqlite3
+from contextlib import suppress
+from typing import Any
 
 from sqlalchemy import Connection, func, select
 
-_SETTINGS = {
-    # A frozen process must not keep its locks.
-    "lock_timeout": "5s",
-    "idle_in_transaction_session_timeout": "30s",
-    # The statements all go by key, and the planner cannot see how few keys a JSON parameter holds.
-    **dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"), "off"),
-}
-_SET = select(*(func.set_config(name, value, True) for name, value in _SETTINGS.items()))
+# The statements all go by key. The planner cannot see how few keys a JSON parameter holds, and a plan that was
+# made while the tables were empty must not scan them later.
+_BY_KEY = dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"), "off")
+# A frozen process must not keep its locks.
+_BACKGROUND = {**_BY_KEY, "lock_timeout": "5s", "idle_in_transaction_session_timeout": "30s"}
+_SET_BACKGROUND = select(*(func.set_config(name, value, True) for name, value in _BACKGROUND.items()))
 
 
 def tune_transaction(connection: Connection) -> None:
+    """For a background transaction that locks rows."""
     if connection.dialect.name == "postgresql":
-        connection.execute(_SET)
+        connection.execute(_SET_BACKGROUND)
+
+
+def tune_session(connection: Any, patience: float) -> None:
+    """For a psycopg connection that repeats short statements."""
+    settings = {
+        **_BY_KEY,
+        "enable_bitmapscan": "off",
+        "plan_cache_mode": "force_generic_plan",
+        "lock_timeout": 200,
+        "idle_in_transaction_session_timeout": int(patience * 1000),
+    }
+    connection.execute(
+        "".join(f"SET {name} = {value};" for name, value in settings.items())
+        # The default compression takes most of the time that a large payload costs.
+        + "SELECT set_config(name, 'lz4', false) FROM pg_settings "
+        "WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)"
+    )
+
+
+def tune_sqlite(connection: sqlite3.Connection) -> None:
+    # Switching a new file to WAL ignores the busy timeout. Whoever holds the lock is making the same switch.
+    with suppress(sqlite3.OperationalError):
+        connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")

@@ -15,23 +15,10 @@ from sqlalchemy.exc import IntegrityError
 from orchestrator.store.tables import metadata
 
 
-class Rows(list):
-    returns_rows = True
-
-    def all(self):
-        return self
-
-
-class Row(sqlite3.Row):
-    def __getattr__(self, name):
-        return self[name]
-
-
 @cache
 def _database():
     connection = sqlite3.connect(":memory:", isolation_level=None, cached_statements=256)
     metadata.create_all(create_engine("sqlite://", creator=lambda: connection, poolclass=StaticPool))
-    connection.row_factory = Row
     return connection
 
 
@@ -57,13 +44,13 @@ class Link:
     ):
         self._connection, self._between_reads, self._at_commit = connection, between_reads, at_commit
 
-    def exec_driver_sql(self, sql, parameters):
+    def run(self, sql, parameters):
         if not self._connection.in_transaction:
             self._between_reads()
             if "given_seen_" in sql or not sql.startswith("SELECT"):  # PostgreSQL checks and writes in one statement
                 self._connection.execute("BEGIN")
         try:
-            return Rows(self._connection.execute(sql, parameters))
+            return self._connection.execute(sql, parameters).fetchall()
         except sqlite3.IntegrityError as error:
             raise IntegrityError(sql, None, error) from error
 

@@ -2,7 +2,9 @@ import sqlite3
 
 import pytest
 
-from orchestrator.store.database import Busy, Database, turn
+from orchestrator.model.errors import Busy
+from orchestrator.store.database import Database
+from orchestrator.store.turns import turn
 
 
 def test_on_an_older_sqlite_a_writer_keeps_other_processes_out_until_its_commit_has_ended(tmp_path, monkeypatch):
