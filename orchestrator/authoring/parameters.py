@@ -99,7 +99,8 @@ class Parameters:
         for name, value in values.items():
             codec, what, label = self._codecs[name]
             if has_pending(value):
-                parts.append(label + _with_gaps(take_refs(value, (name,), refs, ports), what))
+                rest = take_refs(value, (name,), refs, ports)
+                parts.append(label + ("null" if rest is None else _with_gaps(rest, what)))
             else:
                 parts.append(label + codec.dump(value, what))
         return "{" + ",".join(parts) + "}"

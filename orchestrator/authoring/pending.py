@@ -6,10 +6,13 @@ from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 from orchestrator.authoring.codec import element, member
+from orchestrator.model.bounds import MAX_PAYLOAD_DEPTH
 from orchestrator.model.errors import DefinitionError
 from orchestrator.model.spec import On, Path, Ref
 
 _PACKAGE = str(FilePath(__file__).parent.parent) + "/"
+_CONTAINERS = (list, tuple, dict)
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 class Port(NamedTuple):
@@ -23,8 +26,8 @@ class Port(NamedTuple):
 def caller() -> tuple[str, int]:
     """The file and line of the nearest frame of the user's code."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
+    while frame.f_code.co_filename.startswith(_PACKAGE) and (outer := frame.f_back):
+        frame = outer
     return frame.f_code.co_filename, frame.f_lineno
 
 
@@ -80,7 +83,10 @@ def take_refs(value: object, at: Path, refs: list[Ref], ports: list[Port]) -> ob
 
 
 def has_pending(value: object, depth: int = 0) -> bool:
-    if isinstance(value, list | tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return depth < 100 and any(has_pending(item, depth + 1) for item in items)
-    return isinstance(value, Pending)
+    if isinstance(value, Pending):
+        return True
+    if not isinstance(value, _CONTAINERS) or depth >= MAX_PAYLOAD_DEPTH:
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    # A large list of plain values is passed over without a call for each.
+    return not _PLAIN.issuperset(map(type, items)) and any(has_pending(item, depth + 1) for item in items)

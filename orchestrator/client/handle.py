@@ -204,7 +204,10 @@ class RunHandle(Generic[R]):
         if isinstance(signal, str):
             payload = self._checked(signal, payload, may_be_absent=keep or connection is not None)
         delivery = starts.delivery(signal, payload, starts.check_key(idempotency_key))
-        self.engine.commit(commands.SendSignal(self._target, delivery, keep), connection)
+        asked_at = time.monotonic()
+        receiver = self.engine.commit(commands.SendSignal(self._target, delivery, keep), connection)
+        if receiver and receiver == self.run_id:
+            self._open_at = asked_at
 
     def _checked(self, signal: str, payload: Any, may_be_absent: bool = False) -> Any:
         check_name(signal, "signal name")

@@ -1,7 +1,7 @@
 """The rows that one transaction has read and changed."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -16,7 +16,7 @@ class Source(Protocol):
     """Supplies rows as the decisions reach them. It need not be consistent: the save checks versions."""
 
     def runs(self, ids: Collection[str]) -> list[Run]: ...
-    def latest(self, workflow_ids: Collection[str]) -> dict[str, str]: ...
+    def latest(self, workflow_ids: Collection[str]) -> list[Run]: ...
     def previous(self, workflow_id: str, generation: int) -> str | None: ...
     def started_with(self, workflow_id: str, key: str) -> str | None: ...
     def children(self, run_id: str, only_open: bool) -> list[str]: ...
@@ -83,7 +83,7 @@ class Batch:
     # Reading
 
     def load(self, ids: Iterable[str]) -> None:
-        if missing := {run_id for run_id in ids if run_id not in self.runs}:
+        if missing := {*ids}.difference(self.runs):
             self.runs.update((run.id, run) for run in self.source.runs(missing))
 
     def find_run(self, run_id: str) -> Run | None:
@@ -92,14 +92,11 @@ class Batch:
         return self.runs.get(run_id)
 
     def load_latest(self, workflow_ids: Iterable[str]) -> None:
-        missing = {name for name in workflow_ids if name not in self._latest}
-        while missing:
-            found = self.source.latest(missing)
-            news = {name: id for name, id in found.items() if id != self._latest.get(name)}
-            self._latest.update((name, found.get(name)) for name in missing)
-            self.load(news.values())
-            # A run may close, and another take its place, between these two reads. No version would show that.
-            missing = {name for name, id in news.items() if id in self.runs and self.runs[id].closed_at is not None}
+        if missing := {name for name in workflow_ids if name not in self._latest}:
+            self._latest.update(dict.fromkeys(missing))
+            for run in self.source.latest(missing):
+                self._latest[run.workflow_id] = run.id
+                self.runs.setdefault(run.id, run)
 
     def latest(self, workflow_id: str) -> Run | None:
         """The newest row of a workflow id, which may be a reservation."""
@@ -139,10 +136,12 @@ class Batch:
         return run.nodes[seq]
 
     def lookup(self, run: Run) -> Lookup:
-        def nodes(seqs: Iterable[int]) -> list[Node]:
-            wanted = list(seqs)
-            self.load_nodes((run.id, seq) for seq in wanted)
-            return [run.nodes[seq] for seq in wanted]
+        def nodes(seqs: Sequence[int]) -> list[Node]:
+            try:
+                return [run.nodes[seq] for seq in seqs]
+            except KeyError:
+                self.load_nodes((run.id, seq) for seq in seqs)
+                return [run.nodes[seq] for seq in seqs]
 
         return nodes
 

@@ -166,11 +166,11 @@ def continue_as_new(batch: Batch, old: Run, args: str) -> None:
         signals.store(batch, run, signal.name, signal.payload, signal.key, signal.at)
 
 
-def send_signal(batch: Batch, command: SendSignal) -> None:
+def send_signal(batch: Batch, command: SendSignal) -> str | None:
     workflow_id = command.target.workflow_id
     latest = batch.latest(workflow_id)  # read first, so that its version covers the check for a repeat
     if signals.is_repeat(batch, workflow_id, command.delivery):
-        return
+        return None
     try:
         run = runs.find_open(batch, command.target)
     except NotFound:
@@ -178,3 +178,4 @@ def send_signal(batch: Batch, command: SendSignal) -> None:
             raise
         run = runs.reserve(batch, workflow_id, batch.new_id(), latest)
     signals.deliver(batch, run, command.delivery)
+    return run.id

@@ -42,7 +42,7 @@ def check_payload(document: bytes, what: str) -> str:
             what,
         )
     text = document.decode()
-    if text.count("[") + text.count("{") > MAX_PAYLOAD_DEPTH:
+    if len(text) > MAX_PAYLOAD_DEPTH and text.count("[") + text.count("{") > MAX_PAYLOAD_DEPTH:
         brackets = _BRACKET.findall(_STRING.sub("", text))
         if max(accumulate(1 if b in "[{" else -1 for b in brackets), default=0) > MAX_PAYLOAD_DEPTH:
             raise TooLarge(f"The {what} is nested deeper than the limit of {MAX_PAYLOAD_DEPTH} levels.", what)

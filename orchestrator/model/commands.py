@@ -68,7 +68,9 @@ class StartRun(Command[Started], frozen=True):
     trace: str | None = None
 
 
-class SendSignal(Command[None], frozen=True):
+class SendSignal(Command[str | None], frozen=True):
+    """Replies with the run that got it, unless it was a repeat."""
+
     target: Target
     delivery: Delivery
     keep: bool = False

@@ -46,7 +46,7 @@ def fill(args: str, values: Iterable[tuple[Path, Path, str]]) -> str:
     """For each (at, path, document), put that part of the document into the arguments."""
     filled = parse(args)
     for at, path, document in values:
-        holder = pick(filled, at[:-1])
+        holder = pick(filled, at[:-1]) if len(at) > 1 else filled
         holder[at[-1]] = pick(parse(document), path) if path else msgspec.Raw(document)
     return dump(filled)
 

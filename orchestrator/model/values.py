@@ -1,14 +1,14 @@
 """Results and arguments. Joins and maps store no output: theirs is put together from their sources'."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from orchestrator.model import documents
 from orchestrator.model.errors import TooLarge
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import Edge, Join, Kind, On, Ref
+from orchestrator.model.spec import Edge, Join, Kind, On
 from orchestrator.model.state import Node, Run, State
 
-Lookup = Callable[[Iterable[int]], list[Node]]
+Lookup = Callable[[Sequence[int]], list[Node]]
 """Gives a run's nodes by number, in the order asked."""
 
 
@@ -59,12 +59,10 @@ def arguments(nodes: Lookup, node: Node) -> str:
     refs = node.spec.refs
     if not refs:
         return node.spec.args
-
-    def value(ref: Ref, source: Node) -> str:
-        return failure_document(source) if ref.failure else result(nodes, source)
-
-    sources = nodes(ref.node for ref in refs)
-    values = ((ref.at, ref.path, value(ref, source)) for ref, source in zip(refs, sources, strict=True))
+    values = [
+        (ref.at, ref.path, failure_document(source) if ref.failure else result(nodes, source))
+        for ref, source in zip(refs, nodes([ref.node for ref in refs]), strict=True)
+    ]
     return documents.fill(node.spec.args, values)
 
 

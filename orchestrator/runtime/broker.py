@@ -93,6 +93,8 @@ class Broker:
         self._wanted: deque[tuple[list[Any], int]] = deque()
         self._notices: deque[Notice] = deque(maxlen=MOST_WAITING)
         self._producer: Producer | None = None
+        self._bound: dict[str, Queue] = {}  # to the producer's channel
+        self._tells_flower = bool(app.conf.task_send_sent_event)
         self._loop = Loop("publisher", self._publish_waiting, None)
         self.trouble = Trouble(f"Publishing to {redact(str(app.conf.broker_write_url))}")
 
@@ -157,22 +159,27 @@ class Broker:
         eta = None
         if address.wake_at is not None and address.wake_at > now:
             eta = datetime.fromtimestamp(time.time(), UTC) + timedelta(microseconds=address.wake_at - now)
-        self.app.send_task(
+        # The two steps of `send_task` that matter here. Its routing and its result handle take as long again.
+        amqp: Any = self.app.amqp
+        message = amqp.create_task_message(
+            new_id(),
             TASK,
             to_arguments(notice),
             eta=eta,
             shadow=address.name,
-            queue=self.queue(address.queue),  # type: ignore[arg-type]
-            producer=self._producer,
-            serializer="json",
             argsrepr=f"{len(notice.nodes)} of run {notice.nodes[0][0]}",
+            kwargsrepr="{}",
+            create_sent_event=self._tells_flower,
             ignore_result=True,
-            add_to_parent=False,
-            retry=False,
         )
+        if address.queue not in self._bound:  # kombu would bind a copy for each message
+            channel: Any = self._producer.channel
+            self._bound[address.queue] = self.queue(address.queue).bind(channel)
+        queue = self._bound[address.queue]
+        amqp.send_task_message(self._producer, TASK, message, queue=queue, serializer="json", retry=False)
 
     def _disconnect(self) -> None:
-        producer, self._producer = self._producer, None
+        producer, self._producer, self._bound = self._producer, None, {}
         if producer is not None and producer.connection is not None:
             with suppress(Exception):
                 producer.connection.release()

@@ -26,7 +26,7 @@ BUSY_SECONDS = 10
 @dataclass(slots=True)
 class Ticket:
     command: Command[Any]
-    done: Callable[[Any], object]  # gets the reply or the error, on the committer's thread
+    done: Callable[[Any], object]  # gets the reply or the error, on the thread that commits
     patient: bool = False  # waits out an outage, as a worker with a result must
     repeated: bool = False
     busy_since: float | None = None
@@ -39,20 +39,30 @@ class Committer:
         self._waiting: deque[Ticket] = deque()
         self._deferred: list[Ticket] = []
         self._retry_at = 0.0
-        self._inline = threading.RLock() if inline else None
+        self._inline = inline
+        self._turn = threading.RLock()  # held by whichever thread is committing
         self._loop = Loop("committer", self._commit_waiting, None)
         self._trouble = Trouble("Committing")
         self._closed = False
 
-    def submit(self, ticket: Ticket) -> None:
+    def submit(self, ticket: Ticket, idle: bool = False) -> None:
+        """A thread that will be `idle` until the reply commits a lone ticket itself, which saves two wake-ups."""
         if self._closed:
             ticket.done(Unavailable("This engine has been closed."))
-        elif self._inline:
-            with self._inline:
+        elif (self._inline or (idle and self._may_commit_here())) and self._turn.acquire(blocking=self._inline):
+            try:
                 self._commit([ticket])
+            finally:
+                self._turn.release()
+            if self._deferred:
+                self._loop.poke()
         else:
             self._waiting.append(ticket)
             self._loop.poke()
+
+    def _may_commit_here(self) -> bool:
+        # The main thread must stay free for signals, however long the database takes.
+        return not self._waiting and threading.current_thread() is not threading.main_thread()
 
     def call(self, command: Command[Reply], patient: bool = False) -> Reply:
         [reply] = self.call_many([command], patient)
@@ -65,7 +75,7 @@ class Committer:
         replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in commands]
         tickets = [Ticket(command, box.put, patient) for command, box in zip(commands, replies, strict=True)]
         for ticket in tickets:
-            self.submit(ticket)
+            self.submit(ticket, idle=patient and len(tickets) == 1)
         try:
             return [box.get(timeout=None if patient else CALL_SECONDS) for box in replies]
         except Empty:
@@ -83,16 +93,17 @@ class Committer:
             ticket.done(Unavailable("This engine was closed before the request could be stored."))
 
     def _commit_waiting(self) -> bool:
-        if self._deferred and time.monotonic() >= self._retry_at:
-            deferred, self._deferred = self._deferred, []
-            self._commit(deferred)
-        tickets: list[Ticket] = []
-        size = 0
-        while self._waiting and len(tickets) < MOST_COMMANDS and size < MOST_BYTES:
-            tickets.append(self._waiting.popleft())
-            size += _size(tickets[-1].command)
-        self._commit(tickets)
-        self._loop.interval = RETRY_SECONDS if self._deferred else None
+        with self._turn:
+            if self._deferred and time.monotonic() >= self._retry_at:
+                deferred, self._deferred = self._deferred, []
+                self._commit(deferred)
+            tickets: list[Ticket] = []
+            size = 0
+            while self._waiting and len(tickets) < MOST_COMMANDS and size < MOST_BYTES:
+                tickets.append(self._waiting.popleft())
+                size += _size(tickets[-1].command)
+            self._commit(tickets)
+            self._loop.interval = RETRY_SECONDS if self._deferred else None
         return bool(self._waiting)
 
     def _commit(self, tickets: list[Ticket]) -> None:

@@ -50,6 +50,7 @@ class Shift:
 
     def __init__(self, attempts: list[Attempt]) -> None:
         self.held = deque(attempts)
+        self.size = len(attempts)
         self.replies: SimpleQueue[None] = SimpleQueue()
         self.began = time.monotonic()
         self.running: Context | None = None
@@ -165,7 +166,8 @@ class Worker:
         go_on = (in_slice and not self.is_stopping()) or self._runtime.eager
         claimant = self.claimant if go_on and executed.outcome.verdict is not Verdict.RELEASED else None
         finish = Finish(attempt.run_id, attempt.seq, attempt.token, executed.outcome, claimant)
-        self._committer.submit(Ticket(finish, partial(self._finished, shift, attempt, executed), patient=True))
+        ticket = Ticket(finish, partial(self._finished, shift, attempt, executed), patient=True)
+        self._committer.submit(ticket, idle=shift.size == 1)
 
     def _finished(self, shift: Shift, attempt: Attempt, executed: Executed, reply: Finished | Exception) -> None:
         outcome, replay = executed

@@ -1,15 +1,29 @@
 """The reads that the coordinator makes."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, literal_column, select, tuple_, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    ScalarSelect,
+    Table,
+    bindparam,
+    func,
+    literal_column,
+    select,
+    tuple_,
+    union_all,
+)
 
 from orchestrator.model.commands import NodeId
 from orchestrator.model.documents import dump
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import ROOT
 from orchestrator.model.state import Cell, CellTally, Node, Run, Status, StoredSignal
+from orchestrator.store.json_text import Size
 from orchestrator.store.rows import (
     IS_OPEN_NODE,
     IS_RUN,
@@ -26,32 +40,47 @@ from orchestrator.store.tables import archived_runs, archived_signals, cells, hi
 
 SMALL_RUN = 32
 """A run's open nodes below this number come with it."""
+SMALL_NODE = 2048
 
 _IDS = select(given("ids", [runs.c.id]))
 _OF_RUN = nodes.c.run_id == bindparam("run_id")
-_FIRST_NODES = select(Joined(NODE)).where(nodes.c.run_id == runs.c.id, nodes.c.seq < SMALL_RUN, IS_OPEN_NODE)
-_RUNS = Prepared(select(*RUN_COLUMNS, _FIRST_NODES.scalar_subquery()).where(runs.c.id.in_(_IDS)))
+# The outcomes of a young run are few, and the next claim is likely to need one for its arguments.
+_IS_YOUNG = runs.c.closed_at.is_(None) & (runs.c.events < 3 * SMALL_RUN)
+_IS_SMALL = Size(nodes.c.spec) + func.coalesce(Size(nodes.c.output), 0) < SMALL_NODE
+_FIRST_NODES = select(Joined(NODE)).where(
+    nodes.c.run_id == runs.c.id, nodes.c.seq < SMALL_RUN, IS_OPEN_NODE | (_IS_YOUNG & (nodes.c.seq > ROOT) & _IS_SMALL)
+)
+_with_nodes = select(*RUN_COLUMNS, _FIRST_NODES.scalar_subquery())
+_RUNS = Prepared(_with_nodes.where(runs.c.id.in_(_IDS)))
 _ARCHIVED_RUNS = Prepared(select(archived_runs).where(archived_runs.c.id.in_(_IDS)))
+_ARCHIVED = "archived"  # in place of a run's nodes
 
 
-def _newest(workflow_id: ColumnElement[str], *conditions: Callable[[Table], ColumnElement[bool]]) -> ColumnElement[str]:
+def _newest_in(
+    table: FromClause, workflow_id: ColumnElement[str], *conditions: ColumnElement[bool]
+) -> ScalarSelect[str]:
+    newest = select(table.c.id).where(table.c.workflow_id == workflow_id, *conditions)
+    return newest.order_by(table.c.generation.desc()).limit(literal_column("1")).scalar_subquery()
+
+
+def _newest(condition: Callable[[Table], ColumnElement[bool]]) -> ColumnElement[str]:
     """The id of a workflow id's newest such run. Its archived runs are all older than its others."""
-    return func.coalesce(
-        *(
-            select(table.c.id)
-            .where(table.c.workflow_id == workflow_id, *(condition(table) for condition in conditions))
-            .order_by(table.c.generation.desc())
-            .limit(literal_column("1"))
-            .scalar_subquery()
-            for table in (runs, archived_runs)
-        )
+    return func.coalesce(*(_newest_in(table, _named, condition(table)) for table in (runs, archived_runs)))
+
+
+def _is_latest(table: Table) -> ColumnElement[bool]:
+    names = given("ids", [runs.c.workflow_id])
+    return table.c.id.in_(select(_newest_in(table.alias(), names.c.workflow_id)).select_from(names))
+
+
+_named = bindparam("workflow_id", type_=runs.c.id.type)
+_LATEST = Prepared(
+    union_all(
+        _with_nodes.where(_is_latest(runs)), select(archived_runs, constant(_ARCHIVED)).where(_is_latest(archived_runs))
     )
-
-
-_names, _named = given("ids", [runs.c.workflow_id]), bindparam("workflow_id", type_=runs.c.id.type)
-_LATEST = Prepared(select(_names, _newest(_names.c.workflow_id)))
-_PREVIOUS = Prepared(select(_newest(_named, lambda table: table.c.generation < bindparam("generation"))))
-_STARTED_WITH = Prepared(select(_newest(_named, lambda table: table.c.key == bindparam("key"))))
+)
+_PREVIOUS = Prepared(select(_newest(lambda table: table.c.generation < bindparam("generation"))))
+_STARTED_WITH = Prepared(select(_newest(lambda table: table.c.key == bindparam("key"))))
 _archived = select(archived_runs).where(archived_runs.c.workflow_id == _named)
 _LATEST_ARCHIVED = Prepared(_archived.order_by(archived_runs.c.generation.desc()).limit(literal_column("1")))
 _NAMED_ARCHIVED = Prepared(_archived.where(archived_runs.c.id == bindparam("run_id")))
@@ -156,20 +185,26 @@ class SqlSource:
     def runs(self, run_ids: Collection[str]) -> list[Run]:
         found = [self._held[id] for id in run_ids if id in self._trusted and id in self._held]
         if len(found) < len(run_ids):
-            for row in _RUNS(self._connection, ids=ids({*run_ids} - {run.id for run in found})):
-                run = self._held.get(row[0])
-                if run is None or run.version != row[VERSION_AT]:
-                    run = to_run(row)
-                    run.nodes = {node.seq: node for node in to_nodes(row[-1])}
-                    run.whole = run.tally.size <= SMALL_RUN
-                found.append(run)
+            found += map(self._run, _RUNS(self._connection, ids=ids({*run_ids} - {run.id for run in found})))
         if len(found) < len(run_ids):
             missing = ids({*run_ids} - {run.id for run in found})
             found += map(to_archived_run, _ARCHIVED_RUNS(self._connection, ids=missing))
         return found
 
-    def latest(self, workflow_ids: Collection[str]) -> dict[str, str]:
-        return {name: id for name, id in _LATEST(self._connection, ids=ids(workflow_ids)) if id}
+    def _run(self, row: Sequence[Any]) -> Run:
+        if row[-1] == _ARCHIVED:
+            return to_archived_run(row)
+        run = self._held.get(row[0])
+        if run is None or run.version != row[VERSION_AT]:
+            run = to_run(row)
+            run.nodes = {node.seq: node for node in to_nodes(row[-1])}
+            run.whole = run.tally.size <= SMALL_RUN
+        return run
+
+    def latest(self, workflow_ids: Collection[str]) -> list[Run]:
+        """In one statement: between two, a run could close and another take its place, and no version would show it."""
+        found = sorted(map(self._run, _LATEST(self._connection, ids=ids(workflow_ids))), key=lambda run: run.generation)
+        return list({run.workflow_id: run for run in found}.values())
 
     def previous(self, workflow_id: str, generation: int) -> str | None:
         rows = _PREVIOUS(self._connection, workflow_id=workflow_id, generation=generation)
