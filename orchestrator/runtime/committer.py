@@ -12,12 +12,15 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Command, Finish, SendSignal, StartRun
 from orchestrator.model.errors import Busy, OrchestratorError, Unavailable
 from orchestrator.runtime.loops import Loop, Trouble, log
+from orchestrator.runtime.notices import IDS_PER_MESSAGE
 from orchestrator.runtime.transaction import Transactor
 
 Reply = TypeVar("Reply")
 
 MOST_COMMANDS = 1000
 MOST_BYTES = 16 * 1024 * 1024
+PAUSE_SECONDS = 0.00001
+GATHER_SECONDS = 0.005
 RETRY_SECONDS = 0.2
 CALL_SECONDS = 60
 BUSY_SECONDS = 10
@@ -39,6 +42,7 @@ class Committer:
         self._waiting: deque[Ticket] = deque()
         self._deferred: list[Ticket] = []
         self._retry_at = 0.0
+        self._crowded = False  # commands have lately come several at a time
         self._inline = inline
         self._turn = threading.RLock()  # held by whichever thread is committing
         self._loop = Loop("committer", self._commit_waiting, None)
@@ -94,6 +98,8 @@ class Committer:
 
     def _commit_waiting(self) -> bool:
         with self._turn:
+            if self._crowded:
+                self._gather()
             if self._deferred and time.monotonic() >= self._retry_at:
                 deferred, self._deferred = self._deferred, []
                 self._commit(deferred)
@@ -103,8 +109,20 @@ class Committer:
                 tickets.append(self._waiting.popleft())
                 size += _size(tickets[-1].command)
             self._commit(tickets)
+            self._crowded = len(tickets) + len(self._waiting) > 1 if tickets else self._crowded
             self._loop.interval = RETRY_SECONDS if self._deferred else None
         return bool(self._waiting)
+
+    def _gather(self) -> None:
+        """Stand aside while other threads are still making commands, and stop at the first pause.
+
+        Threads that woke together take the interpreter in any order. A commit in their midst would split them,
+        and each part would then cost its own statements and messages.
+        """
+        seen, deadline = 0, time.monotonic() + GATHER_SECONDS
+        while seen < len(self._waiting) < IDS_PER_MESSAGE and time.monotonic() < deadline:
+            seen = len(self._waiting)
+            time.sleep(PAUSE_SECONDS)
 
     def _commit(self, tickets: list[Ticket]) -> None:
         tickets = [ticket for ticket in tickets if not ticket.withdrawn]
