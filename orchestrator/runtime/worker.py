@@ -125,7 +125,7 @@ class Worker:
             while True:
                 if shift.held and not self._runtime.eager and (shift.is_overdue() or self.is_stopping()):
                     self._hand_back(shift)
-                if attempt := shift.take():
+                if shift.held and (attempt := shift.take()):
                     if (shift.held or unanswered) and self._watchdog.interval is None and not self._runtime.eager:
                         self._watchdog.poke()
                     self._finish(shift, attempt, self._execute(shift, attempt))

@@ -315,6 +315,8 @@ def upgrade() -> None:
     if op.get_bind().dialect.name == "postgresql":
         # Room on each page lets a run's frequent updates skip its indexes.
         op.execute("ALTER TABLE orchestrator_runs SET (fillfactor = 60)")
+        # A node's row is twice as long once it has run. If it stays on its page, only the change goes to the WAL.
+        op.execute("ALTER TABLE orchestrator_nodes SET (fillfactor = 50)")
         # Each finished node leaves dead entries at the head of its lane, however large the table is.
         op.execute(
             "ALTER TABLE orchestrator_nodes SET "
