@@ -36,9 +36,12 @@ class Notice(NamedTuple):
 Wanted = Iterable[tuple[Address, NodeId]]
 
 
-def timer_address(queue: str, state: str, due: int) -> Address:
+def timer_address(queue: str, state: str, due: int, now: int) -> Address:
+    """Timers that are close together share a message, and so the latest one's time."""
     suffix = RETRY_SUFFIX if state == State.BACKOFF else ""
-    return Address(queue + suffix, "retry" if suffix else "timer", wake_at=due + -due % TIMER_GRAIN)
+    return Address(
+        queue + suffix, "retry" if suffix else "timer", wake_at=now if due <= now else due + -due % TIMER_GRAIN
+    )
 
 
 def wanted_after(batch: Batch) -> Iterator[tuple[Address, NodeId]]:
@@ -52,7 +55,7 @@ def wanted_after(batch: Batch) -> Iterator[tuple[Address, NodeId]]:
                 alone = node.tally.token > 0 and spec.kind is not Kind.START
                 yield Address(lane[len(QUEUE_LANE) :], spec.action, spec.priority, alone), (run.id, node.seq)
             elif lane == TIMER_LANE and node.due <= batch.now + HORIZON:
-                yield timer_address(spec.queue or run.queue, node.state, node.due), (run.id, node.seq)
+                yield timer_address(spec.queue or run.queue, node.state, node.due, batch.now), (run.id, node.seq)
 
 
 def grouped(wanted: Wanted, now: int) -> Iterator[Notice]:

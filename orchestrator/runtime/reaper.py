@@ -109,7 +109,7 @@ class Reaper:
         with self._runtime.database.polling() as connection:
             timers = lanes.timers(connection, max(self._announced_until, now - LATE), now + HORIZON, MOST_COUNTDOWNS)
         self._announced_until = timers[-1].due if len(timers) == MOST_COUNTDOWNS else now + HORIZON
-        self._runtime.send(((timer_address(t.queue, t.state, t.due), (t.run_id, t.seq)) for t in timers), now)
+        self._runtime.send(((timer_address(t.queue, t.state, t.due, now), (t.run_id, t.seq)) for t in timers), now)
 
     def _resend_lost(self, now: int) -> None:
         """A backlog is not a loss: while a queue has messages, only what they have overtaken is sent again."""
