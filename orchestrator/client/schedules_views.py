@@ -1,13 +1,14 @@
 """A schedule as it is shown."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfoNotFoundError
 
 from sqlalchemy import Connection
 
 from orchestrator.client.views import RunStatus, View
+from orchestrator.drawing.captions import duration
 from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.schedules import Missed, Overlap, ScheduleState, StoredSchedule
@@ -65,7 +66,7 @@ def describe(connection: Connection, found: Sequence[StoredSchedule | Unreadable
 
 def _view(schedule: StoredSchedule, statuses: Mapping[str, Status], now: int) -> ScheduleView:
     spec, tally, timetable = schedule.spec, schedule.tally, schedule.spec.timetable
-    every = timedelta(microseconds=timetable.every)
+    every = duration(timetable.every, most_units=4)
     view = ScheduleView(
         name=schedule.name,
         state=tally.state,

@@ -11,8 +11,7 @@ KIND_WORDS = {Kind.GATE: "signal", Kind.CHILD: "workflow", Kind.CLOSURE: "functi
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 
 
-def duration(micros: float) -> str:
-    """In at most two units."""
+def duration(micros: float, most_units: int = 2) -> str:
     if micros < 999_500:
         return f"{max(micros, 0) / 1000:.0f} ms"
     if micros < 10 * SECOND:
@@ -23,7 +22,7 @@ def duration(micros: float) -> str:
         count, left = divmod(left, seconds)
         if count or parts:
             parts.append(f"{count:,} {unit}" if count else "")
-    return " ".join(parts[:2]).strip()
+    return " ".join(filter(None, parts[:most_units]))
 
 
 def state_word(node: Node) -> str:
