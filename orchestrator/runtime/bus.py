@@ -5,11 +5,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from enum import StrEnum
-
-from redis import Redis, RedisError
+from typing import TYPE_CHECKING
 
 from orchestrator.runtime.loops import Loop, Trouble
+from orchestrator.runtime.once import once
 from orchestrator.settings import redact
+
+if TYPE_CHECKING:
+    from redis import Redis
 
 PROGRESS_SECONDS = 0.03
 
@@ -26,10 +29,7 @@ Listener = Callable[[Channel, list[str] | None], None]
 
 class Bus:
     def __init__(self, url: str, namespace: str, listener: Listener) -> None:
-        self._redis = Redis.from_url(url, socket_timeout=1, socket_connect_timeout=1, health_check_interval=10)
-        # Channels ignore the database number, so it goes into their names.
-        self._prefix = f"{namespace}:{self._redis.get_connection_kwargs().get('db', 0)}:"
-        self._listener = listener
+        self._url, self._namespace, self._listener = url, namespace, listener
         self._outgoing: dict[Channel, deque[str]] = {channel: deque(maxlen=100_000) for channel in Channel}
         self._progress_due = 0.0
         self._publisher = Loop("bus publisher", self._publish_waiting, None)
@@ -38,6 +38,17 @@ class Bus:
         self._lock = threading.Lock()
         self._closed = False
         self.trouble = Trouble(f"The event bus at {redact(url)}")
+
+    @once
+    def _redis(self) -> "Redis":
+        from redis import Redis  # slow to import, and a process that only reads never needs it
+
+        return Redis.from_url(self._url, socket_timeout=1, socket_connect_timeout=1, health_check_interval=10)
+
+    @once
+    def _prefix(self) -> str:
+        # Channels ignore the database number, so it goes into their names.
+        return f"{self._namespace}:{self._redis.get_connection_kwargs().get('db', 0)}:"
 
     def publish(self, channel: Channel, run_ids: Iterable[str]) -> None:
         self._outgoing[channel].extend(run_ids)
@@ -56,7 +67,7 @@ class Bus:
                 try:
                     self._redis.publish(self._prefix + channel, ",".join(run_ids))
                     self.trouble.ended()
-                except (RedisError, OSError) as error:
+                except Exception as error:
                     self.trouble.began(error)
         if self._outgoing[Channel.PROGRESS]:
             self._publisher.interval = PROGRESS_SECONDS
@@ -84,7 +95,7 @@ class Bus:
                             channel = Channel(message["channel"].decode().removeprefix(self._prefix))
                             published = message["type"] == "message"
                             self._listener(channel, message["data"].decode().split(",") if published else None)
-            except (RedisError, OSError, ValueError) as error:
+            except Exception as error:
                 if not self._closed:
                     self.trouble.began(error)
                     time.sleep(0.5)
@@ -92,4 +103,5 @@ class Bus:
     def close(self) -> None:
         self._closed = True
         self._publisher.stop()
-        self._redis.close()
+        if "_redis" in vars(self):
+            self._redis.close()
