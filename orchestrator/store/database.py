@@ -19,6 +19,8 @@ from orchestrator.store.sql import Direct, Runner
 from orchestrator.store.turns import turn_to_write
 
 BUSY_SECONDS = 5
+READERS = 8
+READER_WAIT_SECONDS = 0.1
 _CONTENDED = {"55P03", "40P01", "40001"}  # lock timeout, deadlock, serialization failure
 _UNWRITABLE = {"25006", "25P03"}  # a standby; ended for idling in a transaction
 
@@ -35,18 +37,20 @@ class Database:
         self._checked = False
         self._lock = threading.RLock()  # SQLite has one writer connection
         self._session: Connection | None = None
+        self._free_readers = threading.Semaphore(READERS)
         if self.is_sqlite:
             if not self.in_memory:
                 self.url = self.url.set(database=os.path.abspath(self.url.database or ""))
                 self._real_path = os.path.realpath(self.url.database or "")
             self._writer = self._sqlite(poolclass=StaticPool)
-            self._readers = self._writer if self.in_memory else self._sqlite(pool_size=4, max_overflow=-1)
+            self._readers = self._writer if self.in_memory else self._sqlite(pool_size=READERS, max_overflow=-1)
             if not self.in_memory:
                 forks.close_first(self)
         else:
-            pooled = partial(self._postgresql, pool_size=4, pool_timeout=10)
-            self._writer = self._readers = pooled(max_overflow=28, pool_pre_ping=True)
-            self._polling = pooled(max_overflow=4, isolation_level="AUTOCOMMIT")
+            pooled = partial(self._postgresql, pool_timeout=10)
+            self._writer = pooled(pool_size=16, max_overflow=16, pool_pre_ping=True)
+            self._readers = pooled(pool_size=READERS, max_overflow=24, pool_pre_ping=True, isolation_level="AUTOCOMMIT")
+            self._polling = pooled(pool_size=4, max_overflow=4, isolation_level="AUTOCOMMIT")
             unpooled = self._postgresql(poolclass=NullPool, isolation_level="AUTOCOMMIT")
             self._committer, self._watcher = Session(unpooled, self._is_outage), Session(unpooled, self._is_outage)
             for engine in (self._polling, unpooled):
@@ -109,8 +113,14 @@ class Database:
                 with self._sqlite_writer() as connection:
                     yield connection
                 return
-            with self._readers.connect() as connection:
-                yield (connection if self.is_sqlite else connection.execution_options(isolation_level="AUTOCOMMIT"))
+            # A connection beyond the pool's lasts for one read, and costs far more than a quick read does.
+            pooled = self._free_readers.acquire(timeout=READER_WAIT_SECONDS)
+            try:
+                with self._readers.connect() as connection:
+                    yield connection
+            finally:
+                if pooled:
+                    self._free_readers.release()
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
@@ -182,8 +192,8 @@ class Database:
         if not self.is_sqlite:
             self._committer.close(BUSY_SECONDS)
             self._watcher.close(BUSY_SECONDS)
-            self._readers.dispose()
-            self._polling.dispose()
+            for engine in (self._writer, self._readers, self._polling):
+                engine.dispose()
         elif self._lock.acquire(timeout=BUSY_SECONDS):
             try:
                 if self._session is not None:

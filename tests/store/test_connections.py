@@ -1,0 +1,84 @@
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import func, select
+from sqlalchemy.exc import DataError
+
+from orchestrator import Unavailable
+from orchestrator.store import database as databases
+from orchestrator.store import lanes
+from orchestrator.store.database import Database
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def on_postgres(postgres_url):
+    database = Database(postgres_url)
+    yield database
+    database.close()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_waits_until_no_other_thread_is_inside_sqlite(tmp_path):
+    database = Database(f"sqlite:///{tmp_path}/flows.db")
+    inside, forking, left = threading.Event(), threading.Event(), []
+
+    def read():
+        with database.read():
+            inside.set()
+            forking.wait()
+            left.append(True)
+
+    reader = threading.Thread(target=read)
+    reader.start()
+    inside.wait()
+    os.register_at_fork(before=forking.set)  # it runs ahead of the engine's own
+    if (child := os.fork()) == 0:
+        os._exit(0 if left else 1)
+    reader.join()
+    database.close()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_direct_connection_that_is_cut_says_so_once_and_is_then_made_again(on_postgres, postgres, postgres_url):
+    with on_postgres.watching() as connection:
+        assert lanes.runs_by_id(connection, ["none"]) == []
+    postgres.cut_connections(postgres_url)
+    with pytest.raises(Unavailable, match="is unavailable"), on_postgres.watching() as connection:
+        eventually(lambda: lanes.runs_by_id(connection, ["none"]))
+    with on_postgres.watching() as connection:
+        assert lanes.runs_by_id(connection, ["none"]) == []
+
+
+def test_a_direct_statement_that_fails_rolls_its_transaction_back_and_quotes_no_value(on_postgres):
+    with pytest.raises(DataError) as raised, on_postgres.committing(locking=True) as connection:
+        connection.run("INSERT INTO orchestrator_counters VALUES ($1, '', 1)", ["ünï"])
+        connection.run("SELECT length($1) / 0", ["hunter2"])
+    assert "hunter2" not in str(raised.value)
+    with on_postgres.committing(locking=False) as connection:
+        assert connection.run("SELECT count(*), $1::text FROM orchestrator_counters", ["ünï"]) == [(0, "ünï")]
+
+
+def test_a_burst_of_quick_reads_shares_the_pooled_connections(on_postgres, monkeypatch):
+    monkeypatch.setattr(databases, "READER_WAIT_SECONDS", 60)
+
+    def backend(_):
+        with on_postgres.read() as connection:
+            return connection.scalar(select(func.pg_backend_pid(), func.pg_sleep(0.002)))
+
+    backend(0)
+    with ThreadPoolExecutor(32) as pool:
+        assert len(set(pool.map(backend, range(200)))) <= databases.READERS
+
+
+def test_slow_reads_do_not_keep_others_out(on_postgres):
+    together = threading.Barrier(2 * databases.READERS)
+
+    def read(_):
+        with on_postgres.read():
+            return together.wait(60)
+
+    with ThreadPoolExecutor(together.parties) as pool:
+        assert sorted(pool.map(read, range(together.parties))) == list(range(together.parties))
