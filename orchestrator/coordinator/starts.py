@@ -64,7 +64,7 @@ def _repeated(batch: Batch, command: StartRun) -> Run | None:
     for run in batch.touched.values() if command.key else ():
         if run.key == key and run.workflow_id == command.workflow_id:
             return run
-    earlier = batch.source.started_with(command.workflow_id, key)
+    earlier = batch.source.started_with(command.workflow_id, key) if command.key or batch.repeated else None
     if earlier is None and command.key:
         earlier = _joined_cell(batch, command).tally.run_id
     if earlier is None and command.signal and signals.is_repeat(batch, command.workflow_id, command.signal):

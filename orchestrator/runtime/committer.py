@@ -138,7 +138,7 @@ class Committer:
             self._announce(done.batch)
         except Exception:
             log.exception("A commit could not be announced. The reaper will pick its work up.")
-        self._transactor.remember(done.batch)
+        self._transactor.held.remember(done.batch)
         for ticket, reply in zip(tickets, done.replies, strict=True):
             ticket.done(reply)
 

@@ -112,7 +112,7 @@ class Runtime:
 
     def children(self, run_id: str) -> list[Run]:
         with self.database.read() as connection:
-            found = lanes.runs_by_id(connection, SqlSource(connection, {}).children(run_id, only_open=False))
+            found = lanes.runs_by_id(connection, SqlSource(connection).children(run_id, only_open=False))
         return sorted(found, key=lambda run: (run.started_at, run.tally.parent.node if run.tally.parent else 0))
 
     def close(self) -> None:

@@ -9,20 +9,16 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from orchestrator.coordinator.apply import apply, prepare
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command, Held
 from orchestrator.model.errors import Busy, OrchestratorError, Unavailable
-from orchestrator.model.state import FINAL, Run, State
 from orchestrator.runtime.clock import Clock, new_id
+from orchestrator.runtime.held import HeldRuns
 from orchestrator.store import saving
 from orchestrator.store.database import Database
-from orchestrator.store.loading import SMALL_RUN, SqlSource
+from orchestrator.store.loading import SqlSource
 from orchestrator.store.sql import Runner
 
 TRIES = 8
-MOST_HELD = 4096
-HELD_FOR = 10 * SECOND
-LARGE_OUTPUT = 4096
 _UNIQUE_VIOLATIONS = {"23505", "SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"}
 
 
@@ -38,8 +34,7 @@ class Transactor:
     def __init__(self, database: Database, clock: Clock, sends: Callable[[], bool]) -> None:
         self.database, self.clock, self._sends = database, clock, sends
         self.new_id = new_id
-        self._held: dict[str, Run] = {}  # runs with a running node, as this process last wrote them
-        self._held_at: dict[str, int] = {}  # oldest first
+        self.held = HeldRuns()
 
     def commit(self, commands: Sequence[Command[Any]], repeated: bool = False) -> Done:
         """The first try takes no lock before its save. Later ones lock what the tries before them read."""
@@ -52,12 +47,11 @@ class Transactor:
             try:
                 with self.database.committing(locking=tried > 0) as connection:
                     saving.lock(connection, run_ids, cell_keys)
-                    source = SqlSource(connection, self._held, trusted)
+                    source = SqlSource(connection, self.held.get, trusted)
                     batch = Batch(source, self.clock.now(), self.new_id, self._sends(), repeated)
                     return Done(batch, _decide_and_save(connection, batch, commands))
             except BaseException as error:
-                for run_id in batch.runs if batch else ():
-                    self._held.pop(run_id, None)
+                self.held.forget(batch.runs if batch else ())
                 if not isinstance(error, saving.Stale) or batch is None:
                     raise
                 run_ids.update(batch.runs)
@@ -70,7 +64,7 @@ class Transactor:
         cell_keys: set[str] = set()
         for _ in range(TRIES):
             saving.lock(connection, run_ids, cell_keys)
-            batch = Batch(SqlSource(connection, {}), self.clock.now(), self.new_id, sends)
+            batch = Batch(SqlSource(connection), self.clock.now(), self.new_id, sends)
             try:
                 with saving.savepoint(connection):
                     return Done(batch, _decide_and_save(connection, batch, [command]))
@@ -78,31 +72,6 @@ class Transactor:
                 run_ids.update(batch.runs)
                 cell_keys.update(batch.cells)
         raise Busy("Another process changed the same run. Roll back, and try the transaction again.")
-
-    def remember(self, batch: Batch) -> None:
-        """After a commit, keep the runs whose next outcome is likely to come to this process."""
-        for run in batch.touched.values():
-            run.version += 1
-            small = run.tally.size <= SMALL_RUN
-            running = False
-            for node in (*run.changed.values(), *run.added.values()):
-                if node.state is State.RUNNING:
-                    running = True
-                elif (not small and node.state is not State.WAITING) or len(node.output or "") > LARGE_OUTPUT:
-                    run.nodes.pop(node.seq, None)
-                    run.whole = run.whole and node.state in FINAL
-            run.fresh, run.added, run.rewritten, run.changed, run.news = False, {}, {}, {}, []
-            self._held.pop(run.id, None)
-            self._held_at.pop(run.id, None)
-            if running or (run.closed_at is None and any(n.state is State.RUNNING for n in run.nodes.values())):
-                self._held[run.id], self._held_at[run.id] = run, batch.now
-        # A run whose last outcome went to another process is never written here again.
-        while self._held_at:
-            oldest = next(iter(self._held_at))
-            if len(self._held_at) <= MOST_HELD and self._held_at[oldest] > batch.now - HELD_FOR:
-                break
-            del self._held_at[oldest]
-            self._held.pop(oldest, None)
 
 
 def _decide_and_save(connection: Runner, batch: Batch, commands: Sequence[Command[Any]]) -> list[Any]:

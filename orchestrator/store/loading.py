@@ -1,6 +1,6 @@
 """The reads that the coordinator makes."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -14,7 +14,6 @@ from sqlalchemy import (
     func,
     literal_column,
     select,
-    tuple_,
     union_all,
 )
 
@@ -100,11 +99,12 @@ _CHILDREN = {
     True: Prepared(_children.where(runs.c.status + constant("") == constant(Status.RUNNING))),
 }
 
-_wanted = select(given("ids", [nodes.c.run_id, nodes.c.seq]))
+_wanted = given("ids", [nodes.c.run_id, nodes.c.seq])
+# A join, because for `(run_id, seq) IN` SQLite reads all of the run's nodes.
 _NODES = Prepared(
-    select(nodes.c.run_id, Joined(NODE))
-    .where(tuple_(nodes.c.run_id, nodes.c.seq).in_(_wanted))
-    .group_by(nodes.c.run_id)
+    select(_wanted.c.run_id, Joined(NODE))
+    .join_from(_wanted, nodes, (nodes.c.run_id == _wanted.c.run_id) & (nodes.c.seq == _wanted.c.seq))
+    .group_by(_wanted.c.run_id)
 )
 _in_range = nodes.c.seq.between(bindparam("first"), bindparam("last"))
 _NODES_FROM = Prepared(
@@ -179,11 +179,13 @@ class SqlSource:
     Those in `trusted` are not even checked here: if one is out of date, the save says so.
     """
 
-    def __init__(self, connection: Runner, held: Mapping[str, Run], trusted: Collection[str] = ()) -> None:
+    def __init__(
+        self, connection: Runner, held: Callable[[str], Run | None] = lambda _: None, trusted: Collection[str] = ()
+    ) -> None:
         self._connection, self._held, self._trusted = connection, held, trusted
 
     def runs(self, run_ids: Collection[str]) -> list[Run]:
-        found = [self._held[id] for id in run_ids if id in self._trusted and id in self._held]
+        found = [run for id in run_ids if id in self._trusted and (run := self._held(id))]
         if len(found) < len(run_ids):
             found += map(self._run, _RUNS(self._connection, ids=ids({*run_ids} - {run.id for run in found})))
         if len(found) < len(run_ids):
@@ -194,7 +196,7 @@ class SqlSource:
     def _run(self, row: Sequence[Any]) -> Run:
         if row[-1] == _ARCHIVED:
             return to_archived_run(row)
-        run = self._held.get(row[0])
+        run = self._held(row[0])
         if run is None or run.version != row[VERSION_AT]:
             run = to_run(row)
             run.nodes = {node.seq: node for node in to_nodes(row[-1])}

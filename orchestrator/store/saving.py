@@ -16,15 +16,16 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Connection,
+    Integer,
     Select,
     Table,
     bindparam,
     delete,
     func,
     insert,
+    literal_column,
     select,
     true,
-    tuple_,
     update,
 )
 from sqlalchemy.dialects import postgresql, sqlite
@@ -76,9 +77,12 @@ class Write:
                 index_elements=key, set_={column: into.excluded[column] for column in others}
             )
             return upsert
+        matches = [column == rows.c[column.name] for column in key]
+        if self.verb is Verb.DELETE and dialect == "sqlite":  # which has no DELETE ... USING
+            rowid = literal_column(f"{table.name}.rowid", Integer())
+            return delete(table).where(rowid.in_(select(rowid).where(*matches).correlate(None)))
         if self.verb is Verb.DELETE:
-            return delete(table).where(tuple_(*key).in_(select(rows)), allowed)
-        matches = (column == rows.c[column.name] for column in key)
+            return delete(table).where(*matches, allowed)
         return update(table).where(*matches, allowed).values({column: rows.c[column] for column in others})
 
 

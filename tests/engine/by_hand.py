@@ -21,12 +21,15 @@ OUTCOMES = {
 class ByHand:
     def __init__(self, call, database=None):
         self.database = database or Database("sqlite://")
-        self._transactor = Transactor(self.database, Clock(), lambda: True)
-        self.run_id = self.commit(starts.from_step(Registry(), call, {})).run_id
+        self.transactor = Transactor(self.database, Clock(), lambda: True)
+        self.run_id = self.start(call)
+
+    def start(self, call):
+        return self.commit(starts.from_step(Registry(), call, {})).run_id
 
     def commit(self, command):
-        done = self._transactor.commit([command])
-        self._transactor.remember(done.batch)
+        done = self.transactor.commit([command])
+        self.transactor.held.remember(done.batch)
         return done.replies[0]
 
     def nodes(self):

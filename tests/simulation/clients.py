@@ -105,7 +105,7 @@ class Clients:
 
     def _signaled(self, command, reply):
         witness, payload = self._world.witness, command.delivery.payload
-        if reply is None:
+        if not isinstance(reply, Exception):
             witness.acknowledged[payload] = command.target.workflow_id
         elif command.delivery.own_key and not isinstance(reply, Unavailable):
             witness.refused.add(payload)

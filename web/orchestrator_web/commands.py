@@ -117,7 +117,7 @@ def serve(
             log.info("Stopping. Running tasks have %g s to finish. Press Ctrl-C again to stop at once.", grace)
     engine.close()
     log.info("Stopped.")
-    # A task that was handed back may still hold its thread, and Python would wait for it without limit.
+    # A task that was handed back may have a thread pool of its own, which Python would wait for without limit.
     deadline = threading.Timer(EXIT_SECONDS, os._exit, [Exit.OK])
     deadline.daemon = True
     deadline.start()

@@ -1,0 +1,43 @@
+"""What a worker keeps between steps, and when it lets go."""
+
+from orchestrator import Signal, Start, Steps, graph, script
+from orchestrator.runtime import held, scripts
+from tests.engine.by_hand import ByHand
+from tests.engine.steps import do
+
+
+@graph
+def single(start: Start) -> None:
+    start.then(do("a").named("a"))
+
+
+def test_a_run_whose_outcome_never_comes_back_is_dropped_from_memory():
+    first = ByHand(single())
+    first.claim("a")
+    transactor = first.transactor
+    assert transactor.held.get(first.run_id)
+
+    transactor.clock.skew += held.HELD_FOR
+    first.start(single())
+
+    assert transactor.held.get(first.run_id) is None
+
+
+def test_a_script_that_has_long_been_idle_is_dropped_and_replayed_when_it_wakes(engine, monkeypatch):
+    go, beginnings = Signal("go", int), []
+
+    @script
+    def waits() -> Steps[int]:
+        beginnings.append(1)
+        return (yield from go.wait())
+
+    kept, dropped = engine.start(waits()), engine.start(waits())
+    cache = engine.runtime.worker.executor.scripts
+    cache.forget_idle()
+    kept.signal(go, 1)
+    assert (kept.result(), len(beginnings)) == (1, 2)
+
+    monkeypatch.setattr(scripts, "IDLE_SECONDS", -1)
+    cache.forget_idle()
+    dropped.signal(go, 2)
+    assert (dropped.result(), len(beginnings)) == (2, 3)

@@ -1,0 +1,31 @@
+"""On SQLite, the cost of a step must not grow with its run."""
+
+from orchestrator import Orchestrator, Start, each, graph, task
+from orchestrator.store.direct import DirectSqlite
+
+
+@task(priority=1)
+def echo(value: int) -> int:
+    return value
+
+
+@graph
+def wide(start: Start) -> None:
+    start.then(each(range(100), echo))
+
+
+def test_nodes_that_are_named_by_number_are_found_by_their_whole_key(monkeypatch):
+    run, plans = DirectSqlite.run, {}
+
+    def explained(connection, sql, values=()):
+        if "AS seq" in sql and not sql.startswith("INSERT"):
+            plans[sql] = [row[3] for row in run(connection, f"EXPLAIN QUERY PLAN {sql}", values)]
+        return run(connection, sql, values)
+
+    monkeypatch.setattr(DirectSqlite, "run", explained)
+    with Orchestrator(wide, echo, eager=True) as engine:
+        engine.start(wide()).result()
+
+    assert {sql.split()[0] for sql in plans} == {"SELECT", "UPDATE", "DELETE"}
+    for sql, steps in plans.items():
+        assert all("seq=?" in step or "rowid=?" in step for step in steps if " orchestrator_" in step), (sql, steps)
