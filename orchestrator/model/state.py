@@ -48,6 +48,9 @@ QUEUE_LANE = "queue/"  # + Celery queue; due: when its message was sent
 SLOT_LANE = "slot/"  # + slot key; due: its place in line
 RETRY_SUFFIX = ".retry"
 
+SMALL_RUN = 32
+"""A run's open nodes below this number are read with it."""
+
 
 class FailedAttempt(Struct, frozen=True, array_like=True):
     attempt: int
@@ -100,6 +103,14 @@ class Node(Struct, array_like=True, gc=False):
     lane: str | None = None
     due: int | None = None
     slot: str | None = None  # the concurrency slot that it holds
+
+
+class Riding(Struct, array_like=True, gc=False):
+    """A running node whose state is stored on its run's row. Only the store knows of it."""
+
+    seq: int
+    due: int
+    tally: NodeTally
 
 
 class ParentLink(Struct, frozen=True, array_like=True):
@@ -193,6 +204,7 @@ class Run:
     blocked: str | None = None
     events: int = 0
     version: int = 0  # 0 until it is stored
+    riding: Riding | None = None
     archived: bool = False
 
     # What this process has in memory.

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
-from orchestrator.model.state import FINAL, Run, State
-from orchestrator.store.loading import SMALL_RUN
+from orchestrator.model.state import FINAL, SMALL_RUN, Run, State
 
 MOST_HELD = 4096
 HELD_FOR = 10 * SECOND

@@ -9,6 +9,7 @@ from sqlalchemy import (
     Connection,
     Integer,
     bindparam,
+    case,
     delete,
     extract,
     func,
@@ -19,7 +20,8 @@ from sqlalchemy import (
 
 from orchestrator.model.commands import NodeId
 from orchestrator.model.spec import Spec
-from orchestrator.model.state import QUEUE_LANE, TIMER_LANE, Run
+from orchestrator.model.state import LEASE_LANE, QUEUE_LANE, TIMER_LANE, Run
+from orchestrator.store import riding
 from orchestrator.store.loading import ids
 from orchestrator.store.rows import RUN_COLUMNS, to_run
 from orchestrator.store.sql import Prepared, Runner, given
@@ -47,6 +49,12 @@ _in_lane = (
     .limit(bindparam("most", type_=Integer))
 )
 _DUE = Prepared(_in_lane)
+_RIDING = Prepared(
+    select(runs.c.id, runs.c.riding, runs.c.riding_due)
+    .where(runs.c.riding_due <= bindparam("until"))
+    .order_by(runs.c.riding_due)
+    .limit(bindparam("most", type_=Integer))
+)
 _TIMERS = Prepared(
     _in_lane.add_columns(nodes.c.state, nodes.c.spec, runs.c.queue).join(runs, runs.c.id == nodes.c.run_id)
 )
@@ -81,7 +89,11 @@ def clock(connection: Connection) -> int:
 
 
 def due(connection: Connection, lane: str, until: int, most: int) -> list[Due]:
-    return [Due(*row) for row in _DUE(connection, lane=lane, after=-(2**62), until=until, most=most)]
+    found = [Due(*row) for row in _DUE(connection, lane=lane, after=-(2**62), until=until, most=most)]
+    if lane == LEASE_LANE:
+        rows = _RIDING(connection, until=until, most=most - len(found))
+        found += (Due(run_id, riding.seq_in(claim), at) for run_id, claim, at in rows)
+    return found
 
 
 def timers(connection: Connection, after: int, until: int, most: int) -> list[Timer]:
@@ -122,7 +134,9 @@ def runs_by_id(connection: Runner, run_ids: Collection[str], only_closed: bool =
 def set_aside(connection: Connection, node: NodeId, until: int, reason: str) -> None:
     """Move a node that the coordinator cannot handle out of the way, and mark its run as blocked."""
     run_id, seq = node
-    connection.execute(update(runs).where(runs.c.id == run_id).values(blocked=reason, version=runs.c.version + 1))
+    later = case((runs.c.riding_due.is_not(None), until))
+    blocked = update(runs).values(blocked=reason, riding_due=later, version=runs.c.version + 1)
+    connection.execute(blocked.where(runs.c.id == run_id))
     connection.execute(
         update(nodes).where(nodes.c.run_id == run_id, nodes.c.seq == seq, nodes.c.lane.is_not(None)).values(due=until)
     )

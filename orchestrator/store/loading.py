@@ -21,7 +21,8 @@ from orchestrator.model.commands import NodeId
 from orchestrator.model.documents import dump
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import ROOT
-from orchestrator.model.state import Cell, CellTally, Node, Run, Status, StoredSignal
+from orchestrator.model.state import SMALL_RUN, Cell, CellTally, Node, Run, Status, StoredSignal
+from orchestrator.store import riding
 from orchestrator.store.json_text import Size
 from orchestrator.store.rows import (
     IS_OPEN_NODE,
@@ -37,8 +38,6 @@ from orchestrator.store.rows import (
 from orchestrator.store.sql import Joined, Prepared, Runner, constant, given
 from orchestrator.store.tables import archived_runs, archived_signals, cells, history, nodes, runs, signals
 
-SMALL_RUN = 32
-"""A run's open nodes below this number come with it."""
 SMALL_NODE = 2048
 
 _IDS = select(given("ids", [runs.c.id]))
@@ -110,7 +109,8 @@ _in_range = nodes.c.seq.between(bindparam("first"), bindparam("last"))
 _NODES_FROM = Prepared(
     select(Joined(NODE)).where(_OF_RUN, _in_range, IS_OPEN_NODE | (nodes.c.seq == bindparam("first")))
 )
-_NODES_BETWEEN = Prepared(select(NODE).where(_OF_RUN, _in_range).order_by(nodes.c.seq))
+_riding = select(runs.c.riding).where(runs.c.id == bindparam("run_id")).scalar_subquery()
+_NODES_BETWEEN = Prepared(select(NODE, _riding).where(_OF_RUN, _in_range).order_by(nodes.c.seq))
 _OPEN_NODES = Prepared(select(NODE).where(_OF_RUN, IS_OPEN_NODE))
 
 _signals = select(signals).where(signals.c.run_id == bindparam("run_id"))
@@ -146,7 +146,10 @@ def ids(values: Collection[str]) -> str:
 
 
 def nodes_between(connection: Runner, run_id: str, first: int, last: int = 2**31 - 1) -> list[Node]:
-    return to_nodes(",".join(row[0] for row in _NODES_BETWEEN(connection, run_id=run_id, first=first, last=last)))
+    rows = _NODES_BETWEEN(connection, run_id=run_id, first=first, last=last)
+    found = to_nodes(",".join(row[0] for row in rows))
+    riding.lay_over(riding.from_column(rows[0][1]) if rows else None, found)
+    return found
 
 
 def handled_signals(connection: Connection, run_id: str, from_turn: int) -> list[StoredSignal]:
@@ -200,6 +203,7 @@ class SqlSource:
         if run is None or run.version != row[VERSION_AT]:
             run = to_run(row)
             run.nodes = {node.seq: node for node in to_nodes(row[-1])}
+            riding.lay_over(run.riding, run.nodes.values())
             run.whole = run.tally.size <= SMALL_RUN
         return run
 

@@ -7,6 +7,7 @@ import msgspec
 from sqlalchemy import ColumnElement
 
 from orchestrator.model.state import FINAL, Node, Run, RunTally, Status, StoredSignal
+from orchestrator.store import riding
 from orchestrator.store.sql import Quoted, constant
 from orchestrator.store.tables import nodes, runs
 
@@ -41,7 +42,7 @@ def to_nodes(documents: str | None) -> list[Node]:
 def to_run(row: Sequence[Any]) -> Run:
     """From a row that begins with `RUN_COLUMNS`."""
     id, workflow_id, generation, workflow, queue, status, started_at, root, parent, key, parent_run_id = row[:11]
-    closed_at, result, blocked, events, version, tally = row[11:17]
+    closed_at, result, blocked, events, version, tally, claim = row[11:18]
     identity = (id, workflow_id, generation, workflow, queue, _STATUSES[status], started_at)
     return Run(
         *identity,
@@ -55,6 +56,7 @@ def to_run(row: Sequence[Any]) -> Run:
         blocked,
         events,
         version,
+        riding.from_column(claim),
     )
 
 

@@ -34,6 +34,7 @@ from sqlalchemy.sql.dml import UpdateBase
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.documents import dump
 from orchestrator.model.state import Node, Run, State
+from orchestrator.store import riding
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import Prepared, Runner, given
 from orchestrator.store.tables import cells, history, nodes, outbox, runs, signals, tags, urgent
@@ -192,6 +193,8 @@ def _rows(batch: Batch) -> Rows:
 
 def _run_rows(rows: Rows, run: Run, now: int) -> None:
     id = run.id
+    run.riding = riding.choose(run)
+    riding_seq = run.riding and run.riding.seq
     changing = (
         run.parent_run_id,
         run.closed_at,
@@ -200,6 +203,7 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
         run.events,
         run.version + 1,
         dump(run.tally),
+        *riding.to_columns(run.riding),
     )
     if run.fresh:
         identity = (id, run.workflow_id, run.generation, run.workflow, run.queue, run.status, run.started_at)
@@ -215,7 +219,7 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
         for n in whole.values():
             rows[name].append((id, n.seq, dump(n.spec), n.state, n.lane, n.due, n.slot, n.output, dump(n.tally)))
     for seq, n in run.changed.items():
-        if seq not in run.added and seq not in run.rewritten:
+        if seq != riding_seq and seq not in run.added and seq not in run.rewritten:
             rows["changed_nodes"].append((id, seq, n.state, n.lane, n.due, n.slot, n.output, dump(n.tally)))
         if n.spec.priority:
             _urgency_row(rows, run, n, now)

@@ -53,6 +53,8 @@ runs = Table(
     _required("events", Integer),
     _required("version", BigInteger),
     _required("tally", Text),
+    Column("riding", Text),
+    Column("riding_due", BigInteger),
     CheckConstraint("(closed_at IS NULL) = (status IN ('RUNNING', 'RESERVED'))", name="orchestrator_runs_closed_at"),
     Index("orchestrator_runs_generation", "workflow_id", "generation", unique=True),
     Index("orchestrator_runs_started", "started_at"),
@@ -63,6 +65,7 @@ runs = Table(
     _partial("runs_parent", "parent_workflow_id", where="parent_workflow_id IS NOT NULL"),
     _partial("runs_root", "root_workflow_id", where="parent_workflow_id IS NOT NULL"),
     _partial("runs_blocked", "started_at", where="blocked IS NOT NULL"),
+    _partial("runs_riding", "riding_due", where="riding_due IS NOT NULL"),
 )
 
 nodes = Table(

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Integer, func, literal_column,
 
 from orchestrator.model.spec import Kind, Spec
 from orchestrator.model.state import LEASE_LANE, QUEUE_LANE, RETRY_SUFFIX, SLOT_LANE, UNSENT_LANE
-from orchestrator.store import lanes
+from orchestrator.store import lanes, riding
 from orchestrator.store.json_text import Member
 from orchestrator.store.tables import nodes, runs
 
@@ -61,7 +61,9 @@ def depths(connection: Connection) -> Counter[str]:
 
 def running(connection: Connection) -> Counter[str]:
     """The claims of each worker."""
-    return _counted_by(connection, Member(nodes.c.tally, "worker"), LEASE_LANE)
+    found = _counted_by(connection, Member(nodes.c.tally, "worker"), LEASE_LANE)
+    claims = map(riding.from_column, connection.scalars(select(runs.c.riding).where(runs.c.riding_due.is_not(None))))
+    return found + Counter(claim.tally.worker for claim in claims if claim and claim.tally.worker)
 
 
 def _counted_by(connection: Connection, key: ColumnElement[str], lane: str) -> Counter[str]:

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import DEADLINE, Edge
 from orchestrator.model.state import Node, Run, StoredSignal
-from orchestrator.store import rows, tables
+from orchestrator.store import riding, rows, tables
 from orchestrator.store.sql import Prepared
 
 _RUNS = Prepared(select(*rows.RUN_COLUMNS))
@@ -55,6 +55,7 @@ def read(connection) -> dict[str, StoredRun]:
             runs[run.row.parent_run_id].children.append(run.row)
     for run_id, document in _NODES(connection):
         run, node = runs[run_id], _decode_node(document)
+        riding.lay_over(run.row.riding, [node])
         if node.seq == DEADLINE:
             run.deadline = node
             continue

@@ -50,6 +50,8 @@ def upgrade() -> None:
         sa.Column("events", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("version", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("tally", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("riding", sa.Text(), autoincrement=False, nullable=True),
+        sa.Column("riding_due", sa.BigInteger(), autoincrement=False, nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("orchestrator_archived_runs_closed", "orchestrator_archived_runs", ["closed_at"])
@@ -188,6 +190,8 @@ def upgrade() -> None:
         sa.Column("events", sa.Integer(), nullable=False),
         sa.Column("version", sa.BigInteger(), nullable=False),
         sa.Column("tally", sa.Text(), nullable=False),
+        sa.Column("riding", sa.Text(), nullable=True),
+        sa.Column("riding_due", sa.BigInteger(), nullable=True),
         sa.CheckConstraint(
             "(closed_at IS NULL) = (status IN ('RUNNING', 'RESERVED'))", name="orchestrator_runs_closed_at"
         ),
@@ -221,6 +225,13 @@ def upgrade() -> None:
         ["parent_run_id", "started_at"],
         postgresql_where=sa.text("parent_run_id IS NOT NULL"),
         sqlite_where=sa.text("parent_run_id IS NOT NULL"),
+    )
+    op.create_index(
+        "orchestrator_runs_riding",
+        "orchestrator_runs",
+        ["riding_due"],
+        postgresql_where=sa.text("riding_due IS NOT NULL"),
+        sqlite_where=sa.text("riding_due IS NOT NULL"),
     )
     op.create_index(
         "orchestrator_runs_root",
@@ -314,7 +325,7 @@ def upgrade() -> None:
     op.create_index("orchestrator_urgent_order", "orchestrator_urgent", ["rank", "since"])
     if op.get_bind().dialect.name == "postgresql":
         # Room on each page lets a run's frequent updates skip its indexes.
-        op.execute("ALTER TABLE orchestrator_runs SET (fillfactor = 60)")
+        op.execute("ALTER TABLE orchestrator_runs SET (fillfactor = 45)")
         # A node's row is twice as long once it has run. If it stays on its page, only the change goes to the WAL.
         op.execute("ALTER TABLE orchestrator_nodes SET (fillfactor = 50)")
         # Each finished node leaves dead entries at the head of its lane, however large the table is.
