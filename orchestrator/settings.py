@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict, Unpack
+from urllib.parse import urlsplit
 
 from orchestrator.model.errors import SettingsError, nearest
 
@@ -70,6 +71,8 @@ class Settings:
         _scheme("broker_url", self.broker_url, (MEMORY, *_REDIS, "amqp://", "amqps://"))
         if self.bus_url:
             _scheme("bus_url", self.bus_url, _REDIS)
+        for name in ("broker_url", "bus_url"):
+            _address(name, getattr(self, name) or "")
         if self.flower_url:
             _scheme("flower_url", self.flower_url, ("http://", "https://"))
         if not 1 <= self.lease_seconds < math.inf:
@@ -106,3 +109,12 @@ def _number(name: str, text: str) -> float:
 def _scheme(name: str, url: str, schemes: tuple[str, ...]) -> None:
     if not url.startswith(schemes):
         raise _wrong(name, f"must start with one of {', '.join(schemes)}, but it is {redact(url)!r}")
+
+
+def _address(name: str, urls: str) -> None:
+    """The libraries' own error would quote the start of the password."""
+    try:
+        for url in urls.split(";"):  # Celery's list of brokers to fail over to
+            urlsplit(url).port  # noqa: B018
+    except ValueError:
+        raise _wrong(name, "has no valid port. In a password, write / as %2F, ? as %3F and # as %23") from None

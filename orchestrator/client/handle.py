@@ -206,7 +206,7 @@ class RunHandle(Generic[R]):
         delivery = starts.delivery(signal, payload, starts.check_key(idempotency_key))
         asked_at = time.monotonic()
         receiver = self.engine.commit(commands.SendSignal(self._target, delivery, keep), connection)
-        if receiver and receiver == self.run_id:
+        if receiver and receiver == self.run_id and connection is None:  # a caller's own commit is not announced
             self._open_at = asked_at
 
     def _checked(self, signal: str, payload: Any, may_be_absent: bool = False) -> Any:

@@ -95,6 +95,8 @@ class Broker:
         self._producer: Producer | None = None
         self._bound: dict[str, Queue] = {}  # to the producer's channel
         self._tells_flower = bool(app.conf.task_send_sent_event)
+        # These import much, and a fork would leave an import on the publisher's thread half done.
+        app.amqp.send_task_message, quick_connection(app).transport
         self._loop = Loop("publisher", self._publish_waiting, None)
         self.trouble = Trouble(f"Publishing to {redact(str(app.conf.broker_write_url))}")
 

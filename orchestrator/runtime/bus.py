@@ -52,6 +52,7 @@ class Bus:
 
     def publish(self, channel: Channel, run_ids: Iterable[str]) -> None:
         self._outgoing[channel].extend(run_ids)
+        self._prefix  # noqa: B018 - imports Redis here: a fork would leave a background thread's import half done
         if channel is not Channel.PROGRESS or self._publisher.interval is None:
             self._publisher.poke()
 
@@ -76,6 +77,7 @@ class Bus:
     def subscribe(self, *channels: Channel) -> None:
         """One subscription serves the whole process, and lasts until `close`."""
         if not self._wanted.issuperset(channels):
+            self._prefix  # noqa: B018 - as in `publish`
             with self._lock:
                 first = not self._wanted
                 self._wanted = self._wanted | set(channels)

@@ -171,7 +171,7 @@ class Committer:
         self._commit(first_time)
 
     def _defer(self, ticket: Ticket, error: Exception, waits: bool) -> None:
-        if waits and not self._inline:
+        if waits and not self._inline and not self._closed:
             self._deferred.append(ticket)
             self._retry_at = time.monotonic() + RETRY_SECONDS
         else:

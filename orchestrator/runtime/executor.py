@@ -13,7 +13,7 @@ from orchestrator.runtime.adopted import call_celery_task
 from orchestrator.runtime.context import Context
 from orchestrator.runtime.handlers import Handlers
 from orchestrator.runtime.scripts import Scripts
-from orchestrator.store.database import kept_open
+from orchestrator.store.pools import kept_open
 
 if TYPE_CHECKING:
     from orchestrator.runtime.process import Runtime

@@ -87,8 +87,9 @@ class Session:
             self._direct = self._direct or DirectPostgresql(self._engine)
             try:
                 yield self._direct
-            except DBAPIError as error:
-                if self._is_outage(error):
+            except BaseException as error:
+                interrupted = not isinstance(error, Exception)  # it may have left a transaction open
+                if interrupted or (isinstance(error, DBAPIError) and self._is_outage(error)):
                     self._disconnect()
                 raise
 

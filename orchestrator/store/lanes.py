@@ -19,7 +19,7 @@ from sqlalchemy import (
 )
 
 from orchestrator.model.commands import NodeId
-from orchestrator.model.spec import Spec
+from orchestrator.model.spec import ROOT, Spec
 from orchestrator.model.state import LEASE_LANE, QUEUE_LANE, TIMER_LANE, Run
 from orchestrator.store import riding
 from orchestrator.store.loading import ids
@@ -91,8 +91,9 @@ def clock(connection: Connection) -> int:
 def due(connection: Connection, lane: str, until: int, most: int) -> list[Due]:
     found = [Due(*row) for row in _DUE(connection, lane=lane, after=-(2**62), until=until, most=most)]
     if lane == LEASE_LANE:
-        rows = _RIDING(connection, until=until, most=most - len(found))
-        found += (Due(run_id, riding.seq_in(claim), at) for run_id, claim, at in rows)
+        for run_id, document, at in _RIDING(connection, until=until, most=most - len(found)):
+            claim = riding.if_readable(document)
+            found.append(Due(run_id, claim.seq if claim else ROOT, at))  # waking any node gets the run set aside
     return found
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.documents import dump
-from orchestrator.model.spec import ROOT, Role
+from orchestrator.model.spec import Role
 from orchestrator.model.state import LEASE_LANE, SMALL_RUN, Node, Riding, Run, State
 
 GRAIN = SECOND // 4
@@ -42,11 +42,12 @@ def from_column(document: str | None) -> Riding | None:
     return _decode(document) if document else None
 
 
-def seq_in(document: str) -> int:
+def if_readable(document: str | None) -> Riding | None:
+    """For a read across runs, which one corrupt row must not stop."""
     try:
-        return _decode(document).seq
-    except msgspec.DecodeError:  # the reaper sets its run aside
-        return ROOT
+        return from_column(document)
+    except msgspec.DecodeError:
+        return None
 
 
 def lay_over(riding: Riding | None, nodes: Iterable[Node]) -> None:

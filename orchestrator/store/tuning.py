@@ -1,7 +1,5 @@
-"""The settings of the engine's own connections and transactions."""
+"""PostgreSQL's settings for the engine's own connections and transactions."""
 
-import sqlite3
-from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection, func, select
@@ -35,11 +33,3 @@ def tune_session(connection: Any, patience: float) -> None:
         + "SELECT set_config(name, 'lz4', false) FROM pg_settings "
         "WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)"
     )
-
-
-def tune_sqlite(connection: sqlite3.Connection) -> None:
-    # Switching a new file to WAL ignores the busy timeout. Whoever holds the lock is making the same switch.
-    with suppress(sqlite3.OperationalError):
-        connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute("PRAGMA synchronous = FULL")
-    connection.execute("PRAGMA temp_store = MEMORY")  # or each statement of many rows writes a journal file

@@ -136,6 +136,8 @@ def test_passwords_are_taken_out_of_urls(url):
         ("DATABASE_URL", "sqlite://", "would lose every run"),
         ("LEASE_SECONDS", "soon", "must be a number"),
         ("BUS_URL", "amqp://host", "redis://"),
+        ("BUS_URL", "redis://:hunter2/x@host:1/0", "^ORCHESTRATOR_BUS_URL has no valid port. In a password, write /"),
+        ("BROKER_URL", "amqp://me:hunter2#x@host", "^ORCHESTRATOR_BROKER_URL has no valid port"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(monkeypatch, name, value, message):

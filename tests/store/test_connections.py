@@ -7,8 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import DataError
 
 from orchestrator import Unavailable
-from orchestrator.store import database as databases
-from orchestrator.store import lanes
+from orchestrator.store import lanes, pools
 from orchestrator.store.database import Database
 from tests.support.waiting import eventually
 
@@ -43,13 +42,35 @@ def test_a_fork_waits_until_no_other_thread_is_inside_sqlite(tmp_path):
 
 
 def test_a_direct_connection_that_is_cut_says_so_once_and_is_then_made_again(on_postgres, postgres, postgres_url):
-    with on_postgres.watching() as connection:
+    with on_postgres.committing(locking=False) as connection:
         assert lanes.runs_by_id(connection, ["none"]) == []
     postgres.cut_connections(postgres_url)
-    with pytest.raises(Unavailable, match="is unavailable"), on_postgres.watching() as connection:
+    with pytest.raises(Unavailable, match="is unavailable"), on_postgres.committing(locking=False) as connection:
         eventually(lambda: lanes.runs_by_id(connection, ["none"]))
-    with on_postgres.watching() as connection:
+    with on_postgres.committing(locking=False) as connection:
         assert lanes.runs_by_id(connection, ["none"]) == []
+
+
+def test_ctrl_c_just_as_a_transaction_begins_leaves_none_open(database_url, monkeypatch):
+    database, other = Database(database_url), Database(database_url)
+    with database.committing(locking=False) as connection:
+        run = type(connection).run
+
+    def interrupted(connection, sql, values=()):
+        run(connection, sql, values)
+        if sql.startswith("BEGIN"):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched:
+        patched.setattr(type(connection), "run", interrupted)
+        with pytest.raises(KeyboardInterrupt), database.committing(locking=True):
+            pass
+    with database.committing(locking=False) as connection:
+        connection.run("INSERT INTO orchestrator_counters VALUES ('a', '', 1)")
+    with other.committing(locking=False) as connection:
+        assert connection.run("SELECT value FROM orchestrator_counters") == [(1,)]
+    database.close()
+    other.close()
 
 
 def test_a_direct_statement_that_fails_rolls_its_transaction_back_and_quotes_no_value(on_postgres):
@@ -62,7 +83,7 @@ def test_a_direct_statement_that_fails_rolls_its_transaction_back_and_quotes_no_
 
 
 def test_a_burst_of_quick_reads_shares_the_pooled_connections(on_postgres, monkeypatch):
-    monkeypatch.setattr(databases, "READER_WAIT_SECONDS", 60)
+    monkeypatch.setattr(pools, "READER_WAIT_SECONDS", 60)
 
     def backend(_):
         with on_postgres.read() as connection:
@@ -70,11 +91,11 @@ def test_a_burst_of_quick_reads_shares_the_pooled_connections(on_postgres, monke
 
     backend(0)
     with ThreadPoolExecutor(32) as pool:
-        assert len(set(pool.map(backend, range(200)))) <= databases.READERS
+        assert len(set(pool.map(backend, range(200)))) <= pools.READERS
 
 
 def test_slow_reads_do_not_keep_others_out(on_postgres):
-    together = threading.Barrier(2 * databases.READERS)
+    together = threading.Barrier(2 * pools.READERS)
 
     def read(_):
         with on_postgres.read():
