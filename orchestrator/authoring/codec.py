@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError
 from typing_extensions import TypeAliasType
 
@@ -14,6 +15,13 @@ from orchestrator.model.errors import DefinitionError, Invalid, TooLarge, neares
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 _EXACT = (str, int, bool, type(None))
+
+
+class Schemas(GenerateJsonSchema):
+    """Marks decimals, which JSON Schema would otherwise take any text for."""
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        return {**super().decimal_schema(schema), "format": "decimal"}
 
 
 class Codec:

@@ -29,7 +29,7 @@ from orchestrator.authoring.codec import Codec, codec_of
 from orchestrator.authoring.graph import Gate, Node, Start
 from orchestrator.authoring.layout import Layout, bind_companions
 from orchestrator.authoring.parameters import Parameters
-from orchestrator.authoring.pending import Port
+from orchestrator.authoring.pending import Port, mistake
 from orchestrator.authoring.policies import (
     Debounce,
     Limit,
@@ -125,7 +125,13 @@ class Declared:
     def step(self, values: Mapping[str, Any]) -> Step[Any]:
         refs: list[Ref] = []
         ports: list[Port] = []
-        spec = replace(self.spec, args=self.parameters.dump(values, refs, ports), refs=tuple(refs))
+        try:
+            spec = replace(self.spec, args=self.parameters.dump(values, refs, ports), refs=tuple(refs))
+        except Invalid:
+            if any(isinstance(value, Node | Step) for value in values.values()):
+                remedy = "In a graph, give it the .out of a placed step. In a script, give it what the yield returned."
+                raise mistake(f"{self.name} needs a step's result, not the step or its node. {remedy}") from None
+            raise
         return Step(bind_companions(spec), self.result, ports, (self, *self.companions))
 
     def _implemented(self, fn: Callable[..., Any], skip: int = 0) -> Self:
@@ -208,7 +214,7 @@ class Workflow(Declared, Generic[P, R]):
             self.debounce = DebounceSpec(micros(debounce.period, "period"), key)
         if self.handler and (inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn) != self.is_script):
             raise DefinitionError(f"{self.name}: a @script yields its steps, a @graph does not, and neither is async.")
-        if not self.is_script and not inspect.signature(fn).parameters:
+        if not self.is_script and not _begins_with_start(fn):
             raise DefinitionError(f"The first parameter of the graph {self.name} must be `start: Start`.")
 
     @cached_property
@@ -224,6 +230,15 @@ class Workflow(Declared, Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Step[R]:
         return self.step(self.parameters.bind(args, kwargs))
+
+
+def _begins_with_start(fn: Callable[..., Any]) -> bool:
+    first = next(iter(inspect.signature(fn).parameters.values()), None)
+    if first is None:
+        return False
+    annotation = str(first.annotation)  # which may not be readable yet
+    fits = first.annotation is first.empty or any(name in annotation for name in ("Start", "Node", "Any"))
+    return fits or first.name == "start"
 
 
 class Graph(Workflow[P, R]):

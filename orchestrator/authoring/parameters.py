@@ -12,7 +12,7 @@ from msgspec import DecodeError
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from orchestrator.authoring.codec import Codec, codec_of, element, member
+from orchestrator.authoring.codec import Codec, Schemas, codec_of, element, member
 from orchestrator.authoring.pending import Port, has_pending, take_refs
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_payload
@@ -96,8 +96,10 @@ class Parameters:
 
     def dump(self, values: Mapping[str, Any], refs: list[Ref], ports: list[Port]) -> str:
         parts = []
-        for name, value in values.items():
-            codec, what, label = self._codecs[name]
+        for name, (codec, what, label) in self._codecs.items():
+            if name not in values:
+                continue
+            value = values[name]
             if has_pending(value):
                 rest = take_refs(value, (name,), refs, ports)
                 parts.append(label + ("null" if rest is None else _with_gaps(rest, what)))
@@ -153,7 +155,7 @@ class Parameters:
     def schema(self) -> dict[str, Any]:
         """JSON Schema of the arguments object."""
         inputs = [(name, "validation", self._codecs[name][0].adapter) for name in self.names]
-        schemas, shared = TypeAdapter.json_schemas(inputs)  # type: ignore[arg-type]
+        schemas, shared = TypeAdapter.json_schemas(inputs, schema_generator=Schemas)  # type: ignore[arg-type]
         properties = {name: dict(schemas[name, "validation"]) for name in self.names}
         for name, parameter in self._signature.parameters.items():
             if parameter.default is not parameter.empty:

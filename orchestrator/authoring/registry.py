@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
+from orchestrator.authoring.codec import Schemas
 from orchestrator.authoring.definitions import Declared, Task, Workflow
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.model import documents
@@ -94,7 +95,10 @@ def describe(declared: Declared) -> Definition:
         declared.spec,
         declared.parameters.names,
         documents.dump(declared.parameters.schema()),
-        {name: documents.dump(signal.codec.adapter.json_schema()) for name, signal in signals.items()},
+        {
+            name: documents.dump(signal.codec.adapter.json_schema(schema_generator=Schemas))
+            for name, signal in signals.items()
+        },
         workflow.debounce if workflow else None,
         (declared.__doc__ or "").strip().partition("\n")[0],
     )

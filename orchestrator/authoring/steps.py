@@ -78,6 +78,11 @@ class Step(Generic[R]):
     def __bool__(self) -> bool:
         raise mistake(f"{self!r} has not run, so it is neither true nor false. Place it or yield it first.")
 
+    if not TYPE_CHECKING:  # a type checker should still find the mistake
+
+        def then(self, *_):
+            raise mistake(f"{self!r} has no place yet. Write start.then(first(...)).then(second(...)).")
+
     def use(self) -> Self:
         if self.origin:
             self.origin.used = True
@@ -164,9 +169,18 @@ class Step(Generic[R]):
 
 def as_step(value: object, where: str) -> Step[Any]:
     if not isinstance(value, Step):
-        hint = " Call it with its arguments." if callable(value) and not isinstance(value, Pending) else ""
-        raise mistake(f"{where} needs a step, not a {type(value).__name__}.{hint}")
+        raise mistake(f"{where} needs a step, not a {type(value).__name__}.{_remedy(value)}")
     return value
+
+
+def _remedy(no_step: object) -> str:
+    if isinstance(no_step, Pending):
+        return ""
+    if isinstance(no_step, list | tuple):
+        return " Place each step with its own then(), and join them with all_of()."
+    if hasattr(no_step, "wait"):
+        return " Use its .wait()."
+    return " Call it with its arguments." if callable(no_step) else ""
 
 
 def sleep(duration: timedelta) -> Step[None]:
@@ -218,6 +232,8 @@ def each(
     """One step for each item of a list or of an earlier result, at most `limit` at once. Results keep their order."""
     if errors not in ("fail", "collect"):
         raise mistake(f"errors is 'fail' or 'collect', not {errors!r}.")
+    if not callable(step):
+        raise mistake("each() needs the items first, and then a task or a function that makes each one's step.")
     if isinstance(items, str | bytes):
         raise mistake("each() needs a list, not one piece of text.")
     spec = Spec(Kind.MAP, width=None if limit is None else check_count(limit, "limit"), collect=errors == "collect")

@@ -114,7 +114,7 @@ def skip(
 
 
 def _new_run(before: str, after: "RunHandle[Any]") -> str:
-    return "" if after.run_id == before else f", in the new run {after.run_id}"
+    return "" if after.run_id == before else f", in the new run {after.run_id}, which repeats any step that was undone"
 
 
 @click.command()

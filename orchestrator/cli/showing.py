@@ -47,6 +47,10 @@ def _payload(texts: list[str], most: int = 500) -> str:
     return ", ".join(brief(documents.parse(text), most) for text in texts)
 
 
+def _arguments(run: "RunDetail") -> str:
+    return ", ".join(f"{name}={_payload([text])}" for name, text in zip(run.input_names, run.input, strict=True))
+
+
 def _between(start: datetime | None, end: datetime | None) -> timedelta | None:
     return end - start if start and end else None
 
@@ -74,7 +78,7 @@ def _print_run(run: "RunDetail") -> None:
             "Continued from": run.continued_from_run_id,
             "Reset from": run.reset_from_run_id,
             "Next run": run.next_run_id,
-            "Input": _payload(run.input),
+            "Input": _arguments(run),
             "Result": _payload(run.result),
             "Failure": failure_text(run.failure),
             "Failed in": failed_in,

@@ -2,11 +2,15 @@
 
 import time
 from collections.abc import Collection
-from functools import lru_cache
+from datetime import date, datetime, timedelta
+from datetime import time as daytime
+from decimal import Decimal
+from functools import lru_cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
-from orchestrator.authoring.codec import ANY
+from orchestrator.authoring.codec import ANY, codec_of
 from orchestrator.authoring.registry import describe, signals_of
 from orchestrator.model import documents
 from orchestrator.model.bounds import MAX_NAME
@@ -22,6 +26,14 @@ if TYPE_CHECKING:
 KEPT_SECONDS = 1.0
 ERRORS_COMPARED = 20
 _ABOUT_THE_CONTAINER = frozenset({"type", "required", "additionalProperties", "minItems", "maxItems"})
+_FORMATS = {
+    "date-time": datetime,
+    "date": date,
+    "time": daytime,
+    "duration": timedelta,
+    "decimal": Decimal,
+    "uuid": UUID,
+}
 _signals_of = lru_cache(maxsize=1024)(signals_of)
 
 
@@ -109,7 +121,8 @@ class Signature:
         for name in given.keys() - parameters:
             hint = nearest(name, parameters) or f" It takes {', '.join(parameters) or 'none'}."
             raise Invalid(f"{action} has no parameter {name[:MAX_NAME]!r}.{hint}", name[:MAX_NAME])
-        return documents.record({**self._defaults, **given}.items())
+        values = {**self._defaults, **given}
+        return documents.record((name, values[name]) for name in parameters if name in values)
 
     def check(self, args: str, later: Collection[Path] = ()) -> None:
         """The values at the `later` paths are not known yet."""
@@ -118,9 +131,19 @@ class Signature:
 
 @lru_cache(maxsize=1024)
 def _validator(schema: str) -> "Validator":
-    from jsonschema import Draft202012Validator  # slow to import
+    from jsonschema import Draft202012Validator, FormatChecker  # slow to import
 
-    return Draft202012Validator(documents.parse(schema), format_checker=Draft202012Validator.FORMAT_CHECKER)
+    formats = FormatChecker()
+    for name, annotation in _FORMATS.items():
+        formats.checks(name, raises=Invalid)(partial(_reads_as, annotation))
+    return Draft202012Validator(documents.parse(schema), format_checker=formats)
+
+
+def _reads_as(annotation: type, value: object) -> bool:
+    """By the rules of the worker that will read it."""
+    if isinstance(value, str):
+        codec_of(annotation).load(documents.dump(value), "value")
+    return True
 
 
 def _check(validator: "Validator", value: Any, what: str, later: Collection[Path] = ()) -> None:
@@ -137,4 +160,4 @@ def _check(validator: "Validator", value: Any, what: str, later: Collection[Path
         error = best_match(errors)
         field = ".".join(map(str, error.absolute_path))
         where = f" at {field!r}" if field else ""
-        raise Invalid(f"The {what} is wrong{where}: {error.message[-300:]}.", field or "input")
+        raise Invalid(f"The {what} is wrong{where}: {error.message[-300:]}.", field or what.split()[0])

@@ -112,6 +112,8 @@ class RunDetail(RunSummary):
     root_workflow_id: str
     child_count: int
     input: list[str]
+    input_names: list[str]
+    """The parameter that each `input` belongs to. One that was left to its default may be missing from both."""
     result: list[str]
     failure: FailureView | None
     signals: list[SignalView]

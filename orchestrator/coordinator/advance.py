@@ -160,7 +160,7 @@ def _complete(batch: Batch, run: Run) -> None:
         [node] = lookup([tally.result])
         if node.state is not State.SUCCEEDED or node.tally.timed_out:
             how = "timed out" if node.tally.timed_out else f"ended {node.state}"
-            message = f"The workflow's result is that of {node.spec.name!r}, which {how}."
+            message = f"The workflow's result is that of {node.spec.name!r}, which {how}.{_skipped_by(lookup, node)}"
             runs.stop(batch, run, Status.FAILED, Failure("NoResult", message, node=node.spec.name))
             return
         run.result = values.result(lookup, node)
@@ -168,3 +168,14 @@ def _complete(batch: Batch, run: Run) -> None:
         ran = [node for node in lookup(tally.outputs) if node.state is State.SUCCEEDED]
         run.result = documents.record((node.spec.name, values.result(lookup, node)) for node in ran)
     runs.close(batch, run, Status.COMPLETED)
+
+
+def _skipped_by(lookup: values.Lookup, node: Node) -> str:
+    """Name the wait whose timeout skipped the node, if one did."""
+    while node.state is State.SKIPPED and node.spec.sources:
+        sources = lookup(node.spec.sources)
+        for source in sources:
+            if source.tally.timed_out:
+                return f" The wait for {source.spec.name!r} timed out."
+        node = next((source for source in sources if source.state is State.SKIPPED), sources[0])
+    return ""

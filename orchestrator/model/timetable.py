@@ -102,6 +102,7 @@ def _zones() -> set[str]:
 def _zone(name: object) -> str:
     known = _zones()
     if not isinstance(name, str) or name not in known:
-        hint = nearest(str(name), known) or " Use an IANA name, such as 'Europe/Paris'."
+        # An abbreviation such as CEST is nearest to another, hours away.
+        hint = (not str(name).isupper() and nearest(str(name), known)) or " Use an IANA name, such as 'Europe/Paris'."
         raise DefinitionError(f"There is no time zone {str(name)[:80]!r}.{hint}", "timezone")
     return name

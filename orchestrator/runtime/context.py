@@ -128,15 +128,15 @@ class Context:
         """Start a workflow as a child that the run does not wait for."""
         if call.spec.kind is not Kind.CHILD:
             raise DefinitionError(f"start_child() needs a call of a workflow, not {call!r}.")
-        self._runtime.registry.add(call.declared)
+        self._runtime.registry.add(call.use().declared)
         self.effects.append((call if call.spec.detached else call.detached()).spec)
 
     def signal(self, workflow_id: str, signal: "Signal[T]", payload: T | None = None) -> None:
         """The run fails if that workflow has no open run."""
-        self.effects.append(signal.send(check_name(workflow_id, "workflow id"), payload).spec)
+        self.effects.append(signal.send(check_name(workflow_id, "workflow id"), payload).use().spec)
 
     def signal_parent(self, signal: "Signal[T]", payload: T | None = None) -> None:
-        self.effects.append(signal.send_to_parent(payload).spec)
+        self.effects.append(signal.send_to_parent(payload).use().spec)
 
     def children(self, *, status: Status | None = None, workflow: str | None = None) -> list[Child]:
         """The run's children, oldest first."""

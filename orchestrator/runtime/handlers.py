@@ -9,6 +9,7 @@ from inspect import iscoroutine
 from typing import Any
 
 from orchestrator.authoring.codec import Codec
+from orchestrator.authoring.steps import Origin, check_all_used, origins
 from orchestrator.coordinator.attempts import timed_out
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Outcome, Verdict
@@ -19,6 +20,11 @@ from orchestrator.runtime.context import Context, running_attempt
 
 Intercept = Callable[[Context, Callable[[], Any]], Any]
 """Wraps each call of a handler. It gets the call, and returns or raises in its place."""
+
+_NEVER_RUN = (
+    "never runs, because a task cannot run steps. Call the plain function with .fn(...), start a workflow with "
+    "current().start_child(...), or place the step in the workflow."
+)
 
 
 class Handlers:
@@ -66,7 +72,8 @@ class Handlers:
             awaited.cancel()
 
     def outcome(self, context: Context, call: Callable[[], Any], result: Codec) -> Outcome:
-        token = running_attempt.set(context)
+        made: list[Origin] = []
+        token, watched = running_attempt.set(context), origins.set(made)
         try:
             with tracing.attempt(context.claim):
                 if self.intercept:
@@ -81,7 +88,9 @@ class Handlers:
             return Outcome(Verdict.ERRED, failure=Failure.of(error))
         finally:
             running_attempt.reset(token)
+            origins.reset(watched)
         try:
+            check_all_used(made, _NEVER_RUN)
             output = result.dump(value, f"result of {context.claim.action}")
         except Exception as error:  # a user's validator or serializer may raise anything
             failure = Failure(type(error).__name__, str(error)) if isinstance(error, Invalid) else Failure.of(error)

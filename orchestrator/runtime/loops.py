@@ -64,7 +64,8 @@ class Loop:
             last = self._stopping
             try:
                 again = bool(self._job())
-                self.trouble.ended()
+                if not last:  # a job may do nothing once it is stopped
+                    self.trouble.ended()
             except Exception as error:
                 again = False
                 self.trouble.began(error, expected=isinstance(error, Unavailable))

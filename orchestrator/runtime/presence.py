@@ -26,7 +26,7 @@ class Announcer:
         self._revision = -1
         self._stand_in: Reaper | None = None
         self._stopped = False
-        self._loop = Loop("presence", self.announce, min(2, runtime.lease / SECOND / 3))
+        self._loop = Loop("worker's report to the database", self.announce, min(2, runtime.lease / SECOND / 3))
 
     def start(self) -> None:
         self._loop.poke()

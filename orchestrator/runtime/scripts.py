@@ -25,6 +25,11 @@ from orchestrator.store.database import Database
 MOST_KEPT = 1000
 IDLE_SECONDS = 30
 BUGS = (Exception, SystemExit)
+_YIELD_FROM_REMEDIES = {
+    "'datetime.timedelta' object is not iterable": "Write `yield days(1)`, or `yield from sleep(days(1))`.",
+    "'Task' object is not iterable": "Call the task with its arguments.",
+    "'Signal' object is not iterable": "Use its .wait().",
+}
 
 
 class Scripts:
@@ -145,4 +150,6 @@ def _stuck(error: BaseException) -> Outcome:
     if isinstance(error, Unavailable):
         return Outcome(Verdict.RELEASED)
     failure = Failure("Mismatch", str(error)) if isinstance(error, Mismatch) else Failure.of(error)
+    if isinstance(error, TypeError) and str(error) in _YIELD_FROM_REMEDIES:
+        failure = replace(failure, message=f"{error}. {_YIELD_FROM_REMEDIES[str(error)]}")
     return Outcome(Verdict.BLOCKED, failure=failure)

@@ -65,6 +65,7 @@ def describe(handle: "RunHandle[Any]") -> RunDetail:
         root_workflow_id=run.root_workflow_id,
         child_count=tally.children,
         input=_each_argument(root.spec.args),
+        input_names=list(documents.members(root.spec.args)),
         result=_unless_null(run.result),
         failure=failure_view(tally.failure),
         signals=[_signal(signal) for signal in signals[:MOST_SIGNALS]],
