@@ -35,14 +35,18 @@ class Readers:
 @contextmanager
 def transaction(execute: Callable[[str], object], begin: str) -> Iterator[None]:
     """A transaction on a connection that otherwise commits each statement."""
+    began = False
     try:
-        execute(begin)  # Ctrl-C may come just as it succeeds
+        execute(begin)
+        began = True
         yield
         execute("COMMIT")
-    except BaseException:
-        # The connection may be lost, and SQLite has already rolled back after some errors.
-        with suppress(SQLAlchemyError):
-            execute("ROLLBACK")
+    except BaseException as error:
+        # Ctrl-C may come just as it begins. If it was refused, any open transaction is somebody else's.
+        if began or not isinstance(error, Exception):
+            # The connection may be lost, and SQLite has already rolled back after some errors.
+            with suppress(SQLAlchemyError):
+                execute("ROLLBACK")
         raise
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import func, select
-from sqlalchemy.exc import DataError
+from sqlalchemy.exc import DataError, OperationalError
 
 from orchestrator import Unavailable
 from orchestrator.store import lanes, pools
@@ -103,3 +103,14 @@ def test_slow_reads_do_not_keep_others_out(on_postgres):
 
     with ThreadPoolExecutor(together.parties) as pool:
         assert sorted(pool.map(read, range(together.parties))) == list(range(together.parties))
+
+
+def test_a_nested_write_that_sqlite_refuses_leaves_the_outer_transaction_whole():
+    database = Database("sqlite://")  # with a file, an older SQLite's lock would refuse it before it got to BEGIN
+    with database.write() as connection:
+        connection.exec_driver_sql("INSERT INTO orchestrator_counters VALUES ('a', '', 1)")
+        with pytest.raises(OperationalError, match="within a transaction"), database.write():
+            pass
+    with database.read() as connection:
+        assert connection.exec_driver_sql("SELECT value FROM orchestrator_counters").all() == [(1,)]
+    database.close()
