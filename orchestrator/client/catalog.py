@@ -88,7 +88,7 @@ class Catalog:
         elif (found := self._lately(workflow)) and signal in found.signals:
             if is_empty and documents.parse(found.signals[signal]) == {"type": "null"}:
                 return "null"
-            _check(_validator(found.signals[signal]), payload, what)
+            _check(_validator(found.signals[signal]), payload, "payload", f"signal {signal!r}")
         return document
 
 
@@ -126,7 +126,7 @@ class Signature:
 
     def check(self, args: str, later: Collection[Path] = ()) -> None:
         """The values at the `later` paths are not known yet."""
-        _check(self._validator, documents.parse(args), f"input of {self.definition.spec.action}", later)
+        _check(self._validator, documents.parse(args), "input", self.definition.spec.action, later)
 
 
 @lru_cache(maxsize=1024)
@@ -146,7 +146,7 @@ def _reads_as(annotation: type, value: object) -> bool:
     return True
 
 
-def _check(validator: "Validator", value: Any, what: str, later: Collection[Path] = ()) -> None:
+def _check(validator: "Validator", value: Any, part: str, owner: str, later: Collection[Path] = ()) -> None:
     unknown = set(later)
     around = {path[:length] for path in later for length in range(len(path))}
 
@@ -160,4 +160,4 @@ def _check(validator: "Validator", value: Any, what: str, later: Collection[Path
         error = best_match(errors)
         field = ".".join(map(str, error.absolute_path))
         where = f" at {field!r}" if field else ""
-        raise Invalid(f"The {what} is wrong{where}: {error.message[-300:]}.", field or what.split()[0])
+        raise Invalid(f"The {part} of {owner} is wrong{where}: {error.message[-300:]}.", field or part)

@@ -53,6 +53,7 @@ def describe(handle: "RunHandle[Any]") -> RunDetail:
     work = [node for node in begun if node.spec.kind in _WORK]
     alive = None if presences is None else [one for one in presences if one.alive_until > now]
     cut = tally.size > FIRST_NODES or len(signals) > MOST_SIGNALS or len(children) > MOST_CHILDREN
+    arguments = _arguments(root.spec.args)
     return RunDetail(
         **dict(summary(run, last.tally.failure if last else None)),
         waiting_for=waiting.sentence(run, nodes, alive, now) if is_open else None,
@@ -64,8 +65,8 @@ def describe(handle: "RunHandle[Any]") -> RunDetail:
         parent=_parent(run),
         root_workflow_id=run.root_workflow_id,
         child_count=tally.children,
-        input=_each_argument(root.spec.args),
-        input_names=list(documents.members(root.spec.args)),
+        input=list(arguments.values()),
+        input_names=list(arguments),
         result=_unless_null(run.result),
         failure=failure_view(tally.failure),
         signals=[_signal(signal) for signal in signals[:MOST_SIGNALS]],
@@ -100,8 +101,8 @@ def _has_begun(node: Node) -> bool:
     return node.seq != ROOT and node.tally.event is not None and node.tally.scheduled_at is not None
 
 
-def _each_argument(args: str) -> list[str]:
-    return [] if args == OMITTED else [value.decode() for value in documents.members(args).values()]
+def _arguments(args: str) -> dict[str, str]:
+    return {} if args == OMITTED else {name: value.decode() for name, value in documents.members(args).items()}
 
 
 def _unless_null(payload: str | None) -> list[str]:
@@ -140,7 +141,7 @@ def _activity(excerpt: Excerpt, node: Node) -> Activity:
         scheduled_event_id=tally.event or 0,
         type=spec.action,
         task_queue=spec.queue,
-        input=_each_argument(input),
+        input=list(_arguments(input).values()),
         state=activity_state(node.state, tally.failure),
         attempt=tally.attempt,
         scheduled_time=to_time(tally.scheduled_at),
