@@ -50,9 +50,9 @@ _in_lane = (
 )
 _DUE = Prepared(_in_lane)
 _RIDING = Prepared(
-    select(runs.c.id, runs.c.riding, runs.c.riding_due)
-    .where(runs.c.riding_due <= bindparam("until"))
-    .order_by(runs.c.riding_due)
+    select(runs.c.id, runs.c.riding, runs.c.riding_until)
+    .where(runs.c.riding_until <= bindparam("until"))
+    .order_by(runs.c.riding_until)
     .limit(bindparam("most", type_=Integer))
 )
 _TIMERS = Prepared(
@@ -135,8 +135,8 @@ def runs_by_id(connection: Runner, run_ids: Collection[str], only_closed: bool =
 def set_aside(connection: Connection, node: NodeId, until: int, reason: str) -> None:
     """Move a node that the coordinator cannot handle out of the way, and mark its run as blocked."""
     run_id, seq = node
-    later = case((runs.c.riding_due.is_not(None), until))
-    blocked = update(runs).values(blocked=reason, riding_due=later, version=runs.c.version + 1)
+    later = case((runs.c.riding_until.is_not(None), until))
+    blocked = update(runs).values(blocked=reason, riding_until=later, version=runs.c.version + 1)
     connection.execute(blocked.where(runs.c.id == run_id))
     connection.execute(
         update(nodes).where(nodes.c.run_id == run_id, nodes.c.seq == seq, nodes.c.lane.is_not(None)).values(due=until)

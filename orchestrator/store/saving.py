@@ -187,7 +187,7 @@ def _rows(batch: Batch) -> Rows:
             row = (cell.key, version, needed_until, dump(cell.tally))
             rows["changed_cells" if cell.version else "new_cells"].append(row)
     for message in batch.messages:
-        rows["messages"].append((message.id, batch.now, dump(message)))
+        rows["messages"].append((message.id, batch.now, dump(message), None))
     return rows
 
 
@@ -204,6 +204,8 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
         run.version + 1,
         dump(run.tally),
         *riding.to_columns(run.riding),
+        None,  # in_doubt
+        None,  # set_aside
     )
     if run.fresh:
         identity = (id, run.workflow_id, run.generation, run.workflow, run.queue, run.status, run.started_at)

@@ -12,7 +12,7 @@ from orchestrator.store.tables import metadata
 if TYPE_CHECKING:
     from orchestrator.store.database import Database
 
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 VERSION_TABLE = "orchestrator_version"
 _MIGRATION_LOCK = 0x6F72636865737472
 _alembic = threading.Lock()  # its context is a global

@@ -54,7 +54,9 @@ runs = Table(
     _required("version", BigInteger),
     _required("tally", Text),
     Column("riding", Text),
-    Column("riding_due", BigInteger),
+    Column("riding_until", BigInteger),
+    Column("in_doubt", Integer),  # how many steps of a closed run are in open doubt, if any is
+    Column("set_aside", Integer),  # the node that the reaper has set aside
     CheckConstraint("(closed_at IS NULL) = (status IN ('RUNNING', 'RESERVED'))", name="orchestrator_runs_closed_at"),
     Index("orchestrator_runs_generation", "workflow_id", "generation", unique=True),
     Index("orchestrator_runs_started", "started_at"),
@@ -65,7 +67,8 @@ runs = Table(
     _partial("runs_parent", "parent_workflow_id", where="parent_workflow_id IS NOT NULL"),
     _partial("runs_root", "root_workflow_id", where="parent_workflow_id IS NOT NULL"),
     _partial("runs_blocked", "started_at", where="blocked IS NOT NULL"),
-    _partial("runs_riding", "riding_due", where="riding_due IS NOT NULL"),
+    _partial("runs_riding", "riding_until", where="riding_until IS NOT NULL"),
+    _partial("runs_in_doubt", "started_at", where="in_doubt IS NOT NULL"),
 )
 
 nodes = Table(
@@ -98,6 +101,18 @@ urgent = Table(
     _required("rank", Integer),  # minus the priority
     _required("since", BigInteger),
     Index("orchestrator_urgent_order", "rank", "since"),
+)
+
+# Nodes that wait for their turn under a rate limit.
+rate_waiters = Table(
+    "orchestrator_rate_waiters",
+    metadata,
+    _key("run_id", Name),
+    _key("seq", Integer),
+    _required("key", Name),
+    _required("rank", Integer),  # minus the priority
+    _required("since", BigInteger),
+    Index("orchestrator_rate_waiters_order", "key", "rank", "since"),
 )
 
 # One row for each transition of a run. Its events have the ids up to `last`.
@@ -154,6 +169,7 @@ outbox = Table(
     _key("id", Name),
     _required("due", BigInteger),
     _required("message", Text),
+    Column("error", Text),  # why the last try to publish it failed
     Index("orchestrator_outbox_due", "due", "id"),
 )
 

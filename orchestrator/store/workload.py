@@ -62,7 +62,7 @@ def depths(connection: Connection) -> Counter[str]:
 def running(connection: Connection) -> Counter[str]:
     """The claims of each worker."""
     found = _counted_by(connection, Member(nodes.c.tally, "worker"), LEASE_LANE)
-    claims = map(riding.if_readable, connection.scalars(select(runs.c.riding).where(runs.c.riding_due.is_not(None))))
+    claims = map(riding.if_readable, connection.scalars(select(runs.c.riding).where(runs.c.riding_until.is_not(None))))
     return found + Counter(claim.tally.worker for claim in claims if claim and claim.tally.worker)
 
 
