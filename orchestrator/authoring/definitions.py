@@ -120,7 +120,7 @@ class Declared:
 
     @cached_property
     def result(self) -> Codec:
-        return codec_of(self.parameters.hints.get("return", Any))
+        return codec_of(self.parameters.returns())
 
     def step(self, values: Mapping[str, Any]) -> Step[Any]:
         refs: list[Ref] = []
@@ -177,9 +177,9 @@ class Task(Declared, Generic[P, R]):
     def _companion(self, other: Declared, special: Ref) -> Spec:
         if not isinstance(other, Task):
             raise DefinitionError(f"The undo or hook of {self.name} must itself be a @task.")
-        names = other.parameters.names
+        names = other.parameters.declared
         for name in names:
-            if name in self.parameters.names:
+            if name in self.parameters.declared:
                 self.parameters.pin(name)
             elif name in other.parameters.required and (name,) != special.at:
                 raise DefinitionError(
@@ -219,7 +219,7 @@ class Workflow(Declared, Generic[P, R]):
 
     @cached_property
     def result(self) -> Codec:
-        hint = self.parameters.hints.get("return", Any)
+        hint = self.parameters.returns()
         if hint is type(None):
             return NOTHING
         choices = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)

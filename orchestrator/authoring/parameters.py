@@ -4,9 +4,9 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from string import Formatter
-from typing import Any, get_type_hints
+from typing import Any
 
 from msgspec import DecodeError
 from pydantic import TypeAdapter
@@ -14,20 +14,13 @@ from pydantic_core import to_json
 
 from orchestrator.authoring.codec import Codec, Schemas, codec_of, element, member
 from orchestrator.authoring.pending import Port, has_pending, take_refs
+from orchestrator.authoring.signatures import Signature
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_payload
 from orchestrator.model.errors import DefinitionError, Invalid, nearest
 from orchestrator.model.spec import Path, Ref, Template
 
-_Parameter = inspect.Parameter
 _PATH_PART = re.compile(r"\.(\w+)|\[([^\]]+)\]")
-
-
-def _annotated(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """The function that has a callable's annotations."""
-    if isinstance(fn, partial):
-        return _annotated(fn.func)
-    return fn if inspect.isroutine(fn) or inspect.isclass(fn) or hasattr(fn, "__wrapped__") else type(fn).__call__
 
 
 def _with_gaps(value: object, what: str) -> str:
@@ -40,33 +33,10 @@ def _with_gaps(value: object, what: str) -> str:
     return check_payload(document, what)
 
 
-class Parameters:
+class Parameters(Signature):
     def __init__(self, fn: Callable[..., Any], owner: str, skip: int = 0) -> None:
-        self._fn, self._owner = fn, owner
-        signature = inspect.signature(fn)
-        self._signature = signature.replace(parameters=list(signature.parameters.values())[skip:])
-        declared = self._signature.parameters.values()
-        self.names = [p.name for p in declared]
-        self.required = [
-            p.name for p in declared if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        ]
-        self._plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in declared)
+        super().__init__(fn, owner, skip)
         self._pinned: dict[str, object] = {}
-
-    @cached_property
-    def hints(self) -> dict[str, Any]:
-        try:
-            return get_type_hints(_annotated(self._fn), include_extras=True)
-        except NameError as error:
-            raise DefinitionError(
-                f"The annotations of {self._owner!r} must be readable at run time, but {error}."
-            ) from None
-
-    def annotation(self, name: str) -> Any:
-        hint, kind = self.hints.get(name, Any), self._signature.parameters[name].kind
-        if kind is _Parameter.VAR_POSITIONAL:
-            return tuple[hint, ...]  # type: ignore[valid-type]
-        return dict[str, hint] if kind is _Parameter.VAR_KEYWORD else hint  # type: ignore[valid-type]
 
     @cached_property
     def _codecs(self) -> dict[str, tuple[Codec, str, str]]:
@@ -81,18 +51,13 @@ class Parameters:
 
     def pin(self, name: str) -> None:
         """Store this parameter's default with each call, because the engine reads it."""
-        default = self._signature.parameters[name].default
-        if default is not _Parameter.empty:
+        default = self.declared[name].default
+        if default is not inspect.Parameter.empty:
             self._pinned[name] = default
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
-        if self._plain and not kwargs and len(args) == len(self.names):
-            return dict(zip(self.names, args, strict=False))
-        try:
-            return {**self._pinned, **self._signature.bind(*args, **kwargs).arguments}
-        except TypeError as error:
-            hint = " It cannot be a method: make it a plain function." if self.names[:1] == ["self"] else ""
-            raise Invalid(f"{self._owner}() was called wrongly: {error}.{hint}") from None
+        values = super().bind(args, kwargs)
+        return {**self._pinned, **values} if self._pinned else values
 
     def dump(self, values: Mapping[str, Any], refs: list[Ref], ports: list[Port]) -> str:
         parts = []
@@ -119,14 +84,6 @@ class Parameters:
                 raise Invalid(f"{self._owner} needs the argument {name!r}.", name)
         return values
 
-    def call(self, fn: Callable[..., Any], values: dict[str, Any], *first: object) -> Any:
-        if self._plain:
-            return fn(*first, **values)
-        bound = self._signature.bind_partial()
-        bound.arguments.update(values)
-        bound.apply_defaults()
-        return fn(*first, *bound.args, **bound.kwargs)
-
     def template(self, text: str, what: str) -> Template:
         """Compile a format such as "order-{request.order_id}" into paths in the stored arguments."""
         parts: list[str | Path] = []
@@ -142,8 +99,8 @@ class Parameters:
 
     def _path(self, field: str) -> Path:
         name = re.split(r"[.\[]", field)[0]
-        if name not in self.names:
-            raise ValueError(f"there is no parameter {name!r}.{nearest(name, self.names)}")
+        if name not in self.declared:
+            raise ValueError(f"there is no parameter {name!r}.{nearest(name, self.declared)}")
         self.pin(name)
         path: list[str | int] = [name]
         annotation = self.annotation(name) if field != name else None

@@ -16,9 +16,9 @@ from typing import Any, Generic, NoReturn, TypeVar, cast, overload
 from pydantic_core import to_json
 
 from orchestrator.authoring.codec import ANY, codec_of
-from orchestrator.authoring.parameters import Parameters
 from orchestrator.authoring.pending import mistake
 from orchestrator.authoring.signals import Signal, Update
+from orchestrator.authoring.signatures import Signature, signature_of
 from orchestrator.authoring.steps import Each, Step, as_step, sleep
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, check_payload, micros
@@ -128,7 +128,7 @@ def side_effect(fn: Callable[[], T], result: type[T] | None = None) -> Step[T]:
     if name == "<lambda>":  # replay must be able to tell it from another one
         spec.action, spec.args = "side_effect", documents.dump({"uses": sorted(_names_in(inner.__code__))})
     elif result is None and hasattr(inner, "__code__"):
-        annotation = Parameters(inner, name).hints.get("return", Any)
+        annotation = Signature(inner, name).returns()
     closure: Closure[T] = Closure(spec, codec_of(annotation))
     closure.fn = fn
     return closure
@@ -264,7 +264,7 @@ class ScriptContext:
 
 def _takes_nothing(handler: Callable[..., object]) -> bool:
     try:
-        return not inspect.signature(handler).parameters
+        return not signature_of(handler).parameters
     except ValueError:  # some builtins, such as set.add, have no signature
         return False
 
