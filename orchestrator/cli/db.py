@@ -1,10 +1,58 @@
 """`orchestrator db`."""
 
+from contextlib import closing
+from typing import TYPE_CHECKING
+
 import click
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeRemainingColumn
 
 from orchestrator.cli.engines import open_engine
 from orchestrator.cli.options import json_option
-from orchestrator.cli.output import print_json, say
+from orchestrator.cli.output import note, print_json, say
+
+if TYPE_CHECKING:
+    from orchestrator.store.database import Database
+
+
+class _Bars:
+    """Shows an upgrade on stderr: a bar for each conversion, and each reason for waiting once."""
+
+    def __init__(self) -> None:
+        columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+        self.progress = Progress(*columns, console=Console(stderr=True))
+        self._bars: dict[str, TaskID] = {}
+        self._reason = ""
+
+    def waiting(self, reason: str) -> None:
+        if reason != self._reason:
+            self._reason = reason
+            note(reason)
+
+    def converted(self, what: str, done: int, total: int) -> None:
+        if what not in self._bars:
+            self.progress.start()
+            self._bars[what] = self.progress.add_task(what)
+        self.progress.update(self._bars[what], completed=done, total=total)
+
+    def close(self) -> None:
+        if self._bars:
+            self.progress.stop()
+
+
+def _upgrade(database: "Database") -> tuple[str | None, str]:
+    from orchestrator.store import schema
+
+    with closing(_Bars()) as bars:
+        return schema.upgrade(database, bars)
+
+
+def upgrade_own_file(database: "Database") -> None:
+    """For `dev` and `demo`. A database server may be shared, so upgrading that is left to its operator."""
+    if database.is_sqlite:
+        before, after = _upgrade(database)
+        if before not in (None, after):
+            note(f"Upgraded {database} from schema {before} to {after}.")
 
 
 @click.group()
@@ -15,11 +63,12 @@ def db() -> None:
 @db.command()
 @json_option
 def upgrade(as_json: bool) -> None:
-    """Bring the database to this version's schema. It is safe to run again, and from several processes at once."""
-    from orchestrator.store import schema
+    """Bring the database to this version's schema. Stop the older release's workers and beats first.
 
+    It is safe to interrupt, to run again, and to run from several processes at once.
+    """
     database = open_engine().runtime.database
-    before, after = schema.upgrade(database)
+    before, after = _upgrade(database)
     if as_json:
         print_json({"database": str(database), "from": before, "to": after})
     elif before == after:

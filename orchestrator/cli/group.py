@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import click
 
+from orchestrator.version import __version__
+
 ENTRY_POINTS = "orchestrator.commands"
 
 
@@ -104,7 +106,7 @@ class LazyGroup(click.Group):
 
 
 @click.group("orchestrator", cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="orchestrator", message="%(prog)s %(version)s")
+@click.version_option(__version__, message="%(prog)s %(version)s")
 def main() -> None:
     """Durable workflows on Celery, SQL and Redis.
 

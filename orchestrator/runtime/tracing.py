@@ -63,7 +63,7 @@ def _can_export() -> bool:
         import opentelemetry.exporter.otlp.proto.http.trace_exporter
         import opentelemetry.sdk.trace  # noqa: F401
     except ImportError:
-        log.warning("Tracing is off. The OTEL_* variables ask for it, but it needs `pip install orchestrator[otel]`.")
+        log.warning("Tracing is off. The OTEL_* variables ask for it: run `pip install 'durable-orchestrator[otel]'`.")
         return False
     return True
 

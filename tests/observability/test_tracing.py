@@ -129,4 +129,4 @@ def test_without_the_extra_runs_go_on_and_one_warning_names_it(processes, collec
     program = processes.run("python", "-c", without + RUN_ONE, env=collector.env)
 
     assert "imported: True" in program.output
-    assert program.output.count("orchestrator[otel]") == 1
+    assert program.output.count("durable-orchestrator[otel]") == 1

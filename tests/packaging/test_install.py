@@ -72,7 +72,7 @@ def installed(request, environment):
     source = request.getfixturevalue("wheel") if request.param == "wheel" else f"git+{ROOT.as_uri()}"
     pip("install", "--no-compile", source, python=environment / "python")
     yield environment
-    pip("uninstall", "--yes", "orchestrator", python=environment / "python")
+    pip("uninstall", "--yes", "durable-orchestrator", python=environment / "python")
 
 
 @pytest.fixture

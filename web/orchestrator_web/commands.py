@@ -12,6 +12,7 @@ import click
 
 from orchestrator.cli.banner import log, print_banner
 from orchestrator.cli.cluster import check_database
+from orchestrator.cli.db import upgrade_own_file
 from orchestrator.cli.engines import process_engine
 from orchestrator.cli.exits import Exit
 from orchestrator.cli.options import log_level_option, modules_argument
@@ -106,6 +107,8 @@ def serve(
     from orchestrator_web import server
     from orchestrator_web.app import create_app
 
+    if concurrency:
+        upgrade_own_file(engine.runtime.database)
     app = create_app(engine, api=api)
     work: AbstractContextManager[None] = engine.running(concurrency) if concurrency else nullcontext()
     with server.listen(host, port, engine.settings.token) as listener, _stop_signal() as stop, work:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any, NoReturn, TypeVar, get_origin
 from urllib.parse import quote, urlencode
 
@@ -16,6 +15,7 @@ from spectree.plugins.flask_plugin import FlaskPlugin
 from orchestrator.client.engine import Orchestrator
 from orchestrator.model.bounds import MAX_PAYLOAD_DEPTH
 from orchestrator.model.errors import Invalid, TooLarge, nearest
+from orchestrator.version import __version__
 from orchestrator_web.problems import MAX_REQUEST_BYTES, Problem
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -141,7 +141,7 @@ specification = _Specification(
     backend=_Plugin,
     mode="strict",
     title="Orchestrator",
-    version=version("orchestrator"),
+    version=__version__,
     description="Start, inspect and mend durable workflows. Errors are RFC 9457 problem documents.",
     validation_error_status=400,
     validation_error_model=Problem,

@@ -3,8 +3,12 @@
 To add a change, write a function and list it in `upgrade`. A new column goes last, in a table and in its archived twin.
 """
 
+import re
+
 import sqlalchemy as sa
 from alembic import op
+
+from orchestrator.store.migrations.batches import in_batches
 
 revision = "0002"
 down_revision = "0001"
@@ -39,6 +43,12 @@ def _add_open_doubt() -> None:
 def _add_set_aside() -> None:
     for table in RUNS:
         op.add_column(table, sa.Column("set_aside", sa.Integer()))
+    runs = sa.table("orchestrator_runs", *map(sa.column, ("id", "blocked", "set_aside")))
+    reason = re.compile(r"The engine cannot handle node (-?\d+), and tries again each minute: ")
+    for batch in in_batches("Blocked runs", sa.select(runs.c.id, runs.c.blocked).where(runs.c.blocked.is_not(None))):
+        for run in batch:
+            if found := reason.match(run.blocked):
+                op.execute(runs.update().where(runs.c.id == run.id).values(set_aside=int(found[1])))
 
 
 def _add_rate_waiters() -> None:
