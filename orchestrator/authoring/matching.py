@@ -11,6 +11,7 @@ from orchestrator.model.errors import Invalid, OrchestratorError
 from orchestrator.model.spec import Kind, Spec
 
 SHOWN = 200
+REMEDY = "Put the old code back, guard the change with version(), or reset the run."
 
 
 class Mismatch(OrchestratorError):

@@ -4,26 +4,25 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from types import GeneratorType
 from typing import Any
 
+from orchestrator.authoring import handling
 from orchestrator.authoring.definitions import Workflow
 from orchestrator.authoring.layout import Layout
-from orchestrator.authoring.matching import Mismatch, difference, show
+from orchestrator.authoring.matching import REMEDY, Mismatch, difference, show
 from orchestrator.authoring.outcomes import Placed, outcome
 from orchestrator.authoring.pending import Port, mistake
 from orchestrator.authoring.scripting import Closure, Continuation, Group, ScriptContext, running_script, yielded
-from orchestrator.authoring.signals import Update
 from orchestrator.authoring.steps import Each, Origin, Step, check_all_used, origins
-from orchestrator.model import documents
 from orchestrator.model.commands import Decision, Handled, ScriptView
-from orchestrator.model.errors import DefinitionError, Fail, Invalid, Refused, StepFailed
-from orchestrator.model.failure import Failure, storable
+from orchestrator.model.errors import DefinitionError, Fail, Invalid, StepFailed
+from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, Kind, On, Role
 from orchestrator.model.state import FINAL, Node, StoredSignal
 
 MOST_UNWINDS = 100
-_REMEDY = "Put the old code back, guard the change with version(), or reset the run."
 
 
 class _Dropped(BaseException):
@@ -40,8 +39,13 @@ class Ending:
 class Replay:
     def __init__(self, script: Workflow[..., Any], args: str, workflow_id: str, view: ScriptView) -> None:
         self.script, self._args, self._queue = script, args, view.queue
+        self._left_out: set[str] = set()  # the names of messages whose refusals are not replayed
+        self._begin(workflow_id, view)
+
+    def _begin(self, workflow_id: str, view: ScriptView) -> None:
         self._unused: list[Origin] = []
         self.context = ScriptContext(workflow_id, view.seed, view.started_at)
+        self.spoiled = False  # a handler crashed, so the script's variables must be made again by a replay
         self.layout = Layout()
         self.decisions = 0
         self.kept_at = 0.0  # for whoever keeps it between decisions
@@ -52,6 +56,18 @@ class Replay:
 
     def catch_up(self, view: ScriptView, nodes: dict[int, Node], signals: list[StoredSignal]) -> None:
         """Replay to the run's recorded yield. Needs the nodes and handled signals from this one's yield on."""
+        from_the_top = self._generator is None
+        while True:
+            try:
+                return self._catch_up(view, nodes, signals)
+            except handling.NoLongerRefused as accepted:
+                if not from_the_top:
+                    raise
+                self.drop()
+                self._left_out.add(accepted.name)
+                self._begin(self.context.workflow_id, view)
+
+    def _catch_up(self, view: ScriptView, nodes: dict[int, Node], signals: list[StoredSignal]) -> None:
         context = self.context
         context.recorded_flags = view.tally.flags
         turns: dict[int, list[Node]] = defaultdict(list)
@@ -65,7 +81,7 @@ class Replay:
         with self._running(replaying=True):
             while True:
                 for signal in heard[context.turn]:
-                    self._hear(signal)
+                    self._hear_again(signal)
                 if context.turn >= view.tally.turn:
                     break
                 recorded = turns[context.turn + 1]
@@ -96,6 +112,9 @@ class Replay:
                         break
                     if signal.name in context.handlers:
                         handled.append(Handled(signal.name, context.turn, self._hear(signal)))
+            except handling.HandlerCrashed as crash:
+                handled.append(Handled(signal.name, context.turn, crash.reply))
+                self.spoiled = True
             except Fail as error:  # its signal stays unconsumed, so that a retry of the run hears it again
                 ending = Ending(failure=Failure.of(error))
             else:
@@ -156,34 +175,23 @@ class Replay:
 
     def _hear(self, stored: StoredSignal) -> str:
         """Call the signal's handler. Returns the reply for a sender that waits."""
-        context = self.context
-        if stored.name not in context.handlers:
-            raise Mismatch(
-                f"At yield {context.turn} the history handles the signal {stored.name!r}, "
-                f"but the code has no handler for it. {_REMEDY}"
-            )
+        self._note(stored)
+        remedy = "never yielded. A handler cannot run steps: let it set state, and wait with until()."
+        payload = partial(self._payload, stored)
+        return handling.handle(self.context, stored.name, payload, partial(self._check_unused, remedy))
+
+    def _hear_again(self, stored: StoredSignal) -> None:
+        self._note(stored)
+        if not (handling.is_void(stored) or (stored.name in self._left_out and handling.is_refused(stored))):
+            handling.handle_again(self.context, stored, partial(self._payload, stored))
+
+    def _note(self, stored: StoredSignal) -> None:
         self._heard[stored.name] = stored.seq
-        context.time = max(context.time, stored.at)
-        signal, handler = context.handlers[stored.name]
-        codec = signal.signal.codec if isinstance(signal, Update) else signal.codec
-        try:
-            payload = codec.load(stored.payload, f"payload of {stored.name!r}")
-        except Invalid as error:  # a sender's mistake must not block the run
-            context.log.warning("Ignored a signal. %s", error)
-            return _refusal(error)
-        context.handling = True
-        try:
-            reply = handler(payload)
-        except (Refused, Fail) as error:
-            if isinstance(error, Fail) and not isinstance(signal, Update):
-                raise
-            return _refusal(error)
-        finally:
-            context.handling = False
-        value = signal.reply.dump(reply, f"reply to {stored.name!r}") if isinstance(signal, Update) else "null"
-        del reply  # it may be a step, which is lost here
-        self._check_unused("never yielded. A handler cannot run steps: let it set state, and wait with until().")
-        return documents.record([("value", value)])
+        self.context.time = max(self.context.time, stored.at)
+
+    def _payload(self, stored: StoredSignal) -> Any:
+        codec = handling.payload_codec(self.context.handlers[stored.name][0])
+        return codec.load(stored.payload, f"payload of {stored.name!r}")
 
     def _check_unused(self, remedy: str, ended: bool = False) -> None:
         self._unused[:] = [origin for origin in self._unused if not origin.used]
@@ -260,7 +268,7 @@ class Replay:
             if ending:
                 now = f"fails with {ending.failure}" if ending.failure else "ends"
             raise Mismatch(
-                f"At yield {recorded[0].spec.turn} the history has {found[0]}, but the code now {now}. {_REMEDY}"
+                f"At yield {recorded[0].spec.turn} the history has {found[0]}, but the code now {now}. {REMEDY}"
             )
 
     def _line(self) -> tuple[str, int] | None:
@@ -276,7 +284,3 @@ class Replay:
     def _where(self) -> str:
         line = self._line()
         return f" ({line[0]}, line {line[1]})" if line else ""
-
-
-def _refusal(error: Exception) -> str:
-    return documents.dump({"refusal": storable(str(error))})

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.model import documents
 from orchestrator.model.errors import Refused, StillRunning
-from orchestrator.model.state import Status
-from orchestrator.store import lanes, loading
+from orchestrator.model.state import Run, Status
+from orchestrator.store import loading
 
 if TYPE_CHECKING:
     from orchestrator.client.handle import RunHandle
@@ -27,7 +27,7 @@ def _reply(handle: "RunHandle[Any]", name: str, key: str, timeout: float | None)
         with runtime.watcher.following(run.id) as changed:
             with runtime.database.read() as connection:
                 replies = loading.replies(connection, workflow_id, name, key)
-                moved = lanes.runs_by_id(connection, [run.id])[0].version != run.version
+                latest = handle.find(connection, follow=True)
             if reply := next(filter(None, replies), None):
                 return reply
             if run.status is not Status.RUNNING:
@@ -35,7 +35,15 @@ def _reply(handle: "RunHandle[Any]", name: str, key: str, timeout: float | None)
             left = runtime.watcher.recheck if timeout is None else timeout - (time.monotonic() - began)
             if left <= 0 or runtime.eager:
                 raise StillRunning(
-                    f"Workflow {workflow_id!r} has the update {name!r}, but has not answered. Is a worker running?"
+                    f"Workflow {workflow_id!r} has the update {name!r}, but has not answered. {_why(run)}"
                 )
-            if not moved:
+            if (latest.id, latest.version) == (run.id, run.version):
                 changed.wait(min(left, runtime.watcher.recheck))
+
+
+def _why(run: Run) -> str:
+    if run.blocked:
+        return f"It is blocked: {run.blocked}"
+    if run.tally.ending:
+        return "It is stopping."
+    return "It is paused." if run.tally.paused else "Is a worker running?"

@@ -90,7 +90,7 @@ class Scripts:
     def settle(self, run_id: str, replay: Replay, decided: bool, ended: bool) -> None:
         if decided:
             replay.committed()
-        if decided and not ended:
+        if decided and not ended and not replay.spoiled:
             self._keep(run_id, replay)
         else:
             replay.drop()
