@@ -1,9 +1,10 @@
 """One verb on all the runs that match a query."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import get_args
+from typing import cast, get_args
 
+from orchestrator.client import commas
 from orchestrator.client.filters import Filters, Verb
 from orchestrator.client.reading import listing
 from orchestrator.client.views import View
@@ -68,11 +69,11 @@ def apply(
     dry_run: bool,
     progress: Callable[[int, int], object] | None,
 ) -> BulkReport:
-    for name, given in filters.items():
-        texts = [given] if isinstance(given, str) else given if isinstance(given, list | tuple) else []
-        if texts and not "".join(texts).replace(",", "").strip():  # such as a shell variable that was never set
-            raise Invalid(f"The filter {name} is blank. Give it a value, or leave it out.", name)
+    listed = {name: _values(name, given) for name, given in filters.items() if isinstance(given, Iterable)}
+    filters = cast(Filters, {**filters, **listed})  # An iterator can be read only once.
     condition, _ = listing.selection(runtime, query, filters)
+    for name, values in listed.items():
+        commas.refuse_ambiguous(runtime, name, values)
     if condition == EVERY_RUN and not everything:
         raise Invalid(
             f"With no query or filter, this would {order.verb} every run. "
@@ -93,6 +94,14 @@ def apply(
             raise Unavailable(f"Stopped after changing {report.changed:,} of {len(matched):,} runs. {error}") from None
         tell(min(start + BATCH, len(matched)), len(matched))
     return report
+
+
+def _values(name: str, given: Iterable[str]) -> list[str]:
+    """A shell variable that was never set, or a list that came out empty, must not widen the match."""
+    values = [given] if isinstance(given, str) else list(given)
+    if not "".join(values).replace(",", "").strip():
+        raise Invalid(f"The filter {name} is blank. Give it a value, or leave it out.", name)
+    return values
 
 
 def _apply_to(runtime: Runtime, order: Order, batch: list[Match], report: BulkReport) -> None:

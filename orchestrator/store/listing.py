@@ -1,6 +1,6 @@
 """Pages and counts of runs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,9 +24,10 @@ from orchestrator.store.conditions import (
     bound,
     sql,
 )
+from orchestrator.store.loading import ids
 from orchestrator.store.rows import IS_RUN, RUN_COLUMNS, to_run
-from orchestrator.store.sql import constant
-from orchestrator.store.tables import nodes, runs, tags
+from orchestrator.store.sql import constant, given
+from orchestrator.store.tables import archived_runs, nodes, runs, tags
 
 Position = Sequence[Tag | None]
 """A run's values for the sort keys."""
@@ -137,6 +138,16 @@ def matches(connection: Connection, condition: Condition) -> list[Match]:
     """All of them, oldest first."""
     wanted = select(runs.c.workflow_id, runs.c.id, runs.c.status).where(IS_RUN, sql(condition))
     return [Match(*row) for row in connection.execute(wanted.order_by(runs.c.started_at, runs.c.id))]
+
+
+def names_in_use(connection: Connection, field: Field, names: Collection[str]) -> set[str]:
+    """Those of these workflow ids or workflow types that some run has. For ids, archived runs count too."""
+    column = runs.c.workflow_id if field is Field.WORKFLOW_ID else runs.c.workflow
+    wanted = given("ids", [column]).c[column.name]
+    used: Sql = exists().where(column == wanted)
+    if field is Field.WORKFLOW_ID:
+        used |= exists().where(archived_runs.c.workflow_id == wanted)
+    return set(connection.scalars(select(wanted).where(used), {"ids": ids(names)}))
 
 
 def latest_among(connection: Connection, run_ids: Sequence[str]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator import Invalid, Status
+from orchestrator import Invalid, Status, graph, seconds
 from orchestrator.client import bulk
 from tests.reading import flows
 
@@ -31,7 +31,7 @@ def test_nothing_means_everything_by_accident(memory, blank):
     assert memory.bulk("terminate", everything=True).changed == 1
 
 
-@pytest.mark.parametrize("blank", ["", [" , "]])
+@pytest.mark.parametrize("blank", ["", [" , "], [], {""}])
 def test_a_blank_filter_does_not_widen_the_match(memory, blank):
     run = memory.start(flows.gated())
     with pytest.raises(Invalid, match="workflow_id is blank"):
@@ -69,3 +69,44 @@ def test_a_child_that_its_parent_takes_along_is_no_failure(memory):
     memory.start(flows.family(4))
     assert memory.bulk("terminate", status="running").failures == []
     assert memory.count(status="terminated") == 3
+
+
+def open_ids(engine):
+    return {run.workflow_id for run in engine.list(status="running").items}
+
+
+@pytest.mark.parametrize("given", ["c,d", ["c,d"], " c,d ", "e,c,d", ["e", "c,d"]])
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_a_verb_refuses_to_guess_whether_a_comma_is_part_of_an_id(engine, given, dry_run):
+    for id in ("c", "d", "c,d", "e"):
+        engine.start(flows.gated(), id=id)
+    with pytest.raises(Invalid, match=r"WorkflowId = 'c,d', or WorkflowId IN \('c', 'd'\)"):
+        engine.bulk("terminate", workflow_id=given, dry_run=dry_run)
+    assert engine.bulk("terminate", "WorkflowId = 'c,d'").changed == 1
+    assert open_ids(engine) == {"c", "d", "e"}
+
+
+def test_commas_that_can_be_read_only_one_way_need_no_question(engine):
+    for id in ("a", "b", "c,d", "e", "f"):
+        engine.start(flows.gated(), id=id)
+    assert engine.bulk("terminate", workflow_id=iter(["a, b"]), dry_run=True).matched == 2
+    assert engine.bulk("terminate", workflow_id=["a, b", "c,d", "e,missing"]).changed == 4
+    assert open_ids(engine) == {"f"}
+
+
+def test_an_archived_id_with_a_comma_is_not_taken_for_its_parts(memory):
+    memory.start(flows.quick(), id="c,d")
+    memory.retention.archive(seconds(0))
+    memory.start(flows.gated(), id="c")
+    with pytest.raises(Invalid, match="'c,d' is a workflow id"):
+        memory.bulk("terminate", workflow_id="c,d")
+
+
+def test_a_verb_refuses_to_guess_whether_a_comma_is_part_of_a_workflows_name(memory):
+    @graph(name="gated,twice")
+    def twice(start) -> None:
+        start.then(flows.gated())
+
+    memory.start(twice())
+    with pytest.raises(Invalid, match="WorkflowType = 'gated,twice'"):
+        memory.bulk("cancel", workflow_type="gated,twice")

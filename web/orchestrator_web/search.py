@@ -1,7 +1,7 @@
 """Listing, counting and mending the runs that match."""
 
 from contextlib import closing
-from typing import Annotated, get_args
+from typing import Annotated, cast, get_args
 
 from flask import Blueprint, Response
 from pydantic import BeforeValidator, Field
@@ -34,9 +34,8 @@ class Matching(Kinds):
     """Such as `StartTime > '2027-01-01T00:00:00Z' AND WorkflowId STARTS_WITH 'order-'`."""
 
     def filters(self) -> Filters:
-        return Filters(
-            status=self.status, workflow_type=self.workflow_type, workflow_id=self.workflow_id, blocked=self.blocked
-        )
+        """Only those that were given, so that a verb can tell an empty list from no filter."""
+        return cast(Filters, {name: getattr(self, name) for name in self.model_fields_set & Filters.__optional_keys__})
 
 
 class Paged(Shape):
