@@ -1,6 +1,7 @@
 """The decorators @task, @graph and @script, and what they make."""
 
 import inspect
+import sys
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from copy import copy
 from datetime import timedelta
@@ -39,7 +40,9 @@ from orchestrator.authoring.policies import (
     check_priority,
     check_queue,
 )
+from orchestrator.authoring.signatures import Signature
 from orchestrator.authoring.steps import NOTHING, Origin, Step, check_all_used, origins
+from orchestrator.authoring.wrappers import innermost
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
 from orchestrator.model.errors import DefinitionError, Invalid, OrchestratorError, nearest
@@ -51,6 +54,13 @@ R = TypeVar("R")
 
 Steps = Generator[Any, Any, R]
 """The return annotation of a script whose result is an R."""
+
+_NEVER_STORED = {
+    **{known.__name__: known for known in (Node, Gate, Generator, Iterator, Iterable)},
+    "Steps": Steps,
+    "orchestrator": sys.modules["orchestrator"],
+}
+"""What a workflow's result is wrapped in. A module may import these for type checkers only."""
 
 
 class SharedOptions(TypedDict, total=False):
@@ -91,8 +101,9 @@ class Declared:
         if not callable(fn):
             raise DefinitionError(f"Options are given by keyword, as in name={fn!r}.")
         self.name = check_name(options.get("name", getattr(fn, "__name__", None)), "name")
+        written = innermost(fn)
         self.handler: Callable[..., Any] | None = None if options.get("contract") else fn
-        self.module, self.__doc__ = fn.__module__, fn.__doc__
+        self.module, self.__doc__ = written.__module__, fn.__doc__
         self.parameters = Parameters(fn, self.name, skip)
         timeout = options.get("timeout")
         self.spec = Spec(
@@ -135,11 +146,12 @@ class Declared:
         return Step(bind_companions(spec), self.result, ports, (self, *self.companions))
 
     def _implemented(self, fn: Callable[..., Any], skip: int = 0) -> Self:
-        names = list(inspect.signature(fn).parameters)[skip:]
-        if names != self.parameters.names:
-            raise DefinitionError(f"{self.name} takes {self.parameters.names}, but {fn.__name__} takes {names}.")
+        own, names = Signature(fn, self.name, skip), list(self.parameters.declared)
+        extra = [name for name in own.declared if name not in names and name not in own.required]
+        if (taken := [name for name in own.declared if name not in extra]) != names:
+            raise DefinitionError(f"{self.name} takes {names}, but {innermost(fn).__name__} takes {taken}.")
         implemented = copy(self)
-        implemented.handler, implemented.module = fn, fn.__module__
+        implemented.handler, implemented.module = fn, innermost(fn).__module__
         return implemented
 
     def code(self) -> Callable[..., Any]:
@@ -159,7 +171,7 @@ class Task(Declared, Generic[P, R]):
             self.handler = celery_task
         else:
             super().__init__(Kind.TASK, fn, options)
-        if inspect.isgeneratorfunction(fn):
+        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise DefinitionError(f"{self.name} yields, which a task cannot. Use @script.")
         retry = options.get("retry", Retry())
         if not isinstance(retry, Retry):
@@ -212,14 +224,20 @@ class Workflow(Declared, Generic[P, R]):
         if debounce is not None:
             key = self.parameters.template(debounce.key, "key")
             self.debounce = DebounceSpec(micros(debounce.period, "period"), key)
-        if self.handler and (inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn) != self.is_script):
-            raise DefinitionError(f"{self.name}: a @script yields its steps, a @graph does not, and neither is async.")
-        if not self.is_script and not _begins_with_start(fn):
+        written = innermost(fn)
+        if self.handler and (inspect.iscoroutinefunction(written) or inspect.isasyncgenfunction(written)):
+            raise DefinitionError(f"{self.name} is async, which a workflow cannot be. Its tasks can.")
+        yields, first = inspect.isgeneratorfunction(written), self.parameters.first
+        if self.handler and not self.is_script and yields:
+            raise DefinitionError(f"{self.name}: a @script yields its steps, and a @graph does not.")
+        if self.is_script and not yields and first and (first.annotation is Start or first.annotation == "Start"):
+            raise DefinitionError(f"{self.name} takes a `Start` and yields nothing, so it must be a @graph.")
+        if not self.is_script and not (first and _may_be_start(first)):
             raise DefinitionError(f"The first parameter of the graph {self.name} must be `start: Start`.")
 
     @cached_property
     def result(self) -> Codec:
-        hint = self.parameters.returns()
+        hint = self.parameters.returns(**_NEVER_STORED)
         if hint is type(None):
             return NOTHING
         choices = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
@@ -232,10 +250,7 @@ class Workflow(Declared, Generic[P, R]):
         return self.step(self.parameters.bind(args, kwargs))
 
 
-def _begins_with_start(fn: Callable[..., Any]) -> bool:
-    first = next(iter(inspect.signature(fn).parameters.values()), None)
-    if first is None:
-        return False
+def _may_be_start(first: inspect.Parameter) -> bool:
     annotation = str(first.annotation)  # which may not be readable yet
     fits = first.annotation is first.empty or any(name in annotation for name in ("Start", "Node", "Any"))
     return fits or first.name == "start"

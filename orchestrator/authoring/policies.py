@@ -1,6 +1,6 @@
 """Policies for tasks and workflows. Each is checked where it is declared."""
 
-import math
+import sys
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -52,8 +52,8 @@ class Retry:
         self.spec()
 
     def spec(self) -> RetrySpec:
-        if not (self.factor >= 1 and math.isfinite(self.factor)):
-            raise DefinitionError(f"The retry factor must be 1 or more, not {self.factor!r}.", "factor")
+        if not (isinstance(self.factor, int | float) and 1 <= self.factor <= sys.float_info.max):
+            raise DefinitionError(f"The retry factor must be a finite number from 1, not {self.factor!r}.", "factor")
         attempts = 0 if self.attempts is None else check_count(self.attempts, "number of attempts")
         delay = micros(self.delay, "retry delay")
         spec = RetrySpec(attempts, delay, float(self.factor), max(delay, micros(self.max_delay, "max_delay")))

@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.authoring.codec import Schemas
 from orchestrator.authoring.definitions import Declared, Task, Workflow
+from orchestrator.authoring.homes import MAIN, imported_twice
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.model import documents
 from orchestrator.model.errors import DefinitionError
@@ -29,12 +30,15 @@ class Registry:
                 continue
             if new.handler is not None:
                 old = self.tasks.get(new.name) or self.workflows.get(new.name)
-                if old is not None and old.handler != new.handler:
+                twins = old is not None and old.handler is not None and imported_twice(old.handler, new.handler)
+                if old is not None and old.handler != new.handler and not twins:
                     raise DefinitionError(
                         f"Two definitions are named {new.name!r}: in {old.module} and in {new.module}. "
                         "Give one of them another name, with name=..."
                     )
-                if isinstance(new, Task):
+                if twins and new.module not in MAIN:
+                    pass  # The program's own copy stays, since it sees what the program has set up.
+                elif isinstance(new, Task):
                     self.tasks[new.name] = new
                 elif isinstance(new, Workflow):
                     self.workflows[new.name] = new

@@ -203,6 +203,8 @@ class Replay:
         try:
             value = self._run_code(nodes)
         except StopIteration as stop:
+            if isinstance(stop.value, Step):
+                raise mistake(f"{self.script.name} returns {stop.value!r}, which was never yielded.") from None
             ending = Ending(self.script.result.dump(stop.value, f"result of {self.script.name}"))
         except StepFailed as error:
             return Ending(failure=error.failure)
@@ -219,9 +221,8 @@ class Replay:
     def _run_code(self, nodes: dict[int, Node]) -> Any:
         generator, awaited, parameters = self._generator, self.awaited, self.script.parameters
         if generator is None or awaited is None:
-            self._generator = generator = parameters.call(self.script.code(), parameters.load(self._args))
-            if not isinstance(generator, Generator):
-                raise DefinitionError(f"The script {self.script.name} must yield its steps.")
+            returned = parameters.call(self.script.code(), parameters.load(self._args))
+            self._generator = generator = returned if isinstance(returned, Generator) else _no_steps(returned)
             return next(generator)
         if self._holds():
             return generator.send(True)
@@ -284,3 +285,9 @@ class Replay:
     def _where(self) -> str:
         line = self._line()
         return f" ({line[0]}, line {line[1]})" if line else ""
+
+
+def _no_steps(result: Any) -> Generator[Any, Any, Any]:
+    """Stands for a script that returns without a yield."""
+    yield from ()
+    return result

@@ -1,19 +1,20 @@
 """`Schedule`: a workflow that starts by the clock, declared beside the code."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
-from pathlib import Path as FilePath
 from types import FrameType, ModuleType
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from msgspec.structs import replace
 
 from orchestrator.authoring.definitions import Declared
+from orchestrator.authoring.homes import module_name
 from orchestrator.authoring.pending import Pending, Port, mistake
 from orchestrator.authoring.steps import Step
 from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND, check_name
+from orchestrator.model.cron import Crontab
 from orchestrator.model.errors import DefinitionError, Invalid, TooLarge, nearest
 from orchestrator.model.schedules import MAX_SCHEDULE_NAME, Missed, Overlap, ScheduleSpec
 from orchestrator.model.spec import OWNER, Kind, Spec
@@ -30,9 +31,9 @@ _CALL_OPTIONS = ("queue", "timeout", "priority", "delay")
 
 
 class ScheduleOptions(TypedDict, total=False):
-    cron: str | None
+    cron: str | Crontab | None
     timezone: str | None
-    """Of the cron line. UTC by default."""
+    """Of the cron line. UTC by default, and the Celery app's zone for a `crontab` object."""
     every: timedelta | None
     overlap: Overlap | Literal["skip", "queue", "allow", "cancel"]
     missed: Missed | Literal["latest", "skip", "all"]
@@ -48,7 +49,7 @@ class Schedule:
         except Invalid as error:
             raise DefinitionError(str(mistake(f"Schedule {name!r}: {error}")), error.field) from None
         names = _module_being_imported(sys._getframe(1))
-        self.module = None if names is None else _module_name(names)
+        self.module = None if names is None else module_name(names)
         if names is not None and names.setdefault(_DECLARED, {}).setdefault(name, self).spec != self.spec:
             raise mistake(f"Two schedules are named {name!r}. Give one of them another name.")
 
@@ -65,14 +66,6 @@ def _module_being_imported(caller: FrameType) -> dict[str, Any] | None:
     return None
 
 
-def _module_name(names: Mapping[str, Any]) -> str:
-    """A program that is run directly goes by the name that an import would give it."""
-    name: str = names.get("__name__", "")
-    if name == "__main__":
-        return spec.name if (spec := names.get("__spec__")) else FilePath(names.get("__file__", name)).stem
-    return name
-
-
 def declared_in(modules: Iterable[ModuleType]) -> dict[str, list[Schedule]]:
     """By the name of each module, and of each that they import, the schedules that it makes or names."""
     found: dict[str, list[Schedule]] = {}
@@ -80,8 +73,8 @@ def declared_in(modules: Iterable[ModuleType]) -> dict[str, list[Schedule]]:
         values = list(names.values())
         # type(), because isinstance() would wake a lazy proxy such as Flask's `request`.
         for made_in in (names, *(vars(value) for value in values if type(value) is ModuleType)):
-            found.setdefault(_module_name(made_in), list(made_in.get(_DECLARED, {}).values()))
-        found[_module_name(names)] += (value for value in values if type(value) is Schedule)
+            found.setdefault(module_name(made_in), list(made_in.get(_DECLARED, {}).values()))
+        found[module_name(names)] += (value for value in values if type(value) is Schedule)
     return found
 
 

@@ -6,24 +6,16 @@ from functools import cache
 from itertools import count, takewhile
 from zoneinfo import ZoneInfo, available_timezones
 
-from cronsim import CronSim, CronSimError
+from cronsim import CronSimError
 from msgspec import Struct
 
 from orchestrator.model.bounds import SECOND, micros
+from orchestrator.model.cron import Crontab, line_of, times_after
 from orchestrator.model.errors import DefinitionError, nearest
 
 LONGEST_CRON = 1000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH) // timedelta.resolution
-_ALIASES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 
 
 class Timetable(Struct, frozen=True, omit_defaults=True):
@@ -46,7 +38,7 @@ class Timetable(Struct, frozen=True, omit_defaults=True):
         if self.cron is None:
             yield from takewhile(_LAST.__gt__, count(time - time % self.every + self.every, self.every))
             return
-        for occurrence in map(self.instant, CronSim(_ALIASES.get(self.cron.lower(), self.cron), self.local(time))):
+        for occurrence in map(self.instant, times_after(self.cron, self.local(time))):
             # Asked during an hour that the clocks repeat, cronsim begins with a time in the first of the two.
             if occurrence > time:
                 time = occurrence
@@ -65,11 +57,13 @@ class Timetable(Struct, frozen=True, omit_defaults=True):
             reach *= 2
 
 
-def timetable(cron: str | None, every: timedelta | None, zone: str | None) -> Timetable:
+def timetable(cron: str | Crontab | None, every: timedelta | None, zone: str | None) -> Timetable:
     if (cron is None) == (every is None):
         raise DefinitionError("A schedule needs either a cron line or an interval (`every`), and not both.", "cron")
     if cron is None:
         return _interval(micros(every, "every"), zone)
+    if not isinstance(cron, str) and hasattr(cron, "day_of_week"):
+        cron, zone = line_of(cron), zone or str(cron.tz)
     if not isinstance(cron, str) or len(cron) > LONGEST_CRON:
         raise DefinitionError(f"A cron line is text of up to {LONGEST_CRON:,} characters, as in '30 2 * * *'.", "cron")
     made = Timetable(" ".join(cron.split()), _zone("UTC" if zone is None else zone))

@@ -1,0 +1,27 @@
+"""Finds where a function is defined, so that it can be told from another one of the same name."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from orchestrator.authoring.wrappers import innermost
+
+MAIN = ("__main__", "__mp_main__")
+
+
+def module_name(names: Mapping[str, Any]) -> str:
+    """A program that is run directly goes by the name that an import would give it."""
+    name: str = names.get("__name__", "")
+    if name in MAIN:
+        return spec.name if (spec := names.get("__spec__")) else Path(names.get("__file__", name)).stem
+    return name
+
+
+def imported_twice(one: Callable[..., Any], other: Callable[..., Any]) -> bool:
+    """Whether these are one function of a program that was both run and imported."""
+    one, other = innermost(one), innermost(other)
+    if one.__module__ == other.__module__ or not {one.__module__, other.__module__} & set(MAIN):
+        return False
+    codes = [getattr(fn, "__code__", None) for fn in (one, other)]
+    return all(codes) and len({(os.path.realpath(c.co_filename), c.co_firstlineno) for c in codes if c}) == 1
