@@ -1,16 +1,18 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := benchmarks/.peers
+NEWEST := $(VENV)/newest
 
 # The first interpreter on PATH that is new enough.
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 
-.PHONY: help run test lint format bench bench-peers
+.PHONY: help run test test-newest lint format bench bench-peers
 
 help:
 	@echo 'make run          start the demo, with nothing else to install'
 	@echo 'make test         run the tests'
+	@echo 'make test-newest  run the tests of the engine on the newest Python (needs micromamba)'
 	@echo 'make lint         check style, types and layers'
 	@echo 'make format       fix what ruff can fix'
 	@echo 'make bench        compare speed with the installed peers'
@@ -23,6 +25,12 @@ run: $(VENV)/.installed
 # A file's tests stay on one worker, so that the servers and browsers that they share start once.
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -ra $(ARGS)
+
+test-newest: $(NEWEST)/python
+	$(MAKE) test VENV=$(NEWEST)/venv PYTHON=$</bin/python ARGS="tests/engine tests/scripts tests/kit tests/adoption $(ARGS)"
+
+$(NEWEST)/python:
+	micromamba create --yes --quiet --prefix "$(abspath $@)" --channel conda-forge python
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -1,6 +1,5 @@
 """Stand-ins for tasks and workflows. They keep the name, types and options of what they replace."""
 
-import inspect
 from collections.abc import Callable, Iterable
 from copy import copy
 from typing import Any
@@ -65,11 +64,11 @@ class _StubbedWorkflow(Script[..., Any]):
 
 def _by_position(declared: Declared, fn: Callable[..., Any]) -> Callable[..., Any]:
     """A stub may name its parameters as it likes, and gets the defaults of the function that it replaces."""
-    signature: inspect.Signature = declared.parameters._signature
+    parameters = declared.parameters
+    defaults = {name: p.default for name, p in parameters.declared.items() if p.default is not p.empty}
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return fn(*bound.args, **bound.kwargs)
+        values = {**defaults, **parameters.bind(args, kwargs)}
+        return parameters.call(fn, values, positional=len(values))
 
     return call
