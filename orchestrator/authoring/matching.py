@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import zip_longest
-from os.path import commonprefix
 
 from orchestrator.authoring.definitions import Declared
 from orchestrator.model import documents
@@ -26,7 +25,8 @@ def difference(made: list[Spec], recorded: list[Spec], declared: Iterable[Declar
         if _identity(new) != _identity(old):
             return show(old), show(new)
         if not _same_arguments(new, old, declared):
-            skipped = max(len(commonprefix([new.args, old.args])) - SHOWN // 2, 0)  # noqa: RUF071 - text, not paths
+            alike = next((i for i, (a, b) in enumerate(zip_longest(new.args, old.args)) if a != b), 0)
+            skipped = max(alike - SHOWN // 2, 0)
             return show(old, skipped), show(new, skipped)
     return None
 
