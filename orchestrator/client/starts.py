@@ -74,7 +74,7 @@ def from_name(catalog: Catalog, workflow: str, input: Any, options: StartOptions
         return from_step(registry, own.step(arguments), options)
     definition = catalog.find(workflow, Kind.CHILD, "workflowType")
     with _noticing_a_wrapper(definition.parameters, input):
-        spec = replace(definition.spec, args=catalog.arguments(definition, input))
+        spec = replace(definition.spec, args=catalog.arguments(definition, input), unchecked=True)
     return from_spec(spec, definition.debounce, options)
 
 

@@ -1,11 +1,11 @@
 """Carries a change through to its end: edges resolve, nodes begin, and runs that are done close."""
 
-from orchestrator.coordinator import edges, maps, nodes, reset, runs, signals, slots, starts, undo
+from orchestrator.coordinator import doubt, edges, maps, nodes, reset, runs, signals, slots, starts, undo, undo_runs
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents, values
 from orchestrator.model.bounds import check_name
 from orchestrator.model.commands import Delivery, Target
-from orchestrator.model.errors import Conflict, Invalid, NotFound, TooLarge
+from orchestrator.model.errors import Conflict, Invalid, NotFound, TooLarge, Unfit
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FORWARD, Kind
@@ -86,10 +86,14 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
         elif kind is Kind.CHILD and node.tally.child:  # a reset moved the child here
             reset.revive_child(batch, run, node)
             runs.rejoin_child(batch, run, node, node.tally.child)
+        elif kind is Kind.CHILD and node.spec.own_undos:
+            undo_runs.undo_child(batch, run, node)
         elif kind is Kind.CHILD:
             starts.start_child(batch, run, node, values.arguments(batch.lookup(run), node))
         else:
             _send(batch, run, node)
+    except Unfit as error:
+        nodes.block(batch, run, node, Failure("Unfit", str(error)))
     except (Invalid, Conflict, NotFound) as error:
         nodes.fail(batch, run, node, Failure(type(error).__name__, str(error)))
 
@@ -140,11 +144,12 @@ def _conclude(batch: Batch, run: Run) -> None:
     """Every node has settled."""
     tally = run.tally
     if tally.ending:
-        if tally.undoable and not tally.compensating:
+        if not tally.undoable or tally.compensating:
+            runs.close(batch, run, tally.ending)
+        elif not tally.stragglers:  # A straggler may yet take effect, and the run is looked at again when it ends.
+            doubt.adopt_unreached(batch, run)
             undo.compensate(batch, run)
             batch.idle.append(run)
-        else:
-            runs.close(batch, run, tally.ending)
     elif tally.script and tally.script.next_args is not None:
         starts.continue_as_new(batch, run, tally.script.next_args)
     else:

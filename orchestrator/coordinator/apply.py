@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from orchestrator.coordinator import advance, attempts, claims, operations, starts, timers
+from orchestrator.coordinator import advance, attempts, claims, doubt_verbs, operations, starts, timers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import commands
 from orchestrator.model.commands import Command, NodeId
@@ -20,6 +20,8 @@ _RULES: dict[type, Callable[[Batch, Any], Any]] = {
     commands.Reset: operations.reset_run,
     commands.RetryNode: operations.retry,
     commands.SkipNode: operations.skip,
+    commands.UndoDoubt: doubt_verbs.undo,
+    commands.DismissDoubt: doubt_verbs.dismiss,
     commands.Claim: claims.claim,
     commands.Finish: attempts.finish,
     commands.Renew: attempts.renew,

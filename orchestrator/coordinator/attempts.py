@@ -2,7 +2,7 @@
 
 from random import Random
 
-from orchestrator.coordinator import claims, nodes, runs, scripts
+from orchestrator.coordinator import blocks, claims, doubt, nodes, runs, scripts, stragglers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import MAX_NODES, SECOND
 from orchestrator.model.commands import (
@@ -22,6 +22,7 @@ from orchestrator.model.state import LEASE_LANE, FailedAttempt, Node, Run, State
 MAX_LOSSES = 5
 SPREAD = 3 * SECOND // 2
 ERRORS_ON_NODE = 20
+LONGEST_RECHECK = 60 * SECOND
 
 
 def timed_out(timeout: int) -> Failure:
@@ -38,6 +39,7 @@ def _held(batch: Batch, command: Held[object]) -> tuple[Run, Node] | None:
 def finish(batch: Batch, command: Finish) -> Finished:
     held = _held(batch, command)
     if held is None:
+        _finish_late(batch, command)
         return Finished(accepted=False)
     run, node = held
     outcome, decided = command.outcome, False
@@ -52,26 +54,55 @@ def finish(batch: Batch, command: Finish) -> Finished:
     return Finished(True, decided, claims.go_on(batch, command.claimant))
 
 
+def _finish_late(batch: Batch, command: Finish) -> None:
+    """The attempt has been given up, so this is not the node's outcome. It still says what the attempt did."""
+    found, outcome = batch.find_node((command.run_id, command.seq)), command.outcome
+    if found is None or outcome.straggling:
+        return
+    run, node = found
+    if outcome.verdict is Verdict.SUCCEEDED and node.spec.kind is not Kind.START and node.spec.role in FORWARD:
+        doubt.succeeded_late(batch, run, node, outcome.output or "null")
+    if straggler := stragglers.find(batch, run, command):
+        stragglers.end(batch, run, straggler)
+
+
 def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
     verdict, failure = outcome.verdict, outcome.failure
     if verdict is Verdict.SUCCEEDED:
         _succeed(batch, run, node, outcome)
     elif verdict is Verdict.SKIPPED:
-        node.tally.in_doubt = False
         nodes.settle(batch, run, node, State.SKIPPED)
     elif failure is None:
-        if node.spec.kind is not Kind.START:
-            batch.record(run, EventType.RELEASED, node)
-            node.tally.attempt -= 1
-            node.tally.in_doubt |= verdict is Verdict.INTERRUPTED
+        _release(batch, run, node)
+        node.tally.in_doubt |= verdict is Verdict.INTERRUPTED and node.spec.kind is not Kind.START
         _try_again(batch, run, node)
     elif verdict is Verdict.BLOCKED:
-        scripts.block(batch, run, node, failure)
+        _release(batch, run, node)
+        _block(batch, run, node, failure)
     elif verdict is Verdict.ERRED:
-        _err(batch, run, node, failure)
+        if outcome.straggling:
+            stragglers.add(batch, run, node, outcome.straggling)
+        _err(batch, run, node, failure, outcome.retry_in, outcome.final)
     else:
         _note(batch, run, node, failure)
         nodes.fail(batch, run, node, failure, in_doubt=verdict is Verdict.UNSTORABLE)
+
+
+def _release(batch: Batch, run: Run, node: Node) -> None:
+    """The claim ends at no cost in attempts."""
+    if node.spec.kind is not Kind.START:
+        batch.record(run, EventType.RELEASED, node)
+        node.tally.attempt -= 1
+
+
+def _block(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
+    """The code does not fit the run. It is tried again now and then, so that a deploy is enough to mend it."""
+    if _unwanted(batch, run, node):
+        nodes.halt(batch, run, node)
+        return
+    node.tally.rechecks += 1
+    recheck = min(SECOND << min(node.tally.rechecks, 10), LONGEST_RECHECK)
+    nodes.block(batch, run, node, failure, batch.now + recheck)
 
 
 def _succeed(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
@@ -89,8 +120,6 @@ def _succeed(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
         else:
             batch.reached.append((run, added))
     batch.messages += outcome.messages
-    if node.spec.kind is Kind.CLOSURE:
-        run.blocked = None
     nodes.settle(batch, run, node, State.SUCCEEDED, outcome.output)
     if outcome.at is not None:
         node.tally.closed_at = outcome.at
@@ -120,16 +149,20 @@ def _note(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
     batch.record(run, EventType.ATTEMPT_FAILED, node, failure=failure)
 
 
-def _err(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
+def _err(
+    batch: Batch, run: Run, node: Node, failure: Failure, retry_in: int | None = None, final: bool = False
+) -> None:
     _note(batch, run, node, failure)
+    blocks.clear(batch, run, node)
     retry, tally = node.spec.retry, node.tally
     tally.failures += 1
-    if 0 < retry.attempts <= tally.failures:
+    if final or 0 < retry.attempts <= tally.failures:
         nodes.fail(batch, run, node, failure, in_doubt=True)
     elif _unwanted(batch, run, node):
         nodes.halt(batch, run, node)
     else:
-        _back_off(batch, run, node, backoff(retry, tally.failures, _jitter(run, node)))
+        delay = backoff(retry, tally.failures, _jitter(run, node)) if retry_in is None else retry_in
+        _back_off(batch, run, node, delay)
 
 
 def _back_off(batch: Batch, run: Run, node: Node, delay: int) -> None:
@@ -173,8 +206,10 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
 def renew(batch: Batch, command: Renew) -> Renewal:
     held = _held(batch, command)
     if held is None:
-        return Renewal.LOST
+        return _renew_straggler(batch, command)
     run, node = held
+    if node.spec.kind is Kind.TASK:  # Its handler is running, so its arguments fit again.
+        blocks.clear(batch, run, node)
     if command.emit is not None:
         batch.record(run, EventType.PROGRESS, node, command.emit)
     news = command.progress not in (None, node.tally.progress)
@@ -183,3 +218,11 @@ def renew(batch: Batch, command: Renew) -> Renewal:
         node.tally.progress = command.progress or node.tally.progress
         nodes.move(batch, run, node, State.RUNNING, LEASE_LANE, end)
     return Renewal.STOPPING if _unwanted(batch, run, node) else Renewal.HELD
+
+
+def _renew_straggler(batch: Batch, command: Renew) -> Renewal:
+    run = batch.runs.get(command.run_id)
+    if run and (straggler := stragglers.find(batch, run, command)):
+        stragglers.renew(batch, run, straggler, command.lease)
+        return Renewal.STOPPING
+    return Renewal.LOST

@@ -8,6 +8,7 @@ from typing import Protocol
 from orchestrator.model.commands import NodeId
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
+from orchestrator.model.spec import ROOT
 from orchestrator.model.state import FINAL, Cell, Message, Node, Run, Status, StoredSignal
 from orchestrator.model.values import Lookup
 
@@ -152,16 +153,17 @@ class Batch:
         return (run, node) if run and node else None
 
     def open_nodes(self, run: Run) -> list[Node]:
+        """Like `all_nodes`, this leaves out the hidden ones: the deadline and stragglers."""
         if not run.whole:
             self._take(run, self.source.all_nodes(run.id, only_open=True))
             run.whole = True
-        return [node for _, node in sorted(run.nodes.items()) if node.state not in FINAL]
+        return [node for seq, node in sorted(run.nodes.items()) if seq >= ROOT and node.state not in FINAL]
 
     def all_nodes(self, run: Run) -> list[Node]:
         if not run.fresh:
             self._take(run, self.source.all_nodes(run.id, only_open=False))
             run.whole = True
-        return [node for _, node in sorted(run.nodes.items())]
+        return [node for seq, node in sorted(run.nodes.items()) if seq >= ROOT]
 
     def _take(self, run: Run, nodes: list[Node]) -> None:
         for node in nodes:

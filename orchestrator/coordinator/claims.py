@@ -12,7 +12,7 @@ from orchestrator.model.commands import (
     NodeId,
     Resend,
 )
-from orchestrator.model.errors import Invalid
+from orchestrator.model.errors import Invalid, Unfit
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FORWARD, Kind
@@ -51,6 +51,9 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         args = values.arguments(batch.lookup(run), node) if spec.refs else spec.args
         if spec.rate and not slots.within_rate(batch, run, node):
             return None
+    except Unfit as error:
+        nodes.block(batch, run, node, Failure("Unfit", str(error)))
+        return None
     except Invalid as error:
         nodes.fail(batch, run, node, Failure("Invalid", f"Its arguments cannot be made. {error}"))
         return None
@@ -79,6 +82,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         tally.progress,
         run.tally.trace,
         scripts.view(batch, run, node) if run.tally.script or spec.kind is Kind.START else None,
+        spec.unchecked,
     )
 
 

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from orchestrator.coordinator import edges
+from orchestrator.coordinator import edges, effects, inheritance
 from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.effects import Fate
 from orchestrator.model.errors import Conflict, Invalid
-from orchestrator.model.spec import DEADLINE, FORWARD, PASSING, ROOT, WAITS, Join, Kind, Role
+from orchestrator.model.spec import FORWARD, PASSING, ROOT, WAITS, Join, Kind, Role
 from orchestrator.model.state import FINAL, Node, Run, State, Status
 
 
@@ -16,6 +17,7 @@ class Choice:
     redeliver: bool = True
     mend: bool = False  # a retry or skip of these very nodes: the waits in front of them are not repeated
     rejoined: set[int] = field(default_factory=set)  # chosen nodes whose child goes on instead of starting again
+    repeat_standing: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,22 +31,21 @@ class Cut:
     undone: set[int]
     turn: int  # a script goes on from this yield
     mends: bool
+    standing: dict[int, Node]  # Afresh although they may have taken effect, and an undo has not run.
+    unsure: list[Node]  # Those of them that a retry can neither keep nor safely repeat.
 
 
 def cut(batch: Batch, old: Run, choice: Choice) -> Cut:
     everything = batch.all_nodes(old)
     forward: dict[int, Node] = {}
     for node in everything:  # an undo's or hook's own effects stay behind with it
-        if (
-            node.seq != DEADLINE
-            and node.spec.role in FORWARD
-            and (node.spec.owner is None or node.spec.owner in forward)
-        ):
+        if node.spec.role in FORWARD and (node.spec.owner is None or node.spec.owner in forward):
             forward[node.seq] = node
     for node in choice.nodes:
         if node.seq not in forward:
             raise Invalid(f"{node.spec.name!r} is not a step. Reset at the step that it belongs to.", "node")
-    undone = {n.spec.owner for n in everything if n.spec.owner is not None and _undid(old, n)}
+    steps = list(effects.with_undos(batch, old))
+    undone = {step.seq for step, undo in steps if _is_undone(old, step, undo) and step.seq in forward}
     if choice.mend:  # without the start node: a script that failed by its own code decides again
         firsts = {node.seq for node in choice.nodes} - {ROOT}
     else:
@@ -70,7 +71,45 @@ def cut(batch: Batch, old: Run, choice: Choice) -> Cut:
         owner = node.spec.owner
         if owner in afresh and owner is not None and (node.spec.role is Role.EFFECT or forward[owner].spec.item):
             dropped.add(seq)
-    return Cut(forward, afresh, reopened - afresh, dropped, undone, turn, choice.mend)
+    repeated = [(step, undo) for step, undo in steps if step.seq in afresh or step.spec.role is Role.INHERITED]
+    return Cut(forward, afresh, reopened - afresh, dropped, undone, turn, choice.mend, *_standing(batch, old, repeated))
+
+
+def _standing(batch: Batch, run: Run, steps: list[tuple[Node, Node | None]]) -> tuple[dict[int, Node], list[Node]]:
+    children = sorted(batch.children(run, only_open=False), key=lambda child: (child.started_at, child.generation))
+    newest = {child.tally.parent.node: child for child in children if child.tally.parent}
+    standing, unsure = {}, []
+    for step, undo in steps:
+        fate, child = effects.fate(step, undo), newest.get(step.seq)
+        inside = fate is not Fate.UNDONE and child is not None and _has_standing_steps(batch, child)
+        inherited = fate is not Fate.UNDONE and step.tally.evidence is not None and not step.tally.evidence.event
+        if inside or inherited or fate in (Fate.STANDS, Fate.IN_DOUBT):
+            standing[step.seq] = step
+            is_partial = (inside or step.tally.partial) and not effects.took_effect(step)
+            if is_partial or effects.is_half_done(undo) or (undo and undo.tally.partial):
+                unsure.append(step)
+    return standing, unsure
+
+
+def _has_standing_steps(batch: Batch, run: Run) -> bool:
+    """Whether the run, or one below it, has done work that has an undo and that starting it again would repeat."""
+    ahead = [run]
+    while ahead:
+        run = ahead.pop()
+        if run.status in (Status.RUNNING, Status.COMPLETED):
+            fates = (effects.fate(*pair) for pair in effects.with_undos(batch, run)) if run.tally.undoable else ()
+            if any(fate in (Fate.STANDS, Fate.IN_DOUBT) for fate in fates):
+                return True
+            ahead += batch.children(run, only_open=False)
+        elif run.tally.standing or run.tally.in_doubt:
+            return True
+    return False
+
+
+def unreached(batch: Batch, run: Run) -> list[str]:
+    """The steps that an open run has inherited and not come to yet, and that a reset would therefore repeat."""
+    earlier = (inheritance.earlier(batch, run, name)[1] for name in run.tally.inherited)
+    return [step.spec.name for step in earlier if step.spec.undo or effects.took_effect(step)]
 
 
 def _step_of(forward: dict[int, Node], seq: int) -> int:
@@ -79,17 +118,14 @@ def _step_of(forward: dict[int, Node], seq: int) -> int:
     return spec.owner if spec.role is Role.EFFECT and spec.owner in forward and spec.owner is not None else seq
 
 
-def _undid(run: Run, node: Node) -> bool:
-    """Whether this is an undo that has, or may have, reversed its step."""
-    if node.spec.role is not Role.UNDO:
-        return False
-    begun = node.tally.attempt > 0 or node.tally.in_doubt or node.tally.child is not None
-    if begun and node.state not in FINAL and run.status is Status.RUNNING:
+def _is_undone(run: Run, step: Node, undo: Node | None) -> bool:
+    """Whether an undo has, or may have, reversed the step."""
+    if undo and effects.is_half_done(undo) and run.status is Status.RUNNING:
         raise Conflict(
-            f"{node.spec.name!r} has begun but not ended, so it is unknown whether its step still stands. "
+            f"{undo.spec.name!r} has begun but not ended, so it is unknown whether its step still stands. "
             "Wait for it, retry it or skip it, and then reset."
         )
-    return node.state is State.SUCCEEDED or (begun and node.state is not State.SKIPPED)
+    return effects.fate(step, undo) is Fate.UNDONE or effects.is_half_done(undo) or bool(undo and undo.tally.partial)
 
 
 def _waits_in_front(forward: dict[int, Node], chosen: set[int]) -> set[int]:
@@ -108,17 +144,18 @@ def _waits_in_front(forward: dict[int, Node], chosen: set[int]) -> set[int]:
 
 
 def _losers(forward: dict[int, Node], afresh: set[int]) -> set[int]:
-    """The waits that were canceled by a race which is now to be run again."""
+    """The waits that were canceled, and the failures that were excused, by a race which is now to be run again."""
     losers: set[int] = set()
     seen = set(afresh)
     ahead = [source for seq in afresh if forward[seq].spec.join is Join.ANY for source in forward[seq].spec.sources]
     while ahead:
         node = forward[ahead.pop()]
-        lost = node.state in (State.SKIPPED, State.CANCELED) and node.spec.kind in PASSING | WAITS
+        canceled = node.state is State.CANCELED and node.spec.kind in PASSING | WAITS
+        lost = canceled or node.state is State.SKIPPED or node.tally.outrun
         if lost and node.seq not in seen:
             seen.add(node.seq)
             ahead += node.spec.sources
-            if node.state is State.CANCELED and not node.tally.halted:
+            if node.tally.outrun or (canceled and not node.tally.halted):
                 losers.add(node.seq)
     return losers
 
@@ -178,8 +215,8 @@ def causes(batch: Batch, run: Run) -> list[Node]:
 
 
 def _culprit(batch: Batch, run: Run, node: Node) -> Node:
-    """A map fails by one of its items, and a script by one of its steps. The others' work stands."""
+    """A map fails by one of its items, a script by one of its steps, and a join by a wait. The others' work stands."""
     failure = node.tally.failure
-    if node.spec.kind in (Kind.MAP, Kind.START) and failure:
+    if failure and (node.spec.kind in (Kind.MAP, Kind.START) or node.tally.lapsed):
         return next((other for other in batch.all_nodes(run) if other.spec.name == failure.node), node)
     return node

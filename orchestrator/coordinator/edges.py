@@ -1,8 +1,9 @@
 """Edges and joins. Each edge resolves once, as taken or not, when its source settles."""
 
-from orchestrator.coordinator import maps, nodes, runs, signals
+from orchestrator.coordinator import branches, maps, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents, values
+from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FORWARD, PASSING, WAITS, Edge, Join, Kind, On, Role
 from orchestrator.model.state import FINAL, Node, Run, State, Status
 
@@ -11,10 +12,7 @@ def resolve(batch: Batch, run: Run, node: Node) -> None:
     """Pass a settled node's outcome on."""
     spec = node.spec
     if node.state is State.FAILED and not handled(batch, run, node):
-        if spec.role is Role.ITEM and spec.owner is not None:
-            owner = batch.node(run, spec.owner)
-            owner.tally.failure = owner.tally.failure or node.tally.failure
-        runs.stop(batch, run, Status.FAILED, node.tally.failure)
+        _stop_unless_outrun(batch, run, node)
     if run.tally.ending and spec.role in FORWARD:
         return
     if spec.role is Role.ITEM and spec.owner is not None:
@@ -24,9 +22,23 @@ def resolve(batch: Batch, run: Run, node: Node) -> None:
     for edge in spec.edges:
         target = batch.node(run, edge.target)
         if target.state is State.PENDING:
-            _arrive(batch, run, target, node.seq if _taken(batch, run, node, edge) else None)
+            taken = _taken(batch, run, node, edge)
+            if not taken:
+                target.tally.lapsed = target.tally.lapsed or branches.lapse_behind(node)
+            _arrive(batch, run, target, node.seq if taken else None)
     if run.tally.script and run.tally.script.awaited == node.seq:
         signals.rouse_script(batch, run)
+
+
+def _stop_unless_outrun(batch: Batch, run: Run, node: Node) -> None:
+    spec = node.spec
+    step = batch.node(run, spec.owner) if spec.role is Role.ITEM and spec.owner is not None else node
+    if step.spec.role is Role.STEP and branches.is_outrun(batch, run, step):
+        step.tally.outrun = True
+        batch.change(run, step)
+        return
+    step.tally.failure = step.tally.failure or node.tally.failure
+    runs.stop(batch, run, Status.FAILED, node.tally.failure)
 
 
 def handled(batch: Batch, run: Run, node: Node) -> bool:
@@ -36,7 +48,7 @@ def handled(batch: Batch, run: Run, node: Node) -> bool:
         owner = batch.node(run, spec.owner)
         return owner.spec.collect or handled(batch, run, owner)
     if spec.role is Role.STEP:  # a script is told of the failure, and decides for itself
-        return spec.turn > 0 or any(edge.on is On.FAILED for edge in spec.edges)
+        return spec.turn > 0 or node.tally.outrun or branches.has_branch(node, On.FAILED)
     return spec.role is Role.HOOK
 
 
@@ -65,7 +77,10 @@ def _arrive(batch: Batch, run: Run, node: Node, taken_from: int | None) -> None:
     else:
         reached = first_taken if spec.join is Join.ANY else last and tally.taken is not None
         skipped = last and tally.taken is None
-    if skipped:
+    if skipped and tally.lapsed and spec.join is not Join.ALL and not branches.may_be_absorbed(batch, run, node):
+        # This join was the last chance to do without the wait that timed out, and no other branch came.
+        drop(batch, run, node, State.FAILED, failure=branches.timeout_of(batch.node(run, tally.lapsed)))
+    elif skipped:
         drop(batch, run, node, State.SKIPPED)
     elif reached:
         # A join or mark goes first, so that a race is decided before its other waits can open.
@@ -74,9 +89,11 @@ def _arrive(batch: Batch, run: Run, node: Node, taken_from: int | None) -> None:
             _cancel_losers(batch, run, node)
 
 
-def drop(batch: Batch, run: Run, node: Node, state: State, output: str | None = None) -> None:
+def drop(
+    batch: Batch, run: Run, node: Node, state: State, output: str | None = None, failure: Failure | None = None
+) -> None:
     """Settle a node without running it. A map's items go with it."""
-    nodes.settle(batch, run, node, state, output)
+    nodes.settle(batch, run, node, state, output, failure)
     if node.spec.kind is Kind.MAP:
         maps.abandon_items(batch, run, node)
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from orchestrator.coordinator import blocks, effects, inheritance
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
@@ -34,10 +35,10 @@ def add(batch: Batch, run: Run, specs: list[Spec]) -> list[Node]:
     added = [Node(seq, spec, NodeTally()) for seq, spec in enumerate(specs, tally.size)]
     for node in added:
         run.nodes[node.seq] = run.added[node.seq] = node
+        if tally.inherited and node.spec.name in tally.inherited:
+            inheritance.take_up(batch, run, node)
         if node.spec.undo:
             tally.undoable = True
-        if tally.doubts and node.spec.name in tally.doubts:
-            node.tally.key, node.tally.in_doubt = tally.doubts.pop(node.spec.name), True
     tally.size += len(added)
     tally.open += len(added)
     batch.touch(run)
@@ -105,6 +106,8 @@ def settle(
 ) -> None:
     """Give the node its one outcome."""
     spec, tally = node.spec, node.tally
+    if tally.failure:
+        blocks.clear(batch, run, node)
     if spec.kind is Kind.GATE and node.state is State.WAITING:
         gates = run.tally.gates[spec.action]
         gates.remove(node.seq)
@@ -114,7 +117,11 @@ def settle(
         free_slot(batch, run, node)
     move(batch, run, node, state)
     node.output = output
-    tally.in_doubt = tally.in_doubt and state is not State.SUCCEEDED
+    if state is State.SUCCEEDED:
+        tally.in_doubt = False
+    else:
+        _keep_doubt(node)
+        run.tally.doubtful |= tally.partial or bool(spec.undo and (tally.in_doubt or tally.evidence))
     tally.failure = failure and replace(failure, node=failure.node or spec.name)
     tally.closed_at = batch.now
     detail = "timed out" if tally.timed_out and spec.kind is Kind.GATE else None
@@ -126,12 +133,17 @@ def settle(
         batch.idle.append(run)
 
 
+def _keep_doubt(node: Node) -> None:
+    """An attempt that erred or was lost may have had its effect, whatever a later attempt says."""
+    if node.spec.kind in (Kind.TASK, Kind.CLOSURE) and (node.tally.failures or node.tally.losses):
+        node.tally.in_doubt = True
+
+
 def halt(batch: Batch, run: Run, node: Node) -> None:
     """End a node that is no longer wanted. One that has been attempted may have taken effect."""
     tally = node.tally
-    tally.halted = True
-    if node.spec.kind in (Kind.TASK, Kind.CLOSURE) and tally.attempt:
-        tally.in_doubt = True
+    tally.halted, tally.in_doubt = True, effects.may_have_run(node)
+    blocks.clear(batch, run, node)
     if node.spec.kind is Kind.MAP and tally.failure:
         settle(batch, run, node, State.FAILED, failure=tally.failure)
     else:
@@ -140,14 +152,11 @@ def halt(batch: Batch, run: Run, node: Node) -> None:
 
 def block(batch: Batch, run: Run, node: Node, failure: Failure, retry_at: int | None = None) -> None:
     """Hold the run open, visibly, until an operator or a deploy mends this node."""
-    reason = str(replace(failure, node=node.spec.name))
-    if run.blocked != reason:
-        batch.record(run, EventType.BLOCKED, node, failure=failure)
-    run.blocked = reason
-    node.tally.failure = failure
+    _keep_doubt(node)
     if node.spec.kind is not Kind.START:
         free_slot(batch, run, node)
     wait(batch, run, node, retry_at, State.BLOCKED)
+    blocks.mark(batch, run, node, failure)
 
 
 def fail(batch: Batch, run: Run, node: Node, failure: Failure, in_doubt: bool = False) -> None:
@@ -159,5 +168,5 @@ def fail(batch: Batch, run: Run, node: Node, failure: Failure, in_doubt: bool = 
     if spec.hook:
         [hook] = add(batch, run, [owned(spec.hook, node, Role.HOOK, f"on_failure:{spec.name}")])
         batch.reached.append((run, hook))
-    node.tally.in_doubt = in_doubt
+    node.tally.in_doubt |= in_doubt
     settle(batch, run, node, State.FAILED, failure=failure)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import advance, cuts, edges, reset, runs
+from orchestrator.coordinator import advance, blocks, cuts, edges, effects, reset, runs
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import (
     Cancel,
@@ -18,7 +18,7 @@ from orchestrator.model.commands import (
 from orchestrator.model.errors import Conflict, NotFound, nearest
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure, storable
-from orchestrator.model.spec import DEADLINE, FORWARD, ROOT, Kind, OnClose
+from orchestrator.model.spec import FORWARD, ROOT, Kind, OnClose
 from orchestrator.model.state import FINAL, Node, Run, State, Status
 
 
@@ -26,7 +26,7 @@ def _entry(verb: str, command: Operation[object]) -> str:
     return storable(f"{verb}: {command.reason}") if command.reason else verb
 
 
-def _log(batch: Batch, run: Run, verb: str, command: Operation[object], node: Node | None = None) -> None:
+def log(batch: Batch, run: Run, verb: str, command: Operation[object], node: Node | None = None) -> None:
     batch.record(run, EventType.OPERATOR, node, _entry(verb, command))
 
 
@@ -34,14 +34,14 @@ def cancel(batch: Batch, command: Cancel) -> bool:
     run = runs.find(batch, command.target)
     if run.status is not Status.RUNNING or run.tally.ending:
         return False
-    _log(batch, run, "cancel", command)
+    log(batch, run, "cancel", command)
     runs.stop(batch, run, Status.CANCELED, Failure("Canceled", storable(command.reason or "On request.")))
     return True
 
 
 def terminate(batch: Batch, command: Terminate) -> None:
     run = runs.find_open(batch, command.target)
-    _log(batch, run, "terminate", command)
+    log(batch, run, "terminate", command)
     runs.terminate(batch, run, Failure("Terminated", storable(command.reason or "On request.")))
 
 
@@ -52,7 +52,7 @@ def pause(batch: Batch, command: Pause) -> bool:
     if run.tally.paused:
         return False
     run.tally.paused = True
-    _log(batch, run, "pause", command)
+    log(batch, run, "pause", command)
     return True
 
 
@@ -61,7 +61,7 @@ def resume(batch: Batch, command: Resume) -> bool:
     if not run.tally.paused:
         return False
     run.tally.paused = False
-    _log(batch, run, "resume", command)
+    log(batch, run, "resume", command)
     for node in batch.open_nodes(run):
         if node.state is State.HELD:
             advance.begin(batch, run, node)
@@ -70,7 +70,7 @@ def resume(batch: Batch, command: Resume) -> bool:
 
 def find_node(batch: Batch, run: Run, wanted: str | int) -> Node:
     """By number or name, or by the name of its task if only one node runs that."""
-    everything = [node for node in batch.all_nodes(run) if node.seq != DEADLINE]
+    everything = batch.all_nodes(run)
     found = [node for node in everything if wanted in (node.seq, node.spec.name)]
     found = found or [node for node in everything if node.spec.action == wanted and node.seq != ROOT]
     if len(found) == 1:
@@ -79,7 +79,7 @@ def find_node(batch: Batch, run: Run, wanted: str | int) -> Node:
     raise NotFound(f"Workflow {run.workflow_id!r} has no node {wanted!r}.{hint}")
 
 
-def _changeable(run: Run) -> Run:
+def changeable(run: Run) -> Run:
     if run.archived:
         raise Conflict(f"Workflow {run.workflow_id!r} is archived, so it can only be read. Start it again instead.")
     return run
@@ -103,9 +103,9 @@ def reset_run(batch: Batch, command: Reset) -> ResetReport:
     if made := _already_reset(batch, target.workflow_id, command.run_id):
         return ResetReport(made.workflow_id, made.tally.reset_from or "", made.id, None, [], [], [], [], [], [], [])
     run = runs.find(batch, target)
-    node = find_node(batch, _changeable(run), command.node)
+    node = find_node(batch, changeable(run), command.node)
     entry = _entry(f"reset at {node.spec.name}", command)
-    choice = cuts.Choice([node], command.redeliver)
+    choice = cuts.Choice([node], command.redeliver, repeat_standing=command.repeat_standing)
     if command.dry_run:
         return reset.reset(batch, run, choice, None, entry)
     return _reset(batch, run, choice, command.run_id, entry)[1]
@@ -114,17 +114,17 @@ def reset_run(batch: Batch, command: Reset) -> ResetReport:
 def retry(batch: Batch, command: RetryNode) -> str:
     if made := _already_reset(batch, command.target.workflow_id, command.run_id):
         return made.id
-    run = _changeable(runs.find(batch, command.target))
+    run = changeable(runs.find(batch, command.target))
     named = [] if command.node is None else [find_node(batch, run, command.node)]
     waiting = [n for n in named or batch.open_nodes(run) if n.state in (State.BACKOFF, State.BLOCKED)]
     for node in waiting:
-        _log(batch, run, "retry", command, node)
+        log(batch, run, "retry", command, node)
         if node.state is State.BLOCKED:
             node.tally.failures = node.tally.losses = 0
             node.tally.child = None
+            blocks.clear(batch, run, node)
         advance.begin(batch, run, node)
     if waiting:
-        _unblock(batch, run)
         return run.id
     failed = [node for node in named if node.state is State.FAILED] if named else cuts.causes(batch, run)
     if not failed:
@@ -137,7 +137,7 @@ def retry(batch: Batch, command: RetryNode) -> str:
 def skip(batch: Batch, command: SkipNode) -> str:
     if made := _already_reset(batch, command.target.workflow_id, command.run_id):
         return made.id
-    run = _changeable(runs.find(batch, command.target))
+    run = changeable(runs.find(batch, command.target))
     node = find_node(batch, run, command.node)
     name, spec = node.spec.name, node.spec
     if spec.kind in (Kind.START, Kind.JOIN, Kind.MARK):
@@ -153,15 +153,13 @@ def skip(batch: Batch, command: SkipNode) -> str:
         node = run.nodes[node.seq]
     elif node.state in FINAL:
         raise Conflict(f"{name!r} has already ended {node.state}. To run it again, reset at it.")
-    _log(batch, run, "skip", command, node)
+    log(batch, run, "skip", command, node)
     _settle_by_hand(batch, run, node, command.result)
-    _unblock(batch, run)
     return run.id
 
 
 def _settle_by_hand(batch: Batch, run: Run, node: Node, result: str | None) -> None:
-    attempted = node.tally.in_doubt or (node.spec.kind is Kind.TASK and node.tally.attempt > 0)
-    node.tally.in_doubt = attempted and result is None and node.spec.role in FORWARD
+    node.tally.in_doubt = effects.may_have_run(node) and result is None and node.spec.role in FORWARD
     if node.spec.kind is Kind.CHILD:
         for child, link in runs.cancel_children(batch, run, {node.seq}):
             # Nothing waits for it now, and the run's close must not cut its compensation short.
@@ -173,8 +171,3 @@ def _settle_by_hand(batch: Batch, run: Run, node: Node, result: str | None) -> N
         batch.change(run, node)
     else:
         edges.drop(batch, run, node, State.SKIPPED if result is None else State.SUCCEEDED, result)
-
-
-def _unblock(batch: Batch, run: Run) -> None:
-    if run.blocked and not any(node.state is State.BLOCKED for node in batch.open_nodes(run)):
-        run.blocked = None

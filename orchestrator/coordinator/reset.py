@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import cuts, nodes, runs, signals
+from orchestrator.coordinator import cuts, doubt, effects, inheritance, nodes, runs, signals, undo_runs
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.cuts import Choice, Cut
 from orchestrator.model import values
@@ -11,7 +11,7 @@ from orchestrator.model.errors import Conflict
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import PASSING, ROOT, Kind, Role
-from orchestrator.model.state import FINAL, LastTask, Node, NodeTally, Run, State, Status, StoredSignal
+from orchestrator.model.state import FINAL, LastTask, Node, NodeTally, Resolution, Run, State, Status, StoredSignal
 
 
 def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: str) -> ResetReport:
@@ -19,6 +19,10 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
     if batch.current(old.workflow_id) is not old:
         # The later run may have undone, or repeated, what this one would keep.
         raise Conflict(f"Workflow {old.workflow_id!r} has a later run than {old.id}. Only the latest can be reset.")
+    if old.tally.undoes:
+        raise Conflict(f"Workflow {old.workflow_id!r} only runs undos, so it cannot be reset. Ask for the undo again.")
+    if old.tally.undoable:
+        undo_runs.refuse_while_undoing(batch, old)
     cut, redeliver = cuts.cut(batch, old, choice), choice.redeliver
     ended = old if old.status is Status.RUNNING else None
     children = batch.children(old, only_open=False)
@@ -44,12 +48,16 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
         signals=[signal.name for signal in again if redeliver],
         moved_children=[child.workflow_id for child in moved],
         terminated_children=[child.workflow_id for child in doomed],
+        standing=[*(step.spec.name for step in cut.standing.values()), *cuts.unreached(batch, old)],
     )
     if run_id is None:
         return report
+    _refuse_to_repeat(choice, cut, report)
 
     run = runs.follow(batch, old, run_id)
-    copies = [_copy(old, node, cut, seq in kept) for seq, node in cut.nodes.items() if seq not in cut.dropped]
+    copies = [_copy(batch, old, node, cut, seq in kept) for seq, node in cut.nodes.items() if seq not in cut.dropped]
+    if cut.mends:
+        _bequeath(old, run, cut)
     for child in moved:
         batch.adopt(child, run.id)
     failure = Failure("Reset", f"Run {run.id} took over. {reason}")
@@ -59,11 +67,47 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
         ended.tally.next_run_id = run.id
         batch.record(ended, EventType.OPERATOR, detail=reason)
         runs.terminate(batch, ended, failure, tell_parent=False)
+    _move_doubt(batch, old, cut)
     _open(batch, run, old, copies, cut, reason)
     _take_children(batch, run, moved, reason)
     dropped = set() if redeliver else {id(signal) for signal in again}
     _take_signals(batch, run, [signal for signal in stored if id(signal) not in dropped], cut)
     return replace(report, run_id=run.id)
+
+
+def _refuse_to_repeat(choice: Choice, cut: Cut, report: ResetReport) -> None:
+    if cut.mends and cut.unsure:
+        raise Conflict(
+            f"Part of the work of {_listed([step.spec.name for step in cut.unsure])} may still stand, so a new run can "
+            "neither keep it nor safely repeat it. Undo or dismiss what is in doubt, or reset with repeat_standing."
+        )
+    if report.standing and not (cut.mends or choice.repeat_standing):
+        raise Conflict(
+            f"This reset would repeat {_listed(report.standing)}, whose undo has not run. Cancel the run to undo that "
+            "first, reset at a later step, or give repeat_standing to repeat it under a new idempotency key."
+        )
+
+
+def _listed(names: list[str], most: int = 10) -> str:
+    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _bequeath(old: Run, run: Run, cut: Cut) -> None:
+    """Note the steps that the new run must not repeat blindly, but has no node for yet."""
+    dropped = (cut.nodes[seq] for seq in sorted(cut.dropped))
+    steps = [step for step in dropped if step.seq in cut.standing or _in_doubt(step, cut)]
+    steps += (step for step in cut.standing.values() if step.spec.role is Role.INHERITED)
+    run.tally.inherited = old.tally.inherited | {step.spec.name: (old.id, step.seq) for step in steps}
+    old.tally.inherited = {}
+
+
+def _move_doubt(batch: Batch, old: Run, cut: Cut) -> None:
+    """The new run answers for each step in doubt, except one that it repeats under a new key."""
+    for step in doubt.open_in(batch, old):
+        if cut.mends or (step.seq in cut.nodes and step.seq not in cut.afresh):
+            doubt.resolve(batch, old, step, Resolution.MOVED)
+    if old.tally.in_doubt:
+        doubt.take_stock(batch, old)
 
 
 def _refuse_while_stopping(batch: Batch, old: Run, moved: list[Run]) -> None:
@@ -78,19 +122,26 @@ def _refuse_while_stopping(batch: Batch, old: Run, moved: list[Run]) -> None:
 
 
 def _in_doubt(node: Node, cut: Cut) -> bool:
-    attempted = node.spec.kind is Kind.TASK and node.tally.attempt > 0 and node.state not in FINAL
-    return (node.tally.in_doubt or attempted) and node.seq not in cut.undone
+    return effects.may_have_run(node) and node.seq not in cut.undone
 
 
-def _copy(old: Run, node: Node, cut: Cut, kept: bool) -> Node:
+def _copy(batch: Batch, old: Run, node: Node, cut: Cut, kept: bool) -> Node:
     tally = node.tally
     key = values.idempotency_key(old, node)
     if kept and node.state not in FINAL:  # an item that was still in flight when its map was skipped
         ended = NodeTally(key=key, halted=True, in_doubt=_in_doubt(node, cut), closed_at=tally.started_at)
         return Node(node.seq, node.spec, ended, State.CANCELED)
     if kept:
-        return Node(node.seq, node.spec, replace(tally, key=key, carried=True), node.state, node.output)
-    preset = tally.preset if node.state not in FINAL or tally.halted else None
+        evidence = tally.evidence and replace(tally.evidence, event=min(tally.evidence.event, 1))
+        return Node(
+            node.seq, node.spec, replace(tally, key=key, carried=True, evidence=evidence), node.state, node.output
+        )
+    stands = node.seq in cut.standing and cut.mends if node.seq in cut.afresh else node.spec.undo is not None
+    if stands and effects.took_effect(node):
+        heir = Node(node.seq, node.spec, NodeTally())
+        inheritance.inherit(batch, heir, old, node)
+        return heir
+    preset = tally.preset if (node.state not in FINAL or tally.halted) and not tally.evidence else None
     in_doubt = _in_doubt(node, cut)
     # A retry of a step that may have taken effect must not let it take effect twice.
     if node.seq in cut.afresh and not (in_doubt and cut.mends):
@@ -112,9 +163,7 @@ def _open(batch: Batch, run: Run, old: Run, copies: list[Node], cut: Cut, reason
     tally, before = run.tally, old.tally
     tally.reset_from, tally.carried = old.id, True
     tally.planned, tally.size, tally.undoable = before.planned, copies[-1].seq + 1, before.undoable
-    if cut.mends:
-        doubtful = (cut.nodes[seq] for seq in cut.dropped if _in_doubt(cut.nodes[seq], cut))
-        tally.doubts = before.doubts | {node.spec.name: values.idempotency_key(old, node) for node in doubtful}
+    tally.doubtful = before.doubtful
     if before.planned:
         tally.result, tally.outputs = before.result, before.outputs
     for node in sorted(rest, key=lambda node: node.tally.closed_event or 0):
@@ -165,6 +214,8 @@ def revive_child(batch: Batch, run: Run, node: Node) -> None:
 def _stays_consumed(signal: StoredSignal, cut: Cut) -> bool:
     if signal.consumer == ROOT:
         return signal.turn is not None and signal.turn <= cut.turn
+    if signal.consumer in cut.standing and cut.mends:
+        return True
     return signal.consumer is not None and signal.consumer not in cut.afresh
 
 

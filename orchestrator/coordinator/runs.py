@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import nodes, signals
+from orchestrator.coordinator import doubt, nodes, signals, stragglers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Target
 from orchestrator.model.errors import NotFound
@@ -87,6 +87,14 @@ def follow(batch: Batch, old: Run, run_id: str) -> Run:
     return run
 
 
+def make_child(batch: Batch, child: Run, parent: Run) -> None:
+    child.root_workflow_id, child.parent_workflow_id = parent.root_workflow_id, parent.workflow_id
+    child.tally.trace = parent.tally.trace
+    batch.adopt(child, parent.id)
+    parent.tally.children += 1
+    batch.touch(parent)
+
+
 def lay_out(batch: Batch, run: Run, root: Node, plan: Plan) -> None:
     root.spec = replace(root.spec, edges=plan.edges)
     nodes.put(batch, run, root)
@@ -101,7 +109,7 @@ def stop(batch: Batch, run: Run, ending: Status, failure: Failure | None) -> Non
         return
     tally.ending, tally.failure, tally.paused, run.blocked = ending, failure, False, None
     batch.record(run, EventType.RUN_STOPPING, detail=ending, failure=failure and replace(failure, traceback=None))
-    open_nodes = [node for node in batch.open_nodes(run) if node.seq != DEADLINE]
+    open_nodes = batch.open_nodes(run)
     for node in open_nodes:
         if node.spec.role in FORWARD:
             withdraw(batch, run, node)
@@ -148,8 +156,11 @@ def close(batch: Batch, run: Run, status: Status, tell_parent: bool = True) -> N
     tally = run.tally
     if tally.open:
         for node in batch.open_nodes(run):
-            if node.seq != DEADLINE:
-                nodes.halt(batch, run, node)
+            nodes.halt(batch, run, node)
+    if tally.inherited:
+        doubt.adopt_unreached(batch, run)
+    if tally.stragglers:
+        stragglers.after_close(batch, run)
     if tally.timed and (deadline := batch.node(run, DEADLINE)).state is State.WAITING:
         nodes.move(batch, run, deadline, State.CANCELED)
     if tally.limited:
@@ -157,6 +168,7 @@ def close(batch: Batch, run: Run, status: Status, tell_parent: bool = True) -> N
     run.status, run.closed_at, run.blocked, tally.paused = status, batch.now, None, False
     batch.record(run, EventType.RUN_CLOSED, detail=status)
     batch.closed.append(run)
+    doubt.after_close(batch, run)
     for child in batch.children(run, only_open=True):
         policy = child.tally.parent and child.tally.parent.on_close
         if policy is OnClose.TERMINATE:
@@ -181,6 +193,12 @@ def _tell_parent(batch: Batch, child: Run) -> None:
 
 
 def take_outcome(batch: Batch, parent: Run, node: Node, child: Run) -> None:
+    if node.spec.undo and node.spec.undo.own_undos:
+        node.tally.child_run = child.id
+    if child.status is not Status.COMPLETED or child.tally.undoes:
+        node.tally.partial = bool(child.tally.standing or child.tally.in_doubt)
+        # A terminated child has not compensated, so part of its work may stand.
+        node.tally.in_doubt |= child.status is Status.TERMINATED or node.tally.partial
     if child.status is Status.COMPLETED:
         nodes.settle(batch, parent, node, State.SUCCEEDED, child.result)
     elif child.status is Status.CANCELED and parent.tally.ending and node.spec.role in FORWARD:
@@ -189,5 +207,4 @@ def take_outcome(batch: Batch, parent: Run, node: Node, child: Run) -> None:
         cause = child.tally.failure or Failure(child.status, "")
         if cause.type != "ChildFailed":  # a deep hierarchy passes the first cause up unchanged
             cause = Failure("ChildFailed", f"{child.workflow_id!r} ended {child.status}: {cause}", cause.traceback)
-        # A terminated child has not compensated, so part of its work may stand.
-        nodes.fail(batch, parent, node, replace(cause, node=None), in_doubt=child.status is Status.TERMINATED)
+        nodes.fail(batch, parent, node, replace(cause, node=None))

@@ -2,17 +2,14 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import advance, nodes, signals
+from orchestrator.coordinator import advance, blocks, nodes, signals
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Decision, ScriptView
 from orchestrator.model.events import EventType
-from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, Kind, Role
 from orchestrator.model.state import FINAL, Node, Run, ScriptTally, State, StoredSignal
 
 SIGNALS_PER_DECISION = 200
-LONGEST_RECHECK = 60 * SECOND
 
 
 def view(batch: Batch, run: Run, node: Node) -> ScriptView:
@@ -39,8 +36,10 @@ def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
         return False
     if run.tally.script is None:  # its clock starts now, after any delay or wait for a slot
         root.tally.scheduled_at = root.tally.started_at
-    run.tally.script, run.blocked = script, None
-    root.tally.failure, root.tally.failures, root.tally.losses = None, 0, 0
+    run.tally.script = script
+    root.tally.failures = root.tally.losses = 0
+    if root.tally.failure:
+        blocks.clear(batch, run, root)
     script.decisions += 1
     script.turn, script.awaited, script.handles = decision.turn, decision.awaited, decision.handles
     script.flags = {**script.flags, **decision.flags}
@@ -88,13 +87,3 @@ def decide_ahead(batch: Batch, run: Run, node: Node, decision: Decision) -> bool
         return False
     root = batch.node(run, ROOT)
     return root.state is State.READY and decide(batch, run, root, decision)
-
-
-def block(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
-    """The script's code is wrong. It is tried again now and then, so that a deploy is enough to mend it."""
-    if run.tally.ending:
-        nodes.halt(batch, run, node)
-        return
-    node.tally.failures += 1
-    recheck = min(SECOND << min(node.tally.failures, 10), LONGEST_RECHECK)
-    nodes.block(batch, run, node, failure, batch.now + recheck)

@@ -1,6 +1,6 @@
 """Signals and the gates that wait for them."""
 
-from orchestrator.coordinator import nodes
+from orchestrator.coordinator import branches, nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import MAX_SIGNAL_NAMES
 from orchestrator.model.commands import Delivery
@@ -109,7 +109,10 @@ def _pass_gate(batch: Batch, run: Run, gate: Node, signal: StoredSignal) -> None
 
 def time_out(batch: Batch, run: Run, gate: Node) -> None:
     gate.tally.timed_out = True
-    nodes.settle(batch, run, gate, State.SUCCEEDED)
+    if branches.may_time_out(batch, run, gate):
+        nodes.settle(batch, run, gate, State.SUCCEEDED)
+    else:
+        nodes.fail(batch, run, gate, branches.timeout_of(gate))
 
 
 def rouse_script(batch: Batch, run: Run) -> None:

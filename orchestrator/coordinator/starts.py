@@ -28,6 +28,7 @@ def root_spec(workflow: Spec, args: str) -> Spec:
         priority=workflow.priority,
         limit=workflow.limit,
         rate=workflow.rate,
+        unchecked=workflow.unchecked,
     )
 
 
@@ -141,13 +142,9 @@ def start_child(batch: Batch, parent: Run, node: Node, args: str) -> None:
     if latest and latest.status is Status.RUNNING:
         raise _taken(latest, "A child needs an id that no open run has.")
     child = runs.reserve(batch, workflow_id, run_id, latest)
-    child.root_workflow_id = parent.root_workflow_id
-    child.parent_workflow_id = parent.workflow_id
-    batch.adopt(child, parent.id)
+    runs.make_child(batch, child, parent)
     child.tally.parent = ParentLink(node.seq, not spec.detached, spec.on_close)
-    child.tally.trace = parent.tally.trace
     runs.open_run(batch, child, root_spec(spec, args))
-    parent.tally.children += 1
     node.tally.child = workflow_id
     if spec.detached:
         nodes.settle(batch, parent, node, State.SUCCEEDED, documents.dump(workflow_id))

@@ -1,6 +1,6 @@
 """What happens when a node's time comes: a timer, a backoff, a timeout or the end of a lease."""
 
-from orchestrator.coordinator import advance, attempts, claims, nodes, runs, signals
+from orchestrator.coordinator import advance, attempts, claims, nodes, runs, signals, stragglers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import (
@@ -36,6 +36,8 @@ def _fire(batch: Batch, run: Run, node: Node) -> None:
         nodes.settle(batch, run, node, State.SUCCEEDED)
     elif kind is Kind.GATE:
         signals.time_out(batch, run, node)
+    elif kind is Kind.STRAGGLER:
+        stragglers.end(batch, run, node)
     elif kind is Kind.DEADLINE:
         nodes.move(batch, run, node, State.SUCCEEDED)
         message = f"The run took longer than its timeout of {node.spec.delay / SECOND:g} s."

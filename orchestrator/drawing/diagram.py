@@ -35,7 +35,7 @@ def _diagram(nodes: Sequence[Node], live: bool) -> Diagram:
             if spec.owner is not None and (owner := box_of.get(spec.owner)):
                 (owner.items if spec.role is Role.ITEM else owner.undos).append(node)
                 box_of[node.seq] = owner
-        elif spec.kind is not Kind.DEADLINE:
+        elif node.seq >= ROOT:
             box = box_of[node.seq] = Box([node])
             depths[box] = max((depths[box_of[seq]] + 1 for seq in _sources(node) if seq in box_of), default=0)
             levels[depths[box]].append(box)

@@ -113,6 +113,7 @@ class ResetReport(Struct, frozen=True):
     signals: list[str]  # consumed before, and delivered again
     moved_children: list[str]
     terminated_children: list[str]
+    standing: list[str] = []  # These would be repeated although they have an undo that has not run.
 
 
 class Reset(Operation[ResetReport], frozen=True):
@@ -120,6 +121,7 @@ class Reset(Operation[ResetReport], frozen=True):
     node: str | int  # name or number
     redeliver: bool = True
     dry_run: bool = False
+    repeat_standing: bool = False
 
 
 class RetryNode(Operation[str], frozen=True):
@@ -133,6 +135,20 @@ class SkipNode(Operation[str], frozen=True):
     run_id: str
     node: str
     result: str | None = None
+
+
+class UndoDoubt(Operation[Started], frozen=True):
+    """Start a run that undoes one step in doubt of a closed run, or all of them."""
+
+    run_id: str
+    node: str | None = None
+    result: str | None = None  # What the step returned, for an undo that needs it.
+
+
+class DismissDoubt(Operation[int], frozen=True):
+    """Replies with the number of steps that were in doubt, and no longer are."""
+
+    node: str | None = None
 
 
 # From workers and the reaper
@@ -177,6 +193,7 @@ class Attempt(Struct, frozen=True):
     progress: str | None
     trace: str | None
     script: ScriptView | None
+    unchecked: bool = False
 
 
 class Claimed(Struct, frozen=True):
@@ -208,7 +225,7 @@ class Verdict(StrEnum):
     UNSTORABLE = "unstorable"  # for good, though the handler ran to its end
     RELEASED = "released"  # handed back unstarted
     INTERRUPTED = "interrupted"  # handed back by a stopping worker, part of the way through
-    BLOCKED = "blocked"  # a script's code is wrong
+    BLOCKED = "blocked"  # The code does not fit what the run has stored, so no handler was called.
 
 
 class Handled(Struct, frozen=True):
@@ -245,6 +262,9 @@ class Outcome(Struct, frozen=True):
     plan: Plan | None = None
     decision: Decision | None = None
     at: int | None = None  # when it ended, if a script has already been told
+    retry_in: int | None = None  # After an error: the wait before the next attempt, in place of the policy's.
+    final: bool = False  # After an error: there is to be no next attempt.
+    straggling: int = 0  # If the attempt has timed out but its handler still runs: the lease that it goes on under.
 
 
 class Finished(Struct, frozen=True):

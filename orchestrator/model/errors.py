@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from orchestrator.model.failure import Failure
+from orchestrator.model.failure import Failure, Unresolved
 
 
 class OrchestratorError(Exception):
@@ -20,6 +20,10 @@ class Invalid(OrchestratorError, ValueError):
 
 class TooLarge(Invalid):
     """Input past a stated limit."""
+
+
+class Unfit(Invalid):
+    """What a run has stored no longer fits the code. The run is blocked, and not failed."""
 
 
 class DefinitionError(Invalid):
@@ -64,17 +68,30 @@ class Refused(OrchestratorError):
 
 
 class RunFailed(OrchestratorError):
-    """The run closed without completing."""
+    """The run closed without completing. `standing` and `in_doubt` name the steps that were not undone."""
 
-    def __init__(self, workflow_id: str, status: str, failure: Failure | None) -> None:
-        super().__init__(workflow_id, status, failure)
+    def __init__(
+        self,
+        workflow_id: str,
+        status: str,
+        failure: Failure | None,
+        standing: Unresolved | None = None,
+        in_doubt: Unresolved | None = None,
+    ) -> None:
+        super().__init__(workflow_id, status, failure, standing, in_doubt)
+        self.standing = standing.names if standing else []
+        self.in_doubt = in_doubt.names if in_doubt else []
+        self._left = "".join(
+            f" {label}: {steps}." for label, steps in (("Still standing", standing), ("In doubt", in_doubt)) if steps
+        )
         self.workflow_id = workflow_id
         self.status = status
         self.failure = failure
 
     def __str__(self) -> str:
         ended = f"Workflow {self.workflow_id!r} ended {self.status}"
-        return f"{ended}: {self.failure}" if self.failure else ended
+        ended = f"{ended}: {self.failure}" if self.failure else ended
+        return f"{ended.removesuffix('.')}.{self._left}" if self._left else ended
 
 
 class StepFailed(OrchestratorError):

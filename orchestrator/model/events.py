@@ -27,6 +27,7 @@ class EventType(StrEnum):
     FAILED = "failed"
     SKIPPED = "skipped"
     CANCELED = "canceled"
+    SUCCEEDED_LATE = "succeededLate"  # An attempt that had been given up turned out to have succeeded.
 
 
 class Event(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

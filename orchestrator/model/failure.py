@@ -26,6 +26,17 @@ class Failure(Struct, frozen=True, omit_defaults=True):
         return cls(type(error).__name__, storable(message), storable("".join(format_exception(error))))
 
 
+class Unresolved(Struct, frozen=True, array_like=True):
+    """Steps of a closed run that were not undone. Only the first few are named."""
+
+    count: int
+    names: list[str]
+
+    def __str__(self) -> str:
+        more = self.count - len(self.names)
+        return ", ".join(self.names) + (f" and {more:,} more" if more else "")
+
+
 def storable(text: str) -> str:
     """Free text of bounded length, without the NULs and lone surrogates that databases refuse."""
     if len(text) > MAX_TEXT:

@@ -18,6 +18,8 @@ OWNER = -2
 """In a reference: the step that an undo or hook belongs to."""
 ITEM = -3
 """In a reference: the current item of a map."""
+FIRST_STRAGGLER = -10
+"""Stragglers are numbered downwards from here, so that they take no number from a script."""
 
 UNDO_KEY_SUFFIX = "-undo"
 
@@ -35,6 +37,7 @@ class Kind(StrEnum):
     CLOSURE = "closure"  # a function that a script yielded
     CONDITION = "condition"  # a script's wait for its own state
     DEADLINE = "deadline"
+    STRAGGLER = "straggler"  # An attempt that has timed out, and that a live worker is still running.
 
 
 WAITS = frozenset({Kind.GATE, Kind.TIMER})
@@ -47,6 +50,7 @@ class Role(StrEnum):
     EFFECT = "effect"  # a child or signal that its owner's handler asked for
     HOOK = "hook"  # runs after its owner failed for good
     UNDO = "undo"
+    INHERITED = "inherited"  # A step of the run that was retried. It was not undone, and this run never reached it.
 
 
 FORWARD = frozenset({Role.STEP, Role.ITEM, Role.EFFECT})
@@ -132,6 +136,7 @@ class Spec(Struct, omit_defaults=True, gc=False):
 
     undo: "Spec | None" = None
     in_doubt: bool = False  # on an undo: also run it if the step may have taken effect
+    own_undos: bool = False  # On the undo of a child: it runs the undos of that child's own steps.
     hook: "Spec | None" = None
 
     id: Template = ()  # of a child or run
@@ -146,6 +151,8 @@ class Spec(Struct, omit_defaults=True, gc=False):
     merge: bool = False  # of a signal that is sent
     stage: str | None = None
     log: str | None = None
+
+    unchecked: bool = False  # On a start node: the input came from a client that does not have the workflow's code.
 
 
 class Plan(Struct, frozen=True):

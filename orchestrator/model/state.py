@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from orchestrator.model.events import Event
-from orchestrator.model.failure import Failure
+from orchestrator.model.failure import Failure, Unresolved
 from orchestrator.model.spec import OnClose, Spec
 
 Tag = str | int | float | bool
@@ -58,6 +58,21 @@ class FailedAttempt(Struct, frozen=True, array_like=True):
     failure: Failure
 
 
+class Evidence(Struct, frozen=True, array_like=True):
+    """Proof that a step took effect, although its node has not succeeded."""
+
+    result: str
+    event: int  # The event that recorded the late success, or 0 if the step took effect in a run that was retried.
+
+
+class Resolution(StrEnum):
+    """What became of a step's effect, or of the doubt over it."""
+
+    UNDONE = "undone"
+    DISMISSED = "dismissed"
+    MOVED = "moved"  # The run that retried this one answers for it now.
+
+
 class NodeTally(Struct, omit_defaults=True, gc=False):
     """The part of a node that changes and that no index needs."""
 
@@ -73,6 +88,7 @@ class NodeTally(Struct, omit_defaults=True, gc=False):
     token: int = 0  # grows with every claim; only its holder may finish or renew
     failures: int = 0
     losses: int = 0
+    rechecks: int = 0  # How often it has been tried on code that does not fit.
     worker: str | None = None
     progress: str | None = None
     errors: tuple[FailedAttempt, ...] = ()  # the latest ones; the history has them all
@@ -81,10 +97,17 @@ class NodeTally(Struct, omit_defaults=True, gc=False):
     booked: bool = False  # it has waited for its place under a rate limit
 
     timed_out: bool = False
+    lapsed: int | None = None  # A wait that timed out with no branch for that, and whose skip has reached this node.
+    outrun: bool = False  # It failed after every race that it feeds had been won.
     in_doubt: bool = False
+    evidence: Evidence | None = None
+    resolution: Resolution | None = None
+    partial: bool = False  # Its child closed with steps that stand or are in doubt.
+    reverses: int | None = None  # In an undo run: the step of the other run that this node undoes.
     halted: bool = False  # ended by the run's stop, not by an outcome of its own
     carried: bool = False  # its outcome came from a reset, and its edges are yet to resolve
     child: str | None = None  # workflow id
+    child_run: str | None = None  # The child's last run, if its own undos are this step's undo.
     revive: str | None = None  # why its child, which a reset moved here closed, is to be reset in turn
     preset: str | None = None  # an operator's result for when its turn comes; empty to skip it
 
@@ -159,7 +182,14 @@ class RunTally(Struct, omit_defaults=True):
     timed: bool = False  # it has a deadline node
     limited: bool = False  # its start node may hold a slot
     carried: bool = False
-    doubts: dict[str, str] = {}
+    inherited: dict[str, tuple[str, int]] = {}  # By name, the nodes of a retried run that this one has yet to make.
+    stragglers: dict[str, int] = {}  # The number of each one's node, by its step's number and claim token.
+    straggled: int = 0  # How many stragglers the run has had.
+
+    doubtful: bool = False  # Some step may be left unresolved, even if the run completes.
+    in_doubt: Unresolved | None = None  # Set at the close, and cleared as operators undo or dismiss the steps.
+    standing: Unresolved | None = None
+    undoes: str | None = None  # In an undo run: the closed run whose steps it reverses.
 
     parent: ParentLink | None = None
     children: int = 0
@@ -244,3 +274,4 @@ class Message(Struct, frozen=True):
     routing_key: str
     body: str
     exchange_type: str | None = None  # if given, the exchange is declared
+    mandatory: bool = True  # It waits in the outbox until a queue is bound for it.

@@ -1,12 +1,13 @@
 """Carries one attempt out: a task, a graph's building, or a script's turn."""
 
+from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from orchestrator.authoring.definitions import Graph, Task
 from orchestrator.authoring.replay import Replay
 from orchestrator.model.commands import Attempt, Finish, Outcome, Verdict
-from orchestrator.model.errors import Invalid, Unavailable
+from orchestrator.model.errors import Fail, Invalid, Unavailable
 from orchestrator.model.failure import Failure, storable
 from orchestrator.model.spec import Kind
 from orchestrator.runtime.adopted import call_celery_task
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 class Executed(NamedTuple):
     outcome: Outcome
     replay: Replay | None = None  # the script that made the outcome's decision
+    late: Future[Outcome] | None = None  # What the handler will come to, if it has outlasted its timeout.
 
 
 class _RollBack(Exception):
@@ -44,6 +46,8 @@ class Executor:
         if attempt.kind is Kind.START:
             return self._start(attempt)
         outcome = self._task(context) if attempt.kind is Kind.TASK else self._closure(context)
+        if late := self.handlers.stragglers.pop(context, None):
+            return Executed(outcome, late=late)
         if attempt.script:
             return Executed(*self.scripts.decide_ahead(attempt, attempt.script, outcome))
         return Executed(outcome)
@@ -60,9 +64,11 @@ class Executor:
                 self._registry.add(declared)
                 return Executed(Outcome(Verdict.SUCCEEDED, plan=plan))
             if not view.tally.turn:
-                workflow.parameters.load(attempt.args)  # no deploy can mend a bad input
+                workflow.parameters.load(attempt.args)
         except Exception as error:
-            return Executed(Outcome(Verdict.FAILED, failure=Failure.of(error)))
+            # No deploy can mend a bad input. An input that the code once accepted waits for code that accepts it.
+            refused = attempt.unchecked or isinstance(error.__cause__, Fail)
+            return Executed(Outcome(Verdict.FAILED if refused else Verdict.BLOCKED, failure=Failure.of(error)))
         return Executed(*self.scripts.decide(workflow, attempt, view))
 
     def _closure(self, context: Context) -> Outcome:
@@ -78,11 +84,8 @@ class Executor:
         try:
             values = task.parameters.load(context.claim.args)
         except Exception as error:
-            known = isinstance(error, Invalid)
-            return Outcome(
-                Verdict.FAILED,
-                failure=Failure("Invalid", storable(str(error))) if known else Failure.of(error),
-            )
+            failure = Failure("Unfit", storable(str(error))) if isinstance(error, Invalid) else Failure.of(error)
+            return Outcome(Verdict.BLOCKED, failure=failure)
         run = self._in_transaction if task.transactional else self._call
         if context.claim.timeout is None:
             return run(context, task, values)
@@ -99,8 +102,10 @@ class Executor:
             with runtime.database.write() as connection, kept_open(connection):
                 context._connection = connection
                 outcome = self._call(context, task, values)
-                if outcome.verdict is not Verdict.SUCCEEDED or context.refused:
+                if outcome.verdict is not Verdict.SUCCEEDED:
                     raise _RollBack(outcome)
+                if context.refused:  # Its writes are rolled back, so this is no late success.
+                    raise _RollBack(COMMITTED)
                 finish = Finish(attempt.run_id, attempt.seq, attempt.token, outcome)
                 done = runtime.transactor.within(connection, finish, runtime.sends())
                 if not done.replies[0].accepted:

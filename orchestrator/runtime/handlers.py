@@ -31,10 +31,12 @@ class Handlers:
     def __init__(self) -> None:
         self.intercept: Intercept | None = None
         self.abandoned: set[threading.Thread] = set()
-        self.alarm: Callable[[float | None], None] = lambda seconds: None
-        """Armed with each timeout, and then disarmed, in a process that may be killed to enforce it."""
+        self.alarm: Callable[[float | None], None] | None = None
+        """Armed with each timeout, and then disarmed, in a process that is killed to enforce it."""
+        self.stragglers: dict[Context, Future[Outcome]] = {}
+        """What the attempts that have timed out will come to, for the worker to take."""
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._awaited: dict[Context, Future[Any]] = {}
+        self._cancels: dict[Context, Callable[[], object]] = {}
         self._lock = threading.Lock()
 
     def within_timeout(self, context: Context, run: Callable[[], Outcome]) -> Outcome:
@@ -52,10 +54,11 @@ class Handlers:
             self.abandoned.discard(thread)
 
         thread = threading.Thread(target=contextvars.copy_context().run, args=(attempt,), daemon=True)
-        self.alarm(timeout / SECOND)
+        alarm = self.alarm or (lambda seconds: None)
+        alarm(timeout / SECOND)
         thread.start()
         thread.join(min(timeout / SECOND, threading.TIMEOUT_MAX))
-        self.alarm(None)
+        alarm(None)
         if outcome.done():
             return outcome.result()
         self.abandoned.add(thread)
@@ -63,13 +66,15 @@ class Handlers:
         thread.join(0.05)  # enough for a coroutine to be canceled
         if outcome.done():
             self.abandoned.discard(thread)
+        if self.alarm is None or outcome.done():
+            self.stragglers[context] = outcome
         return Outcome(Verdict.ERRED, failure=timed_out(timeout))
 
     def interrupt(self, context: Context) -> None:
         """The attempt's result would be refused."""
         context.canceled = context.refused = True
-        if awaited := self._awaited.get(context):
-            awaited.cancel()
+        if cancel := self._cancels.get(context):
+            cancel()
 
     def outcome(self, context: Context, call: Callable[[], Any], result: Codec) -> Outcome:
         made: list[Origin] = []
@@ -100,11 +105,20 @@ class Handlers:
     def _finished(self, context: Context, value: Any) -> Any:
         if not iscoroutine(value):
             return value
-        self._awaited[context] = awaited = asyncio.run_coroutine_threadsafe(_contained(value), self._event_loop())
         try:
-            return awaited.result()
+            return asyncio.run_coroutine_threadsafe(self._awaited(context, value), self._event_loop()).result()
         finally:
-            del self._awaited[context]
+            self._cancels.pop(context, None)
+
+    async def _awaited(self, context: Context, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """A cancel goes to the task and not to its future, so that the attempt ends only after its clean-up."""
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert task
+        self._cancels[context] = lambda: loop.call_soon_threadsafe(task.cancel)
+        if context.refused:  # It was given up while it waited for the loop, so it must not begin.
+            coroutine.close()
+            raise asyncio.CancelledError
+        return await _contained(coroutine)
 
     def _event_loop(self) -> asyncio.AbstractEventLoop:
         """One for the process, so that handlers can share async clients and pools."""

@@ -5,9 +5,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import (
@@ -83,6 +87,7 @@ class Worker:
         self._heartbeat = Loop("heartbeat", self._renew, min(RENEW_SECONDS, runtime.lease / SECOND / 8))
         self._tidier = Loop("dropping of idle scripts", self.executor.scripts.forget_idle, 5)
         self._renewing: set[Context] = set()
+        self._stragglers: dict[Context, threading.Event] = {}  # Each event is set once the end has been reported.
         if not runtime.eager:
             self._heartbeat.poke()
             self._tidier.poke()
@@ -165,12 +170,15 @@ class Worker:
         in_slice = time.monotonic() - shift.began < SLICE_SECONDS and not self.executor.handlers.abandoned
         go_on = (in_slice and not self.is_stopping()) or self._runtime.eager
         claimant = self.claimant if go_on and executed.outcome.verdict is not Verdict.RELEASED else None
-        finish = Finish(attempt.run_id, attempt.seq, attempt.token, executed.outcome, claimant)
+        outcome = replace(executed.outcome, straggling=self.claimant.lease) if executed.late else executed.outcome
+        finish = Finish(attempt.run_id, attempt.seq, attempt.token, outcome, claimant)
         ticket = Ticket(finish, partial(self._finished, shift, attempt, executed), patient=True)
         self._committer.submit(ticket, idle=shift.size == 1)
 
     def _finished(self, shift: Shift, attempt: Attempt, executed: Executed, reply: Finished | Exception) -> None:
-        outcome, replay = executed
+        outcome, replay, late = executed
+        if late:
+            self._follow_straggler(attempt, late)
         if replay and outcome.decision:
             decided = isinstance(reply, Finished) and reply.decided
             self.executor.scripts.settle(attempt.run_id, replay, decided, outcome.decision.awaited is None)
@@ -183,6 +191,27 @@ class Worker:
             self._finish(shift, attempt, Executed(Outcome(verdict, failure=failure)))
             return
         shift.replies.put(None)
+
+    def _follow_straggler(self, attempt: Attempt, late: Future[Outcome]) -> None:
+        """The timeout is committed. Keep saying that the handler still runs, and report how it ends."""
+        context, reported = Context(self._runtime, attempt, self._emit), threading.Event()
+        self._stragglers[context] = reported
+
+        def report(_: object) -> None:
+            outcome = RELEASED if late.exception() else late.result()
+            finish = Finish(attempt.run_id, attempt.seq, attempt.token, outcome)
+            self._committer.submit(Ticket(finish, lambda _: reported.set(), patient=True))
+            self._stragglers.pop(context, None)
+
+        late.add_done_callback(report)
+
+    def wait_for_stragglers(self, seconds: float) -> bool:
+        """Give each handler some real time to end, once, before a clock skips ahead. Returns whether any ran."""
+        found = bool(self._stragglers)
+        with suppress(KeyError):
+            while True:
+                self._stragglers.popitem()[1].wait(seconds)
+        return found
 
     def _hand_back_overdue(self) -> None:
         shifts = self._shifts.copy()
@@ -206,6 +235,9 @@ class Worker:
             if context and shift.running_since < old and context not in self._renewing and not context.refused:
                 self._renewing.add(context)
                 self._send_renewal(context)
+        for context in self._stragglers.copy().keys() - self._renewing:
+            self._renewing.add(context)
+            self._send_renewal(context)
 
     def _emit(self, context: Context, data: str) -> None:
         self._send_renewal(context, data)
@@ -221,6 +253,7 @@ class Worker:
     def _renewed(self, context: Context, renewal: Renewal | Exception) -> None:
         self._renewing.discard(context)
         if renewal is Renewal.LOST:
+            self._stragglers.pop(context, None)
             self.executor.handlers.interrupt(context)
         elif renewal is Renewal.STOPPING:
             context.canceled = True

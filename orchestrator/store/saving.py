@@ -204,7 +204,7 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
         run.version + 1,
         dump(run.tally),
         *riding.to_columns(run.riding),
-        None,  # in_doubt
+        run.tally.in_doubt and run.tally.in_doubt.count,
         None,  # set_aside
     )
     if run.fresh:

@@ -100,7 +100,7 @@ def test_a_result_that_a_timeout_skipped_names_the_wait(engine):
     def flow(start: Start) -> Node[str]:
         return start.then(undoable("charge")).then(go.wait(timeout=days(1))).then(step("pack")).then(step("ship"))
 
-    with pytest.raises(RunFailed, match=r"'ship', which ended skipped\. The wait for 'go' timed out"):
+    with pytest.raises(RunFailed, match="SignalTimeout in go: No 'go' signal came in time"):
         engine.start(flow()).result()
     assert calls == ["charge", "undo charge"]
 

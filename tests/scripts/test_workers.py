@@ -48,7 +48,7 @@ class Worker:
         return next(iter(self.runtime.call(Claim(self._first_in(UNSENT_LANE), claimant)).attempts), None)
 
     def finish(self, attempt):
-        outcome, replay = self.executor.execute(Context(self.runtime, attempt, print))
+        outcome, replay, _ = self.executor.execute(Context(self.runtime, attempt, print))
         finished = self.runtime.call(Finish(attempt.run_id, attempt.seq, attempt.token, outcome))
         if replay:
             self.executor.scripts.settle(attempt.run_id, replay, finished.decided, outcome.decision.awaited is None)

@@ -1,0 +1,40 @@
+"""A run's blocked mark. A node is marked from when it blocks until it has got past the cause."""
+
+from msgspec.structs import replace
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.events import EventType
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import Kind
+from orchestrator.model.state import Node, Run, State
+
+
+def _reason(node: Node) -> str | None:
+    """An open node holds a failure only as its mark, except for a map, which also holds its first item's."""
+    failure = node.tally.failure
+    if failure is None or (node.spec.kind is Kind.MAP and node.state is not State.BLOCKED):
+        return None
+    return str(replace(failure, node=node.spec.name))
+
+
+def mark(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
+    """The node has just become blocked. The history records each cause once, however often it is tried again."""
+    before, node.tally.failure = node.tally.failure, failure
+    if before is None or (before.type, before.message) != (failure.type, failure.message):
+        batch.record(run, EventType.BLOCKED, node, failure=failure)
+    run.blocked = _reason(node)
+
+
+def clear(batch: Batch, run: Run, node: Node) -> None:
+    """An open node has got past whatever blocked it. The run stays blocked if another node has not."""
+    if reason := _reason(node):
+        node.tally.failure, node.tally.rechecks = None, 0
+        batch.change(run, node)
+        if run.blocked == reason:
+            refresh(batch, run)
+
+
+def refresh(batch: Batch, run: Run) -> None:
+    # Nodes are mostly mended in order, so naming the last one saves a search for each of the others.
+    run.blocked = next(filter(None, map(_reason, reversed(batch.open_nodes(run)))), None)
+    batch.touch(run)

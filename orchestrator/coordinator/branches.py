@@ -1,0 +1,55 @@
+"""Whether a graph has a way to go on when a wait times out, or when a step that has lost a race fails."""
+
+from collections.abc import Callable
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import Join, On, Role
+from orchestrator.model.state import Node, Run, State
+
+
+def has_branch(node: Node, outcome: On) -> bool:
+    return any(edge.on is outcome for edge in node.spec.edges)
+
+
+def timeout_of(gate: Node) -> Failure:
+    return Failure("SignalTimeout", f"No {gate.spec.action!r} signal came in time.", node=gate.spec.name)
+
+
+def may_time_out(batch: Batch, run: Run, gate: Node) -> bool:
+    """Whether the wait can time out without failing. A script is told of the timeout, and decides for itself."""
+    if gate.spec.role is not Role.STEP:
+        return False
+    if gate.spec.turn or has_branch(gate, On.TIMED_OUT):
+        return True
+    return not has_branch(gate, On.FAILED) and may_be_absorbed(batch, run, gate)
+
+
+def lapse_behind(node: Node) -> int | None:
+    """The wait whose unhandled timeout is why this settled node's edges are not taken."""
+    if node.state is State.SKIPPED:
+        return node.tally.lapsed
+    timed_out = node.state is State.SUCCEEDED and node.tally.timed_out
+    return node.seq if timed_out and not has_branch(node, On.TIMED_OUT) else None
+
+
+def may_be_absorbed(batch: Batch, run: Run, node: Node) -> bool:
+    """Whether a skip of this node would meet a join that can do without it, whichever way the skip spreads."""
+    return _always_meets(batch, run, node, lambda join: join.spec.join is not Join.ALL)
+
+
+def is_outrun(batch: Batch, run: Run, node: Node) -> bool:
+    """Whether the node feeds only races that other branches have already won."""
+    return _always_meets(batch, run, node, lambda join: join.spec.join is Join.ANY and join.tally.taken is not None)
+
+
+def _always_meets(batch: Batch, run: Run, first: Node, wanted: Callable[[Node], bool]) -> bool:
+    lookup, seen, ahead = batch.lookup(run), {first.seq}, [first]
+    while ahead:
+        node = ahead.pop()
+        if not node.spec.edges or node.seq == run.tally.result:
+            return False
+        targets = {edge.target for edge in node.spec.edges} - seen
+        seen |= targets
+        ahead += (target for target in lookup(sorted(targets)) if not wanted(target))
+    return True
