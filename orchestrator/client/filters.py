@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 Values = str | Iterable[str] | None
 """One value or several. Each may be a comma-separated list."""
 
-Verb = Literal["cancel", "terminate", "retry", "reset"]
+Verb = Literal["cancel", "terminate", "retry", "reset", "undo", "dismiss"]
 
 
 class Filters(TypedDict, total=False):
@@ -17,3 +17,5 @@ class Filters(TypedDict, total=False):
     workflow_id: Values
     blocked: bool
     """Only the runs that need an operator or a deploy."""
+    in_doubt: bool
+    """Only the closed runs that have a step in doubt, which an operator has yet to undo or dismiss."""

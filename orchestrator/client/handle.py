@@ -104,7 +104,7 @@ class RunHandle(Generic[R]):
             why = f"It is blocked: {run.blocked}" if run.blocked else self._of(run.id).describe().waiting_for
             raise StillRunning(f"Workflow {self.workflow_id!r} is still running. {why or ''}".strip())
         if run.status is not Status.COMPLETED:
-            failed = RunFailed(self.workflow_id, run.status, run.tally.failure)
+            failed = RunFailed(self.workflow_id, run.status, run.tally.failure, run.tally.standing, run.tally.in_doubt)
             if run.tally.failure and run.tally.failure.traceback:
                 failed.add_note(f"\nWhere it failed:\n{run.tally.failure.traceback}")
             raise failed
@@ -284,12 +284,18 @@ class RunHandle(Generic[R]):
         reason: str | None = None,
         dry_run: bool = False,
         redeliver: bool = True,
+        repeat_standing: bool = False,
     ) -> ResetReport:
-        """Make a new run that goes on from a node, given by its name or by one of its events."""
+        """Make a new run that goes on from a node, given by its name or by one of its events.
+
+        It refuses to repeat a step whose undo has not run, unless `repeat_standing` is set. A dry run names them.
+        """
         if (node is None) == (event_id is None):
             raise Invalid("A reset needs either a node or an event id.", "node")
-        if event_id is None:
-            return self.engine.commit(commands.Reset(self._target, reason, new_id(), node or "", redeliver, dry_run))
+        target, at = (self._target, node or "") if event_id is None else self._node_of_event(event_id)
+        return self.engine.commit(commands.Reset(target, reason, new_id(), at, redeliver, dry_run, repeat_standing))
+
+    def _node_of_event(self, event_id: int) -> tuple[Target, int]:
         run = self.row()
         with self.engine.runtime.database.read() as connection, archive.reading(connection, run.archived):
             seq = loading.node_of_event(connection, run.id, event_id) if 0 < event_id <= run.events else None
@@ -298,9 +304,24 @@ class RunHandle(Generic[R]):
                 f"Event {event_id} of {self.workflow_id!r} is not about a node. Use a resetEventId.",
                 "eventId",
             )
-        return self.engine.commit(
-            commands.Reset(Target(run.workflow_id, run.id, exact=True), reason, new_id(), seq, redeliver, dry_run)
-        )
+        return Target(run.workflow_id, run.id, exact=True), seq
+
+    def undo(self, node: str | None = None, result: Any = NO_RESULT, reason: str | None = None) -> "RunHandle[None]":
+        """Run the undo of a closed run's step in doubt, or of all of them. Returns the run that does it.
+
+        `result` is what the step returned, for an undo that needs it.
+        """
+        from orchestrator.client import doubts
+
+        document = None if result is NO_RESULT else ANY.dump(result, "result")
+        started = self.engine.commit(commands.UndoDoubt(doubts.target(self), reason, new_id(), node, document))
+        return RunHandle(self.engine, started.workflow_id, started.run_id, ANY, created=True)
+
+    def dismiss(self, node: str | None = None, reason: str | None = None) -> int:
+        """Close the doubt over a step, or over all of them, and run no undo. Returns how many steps that was."""
+        from orchestrator.client import doubts
+
+        return self.engine.commit(commands.DismissDoubt(doubts.target(self), reason, node))
 
     def _of(self, run_id: str) -> "RunHandle[R]":
         return RunHandle(self.engine, self.workflow_id, run_id, self._result)

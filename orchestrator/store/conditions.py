@@ -30,6 +30,7 @@ class Field(StrEnum):
     ROOT_WORKFLOW_ID = "RootWorkflowId"
     PARENT_RUN_ID = "ParentRunId"
     BLOCKED_REASON = "BlockedReason"
+    IN_DOUBT = "InDoubt"
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,10 @@ COLUMNS: dict[Field, ColumnElement[Any]] = {
     Field.ROOT_WORKFLOW_ID: runs.c.root_workflow_id,
     Field.PARENT_RUN_ID: runs.c.parent_run_id,
     Field.BLOCKED_REASON: runs.c.blocked,
+    Field.IN_DOUBT: runs.c.in_doubt,
 }
 WHEN_CLOSED = frozenset({Field.CLOSE_TIME, Field.DURATION})
-OPTIONAL = WHEN_CLOSED | {Field.PARENT_WORKFLOW_ID, Field.PARENT_RUN_ID, Field.BLOCKED_REASON}
+OPTIONAL = WHEN_CLOSED | {Field.PARENT_WORKFLOW_ID, Field.PARENT_RUN_ID, Field.BLOCKED_REASON, Field.IN_DOUBT}
 
 _ORDERINGS: dict[Test, Callable[[Any, Any], Any]] = {
     Test.LESS: operator.lt,

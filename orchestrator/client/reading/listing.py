@@ -49,6 +49,8 @@ def _filtered(filters: Filters) -> tuple[Condition, ...]:
         parts.append(Comparison(Field.WORKFLOW_ID, Test.IN, ids))
     if filters.get("blocked"):
         parts.append(Comparison(Field.BLOCKED_REASON, Test.PRESENT))
+    if filters.get("in_doubt"):
+        parts.append(Comparison(Field.IN_DOUBT, Test.PRESENT))
     return tuple(parts)
 
 
