@@ -206,6 +206,8 @@ class Binding:
         if sender.app is self.app:
             try:
                 broker.require_shared(self.app, "beat")
+                with suppress(Unavailable), self._runtime().database.read():  # refuses a wrong schema
+                    pass
             except OrchestratorError as error:
                 raise SystemExit(str(error)) from error
             reaper = Reaper(self._runtime())

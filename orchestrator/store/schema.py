@@ -141,4 +141,4 @@ def _take_turn(connection: Connection) -> None:
     for limit in ("statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout"):
         connection.exec_driver_sql(f"SET LOCAL {limit} = 0")
     connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-    connection.exec_driver_sql("SET LOCAL lock_timeout = '5s'")
+    connection.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
