@@ -30,7 +30,7 @@ from orchestrator.authoring.codec import Codec, codec_of
 from orchestrator.authoring.graph import Gate, Node, Start
 from orchestrator.authoring.layout import Layout, bind_companions
 from orchestrator.authoring.parameters import Parameters
-from orchestrator.authoring.pending import Port, mistake
+from orchestrator.authoring.pending import Pending, Port, mistake
 from orchestrator.authoring.policies import (
     Debounce,
     Limit,
@@ -42,6 +42,7 @@ from orchestrator.authoring.policies import (
 )
 from orchestrator.authoring.signatures import Signature
 from orchestrator.authoring.steps import NOTHING, Origin, Step, check_all_used, origins
+from orchestrator.authoring.uses import Use, uses_in
 from orchestrator.authoring.wrappers import innermost
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
@@ -143,7 +144,25 @@ class Declared:
                 remedy = "In a graph, give it the .out of a placed step. In a script, give it what the yield returned."
                 raise mistake(f"{self.name} needs a step's result, not the step or its node. {remedy}") from None
             raise
-        return Step(bind_companions(spec), self.result, ports, (self, *self.companions))
+        step: Step[Any] = Step(bind_companions(spec), self.result, ports, (self, *self.companions))
+        if refs:
+            step.uses = tuple(
+                use for name in {ref.at[0]: None for ref in refs} for use in self._uses(str(name), values)
+            )
+        if spec.undo:
+            step.uses += self._uses_by_undo
+        return step
+
+    def _uses(self, name: str, values: Mapping[str, Any]) -> Iterator[Use]:
+        return uses_in(values[name], self.parameters.annotation(name), f"argument {name!r} of {self.name}")
+
+    @cached_property
+    def _uses_by_undo(self) -> tuple[Use, ...]:
+        """The declared undo gets this task's result, and the arguments whose names it shares."""
+        undo, given = self.companions[0], {name: self.parameters.annotation(name) for name in self.parameters.names}
+        given["result"] = self.result.annotation
+        values = {name: Pending(Port(OWNER), given[name]) for name in undo.parameters.names if name in given}
+        return tuple(use._replace(of_undo=True) for name in values for use in undo._uses(name, values) if use.misfit())
 
     def _implemented(self, fn: Callable[..., Any], skip: int = 0) -> Self:
         own, names = Signature(fn, self.name, skip), list(self.parameters.declared)

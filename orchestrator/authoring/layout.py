@@ -9,6 +9,7 @@ from orchestrator.authoring.pending import Port, mistake
 from orchestrator.authoring.steps import Each, Step
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_size
+from orchestrator.model.errors import DefinitionError
 from orchestrator.model.spec import OWNER, ROOT, Edge, Kind, Plan, Role, Spec
 
 
@@ -19,6 +20,7 @@ class Layout:
         self.root_edges: list[Edge] = []
         self.declared: dict[Any, None] = {}  # the tasks and workflows that were placed, in order
         self.turn = 0
+        self.recorded = False  # the steps are in a script's history already, so it is too late to refuse them
         self._names: dict[str, int] = {"start": 1, "deadline": 1}
 
     def restart(self, first: int, turn: int) -> None:
@@ -41,6 +43,9 @@ class Layout:
 
     def place_step(self, step: Step[Any], ports: Iterable[Port], sources: Iterable[int] | None = None) -> int:
         step.use()
+        for use in () if self.recorded else step.uses:
+            if misfit := use.misfit():
+                raise DefinitionError(misfit) if self.turn else mistake(misfit)  # A script adds its own line.
         for declared in step.declared:
             self.declared[declared] = None
         needed = [*ports, *(port for port in step.ports if port.node >= ROOT)] if step.ports else ports

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.authoring.scripting import Group, Winner
+from orchestrator.authoring.fitting import refuses_none, show
+from orchestrator.authoring.scripting import Group, Winner, current_script
 from orchestrator.authoring.steps import Collected, Each, Problem, Step
 from orchestrator.model.errors import Invalid, SignalTimeout, StepFailed, StepSkipped
 from orchestrator.model.failure import Failure
@@ -51,8 +52,20 @@ def _result(step: Step[Any], node: Node) -> Any:
 
 
 def _item(mapped: Step[Any], step: Step[Any], node: Node) -> Any:
+    if node.output is None and not mapped.spec.collect and refuses_none(step.codec.annotation):
+        _raise_for_item(step, node)
     value = None if node.output is None else _result(step, node)
     if not mapped.spec.collect:
         return value
     failure = node.tally.failure
     return Collected(value, Problem(failure.type, failure.message, failure.node) if failure else None)
+
+
+def _raise_for_item(step: Step[Any], node: Node) -> None:
+    """A run whose history has gone on with None in this item's place must replay that way, hence the flag."""
+    if current_script().version("items-need-results"):
+        name, kind = node.spec.name, show(step.codec.annotation)
+        remedy = f'is no {kind}. Annotate its result as {kind} | None, or use errors="collect".'
+        if node.tally.timed_out:
+            raise SignalTimeout(Failure("SignalTimeout", f"No {node.spec.action!r} signal came in time.", node=name))
+        raise StepSkipped(Failure("Skipped", f"The item was skipped, and None {remedy}", node=name))

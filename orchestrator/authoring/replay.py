@@ -156,7 +156,7 @@ class Replay:
 
     @contextmanager
     def _running(self, replaying: bool) -> Iterator[None]:
-        self.context.replaying = replaying
+        self.context.replaying = self.layout.recorded = replaying
         script, made = running_script.set(self.context), origins.set(self._unused)
         try:
             yield

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from orchestrator.authoring.codec import Codec, codec_of, element
 from orchestrator.authoring.pending import Pending, Port, caller, mistake, take_refs
 from orchestrator.authoring.policies import Retry, check_count, check_period, check_priority, check_queue
+from orchestrator.authoring.uses import EVERY_ITEM, Use
 from orchestrator.model.bounds import check_name, check_size, micros
 from orchestrator.model.spec import ITEM, OWNER, Kind, OnClose, Ref, Spec
 
@@ -53,7 +54,7 @@ def check_all_used(made: list[Origin], remedy: str) -> None:
 class Step(Generic[R]):
     """Work that will give an R. Making a step runs nothing."""
 
-    __slots__ = ("codec", "declared", "life", "origin", "ports", "spec")
+    __slots__ = ("codec", "declared", "life", "origin", "ports", "spec", "uses")
 
     def __init__(
         self, spec: Spec, codec: Codec, ports: Iterable[Port] = (), declared: "Iterable[Declared]" = ()
@@ -61,6 +62,7 @@ class Step(Generic[R]):
         self.spec, self.codec = spec, codec
         self.ports = tuple(ports)  # the results that it needs
         self.declared = tuple(declared)  # the tasks and workflows that it names
+        self.uses: tuple[Use, ...] = ()
         self.origin: Origin | None = None
         made = origins.get()
         if made is not None:
@@ -164,6 +166,10 @@ class Step(Generic[R]):
         step = self._with(undo=replace(undo.spec, undo=None, in_doubt=in_doubt))
         step.ports = (*self.ports, *undo.ports)
         step.declared = (*self.declared, *undo.declared)
+        step.uses = (
+            *(use for use in self.uses if not use.of_undo),
+            *(use._replace(of_undo=True) for use in undo.uses if not use.of_undo),
+        )
         return step
 
 
@@ -239,7 +245,7 @@ def each(
     spec = Spec(Kind.MAP, width=None if limit is None else check_count(limit, "limit"), collect=errors == "collect")
     ports: list[Port] = []
     made: list[Step[Any]] = []
-    later = isinstance(items, Pending)
+    later = items if isinstance(items, Pending) else None
     if isinstance(items, Pending):
         refs: list[Ref] = []
         take_refs(items, ("items",), refs, ports)
@@ -250,11 +256,18 @@ def each(
         check_size(len(made))
         if made[-1].spec.kind is Kind.MAP:
             raise mistake("each() cannot hold another each(). Put the inner one in a child workflow.")
-    spec.item, spec.items = (made[0].spec, 0) if later else (None, len(made))
+    spec.item, spec.items = (None, len(made)) if later is None else (made[0].spec, 0)
     spec.action = made[0].spec.action if made else ""
     ports += {port: None for one in made for port in one.ports}
     inner = made[0].codec.annotation if made else Any
     annotation = list[Collected[inner]] if spec.collect else list[inner]  # type: ignore[valid-type]
     mapped: Each[list[Any]] = Each(spec, codec_of(annotation), ports, {d: None for m in made for d in m.declared})
     mapped.items = made
+    mapped.uses = tuple(
+        use._replace(port=later._port_, path=(*later._path_, EVERY_ITEM, *use.path))
+        if later is not None and use.port.node == ITEM
+        else use
+        for one in made
+        for use in one.uses
+    )
     return mapped

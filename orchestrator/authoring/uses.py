@@ -1,0 +1,38 @@
+"""Where a step uses later results, and as what type."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from orchestrator.authoring import fitting
+from orchestrator.authoring.pending import Pending, Port, has_pending
+from orchestrator.model.spec import Path
+
+EVERY_ITEM = "*"
+"""In a path: each item of a list in turn."""
+
+
+class Use(NamedTuple):
+    port: Port
+    path: Path  # inside that node's result
+    given: Any  # the annotation of what is there
+    wanted: Any
+    reader: str
+    of_undo: bool = False
+
+    def misfit(self) -> str | None:
+        """Why the reader could never take the value."""
+        if not fitting.cannot_fit(self.given, self.wanted):
+            return None
+        return (
+            f"The {self.reader} takes {fitting.show(self.wanted)}, but would be given {fitting.show(self.given)}. "
+            "Pass it a value of that type, or correct one of the two annotations."
+        )
+
+
+def uses_in(value: object, wanted: Any, reader: str) -> Iterator[Use]:
+    if isinstance(value, Pending):
+        yield Use(value._port_, value._path_, value._annotation_, wanted, reader)
+    elif isinstance(value, list | tuple | dict) and has_pending(value):
+        parts = ((str(key), item) for key, item in value.items()) if isinstance(value, dict) else enumerate(value)
+        for key, item in parts:
+            yield from uses_in(item, fitting.part(wanted, key), reader)
