@@ -72,4 +72,4 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The outbox is not emptying. Check the broker, and that each exchange exists.
+          summary: The outbox is not emptying. `orchestrator status` gives the cause.

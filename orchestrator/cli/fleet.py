@@ -65,7 +65,7 @@ def _print_definition(view: "DefinitionView", as_json: bool) -> None:
 @json_option
 @pass_engine
 def status(engine: "Orchestrator", as_json: bool) -> None:
-    """Show the queues, the workers, the reaper, busy limits and blocked runs."""
+    """Show the queues, the workers, the reaper, busy limits, waiting messages and blocked runs."""
     fleet = engine.fleet()
     if as_json:
         print_json(fleet)
@@ -91,6 +91,8 @@ def status(engine: "Orchestrator", as_json: bool) -> None:
     print_section("Workers", ("Id", "State", "Pool", "Running", "Started", "Queues"), rows)
     limits = [(limit.key, limit.limit, limit.holders, limit.waiters) for limit in fleet.limits]
     print_section("Limits", ("Key", "Limit", "Holders", "Waiters"), limits)
+    waiting = [(one.exchange, one.routing_key, one.messages, one.detail) for one in fleet.outbox]
+    print_section("Waiting in the outbox", ("Exchange", "Routing key", "Messages", "Cause"), waiting)
     if fleet.blocked:
         heading(f"Blocked runs: {fleet.blocked_count:,}")
         print_runs(fleet.blocked)
@@ -111,7 +113,7 @@ def _reaper(fleet: "Fleet") -> str:
 @json_option
 @pass_engine
 def health(engine: "Orchestrator", here: str | None, as_json: bool) -> None:
-    """Check the database, the broker, the queues and the reaper.
+    """Check the database, the broker, the queues, the reaper and the outbox.
 
     Exits with 1 if runs are accepted but may not move, and with 5 without the database.
     """

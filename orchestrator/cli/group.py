@@ -50,6 +50,7 @@ SECTIONS = {
         "retry": Listed("mending:retry", "Try a failed or backing-off node now."),
         "skip": Listed("mending:skip", "Skip a node, or give it a result."),
         "reset": Listed("mending:reset", "Run a workflow again from one of its nodes."),
+        "outbox": Listed("outbox:outbox", "List or discard published messages that cannot go out."),
     },
     "Run a cluster": {
         "worker": Listed("worker:worker", "Run tasks from the queues."),

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from orchestrator.client.bulk import BulkReport
     from orchestrator.client.fleet_views import Fleet, Health
     from orchestrator.client.graph_document import GraphDocument
+    from orchestrator.client.outbox import Outbox
     from orchestrator.client.retention import Retention
     from orchestrator.client.schedules import Schedules
     from orchestrator.client.views import Page, RunSummary
@@ -134,6 +135,12 @@ class Orchestrator:
         from orchestrator.client.retention import Retention
 
         return Retention(self)
+
+    @property
+    def outbox(self) -> "Outbox":
+        from orchestrator.client.outbox import Outbox
+
+        return Outbox(self)
 
     def running(
         self, concurrency: int = 16, queues: Sequence[str] | None = None, *, reaper: bool = True
@@ -256,7 +263,7 @@ class Orchestrator:
         return bulk.apply(self.runtime, order, query, filters, everything, dry_run, progress)
 
     def fleet(self) -> "Fleet":
-        """Queues, workers, the reaper, blocked runs and limits."""
+        """Queues, workers, the reaper, blocked runs, limits and the outbox."""
         from orchestrator.client.reading import fleet
 
         return fleet.survey(self.runtime)

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from orchestrator.client.views import RunSummary, View
 from orchestrator.model import documents
+from orchestrator.model.outbox import Cause
 from orchestrator.model.spec import Definition, Kind
 
 
@@ -48,6 +49,16 @@ class LimitView(View):
     waiters: int
 
 
+class OutboxView(View):
+    """Published messages that wait for the same reason."""
+
+    exchange: str
+    routing_key: str
+    cause: Cause
+    detail: str
+    messages: int
+
+
 class Fleet(View):
     time: datetime
     queues: list[QueueView]
@@ -57,6 +68,8 @@ class Fleet(View):
     blocked_count: int
     limits: list[LimitView]
     """The 100 keys with the most waiters."""
+    outbox: list[OutboxView]
+    """The 100 obstacles that hold the most messages."""
 
 
 class DefinitionView(View):
@@ -91,4 +104,4 @@ class Check(View):
 class Health(View):
     status: Literal["ok", "degraded", "down"]
     """Down without the database. Degraded if runs are accepted, but may not move."""
-    checks: dict[Literal["database", "broker", "queues", "reaper"], Check]
+    checks: dict[Literal["database", "broker", "queues", "reaper", "outbox"], Check]

@@ -13,9 +13,10 @@ from prometheus_client.utils import floatToGoString
 from orchestrator.client.fleet_views import Fleet
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import Unavailable
+from orchestrator.model.outbox import Cause
 from orchestrator.model.state import Status
 from orchestrator.runtime.telemetry import BOUNDS, MOST_NAMES, SUM, TASK_OUTCOMES, Metric
-from orchestrator.store import counters
+from orchestrator.store import counters, outbox
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
@@ -66,6 +67,7 @@ class MetricsCollector(Collector):
             runtime.meter.flush()
         with runtime.database.read() as connection:
             stored, unpublished = counters.totals(connection), counters.unpublished(connection)
+            waiting = outbox.counts_by_cause(connection)
         totals: defaultdict[str, Parts] = defaultdict(dict)
         for series, value in sorted(stored.items()):
             totals[series.metric].setdefault(series.name, {})[series.part] = value
@@ -76,6 +78,7 @@ class MetricsCollector(Collector):
         yield from (_histogram(metric, total, totals[metric]) for metric, total in _HISTOGRAMS.items())
         yield _gauge("runs_open", "Runs that have not closed.", engine.count(status=Status.RUNNING))
         yield _gauge("outbox_messages", "Messages that are committed and not yet published.", unpublished)
+        yield _of_outbox(waiting)
         yield from _of_fleet(fleet)
 
 
@@ -105,6 +108,13 @@ def _histogram(metric: Metric, total: Total, parts: Parts) -> Family:
 
 def _gauge(name: str, help: str, value: float) -> Family:
     return GaugeMetricFamily(PREFIX + name, help, value)
+
+
+def _of_outbox(waiting: dict[str, int]) -> Family:
+    family = GaugeMetricFamily(PREFIX + "outbox_waiting", "Messages that could not be published.", labels=["cause"])
+    for cause in Cause:
+        family.add_metric([cause], waiting.get(cause, 0))
+    return family
 
 
 def _of_fleet(fleet: Fleet) -> Iterator[Family]:

@@ -1,5 +1,6 @@
 """`current()`: what a handler knows about its attempt, and what it can ask for."""
 
+import re
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from orchestrator.runtime.process import Runtime
 
 T = TypeVar("T")
+
+_EXCHANGE_TYPE = re.compile(r"direct|topic|fanout|headers|x-[\w.-]{1,200}")  # RabbitMQ's plugins add the last kind.
 
 
 @dataclass(frozen=True)
@@ -112,16 +115,23 @@ class Context:
         """Add a progress event to the run's history and event stream now, whatever becomes of the attempt."""
         self._emit(self, _document(data, "progress event"))
 
-    def publish(self, exchange: str, routing_key: str, body: object, *, declare: str | None = None) -> str:
+    def publish(
+        self, exchange: str, routing_key: str, body: object, *, declare: str | None = None, mandatory: bool = True
+    ) -> str:
         """Publish JSON through the outbox, at least once. Returns the message id, which is stable across attempts.
 
         `declare` is an exchange type, such as "topic", with which to declare the exchange.
+        The message waits until a queue is bound for it. With `mandatory=False`, it is dropped if nobody listens.
         """
         for what, name in (("exchange", exchange), ("routing key", routing_key)):
             if not isinstance(name, str) or not name.isprintable() or len(name.encode()) > 255:
                 raise DefinitionError(f"The {what} must be printable text of at most 255 bytes.", what)
+        if declare is not None and not (isinstance(declare, str) and _EXCHANGE_TYPE.fullmatch(declare)):
+            raise DefinitionError(
+                f"declare takes an exchange type, such as 'topic', 'direct' or 'fanout', not {declare!r}.", "declare"
+            )
         id = f"{self.claim.key}-{len(self.messages)}"
-        self.messages.append(Message(id, exchange, routing_key, _document(body, "message"), declare))
+        self.messages.append(Message(id, exchange, routing_key, _document(body, "message"), declare, bool(mandatory)))
         return id
 
     def start_child(self, call: "Step[Any]") -> None:

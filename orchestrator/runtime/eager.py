@@ -39,7 +39,7 @@ class EagerRuntime(Runtime):
 
     _draining = 0
     _modules_declared = 0
-    _relay_due = False
+    _has_published = False
 
     def sends(self) -> bool:
         return True
@@ -52,7 +52,7 @@ class EagerRuntime(Runtime):
         pass
 
     def relay_messages(self) -> None:
-        self._relay_due = True
+        self._has_published = True
 
     def call(self, command: Command[Reply]) -> Reply:
         self.settle()
@@ -79,8 +79,9 @@ class EagerRuntime(Runtime):
             while queue or self._fire_earliest(reaper) or reaper.send_unsent() or schedules.tick(self) or queue:
                 if queue:
                     self.app.tasks[TASK].apply(to_arguments(queue.popleft()), throw=True)
-            while self._relay_due:
-                self._relay_due = self.relay.publish_due()
+            more = self._has_published and self.relay.has_work(self.clock.now())
+            while more:
+                more = self.relay.publish_due()
         finally:
             self._draining -= 1
             lock.release()

@@ -1,59 +1,94 @@
-"""The outbox relay: publishes what steps have committed, and forgets it only once the broker has it."""
+"""The outbox relay: publishes what steps have committed, and forgets it only once a queue has it."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from kombu import Connection, Exchange, Producer
+from kombu import Connection
 
 from orchestrator.model.bounds import SECOND
+from orchestrator.model.outbox import Obstacle
 from orchestrator.model.state import Message
 from orchestrator.runtime.broker import quick_connection
-from orchestrator.runtime.loops import Loop, Trouble
+from orchestrator.runtime.loops import Loop, log
+from orchestrator.runtime.publishing import CONFIRM_SECONDS, Publisher, broker_obstacle
 from orchestrator.store import outbox
 
 if TYPE_CHECKING:
     from orchestrator.runtime.process import Runtime
 
 BATCH = 200
-RETRY = 5 * SECOND
-CONFIRM_SECONDS = 5
+LEASE = 5 * SECOND
+"""If a relay dies with messages that it has taken, another takes them after this long."""
+RETRY = 2 * SECOND
+"""How often waiting messages are tried again."""
+WARN_EVERY = 60 * SECOND
 
 
 class Relay:
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
         self._loop = Loop("outbox relay", self.publish_due, None)
-        self._trouble = Trouble("Publishing from the outbox")
+        self._retry_at = 0
+        self._warn_at: dict[tuple[str, str], int] = {}
 
     def poke(self) -> None:
         self._loop.poke()
 
-    def look(self, now: int) -> None:
+    def has_work(self, now: int) -> bool:
         with self._runtime.database.polling() as connection:
-            if outbox.any_due(connection, now):
-                self.poke()
+            due, waiting = outbox.has_work(connection, now)
+        return due or (waiting and now >= self._retry_at)
+
+    def look(self, now: int) -> None:
+        if self.has_work(now):
+            self.poke()
 
     def publish_due(self) -> bool:
+        """Returns True if there is more to do at once."""
         database, now = self._runtime.database, self._runtime.clock.now()
         with database.write() as connection:
-            messages = outbox.take(connection, now, now + RETRY, BATCH)
-        by_exchange: dict[str, list[Message]] = {}
+            entries = outbox.take(connection, now, now + LEASE, BATCH)
+            full = len(entries) == BATCH
+            if now >= self._retry_at:
+                self._retry_at = now + RETRY
+                entries += outbox.take_waiting(connection, now, now + LEASE, BATCH)
+        if not entries:
+            return False
+        outcomes = dict(self._publish([entry.message for entry in entries]))
+        held = {id: obstacle for id, obstacle in outcomes.items() if obstacle}
+        gone = [old for one, old in entries if old and (one.id not in held or held[one.id].cause is not old.cause)]
+        with database.write() as connection:
+            outbox.remove(connection, [id for id in outcomes if id not in held])
+            outbox.release(connection, gone)
+            outbox.hold(connection, held, now)
+        if gone:  # Whatever mended these may have mended obstacles that did not fit in this batch.
+            self._retry_at = now
+        for obstacle in held.values():
+            self._warn(obstacle, now)
+        return full or bool(gone)
+
+    def _publish(self, messages: list[Message]) -> Iterator[tuple[str, Obstacle | None]]:
+        """Each exchange gets a connection of its own, because a bad declaration can close one."""
+        by_exchange: dict[str, list[Message]] = defaultdict(list)
         for message in messages:
-            by_exchange.setdefault(message.exchange, []).append(message)
-        published: list[str] = []
-        for same in by_exchange.values():  # a missing exchange must not hold the others' messages up
+            by_exchange[message.exchange].append(message)
+        for same in by_exchange.values():
+            done = 0
             try:
-                with self._connect() as broker:
-                    producer = Producer(broker, auto_declare=False)
+                with self._connect() as connection:
+                    publisher = Publisher(connection)
                     for message in same:
-                        _publish(producer, message)
-                        published.append(message.id)
-                self._trouble.ended()
-            except Exception as error:
-                self._trouble.began(error)
-        if published:
-            with database.write() as connection:
-                outbox.remove(connection, published)
-        return len(messages) == BATCH
+                        yield message.id, publisher.publish(message)
+                        done += 1
+            except Exception as error:  # Each transport has errors of its own.
+                yield from ((message.id, broker_obstacle(message, error)) for message in same[done:])
+
+    def _warn(self, obstacle: Obstacle, now: int) -> None:
+        subject = (obstacle.exchange, obstacle.cause)
+        if now >= self._warn_at.get(subject, 0):
+            self._warn_at = {other: at for other, at in self._warn_at.items() if at > now} | {subject: now + WARN_EVERY}
+            log.warning("Publishing from the outbox failed: %s", obstacle)
 
     def _connect(self) -> Connection:
         connection = quick_connection(self._runtime.app)
@@ -65,17 +100,3 @@ class Relay:
 
     def close(self) -> None:
         self._loop.stop()
-
-
-def _publish(producer: Producer, message: Message) -> None:
-    producer.publish(
-        message.body,
-        content_type="application/json",
-        content_encoding="utf-8",
-        exchange=message.exchange,
-        routing_key=message.routing_key,
-        declare=[Exchange(message.exchange, message.exchange_type)] if message.exchange_type else [],
-        message_id=message.id,
-        delivery_mode=2,
-        confirm_timeout=CONFIRM_SECONDS,
-    )

@@ -1,26 +1,112 @@
-"""Messages that steps have committed and that are yet to be published."""
+"""Messages that steps have committed and that are yet to be published.
+
+A message waits once a try has failed. Its `error` then holds the `Obstacle`, as JSON.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, bindparam, delete, literal_column, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, select, update
 
+from orchestrator.model.documents import dump
+from orchestrator.model.outbox import Obstacle
 from orchestrator.model.state import Message
+from orchestrator.store.json_text import Member
 from orchestrator.store.sql import Prepared
 from orchestrator.store.tables import outbox
 
-_ANY_DUE = Prepared(select(outbox.c.id).where(outbox.c.due <= bindparam("now")).limit(literal_column("1")))
+_WAITS = outbox.c.error.is_not(None)
+_is_due = outbox.c.error.is_(None) & (outbox.c.due <= bindparam("now"))
+_ANY = Prepared(select(exists().where(_is_due), exists().where(_WAITS)))
+_decode_message = msgspec.json.Decoder(Message).decode
+_decode_obstacle = msgspec.json.Decoder(Obstacle).decode
 
 
-def any_due(connection: Connection, now: int) -> bool:
-    return bool(_ANY_DUE(connection, now=now))
+class Entry(NamedTuple):
+    message: Message
+    obstacle: Obstacle | None
 
 
-def take(connection: Connection, now: int, until: int, most: int) -> list[Message]:
-    """The oldest due messages. Nobody else takes them before `until`."""
-    oldest = select(outbox).where(outbox.c.due <= now).order_by(outbox.c.due, outbox.c.id).limit(most)
+def has_work(connection: Connection, now: int) -> tuple[bool, bool]:
+    """Whether any message is due for its first try, and whether any waits."""
+    [(due, waiting)] = _ANY(connection, now=now)
+    return bool(due), bool(waiting)
+
+
+def take(connection: Connection, now: int, until: int, most: int) -> list[Entry]:
+    """The oldest due messages that do not wait. Nobody else takes them before `until`."""
+    return _take(connection, outbox.c.error.is_(None), now, until, most)
+
+
+def take_waiting(connection: Connection, now: int, until: int, most: int) -> list[Entry]:
+    """One message behind each of the obstacles that were tried longest ago."""
+    behind = outbox.alias("behind").c
+    obstacles = select(behind.error).where(behind.error.is_not(None)).group_by(behind.error)
+    stalest = obstacles.order_by(func.max(behind.due)).limit(most).subquery()
+    first = select(behind.id).where(behind.error == stalest.c.error).order_by(behind.due).limit(1).scalar_subquery()
+    return _take(connection, outbox.c.id.in_(select(first).select_from(stalest)), now, until, most)
+
+
+def _take(connection: Connection, which: ColumnElement[bool], now: int, until: int, most: int) -> list[Entry]:
+    oldest = select(outbox).where(which, outbox.c.due <= now).order_by(outbox.c.due, outbox.c.id).limit(most)
     rows = connection.execute(oldest.with_for_update(skip_locked=True)).all()
     connection.execute(update(outbox).where(outbox.c.id.in_([row.id for row in rows])).values(due=until))
-    return [msgspec.json.decode(row.message, type=Message) for row in rows]
+    return [Entry(_decode_message(row.message), _decode_obstacle(row.error) if row.error else None) for row in rows]
 
 
 def remove(connection: Connection, ids: list[str]) -> None:
     connection.execute(delete(outbox).where(outbox.c.id.in_(ids)))
+
+
+def hold(connection: Connection, obstacles: Mapping[str, Obstacle], now: int) -> None:
+    """Make the messages with these ids wait."""
+    if obstacles:
+        held = update(outbox).where(outbox.c.id == bindparam("held")).values(error=bindparam("why"), due=now)
+        connection.execute(held, [{"held": id, "why": dump(obstacle)} for id, obstacle in obstacles.items()])
+
+
+def release(connection: Connection, obstacles: Collection[Obstacle]) -> None:
+    """These obstacles are gone, so every message behind them is due again."""
+    if obstacles:
+        behind = select(outbox.c.id).where(outbox.c.error.in_([dump(obstacle) for obstacle in obstacles]))
+        free = outbox.c.id.in_(behind.with_for_update(skip_locked=True))
+        connection.execute(update(outbox).where(free).values(error=None))
+
+
+def first_obstacle(connection: Connection) -> Obstacle | None:
+    found = connection.scalar(select(outbox.c.error).where(_WAITS).order_by(outbox.c.error).limit(1))
+    return _decode_obstacle(found) if found else None
+
+
+def obstacles(connection: Connection, most: int) -> dict[Obstacle, int]:
+    """Those that hold the most messages, with their counts."""
+    counted = select(outbox.c.error, func.count()).where(_WAITS).group_by(outbox.c.error)
+    rows = connection.execute(counted.order_by(func.count().desc(), outbox.c.error).limit(most))
+    return {_decode_obstacle(error): count for error, count in rows}
+
+
+def counts_by_cause(connection: Connection) -> dict[str, int]:
+    cause = Member(outbox.c.error, "cause")
+    return dict(connection.execute(select(cause, func.count()).where(_WAITS).group_by(cause)).all())
+
+
+def waiting(connection: Connection, after: str, most: int) -> list[tuple[Message, Obstacle]]:
+    """In the order of their ids."""
+    rows = connection.execute(select(outbox).where(_WAITS, outbox.c.id > after).order_by(outbox.c.id).limit(most))
+    return [(_decode_message(row.message), _decode_obstacle(row.error)) for row in rows]
+
+
+def discard(
+    connection: Connection, id: str | None, exchange: str | None, routing_key: str | None, dry_run: bool
+) -> int:
+    """Remove the waiting messages that match all that is given, and return how many there were."""
+    wanted = (
+        (outbox.c.id, id),
+        (Member(outbox.c.error, "exchange"), exchange),
+        (Member(outbox.c.error, "routing_key"), routing_key),
+    )
+    conditions = [_WAITS, *(column == value for column, value in wanted if value is not None)]
+    if dry_run:
+        return connection.execute(select(func.count()).select_from(outbox).where(*conditions)).scalar_one()
+    return connection.execute(delete(outbox).where(*conditions)).rowcount

@@ -170,7 +170,8 @@ outbox = Table(
     _required("due", BigInteger),
     _required("message", Text),
     Column("error", Text),  # why the last try to publish it failed
-    Index("orchestrator_outbox_due", "due", "id"),
+    _partial("outbox_due", "due", "id", where="error IS NULL"),
+    _partial("outbox_waiting", "error", "due", where="error IS NOT NULL"),
 )
 
 definitions = Table(

@@ -41,12 +41,12 @@ def _ask(call: Callable[[Account, int, str], None], account: Account, amount: in
 @task(name="Retract", queue=QUEUE, retry=UNTIL_IT_WORKS)
 def retract(request: TransferRequest) -> None:
     """Only a cancel that comes while the announcement is being made gets here."""
-    current().publish(EXCHANGE, "TransferReversed", request, declare="topic")
+    current().publish(EXCHANGE, "TransferReversed", request, declare="topic", mandatory=False)
 
 
 @task(name="Announce", queue=QUEUE, undo=retract)
 def announce(request: TransferRequest) -> None:
-    current().publish(EXCHANGE, "TransferFinished", request, declare="topic")
+    current().publish(EXCHANGE, "TransferFinished", request, declare="topic", mandatory=False)
 
 
 @graph(name="Transfer", queue=QUEUE, id="transfer-{request.request_id}")

@@ -3,13 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from orchestrator.client.fleet_views import Fleet, LimitView, QueueView, ReaperView, WorkerView
+from msgspec.structs import asdict
+
+from orchestrator.client.fleet_views import Fleet, LimitView, OutboxView, QueueView, ReaperView, WorkerView
 from orchestrator.client.reading import listing, waiting
 from orchestrator.client.times import to_time
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
+from orchestrator.model.outbox import Obstacle
 from orchestrator.runtime.process import Runtime
-from orchestrator.store import fleet, workload
+from orchestrator.store import fleet, outbox, workload
 from orchestrator.store.workload import Head
 
 STALLED = 60 * SECOND
@@ -24,6 +27,7 @@ class Glance:
     presences: list[Presence]
     heads: dict[str, Head]
     running: Counter[str]
+    obstacle: Obstacle | None  # one of those that hold messages in the outbox
 
     @classmethod
     def take(cls, runtime: Runtime) -> "Glance":
@@ -31,7 +35,8 @@ class Glance:
         now = runtime.clock.now()
         with runtime.database.read() as connection:
             heads = {head.queue: head for head in workload.heads(connection)}
-            return cls(now, fleet.presences(connection), heads, workload.running(connection))
+            running, obstacle = workload.running(connection), outbox.first_obstacle(connection)
+            return cls(now, fleet.presences(connection), heads, running, obstacle)
 
     @property
     def reaper(self) -> Presence | None:
@@ -58,6 +63,7 @@ def survey(runtime: Runtime) -> Fleet:
     glance = Glance.take(runtime)
     with runtime.database.read() as connection:
         depths, slots = workload.depths(connection), workload.slots(connection, MOST_LISTED)
+        obstacles = outbox.obstacles(connection, MOST_LISTED)
         recorded = {definition.spec.queue for definition in fleet.recorded_definitions(connection).values()}
     workers = [one for one in glance.presences if one.duty is Duty.WORKER]
     names = {*depths, *recorded, *runtime.registry.queues(), *(q for one in workers for q in one.queues or ())}
@@ -70,6 +76,7 @@ def survey(runtime: Runtime) -> Fleet:
         blocked=listing.page(runtime, None, {"blocked": True}, None, MOST_LISTED, None).items,
         blocked_count=sum(listing.counts(runtime, None, {"blocked": True}).values()),
         limits=[LimitView(**slot._asdict()) for slot in slots],
+        outbox=[OutboxView(**asdict(obstacle), messages=count) for obstacle, count in obstacles.items()],
     )
 
 

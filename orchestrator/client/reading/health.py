@@ -26,8 +26,8 @@ _lock = threading.Lock()
 
 def check(runtime: Runtime) -> Health:
     if runtime.eager:  # the caller is its own broker, worker and reaper
-        queues = _queues(Glance.take(runtime))
-        return _overall(OK, OK, queues, OK)
+        glance = Glance.take(runtime)
+        return _overall(OK, OK, _queues(glance), OK, _outbox(glance))
     shared = None if runtime.settings.broker_url.startswith(MEMORY) else runtime.broker
     deadline = time.monotonic() + PATIENCE_SECONDS
     glancing = _probe(runtime, "database", lambda: Glance.take(runtime))
@@ -40,10 +40,10 @@ def check(runtime: Runtime) -> Health:
     try:
         glance = glancing.result(max(deadline - time.monotonic(), 0))
     except OrchestratorError as error:
-        return _overall(_failing(str(error)), broker, UNKNOWN, UNKNOWN)
+        return _overall(_failing(str(error)), broker)
     except TimeoutError:
-        return _overall(_failing(f"The database {runtime.database} does not answer."), broker, UNKNOWN, UNKNOWN)
-    return _overall(OK, broker, _queues(glance), _reaper(glance))
+        return _overall(_failing(f"The database {runtime.database} does not answer."), broker)
+    return _overall(OK, broker, _queues(glance), _reaper(glance), _outbox(glance))
 
 
 def _probe(runtime: Runtime, name: str, look: Callable[[], T]) -> "Future[T]":
@@ -82,8 +82,14 @@ def _reaper(glance: Glance) -> Check:
     return _failing(f"No reaper is running, so timers and lost work wait.{last} Run `orchestrator beat`.")
 
 
-def _overall(database: Check, broker: Check, queues: Check, reaper: Check) -> Health:
+def _outbox(glance: Glance) -> Check:
+    return _failing(f"{glance.obstacle} See `orchestrator outbox list`.") if glance.obstacle else OK
+
+
+def _overall(
+    database: Check, broker: Check, queues: Check = UNKNOWN, reaper: Check = UNKNOWN, outbox: Check = UNKNOWN
+) -> Health:
     return Health(
-        status="down" if database != OK else "ok" if broker == queues == reaper == OK else "degraded",
-        checks={"database": database, "broker": broker, "queues": queues, "reaper": reaper},
+        status="down" if database != OK else "ok" if broker == queues == reaper == outbox == OK else "degraded",
+        checks={"database": database, "broker": broker, "queues": queues, "reaper": reaper, "outbox": outbox},
     )

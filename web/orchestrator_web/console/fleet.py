@@ -1,4 +1,6 @@
-"""The page of queues, workers, schedules and limits."""
+"""The page of queues, workers, schedules, limits and the outbox."""
+
+from functools import partial
 
 from flask import Response, request, url_for
 
@@ -34,3 +36,15 @@ def schedule(name: str, verb: str) -> Response:
         return url_for(".fleet")
 
     return ask("schedule", submit, schedule=schedules.describe(name), verb=verb)
+
+
+def discard() -> Response:
+    """The page's address leaves out an empty value, such as the name of the default exchange."""
+    exchange, routing_key = request.args.get("exchange", ""), request.args.get("key", "")
+    act = partial(engine().outbox.discard, exchange=exchange, routing_key=routing_key)
+
+    def submit() -> str:
+        act()
+        return url_for(".fleet")
+
+    return ask("discard", submit, exchange=exchange, routing_key=routing_key, count=act(dry_run=True))

@@ -65,6 +65,9 @@ def _add_rate_waiters() -> None:
 
 def _add_outbox_errors() -> None:
     op.add_column("orchestrator_outbox", sa.Column("error", sa.Text()))
+    op.drop_index("orchestrator_outbox_due", "orchestrator_outbox")
+    _partial_index("orchestrator_outbox_due", "orchestrator_outbox", ["due", "id"], "error IS NULL")
+    _partial_index("orchestrator_outbox_waiting", "orchestrator_outbox", ["error", "due"], "error IS NOT NULL")
 
 
 def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
