@@ -1,15 +1,19 @@
 """The handles that a graph function works with."""
 
+from dataclasses import fields, is_dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any, Generic, TypeVar, cast, overload
+from types import GenericAlias
+from typing import Any, Generic, Optional, TypeVar, cast, overload
+
+from pydantic import BaseModel
 
 from orchestrator.authoring.codec import ANY, Codec, codec_of
 from orchestrator.authoring.layout import Layout
-from orchestrator.authoring.pending import Pending, Port, mistake
+from orchestrator.authoring.pending import Pending, Port, has_pending, mistake
 from orchestrator.authoring.signals import Wait
 from orchestrator.authoring.steps import NOTHING, Problem, Step, as_step, sleep
-from orchestrator.model.bounds import check_name
+from orchestrator.model.bounds import MAX_PAYLOAD_DEPTH, check_name
 from orchestrator.model.failure import storable
 from orchestrator.model.spec import ROOT, Join, Kind, On, Spec
 
@@ -18,6 +22,8 @@ T = TypeVar("T")
 A = TypeVar("A")
 B = TypeVar("B")
 C = TypeVar("C")
+
+MOST_TYPED_BRANCHES = 16
 
 
 class Node(Generic[R]):
@@ -50,10 +56,9 @@ class Node(Generic[R]):
         """The branch that is taken if the result equals the value."""
         if self.port.on is not On.SUCCEEDED or self.port.when is not None:
             raise mistake("when() needs a node's own result. For several values, join their branches with any_of.")
-        if isinstance(value, Decimal | datetime | set | frozenset):
-            raise mistake(f"when() compares JSON, where equal {type(value).__name__}s can differ. Use an enum.")
-        if isinstance(value, Pending):
+        if has_pending(value):
             raise mistake("when() needs a value that is known now, not a later result.")
+        _check_comparable(value)
         return Node(self.layout, self.port._replace(when=self.codec.dump(value, "value in when()")), self.codec)
 
     @property
@@ -102,7 +107,31 @@ class Start(Node[None]):
     __slots__ = ()
 
 
-def _join(join: Join, name: str, nodes: tuple[Node[Any], ...], codec: Codec = ANY) -> Node[Any]:
+def _check_comparable(value: Any, depth: int = 0) -> None:
+    """Refuse a value that could equal the result, and yet be written differently."""
+    if isinstance(value, Decimal | datetime | set | frozenset):
+        raise mistake(f"when() compares JSON, where equal {type(value).__name__}s can differ. Use an enum.")
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    elif is_dataclass(value):
+        value = [getattr(value, field.name) for field in fields(value)]
+    if isinstance(value, dict | list | tuple) and depth < MAX_PAYLOAD_DEPTH:
+        for part in value.items() if isinstance(value, dict) else value:
+            _check_comparable(part, depth + 1)
+
+
+def _tuple_of(nodes: tuple[Node[Any], ...], *, optional: bool) -> Codec:
+    """The type of a join's result, by which `.out[0].field` finds its field."""
+    codecs = [getattr(node, "codec", ANY) for node in nodes]
+    distinct = set(codecs)
+    if not codecs or distinct == {ANY} or (len(distinct) > 1 and len(codecs) > MOST_TYPED_BRANCHES):
+        return ANY
+    types: list[Any] = [codec.annotation for codec in (codecs if len(distinct) > 1 else distinct)]
+    types = [Optional[one] if optional else one for one in types]  # noqa: UP045 - `|` does not take every annotation
+    return codec_of(GenericAlias(tuple, (*types, ...) if len(types) == 1 else tuple(types)))
+
+
+def _join(join: Join, name: str, nodes: tuple[Node[Any], ...], codec: Codec) -> Node[Any]:
     if not nodes or not all(isinstance(node, Node) for node in nodes):
         raise mistake(f"{name}() needs one or more nodes. Place each step with .then(), and unpack a list with *.")
     layout = nodes[0].layout
@@ -118,7 +147,7 @@ def all_of(a: Node[A], b: Node[B], c: Node[C], /) -> Node[tuple[A, B, C]]: ...
 def all_of(*nodes: Node[T]) -> Node[tuple[T, ...]]: ...
 def all_of(*nodes: Node[Any]) -> Node[Any]:
     """Reached when every branch was taken, and skipped if any was not. Its result has each one's."""
-    return _join(Join.ALL, "all_of", nodes)
+    return _join(Join.ALL, "all_of", nodes, _tuple_of(nodes, optional=False))
 
 
 def any_of(*nodes: Node[T]) -> Node[T]:
@@ -129,4 +158,4 @@ def any_of(*nodes: Node[T]) -> Node[T]:
 
 def settled(*nodes: Node[T]) -> Node[tuple[T | None, ...]]:
     """Reached when every branch has resolved, if at least one was taken."""
-    return _join(Join.SETTLED, "settled", nodes)
+    return _join(Join.SETTLED, "settled", nodes, _tuple_of(nodes, optional=True))

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import zip_longest
 
+from orchestrator.authoring.codec import equal
 from orchestrator.authoring.definitions import Declared
 from orchestrator.model import documents
 from orchestrator.model.errors import Invalid, OrchestratorError
@@ -25,7 +26,9 @@ def difference(made: list[Spec], recorded: list[Spec], declared: Iterable[Declar
         if _identity(new) != _identity(old):
             return show(old), show(new)
         if not _same_arguments(new, old, declared):
-            alike = next((i for i, (a, b) in enumerate(zip_longest(new.args, old.args)) if a != b), 0)
+            alike = next(
+                (i for i, (a, b) in enumerate(zip_longest(*map(documents.plain, (new.args, old.args)))) if a != b), 0
+            )
             skipped = max(alike - SHOWN // 2, 0)
             return show(old, skipped), show(new, skipped)
     return None
@@ -42,7 +45,7 @@ def _same_arguments(new: Spec, old: Spec, declared: Iterable[Declared]) -> bool:
     # A set is stored in an order that differs from process to process.
     with suppress(Invalid):
         return any(
-            d.name == new.action and d.parameters.load(new.args) == d.parameters.load(old.args) for d in declared
+            d.name == new.action and equal(d.parameters.load(new.args), d.parameters.load(old.args)) for d in declared
         )
     return False
 
@@ -53,6 +56,6 @@ def show(spec: Spec | None, skipped: int = 0) -> str:
     if spec.kind is Kind.JOIN or spec.kind is Kind.MAP:
         return f"{spec.name} of {spec.indegree or spec.items}"
     name = spec.name if spec.kind in (Kind.CLOSURE, Kind.TIMER) else spec.action
-    args = "" if spec.args == "{}" else spec.args
+    args = "" if spec.args == "{}" else documents.plain(spec.args)
     excerpt = "..." * bool(skipped) + args[skipped : skipped + SHOWN] + "..." * (len(args) > skipped + SHOWN)
     return f"{'detached ' * spec.detached}{spec.kind} {name}({excerpt})"

@@ -8,29 +8,17 @@ from functools import cached_property
 from string import Formatter
 from typing import Any
 
-from msgspec import DecodeError
 from pydantic import TypeAdapter
-from pydantic_core import to_json
 
-from orchestrator.authoring.codec import Codec, Schemas, codec_of, element, member
-from orchestrator.authoring.pending import Port, has_pending, take_refs
+from orchestrator.authoring.codec import Codec, Schemas, codec_of
+from orchestrator.authoring.members import element, member
+from orchestrator.authoring.pending import Port, dump_with_refs
 from orchestrator.authoring.signatures import Signature
 from orchestrator.model import documents
-from orchestrator.model.bounds import check_payload
 from orchestrator.model.errors import DefinitionError, Invalid, nearest
 from orchestrator.model.spec import Path, Ref, Template
 
 _PATH_PART = re.compile(r"\.(\w+)|\[([^\]]+)\]")
-
-
-def _with_gaps(value: object, what: str) -> str:
-    """JSON for an argument that holds later results. Its type can only be checked once they are in."""
-    try:
-        document = to_json(value, by_alias=True, bytes_mode="base64")
-        documents.parse(document)
-    except (ValueError, DecodeError) as error:
-        raise Invalid(f"The {what} cannot be stored as JSON (NaN and infinities are not JSON): {error}", what) from None
-    return check_payload(document, what)
 
 
 class Parameters(Signature):
@@ -62,14 +50,8 @@ class Parameters(Signature):
     def dump(self, values: Mapping[str, Any], refs: list[Ref], ports: list[Port]) -> str:
         parts = []
         for name, (codec, what, label) in self._codecs.items():
-            if name not in values:
-                continue
-            value = values[name]
-            if has_pending(value):
-                rest = take_refs(value, (name,), refs, ports)
-                parts.append(label + ("null" if rest is None else _with_gaps(rest, what)))
-            else:
-                parts.append(label + codec.dump(value, what))
+            if name in values:
+                parts.append(label + dump_with_refs(codec, values[name], (name,), what, refs, ports))
         return "{" + ",".join(parts) + "}"
 
     def load(self, args: str) -> dict[str, Any]:
@@ -105,8 +87,8 @@ class Parameters(Signature):
         path: list[str | int] = [name]
         annotation = self.annotation(name) if field != name else None
         for attribute, key in _PATH_PART.findall(field):
-            part, annotation = member(annotation, attribute) if attribute else (key, element(annotation))
-            path.append(part)
+            part, annotation = member(annotation, attribute)[:2] if attribute else (key, element(annotation, key))
+            path += [] if part is None else [part]
         return tuple(path)
 
     def schema(self) -> dict[str, Any]:

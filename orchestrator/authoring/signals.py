@@ -3,8 +3,8 @@
 from datetime import timedelta
 from typing import Any, Generic, TypeVar, overload
 
-from orchestrator.authoring.codec import codec_of
-from orchestrator.authoring.pending import Port, has_pending, take_refs
+from orchestrator.authoring.codec import ANY, codec_of
+from orchestrator.authoring.pending import Port, dump_with_refs
 from orchestrator.authoring.steps import NOTHING, Step
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
@@ -54,8 +54,11 @@ class Signal(Generic[T]):
     def _send(self, address: dict[str, object], payload: object) -> Step[None]:
         refs: list[Ref] = []
         ports: list[Port] = []
-        stored = payload if has_pending(payload) else documents.parse(self.dump(payload))
-        args = documents.dump(take_refs({**address, "payload": stored}, (), refs, ports))
+        parts = [(name, ANY, value, "workflow id") for name, value in address.items()]
+        parts.append(("payload", self.codec, payload, f"payload of signal {self.name!r}"))
+        args = documents.record(
+            (name, dump_with_refs(codec, value, (name,), what, refs, ports)) for name, codec, value, what in parts
+        )
         return Step(Spec(Kind.SEND, action=self.name, args=args, refs=tuple(refs), merge=self.merge), NOTHING, ports)
 
 

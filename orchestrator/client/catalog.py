@@ -109,9 +109,9 @@ class Signature:
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
-        schema = documents.parse(definition.schema)
+        schema = documents.parse_marked(definition.schema)
         self._defaults = {
-            name: documents.dump(p["default"]) for name, p in schema["properties"].items() if "default" in p
+            name: documents.payload(p["default"]) for name, p in schema["properties"].items() if "default" in p
         }
         self._validator = _validator(definition.schema)
 
@@ -136,7 +136,7 @@ def _validator(schema: str) -> "Validator":
     formats = FormatChecker()
     for name, annotation in _FORMATS.items():
         formats.checks(name, raises=Invalid)(partial(_reads_as, annotation))
-    return Draft202012Validator(documents.parse(schema), format_checker=formats)
+    return Draft202012Validator(documents.parse_marked(schema), format_checker=formats)
 
 
 def _reads_as(annotation: type, value: object) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from orchestrator.authoring.codec import ANY, Codec
+from orchestrator.authoring.codec import ANY, Codec, Stored
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.client import starts, updates
 from orchestrator.client.filters import Values
@@ -217,7 +217,7 @@ class RunHandle(Generic[R]):
             if may_be_absent:
                 return payload
             raise
-        return documents.parse(self.engine.catalog.payload(workflow, signal, payload))
+        return Stored(self.engine.catalog.payload(workflow, signal, payload))
 
     @overload
     def update(

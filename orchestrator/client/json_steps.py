@@ -154,7 +154,7 @@ class StepReader:
             raise Invalid('It must be a list, or {"$from": ...}.')
         for known in [] if refs else documents.parse(items):
             for call in _called(item):
-                picks = [(ref.at, ref.path, documents.dump(known)) for ref in call.refs if ref.node == ITEM]
+                picks = [(ref.at, ref.path, documents.payload(known)) for ref in call.refs if ref.node == ITEM]
                 rest = tuple(ref for ref in call.refs if ref.node != ITEM)
                 if picks and (call is item or task.undo or task.on_failure):
                     self._check(replace(call, args=documents.fill(call.args, picks), refs=rest))
@@ -168,7 +168,7 @@ class StepReader:
         document = ANY.dump(value, f"value of {name[:MAX_NAME]!r}")  # also bounds the depth, for the walk below
         if '"$' not in document:
             return document
-        return documents.dump(self._take_refs(documents.parse(document), (name,), scope, refs))
+        return documents.payload(self._take_refs(documents.parse(document), (name,), scope, refs))
 
     def _take_refs(self, value: Any, where: Path, scope: Scope, refs: list[Ref]) -> Any:
         if isinstance(value, list):

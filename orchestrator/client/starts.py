@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from msgspec.structs import replace
 
-from orchestrator.authoring.codec import ANY
+from orchestrator.authoring.codec import ANY, Stored
 from orchestrator.authoring.definitions import Graph, Workflow
 from orchestrator.authoring.policies import check_period, check_priority, check_queue
 from orchestrator.authoring.registry import Registry
@@ -67,7 +67,7 @@ def from_name(catalog: Catalog, workflow: str, input: Any, options: StartOptions
     registry, signal = catalog.runtime.registry, options.get("signal")
     if isinstance(signal, str):
         payload = catalog.payload(workflow, signal, options.get("payload"))
-        options = {**options, "payload": documents.parse(payload)}
+        options = {**options, "payload": Stored(payload)}
     if own := registry.workflows.get(workflow):
         with _noticing_a_wrapper(own.parameters.names, input):
             arguments = own.parameters.load(ANY.dump(named_arguments(workflow, own.parameters.names, input), "input"))

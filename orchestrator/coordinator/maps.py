@@ -16,12 +16,13 @@ def open_map(batch: Batch, run: Run, node: Node) -> None:
     if spec.item is None:
         tally.first, tally.count = node.seq + 1, spec.items
     elif tally.first is None:
-        items = documents.parse(values.arguments(batch.lookup(run), node))["items"]
-        if not isinstance(items, list):
-            raise Invalid(f"each() needs a list, but got {documents.dump(items)[:80]}.")
+        given = documents.members(values.arguments(batch.lookup(run), node))["items"]
+        items = documents.items(given)
+        if items is None:
+            raise Invalid(f"each() needs a list, but got {documents.plain(given)[:80]}.")
         check_size(run.tally.size + len(items))
         specs = [
-            nodes.owned(_for_item(spec.item, documents.dump(item)), node, Role.ITEM, f"{spec.name}[{i}]")
+            nodes.owned(_for_item(spec.item, item), node, Role.ITEM, f"{spec.name}[{i}]")
             for i, item in enumerate(items)
         ]
         tally.first, tally.count = run.tally.size, len(items)
@@ -31,7 +32,7 @@ def open_map(batch: Batch, run: Run, node: Node) -> None:
 
 
 def _for_item(template: Spec, item: str) -> Spec:
-    args = documents.fill(template.args, ((r.at, r.path, item) for r in template.refs if r.node == ITEM))
+    args = values.filled(template.args, [(ref, item) for ref in template.refs if ref.node == ITEM])
     return replace(
         template,
         args=args,

@@ -147,7 +147,7 @@ def start_child(batch: Batch, parent: Run, node: Node, args: str) -> None:
     runs.open_run(batch, child, root_spec(spec, args))
     node.tally.child = workflow_id
     if spec.detached:
-        nodes.settle(batch, parent, node, State.SUCCEEDED, documents.dump(workflow_id))
+        nodes.settle(batch, parent, node, State.SUCCEEDED, documents.payload(workflow_id))
     else:
         nodes.wait(batch, parent, node, None)
 

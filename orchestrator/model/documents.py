@@ -1,20 +1,44 @@
-"""Work on JSON text that needs no type annotations: references, templates and comparison."""
+"""Work on JSON text that needs no type annotations: references, templates and comparison.
+
+A stored payload may have marks. `parse` and `render` leave them out, and the functions that move a payload keep them.
+"""
 
 from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
+from orchestrator.model import marks
 from orchestrator.model.errors import Invalid
 from orchestrator.model.spec import Path, Template
 
 _encode = msgspec.json.Encoder().encode
-parse = msgspec.json.Decoder().decode
+parse_marked = msgspec.json.Decoder().decode
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class MissingMember(Invalid):
+    """A path leads to an object that lacks its next name."""
 
 
 def dump(value: object) -> str:
     return _encode(value).decode()
+
+
+def payload(value: object) -> str:
+    """Plain values as a stored payload."""
+    return marks.escape(dump(value))
+
+
+def plain(document: str | bytes) -> str:
+    """A stored payload as the JSON that is shown to people and other programs."""
+    return marks.plain(document if isinstance(document, str) else document.decode())
+
+
+def parse(document: str | bytes) -> Any:
+    """A stored payload as plain values. They are for showing: to store the payload again, pass its text on."""
+    return parse_marked(plain(document))
 
 
 def members(document: str) -> dict[str, bytes]:
@@ -22,32 +46,58 @@ def members(document: str) -> dict[str, bytes]:
     return {name: bytes(raw) for name, raw in _members(document).items()}
 
 
+def items(document: str | bytes) -> list[str] | None:
+    """An array's items, each still as JSON. None if the document is not an array."""
+    try:
+        found = [bytes(raw).decode() for raw in _items(document)]
+    except msgspec.ValidationError:
+        return None
+    return found[:-1] if found[-1:] == [f'"{marks.TUPLE}"'] else found
+
+
 def array(documents: Iterable[str]) -> str:
     return f"[{','.join(documents)}]"
 
 
 def record(documents: Iterable[tuple[str, str]]) -> str:
-    return "{" + ",".join(f"{dump(name)}:{document}" for name, document in documents) + "}"
+    return "{" + ",".join(f"{payload(name)}:{document}" for name, document in documents) + "}"
+
+
+def _key(holder: dict[str, Any], part: str | int) -> str:
+    """The stored key that a part of a path names."""
+    name = str(part)
+    if name in holder and not name.startswith(marks.PREFIX):
+        return name
+    for key in holder:
+        if key != marks.UNSET and marks.plain_text(key) == name:
+            return key
+    raise KeyError(name)
 
 
 def pick(value: Any, path: Path) -> Any:
     for depth, part in enumerate(path):
         try:
-            if not isinstance(value, dict | list):
+            if isinstance(value, dict):
+                value = value[_key(value, part)]
+            elif isinstance(value, list):
+                value = (value[:-1] if value and value[-1] == marks.TUPLE else value)[int(part)]
+            else:
                 raise TypeError
-            value = value[str(part)] if isinstance(value, dict) else value[int(part)]
-        except (LookupError, TypeError, ValueError):
+        except (LookupError, TypeError, ValueError) as error:
             missing = ".".join(map(str, path[: depth + 1]))
-            raise Invalid(f"The value has no {missing!r}.", missing) from None
+            kind = MissingMember if isinstance(error, KeyError) else Invalid
+            raise kind(f"The value has no {missing!r}.", missing) from None
     return value
 
 
 def fill(args: str, values: Iterable[tuple[Path, Path, str]]) -> str:
     """For each (at, path, document), put that part of the document into the arguments."""
-    filled = parse(args)
+    filled = parse_marked(args)
     for at, path, document in values:
-        holder = pick(filled, at[:-1]) if len(at) > 1 else filled
-        holder[at[-1]] = pick(parse(document), path) if path else msgspec.Raw(document)
+        holder, place = pick(filled, at[:-1]), at[-1]
+        if len(at) > 1 and isinstance(holder, dict):
+            place = _key(holder, place)
+        holder[place] = pick(parse_marked(document), path) if path else msgspec.Raw(document)
     return dump(filled)
 
 
@@ -58,7 +108,21 @@ def render(template: Template, args: str) -> str:
 
 
 def same(first: str, second: str) -> bool:
-    if first == second:
-        return True
-    one, other = parse(first), parse(second)
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+    """Whether two payloads have equal values. 1 equals 1.0 but not true, and the order of keys does not count."""
+    return first == second or _equal(*(parse_marked(marks.without_state(one)) for one in (first, second)))
+
+
+def _equal(one: Any, other: Any) -> bool:
+    if type(one) is not type(other):
+        return {type(one), type(other)} == {int, float} and bool(one == other)
+    if isinstance(one, list):
+        return len(one) == len(other) and all(map(_equal, one, other))
+    if isinstance(one, dict):
+        one, other = ({marks.plain_text(key): value for key, value in both.items()} for both in (one, other))
+        return one.keys() == other.keys() and all(_equal(value, other[key]) for key, value in one.items())
+    if isinstance(one, str) and one != other:
+        data, other_data = marks.as_bytes(one), marks.as_bytes(other)
+        if data is None or other_data is None:
+            return marks.plain_text(one) == marks.plain_text(other)
+        return data == other_data
+    return bool(one == other)

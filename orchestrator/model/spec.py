@@ -90,6 +90,7 @@ class Ref(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     node: int
     path: Path = ()
     failure: bool = False
+    declared: bool = False  # the path names only declared fields, so it can be missing only if the code has changed
 
 
 class RetrySpec(Struct, frozen=True, omit_defaults=True):

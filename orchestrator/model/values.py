@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from orchestrator.model import documents
-from orchestrator.model.errors import TooLarge
+from orchestrator.model.errors import TooLarge, Unfit
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import Edge, Join, Kind, On
+from orchestrator.model.spec import Edge, Join, Kind, On, Ref
 from orchestrator.model.state import Node, Run, State
 
 Lookup = Callable[[Sequence[int]], list[Node]]
@@ -51,19 +51,38 @@ def _collected(nodes: Lookup, item: Node) -> str:
 
 def failure_document(node: Node) -> str:
     failure = node.tally.failure
-    return documents.dump(failure and Failure(failure.type, failure.message, node=node.spec.name))
+    return documents.payload(failure and Failure(failure.type, failure.message, node=node.spec.name))
 
 
 def arguments(nodes: Lookup, node: Node) -> str:
-    """The node's arguments with its references filled in. Raises `Invalid` if a path leads nowhere."""
+    """The node's arguments with its references filled in. Raises as `filled` does."""
     refs = node.spec.refs
     if not refs:
         return node.spec.args
     values = [
-        (ref.at, ref.path, failure_document(source) if ref.failure else result(nodes, source))
+        (ref, failure_document(source) if ref.failure else result(nodes, source))
         for ref, source in zip(refs, nodes([ref.node for ref in refs]), strict=True)
     ]
-    return documents.fill(node.spec.args, values)
+    return filled(node.spec.args, values)
+
+
+def filled(args: str, values: Sequence[tuple[Ref, str]]) -> str:
+    """The arguments with a part of each document put in.
+
+    Raises `Unfit` if a document lacks a field that the code declared, and `Invalid` if another path leads nowhere.
+    """
+    try:
+        return documents.fill(args, ((ref.at, ref.path, document) for ref, document in values))
+    except documents.MissingMember:
+        for ref, document in values:
+            try:
+                documents.pick(documents.parse(document), ref.path)
+            except documents.MissingMember as error:
+                if ref.declared:
+                    reason = f"A stored result has no field {error.field!r}, which the graph takes from it."
+                    raise Unfit(f"{reason} Its type has changed since the graph was built.", error.field) from None
+                raise
+        raise
 
 
 def idempotency_key(run: Run, node: Node) -> str:

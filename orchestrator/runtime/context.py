@@ -6,8 +6,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from orchestrator.authoring.codec import to_message, to_plain
 from orchestrator.model import documents
-from orchestrator.model.bounds import check_name, check_payload
+from orchestrator.model.bounds import check_name
 from orchestrator.model.commands import Attempt
 from orchestrator.model.errors import DefinitionError
 from orchestrator.model.spec import UNDO_KEY_SUFFIX, Kind, Spec
@@ -31,12 +32,6 @@ class Child:
     workflow: str
     status: Status
     result: Any
-
-
-def _document(value: object, what: str) -> str:
-    from pydantic_core import to_json
-
-    return check_payload(to_json(value, inf_nan_mode="null"), what)
 
 
 class Context:
@@ -109,11 +104,11 @@ class Context:
 
     def heartbeat(self, progress: object = None) -> None:
         """Show operators how far the task has got. The lease is renewed with or without this."""
-        self.progress = _document(progress, "progress")
+        self.progress = to_plain(progress, "progress")
 
     def emit(self, data: object) -> None:
         """Add a progress event to the run's history and event stream now, whatever becomes of the attempt."""
-        self._emit(self, _document(data, "progress event"))
+        self._emit(self, documents.plain(to_plain(data, "progress event")))
 
     def publish(
         self, exchange: str, routing_key: str, body: object, *, declare: str | None = None, mandatory: bool = True
@@ -131,7 +126,7 @@ class Context:
                 f"declare takes an exchange type, such as 'topic', 'direct' or 'fanout', not {declare!r}.", "declare"
             )
         id = f"{self.claim.key}-{len(self.messages)}"
-        self.messages.append(Message(id, exchange, routing_key, _document(body, "message"), declare, bool(mandatory)))
+        self.messages.append(Message(id, exchange, routing_key, to_message(body, "message"), declare, bool(mandatory)))
         return id
 
     def start_child(self, call: "Step[Any]") -> None:

@@ -102,11 +102,11 @@ def _has_begun(node: Node) -> bool:
 
 
 def _arguments(args: str) -> dict[str, str]:
-    return {} if args == OMITTED else {name: value.decode() for name, value in documents.members(args).items()}
+    return {} if args == OMITTED else {name: documents.plain(value) for name, value in documents.members(args).items()}
 
 
 def _unless_null(payload: str | None) -> list[str]:
-    return [payload] if payload and payload != "null" else []
+    return [documents.plain(payload)] if payload and payload != "null" else []
 
 
 def _parent(run: Run) -> ParentView | None:

@@ -1,0 +1,323 @@
+"""Adapts Pydantic's core schemas, so that it reads back whatever it writes.
+
+This is the only module that uses Pydantic's private API, in two places: `_use_prebuilt` and `_typed_dict_schema`.
+It works on copies, so users' own classes validate and serialize as they did.
+"""
+
+import re
+import secrets
+import warnings
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Annotated, Any, NotRequired, Required, get_origin, get_type_hints
+
+import typing_extensions
+from pydantic import BaseModel, ConfigDict, GetPydanticSchema, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import (
+    CoreConfig,
+    PydanticSerializationUnexpectedValue,
+    SchemaSerializer,
+    SchemaValidator,
+    core_schema,
+)
+
+from orchestrator.model import documents, marks
+
+Schema = dict[str, Any]
+
+_CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+_CORE_CONFIG = CoreConfig(ser_json_bytes="base64", val_json_bytes="base64")
+_CHILDREN = frozenset(
+    {"schema", "definitions", "fields", "choices", "steps", "serialization"}
+    | {f"{part}_schema" for part in ("items", "keys", "values", "extras", "arguments")}
+    | {f"{mode}_schema" for mode in ("json", "python", "lax", "strict")}
+)
+_SCALARS = frozenset(
+    {"any", "str", "int", "float", "bool", "none", "decimal", "uuid", "date", "time", "datetime", "timedelta"}
+)
+_OURS = secrets.token_hex(8)  # stands for the prefix of a mark until users' own text has been escaped
+_OUR_LABEL = re.compile(rf"{_OURS}\w+:")
+
+
+@dataclass(slots=True)
+class Reading:
+    """What the functions inside a validator share with the code that calls it."""
+
+    data: dict[str, bytes] = field(default_factory=dict)  # by their text in the document
+    sequences: dict[int, list[Any]] = field(default_factory=dict)  # by id: lists that may as well be tuples
+    sets: dict[int, tuple[object, list[Any]]] = field(default_factory=dict)  # by id: each set, and its items in order
+
+
+reading: ContextVar[Reading | None] = ContextVar("reading", default=None)
+
+
+def adapter_of(annotation: Any) -> TypeAdapter[Any]:
+    try:
+        return _configured(annotation)
+    except PydanticUserError as error:
+        if error.code != "typed-dict-version":
+            raise
+    return _configured(Annotated[annotation, GetPydanticSchema(_taking_typed_dicts)])
+
+
+def _configured(annotation: Any) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(annotation, config=_CONFIG)
+    except PydanticUserError as error:
+        if error.code != "type-adapter-config-unused":
+            raise
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return TypeAdapter(annotation)  # a model has its own config
+    # Under an alias a dataclass takes ours, as it does inside a list.
+    return TypeAdapter(typing_extensions.TypeAliasType("Payload", annotation), config=_CONFIG)  # type: ignore[arg-type]
+
+
+def _taking_typed_dicts(source: Any, handler: Any) -> Any:
+    """Before Python 3.12, Pydantic takes only the TypedDict of typing_extensions. This hands it one, at any depth."""
+    generator = handler._generate_schema  # it was made for this one type
+    generator.__class__ = _backporting(type(generator))
+    return handler(source)
+
+
+@cache
+def _backporting(base: Any) -> type:
+    def typed_dict_schema(self: object, *classes: Any) -> Any:
+        return base._typed_dict_schema(self, *map(_backported, classes))
+
+    with warnings.catch_warnings(action="ignore"):  # Pydantic warns of any subclass of its generator
+        return type("Backporting", (base,), {"__slots__": (), "_typed_dict_schema": typed_dict_schema})
+
+
+@cache
+def _backported(cls: Any) -> Any:
+    if type(cls).__module__ != "typing" or not isinstance(cls, type):
+        return cls
+    hints = get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
+    for name, hint in hints.items():
+        if get_origin(hint) not in (Required, NotRequired) and name in cls.__optional_keys__:  # type: ignore[attr-defined]
+            hints[name] = NotRequired[hint]
+    make: Any = typing_extensions.TypedDict
+    twin = make(cls.__name__, hints)
+    twin.__module__, twin.__doc__ = cls.__module__, cls.__doc__
+    return twin
+
+
+def _rewritten(node: Any, change: Callable[[Schema], Schema]) -> Any:
+    """A copy of a schema, with `change` applied to each part, the innermost first."""
+    if isinstance(node, list | tuple):
+        return type(node)(_rewritten(item, change) for item in node)
+    if not isinstance(node, dict):
+        return node
+    copy = dict(node)
+    for key in _CHILDREN & node.keys():
+        if key in ("fields", "choices") and isinstance(node[key], dict):
+            copy[key] = {name: _rewritten(child, change) for name, child in node[key].items()}
+        else:
+            copy[key] = _rewritten(node[key], change)
+    ref = copy.pop("ref", None)
+    changed = change(copy)
+    return {**changed, "ref": ref} if ref else changed
+
+
+def _fields(node: Schema) -> dict[str, Schema]:
+    """The fields of a model or a dataclass, by name."""
+    while "fields" not in node.get("schema", {"fields": None}):
+        node = node["schema"]
+    inner = node.get("schema", {})
+    if inner.get("type") == "dataclass-args":
+        return {one["name"]: one for one in inner["fields"]}
+    return inner["fields"] if inner.get("type") == "model-fields" else {}
+
+
+def _is_sequence(node: Schema) -> bool:
+    python = node.get("python_schema", {})
+    return bool(python.get("steps", [python])[0].get("cls_repr") == "Sequence")
+
+
+def _has_structured_keys(node: Schema) -> bool:
+    """Whether a mapping's keys may be values that JSON does not write as strings."""
+    keys = node.get("keys_schema", {"type": "any"})
+    return keys["type"] not in _SCALARS and keys.get("sub_type") != "str"
+
+
+class Shape:
+    """What a type holds, at any depth, and the validator and serializer for it."""
+
+    def __init__(self, adapter: TypeAdapter[Any]) -> None:
+        self._adapter = adapter
+        self.keys: dict[type, dict[str, tuple[str, ...]]] = {}
+        """For each field of each model and dataclass: the key it is written under, and then others that it reads."""
+        self.has: set[str] = set()
+        """The types of core schema in it, and "alias", "factory", "sequence" and "structured keys"."""
+        _rewritten(adapter.core_schema, self._survey)
+
+    def _survey(self, node: Schema) -> Schema:
+        self.has.add(kind := node.get("type", ""))
+        if kind in ("model", "dataclass"):
+            self.keys[node["cls"]] = {name: _keys(name, one) for name, one in _fields(node).items()}
+        if node.get("serialization_alias") or node.get("validation_alias"):
+            self.has.add("alias")
+        if "default_factory" in node:
+            self.has.add("factory")
+        if kind == "generator" or _is_sequence(node):
+            self.has.add("sequence")
+        if _has_structured_keys(node):
+            self.has.add("structured keys")
+        return node
+
+    @cached_property
+    def validator(self) -> Any:
+        models_in_sets = self.keys and self.has & {"set", "frozenset"}
+        if not (models_in_sets or self.has & {"bytes", "alias", "sequence", "structured keys"}):
+            return self._adapter.validator
+        # Without `_use_prebuilt=False`, a model would keep its own validator and ignore the changes.
+        return SchemaValidator(_rewritten(self._adapter.core_schema, self._reader), _CORE_CONFIG, _use_prebuilt=False)
+
+    @cached_property
+    def serializer(self) -> SchemaSerializer:
+        if not self.has & {"bytes", "generator", "structured keys"}:
+            return self._adapter.serializer
+        return SchemaSerializer(_rewritten(self._adapter.core_schema, _writer), _CORE_CONFIG, _use_prebuilt=False)
+
+    def write(self, value: object) -> str:
+        """The value as JSON, with the marks of its bytes."""
+        document = self.serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
+        text = marks.escape(document.decode())
+        return text.replace(_OURS, marks.PREFIX) if "bytes" in self.has else text
+
+    def _reader(self, node: Any) -> Any:
+        kind = node.get("type")
+        if written := node.get("serialization_alias"):
+            node["validation_alias"] = _with_alias(node.get("validation_alias"), written)
+        if _has_structured_keys(node):
+            node["keys_schema"] = core_schema.no_info_wrap_validator_function(_read_key, node["keys_schema"])
+        if kind == "bytes":
+            return _before(_read_bytes, {**node, "strict": False})
+        if kind == "union" and any(_takes_bytes(choice) for choice in node["choices"]):
+            return _before(_read_bytes, node)
+        if node.get("custom_init") and "bytes" in self.has:  # its __init__ calls the model's own validator
+            return _before(_read_all_bytes, node)
+        if kind == "generator":
+            items = _as_list(node)
+            python = core_schema.no_info_wrap_validator_function(_list_or_tuple, items)
+            return core_schema.json_or_python_schema(_after(_note_sequence, items), python)
+        if _is_sequence(node):
+            node["json_schema"] = _after(_note_sequence, node["json_schema"])
+        if kind in ("set", "frozenset") and node.get("items_schema", {"type": "any"})["type"] not in _SCALARS:
+            make = set if kind == "set" else frozenset
+            ordered = _after(lambda items: _note_set(make, items), _as_list(node))
+            return core_schema.json_or_python_schema(ordered, node)
+        return node
+
+
+_before: Callable[..., Any] = core_schema.no_info_before_validator_function
+_after: Callable[..., Any] = core_schema.no_info_after_validator_function
+
+
+def _keys(name: str, node: Schema) -> tuple[str, ...]:
+    read = node.get("validation_alias")
+    return node.get("serialization_alias") or name, read if isinstance(read, str) else name, name
+
+
+def _with_alias(read: Any, written: str) -> Any:
+    """A field's validation aliases, followed by the key that it is written under."""
+    if not read or read == written:
+        return written
+    paths = [[read]] if isinstance(read, str) else read if isinstance(read[0], list) else [read]
+    return [*paths, [written]]
+
+
+def _as_list(node: Schema) -> Any:
+    lengths = {key: node[key] for key in ("min_length", "max_length") if key in node}
+    return core_schema.list_schema(node.get("items_schema"), **lengths)
+
+
+def _takes_bytes(choice: Any) -> bool:
+    schema = choice[0] if isinstance(choice, tuple) else choice
+    return schema.get("function", {}).get("function") is _read_bytes
+
+
+def _read_bytes(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if (now := reading.get()) and value in now.data:
+        return now.data[value]
+    found = marks.as_bytes(value) if value.startswith(marks.DATA_URL) else None
+    return value if found is None else found
+
+
+def _read_all_bytes(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _read_all_bytes(item) for key, item in value.items()}
+    return [_read_all_bytes(item) for item in value] if isinstance(value, list) else _read_bytes(value)
+
+
+def _read_key(key: object, validate: Callable[[object], object]) -> object:
+    try:
+        return validate(key)
+    except ValidationError as error:
+        try:
+            parsed = documents.parse_marked(key) if isinstance(key, str) else key
+        except ValueError:
+            raise error from None
+        return validate(parsed)
+
+
+def _list_or_tuple(value: object, validate: Callable[[object], list[Any]]) -> object:
+    return tuple(validate(value)) if isinstance(value, tuple) else validate(value)
+
+
+def _note_sequence(items: list[Any]) -> list[Any]:
+    if now := reading.get():
+        now.sequences[id(items)] = items
+    return items
+
+
+def _note_set(make: Callable[[list[Any]], object], items: list[Any]) -> object:
+    try:
+        made = make(items)
+    except TypeError:
+        raise ValueError("the items of a set must be hashable") from None
+    if now := reading.get():
+        now.sets[id(made)] = made, items
+    return made
+
+
+def _writer(node: Any) -> Any:
+    wrap = core_schema.wrap_serializer_function_ser_schema
+    if _has_structured_keys(node):
+        node["keys_schema"] = core_schema.any_schema(serialization=wrap(_write_key, schema=node["keys_schema"]))
+    if node.get("type") == "bytes" and "serialization" not in node:
+        node["serialization"] = wrap(_write_bytes, when_used="json")
+    if node.get("type") == "generator" and "serialization" not in node:
+        listed = core_schema.plain_serializer_function_ser_schema(_write_iterable, return_schema=_as_list(node))
+        return core_schema.any_schema(serialization=listed)
+    return node
+
+
+def _write_bytes(value: object, serialize: Callable[[object], Any]) -> object:
+    if not isinstance(value, bytes):
+        return serialize(value)
+    try:
+        text = serialize(value)
+    except ValueError:  # the place's encoding is UTF-8, and the bytes are not
+        return marks.data_url(value)
+    if text.startswith(marks.DATA_URL):
+        return marks.data_url(value)
+    encoding = "utf8" if text.encode() == value else "hex" if text == value.hex() else "base64"
+    return f"{_OURS}{encoding}:{text}"
+
+
+def _write_key(key: object, serialize: Callable[[object], Any]) -> str:
+    written = serialize(key)
+    return written if isinstance(written, str) else _OUR_LABEL.sub("", documents.dump(written))
+
+
+def _write_iterable(value: object) -> list[Any]:
+    if isinstance(value, Iterator):
+        raise ValueError("an iterator in a field can be read only once, so annotate the field as a list or a Sequence")
+    if not isinstance(value, list | tuple):
+        raise PydanticSerializationUnexpectedValue("Expected a list or a tuple.")
+    return list(value)
