@@ -6,7 +6,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from orchestrator.authoring.codec import to_message, to_plain
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name
 from orchestrator.model.commands import Attempt
@@ -32,6 +31,12 @@ class Child:
     workflow: str
     status: Status
     result: Any
+
+
+def _document(value: object, what: str, *, is_message: bool = False) -> str:
+    from orchestrator.authoring.codec import to_message, to_plain  # Pydantic is slow to import
+
+    return to_message(value, what) if is_message else to_plain(value, what)
 
 
 class Context:
@@ -104,11 +109,11 @@ class Context:
 
     def heartbeat(self, progress: object = None) -> None:
         """Show operators how far the task has got. The lease is renewed with or without this."""
-        self.progress = to_plain(progress, "progress")
+        self.progress = _document(progress, "progress")
 
     def emit(self, data: object) -> None:
         """Add a progress event to the run's history and event stream now, whatever becomes of the attempt."""
-        self._emit(self, documents.plain(to_plain(data, "progress event")))
+        self._emit(self, documents.plain(_document(data, "progress event")))
 
     def publish(
         self, exchange: str, routing_key: str, body: object, *, declare: str | None = None, mandatory: bool = True
@@ -126,7 +131,9 @@ class Context:
                 f"declare takes an exchange type, such as 'topic', 'direct' or 'fanout', not {declare!r}.", "declare"
             )
         id = f"{self.claim.key}-{len(self.messages)}"
-        self.messages.append(Message(id, exchange, routing_key, to_message(body, "message"), declare, bool(mandatory)))
+        self.messages.append(
+            Message(id, exchange, routing_key, _document(body, "message", is_message=True), declare, bool(mandatory))
+        )
         return id
 
     def start_child(self, call: "Step[Any]") -> None:
