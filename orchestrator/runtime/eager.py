@@ -22,6 +22,7 @@ from orchestrator.store.schedules import earliest as earliest_schedule
 Reply = TypeVar("Reply")
 
 MOST_SKIPS = 10_000
+STRAGGLER_SECONDS = 2
 
 
 class EagerRuntime(Runtime):
@@ -102,6 +103,8 @@ class EagerRuntime(Runtime):
             self.settle(nested=True)
             if done():
                 return True
+            if self.worker.wait_for_stragglers(STRAGGLER_SECONDS):
+                continue
             due, now = self.next_due(), self.clock.now()
             if due is None or (end is not None and due > end):
                 if end is None or end <= now:  # schedules alone would keep a wait going for ever
