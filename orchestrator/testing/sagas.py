@@ -1,27 +1,33 @@
-"""Runs a saga once for each way in which each of its steps can fail."""
+"""Runs a saga once for each way in which each of its steps can fail, and once for each wait that can time out."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.authoring.steps import Step
 from orchestrator.client.handle import RunHandle
-from orchestrator.model.errors import Fail, Invalid
+from orchestrator.model.commands import Attempt
+from orchestrator.model.errors import Fail, Invalid, StillRunning
 from orchestrator.model.spec import FORWARD, Spec
 from orchestrator.model.state import Status
 from orchestrator.store import loading
+from orchestrator.testing.late import DelayingExecutor
 from orchestrator.testing.recording import Call, InjectedFailure, Injection, Recorder, first_attempts
+from orchestrator.testing.waits import Postman
 
 if TYPE_CHECKING:
     from orchestrator.testing.sandbox import Sandbox
 
 
 class Fault(StrEnum):
-    REFUSED = "is refused"  # `Fail`: the engine knows that there was no effect
-    BEFORE_EFFECT = "fails before its effect"  # on every attempt, so the step is in doubt
-    AFTER_EFFECT = "fails after its effect"  # likewise
+    REFUSED = "is refused"  # It raises `Fail`, so the engine knows that there was no effect.
+    BEFORE_EFFECT = "fails before its effect"  # It does so on every attempt, so the step is in doubt.
+    AFTER_EFFECT = "fails after its effect"  # This leaves the step in doubt too.
+    SUCCEEDS_LATE = "succeeds after its timeout"  # It does so on every attempt, so it fails but must be undone.
+    WAIT_TIMES_OUT = "does not come in time"  # This is said of a signal.
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,9 @@ class Trial:
     """One run of the scenario. In the first, nothing is made to fail, and `task` and `fault` are None."""
 
     task: str | None
-    occurrence: int  # among the steps of that task, from 1
+    """The task that was made to fail, or the signal whose wait was made to time out."""
+    occurrence: int
+    """Which of the steps of that task, or of the waits for that signal, it was, from 1."""
     fault: Fault | None
     status: Status
     steps: list[str]
@@ -52,68 +60,117 @@ class _Target:
     def was_reached(self) -> bool:
         return len(self._seen) >= self.occurrence
 
-    def __call__(self, call: Call) -> bool:
-        if call.name != self.task:
+    def __call__(self, claim: Attempt) -> bool:
+        if claim.action != self.task:
             return False
-        number = self._seen.setdefault((call.claim.run_id, call.claim.seq), len(self._seen) + 1)
+        number = self._seen.setdefault((claim.run_id, claim.seq), len(self._seen) + 1)
         # A step that never gives up is never in doubt, so it fails once and must then get through.
-        return number == self.occurrence and (call.attempt == 1 or not self._endless)
+        return number == self.occurrence and (claim.number == 1 or not self._endless)
 
 
-def check(
-    sandbox: "Sandbox",
-    recorder: Recorder,
-    scenario: Callable[[], Step[Any] | RunHandle[Any]],
-    invariant: Callable[[Trial], object],
-) -> list[Trial]:
-    __tracebackhide__ = True
-    if not callable(scenario):
-        raise Invalid("check_saga() needs a function that makes the call, as in lambda: transfer(10).", "scenario")
+@dataclass(frozen=True)
+class SagaCheck:
+    sandbox: "Sandbox"
+    recorder: Recorder
+    executor: DelayingExecutor
+    scenario: Callable[[], Step[Any] | RunHandle[Any]]
+    invariant: Callable[[Trial], object]
 
-    def play(target: _Target | None = None, fault: Fault | None = None) -> Trial:
+    def trials(self) -> list[Trial]:
         __tracebackhide__ = True
-        before, made = len(recorder.calls), scenario()
-        run = made if isinstance(made, RunHandle) else sandbox.start(made)
-        if target is None:
+        if not callable(self.scenario):
+            raise Invalid("check_saga() needs a function that makes the call, as in lambda: transfer(10).", "scenario")
+        first = len(self.recorder.calls)
+        with self._posted(Postman()) as postman:
+            run = self._start()
             run.result()
-        row = run.wait()
-        steps = [call.name for call in first_attempts(recorder.calls[before:])]
-        task, occurrence = (target.task, target.occurrence) if target else (None, 0)
+        trials = [self._judge(run, first)]
+        for task, occurrence, spec in list(self._forward_steps(self.recorder.calls[first:])):
+            for fault in self._faults_of(task):
+                trials.append(self._fail_step(_Target(task, occurrence, not spec.retry.attempts), fault))
+        seen: Counter[str] = Counter()
+        for wait in postman.waits:
+            seen[wait.signal] += 1
+            trials += self._time_out(Postman(wait), wait.signal, seen[wait.signal])
+        return trials
+
+    def _faults_of(self, name: str) -> list[Fault]:
+        """A transactional task cannot succeed late, because its writes are rolled back with its attempt."""
+        task = self.sandbox.registry.tasks.get(name)
+        late = [Fault.SUCCEEDS_LATE] if task and not task.transactional else []
+        return [Fault.REFUSED, Fault.BEFORE_EFFECT, Fault.AFTER_EFFECT, *late]
+
+    def _start(self) -> RunHandle[Any]:
+        made = self.scenario()
+        return made if isinstance(made, RunHandle) else self.sandbox.start(made)
+
+    def _fail_step(self, target: _Target, fault: Fault) -> Trial:
+        __tracebackhide__ = True
+        recorder, first = self.recorder, len(self.recorder.calls)
+        error = Fail if fault is Fault.REFUSED else InjectedFailure
+        injection = Injection(lambda call: target(call.claim), error, after_effect=fault is Fault.AFTER_EFFECT)
+        if fault is Fault.SUCCEEDS_LATE:
+            self.executor.is_late = target
+        else:
+            recorder.injections.append(injection)
+        try:
+            run = self._start()
+            run.wait()
+        finally:
+            self.executor.is_late = None
+            recorder.injections = [other for other in recorder.injections if other is not injection]
+        if not target.was_reached:
+            raise AssertionError(f"This run never reached {target.task}. Make the scenario start afresh each time.")
+        return self._judge(run, first, target.task, target.occurrence, fault)
+
+    def _time_out(self, postman: Postman, signal: str, occurrence: int) -> list[Trial]:
+        """There is no trial if the signal cannot be kept back, as when the scenario itself waits for the reply."""
+        __tracebackhide__ = True
+        first = len(self.recorder.calls)
+        with self._posted(postman):
+            try:
+                run = self._start()
+            except StillRunning:
+                for command in postman.kept_back[:1]:
+                    self.sandbox.run(command.target.workflow_id).terminate("The trial is over.")
+                return []
+            self.sandbox.runtime.deliver_late(postman)
+            run.wait()
+        was_late = postman.kept_back or (postman.ended and postman.ended.output is None)
+        return [self._judge(run, first, signal, occurrence, Fault.WAIT_TIMES_OUT)] if was_late else []
+
+    @contextmanager
+    def _posted(self, postman: Postman) -> Iterator[Postman]:
+        self.sandbox.runtime.postman = postman
+        try:
+            yield postman
+        finally:
+            self.sandbox.runtime.postman = None
+
+    def _judge(
+        self, run: RunHandle[Any], first: int, task: str | None = None, occurrence: int = 0, fault: Fault | None = None
+    ) -> Trial:
+        __tracebackhide__ = True
+        row = run.row(follow=True)
+        steps = [call.name for call in first_attempts(self.recorder.calls[first:])]
         trial = Trial(task, occurrence, fault, row.status, steps, run)
         try:
-            if target and not target.was_reached:
-                raise AssertionError(f"This run never reached {target.task}. Make the scenario start afresh each time.")
-            for blocked in sandbox.runtime.blocked_in(row):
+            for blocked in self.sandbox.runtime.blocked_in(row):
                 raise AssertionError(f"Workflow {blocked.workflow_id!r} is blocked: {blocked.blocked}")
-            if invariant(trial) is False:
+            if self.invariant(trial) is False:
                 raise AssertionError("The invariant does not hold.")
         except BaseException as error:
             error.add_note(str(trial))
             raise
-        if run.status is Status.RUNNING:  # it waits for a signal, and the next run needs its id
+        if run.status is Status.RUNNING:  # It waits for a signal, and the next run needs its id.
             run.terminate("The trial is over.")
         return trial
 
-    first = len(recorder.calls)
-    trials = [play()]
-    for task, occurrence, spec in list(_forward_steps(sandbox, recorder.calls[first:])):
-        for fault in Fault:
-            target = _Target(task, occurrence, endless=not spec.retry.attempts)
-            error = Fail if fault is Fault.REFUSED else InjectedFailure
-            injection = Injection(target, error, after_effect=fault is Fault.AFTER_EFFECT)
-            recorder.injections.append(injection)
-            try:
-                trials.append(play(target, fault))
-            finally:
-                recorder.injections = [other for other in recorder.injections if other is not injection]
-    return trials
-
-
-def _forward_steps(sandbox: "Sandbox", calls: list[Call]) -> Iterator[tuple[str, int, Spec]]:
-    counts: Counter[str] = Counter()
-    for call in first_attempts(calls):
-        counts[call.name] += 1
-        with sandbox.runtime.database.read() as connection:
-            [node] = loading.nodes_between(connection, call.claim.run_id, call.claim.seq, call.claim.seq)
-        if node.spec.role in FORWARD:
-            yield call.name, counts[call.name], node.spec
+    def _forward_steps(self, calls: list[Call]) -> Iterator[tuple[str, int, Spec]]:
+        counts: Counter[str] = Counter()
+        for call in first_attempts(calls):
+            counts[call.name] += 1
+            with self.sandbox.runtime.database.read() as connection:
+                [node] = loading.nodes_between(connection, call.claim.run_id, call.claim.seq, call.claim.seq)
+            if node.spec.role in FORWARD:
+                yield call.name, counts[call.name], node.spec

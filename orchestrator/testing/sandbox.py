@@ -24,9 +24,11 @@ from orchestrator.runtime.reaper import Reaper
 from orchestrator.settings import MEMORY
 from orchestrator.store import loading
 from orchestrator.testing import sagas
+from orchestrator.testing.late import DelayingExecutor
 from orchestrator.testing.recording import Call, InjectedFailure, Injection, Recorder, first_attempts
-from orchestrator.testing.runtime import Published, SandboxRuntime
+from orchestrator.testing.runtime import Published
 from orchestrator.testing.stubs import StubbingRegistry
+from orchestrator.testing.waits import PostedRuntime
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -48,14 +50,15 @@ class Sandbox(Orchestrator):
         for module in modules:
             self.load(module)
 
-    def _new_runtime(self) -> SandboxRuntime:
-        runtime = SandboxRuntime(self.settings, self.registry, lambda: self.celery, joined=False)
+    def _new_runtime(self) -> PostedRuntime:
+        runtime = PostedRuntime(self.settings, self.registry, lambda: self.celery, joined=False)
+        runtime.worker.executor = DelayingExecutor(runtime)
         runtime.worker.executor.handlers.intercept = self._recorder
         return runtime
 
     @property
-    def runtime(self) -> SandboxRuntime:
-        return cast(SandboxRuntime, super().runtime)
+    def runtime(self) -> PostedRuntime:
+        return cast(PostedRuntime, super().runtime)
 
     def load(self, module: str | ModuleType | Declared) -> None:
         """Add implementations. Only those of contracts, and workflows that are started by name, need it."""
@@ -144,13 +147,14 @@ class Sandbox(Orchestrator):
     def check_saga(
         self, scenario: Callable[[], Step[Any] | RunHandle[Any]], invariant: Callable[[sagas.Trial], object]
     ) -> list[sagas.Trial]:
-        """Run a scenario as it is, and then for each way in which each of its steps can fail.
+        """Run a scenario as it is, then for each way in which a step can fail, and for each wait timing out.
 
         `scenario` sets the state up afresh, and returns a call of a workflow, or a run that it has started.
         `invariant` asserts what must hold after each run.
         """
         __tracebackhide__ = True
-        return sagas.check(self, self._recorder, scenario, invariant)
+        executor = cast(DelayingExecutor, self.runtime.worker.executor)
+        return sagas.SagaCheck(self, self._recorder, executor, scenario, invariant).trials()
 
     # What happened
 
@@ -225,7 +229,7 @@ class _Handle(RunHandle[R]):
             cause = self.engine._recorder.exception_of(failed.failure)
             if cause is None:
                 raise
-            raise RunFailed(failed.workflow_id, failed.status, failed.failure) from cause
+            raise RunFailed(*failed.args) from cause
         except StillRunning as running:
             for wait, _ in zip(self.engine._waits(self.row(follow=True)), range(_MOST_WAITS_SHOWN), strict=False):
                 running.add_note(wait)

@@ -264,6 +264,9 @@ def test_mangled_graphs_are_refused_or_run_to_an_end(memory):
             continue
         started += 1
         handle.signal("go", keep=True)
+        if handle.wait().blocked:  # A result does not fit the task that it was given to.
+            assert handle.row().blocked.startswith("Unfit"), graph
+            handle.terminate()
         assert handle.wait().status is not Status.RUNNING, graph
         assert handle.describe().model_dump_json() and handle.graph().model_dump_json()
     assert 30 < started < 500

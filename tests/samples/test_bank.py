@@ -139,7 +139,7 @@ def test_every_way_of_failing_leaves_a_transfer_whole_or_absent(workflows):
 
     def only_the_first_is_there(trial):
         assert balances() == MOVED
-        assert len(workflows.published) == 1
+        assert [message.routing_key for message in workflows.published].count("TransferFinished") == 1
 
     trials = workflows.check_saga(lambda: transfer(request(f"t{next(ids)}")), only_the_first_is_there)
 

@@ -69,7 +69,7 @@ def test_every_way_of_failing_leaves_the_domains_in_agreement(workflows):
         cart_id = trial.run.workflow_id.removeprefix("cart-").removesuffix(".r1")
         assert skus(cart_id) == [["mug"] if trial.status is Status.COMPLETED else []] * 3
 
-    assert len(workflows.check_saga(lambda: add_line_item(item(cart_id=f"c{next(ids)}")), agreed)) == 10
+    assert len(workflows.check_saga(lambda: add_line_item(item(cart_id=f"c{next(ids)}")), agreed)) == 13
 
 
 def test_a_request_that_arrives_after_its_rollback_adds_nothing():

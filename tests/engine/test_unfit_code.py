@@ -1,0 +1,83 @@
+"""A deploy mistake blocks a run. It never compensates it."""
+
+import pytest
+
+from orchestrator import Orchestrator, Start, Status, graph, task
+from tests.engine import steps
+from tests.engine.steps import calls, ending, go, undoable
+
+
+def release(ship_needs=False, undo_needs=False, child_needs=False):
+    def ship(parcel: str) -> None:
+        calls.append("ship")
+
+    def ship_with_carrier(parcel: str, carrier: str) -> None: ...
+
+    def unpack() -> None:
+        calls.append("unpack")
+
+    def unpack_with_reason(reason: str) -> None: ...
+
+    def notify(start: Start) -> None: ...
+
+    def notify_by(start: Start, channel: str) -> None: ...
+
+    return (
+        task(ship_with_carrier if ship_needs else ship, name="ship"),
+        task(unpack_with_reason if undo_needs else unpack, name="unpack"),
+        graph(notify_by if child_needs else notify, name="notify"),
+    )
+
+
+@pytest.fixture
+def deploy(database_url):
+    def deployed(**mistakes):
+        return Orchestrator(steps, *release(**mistakes), eager=True, database_url=database_url)
+
+    ship, unpack, notify = definitions = release()
+
+    @graph
+    def order(start: Start) -> None:
+        packed = start.then(undoable("charge")).then(steps.step("pack").undo(unpack())).then(go.wait())
+        packed.then(ship("parcel")).then(notify())
+
+    with Orchestrator(steps, *definitions, eager=True, database_url=database_url) as engine:
+        engine.start(order(), id="order")
+    return deployed
+
+
+def test_a_task_whose_stored_arguments_no_longer_fit_blocks_until_the_code_is_mended(deploy):
+    with deploy(ship_needs=True) as engine:
+        engine.run("order").signal(go)
+        assert "needs the argument 'carrier'" in engine.run("order").row().blocked
+    with deploy() as engine:
+        engine.runtime.clock.skew += 60_000_000
+        run = engine.run("order")
+        run.result()
+        assert (calls, run.node("ship").attempt) == (["charge", "pack", "ship"], 1)
+
+
+def test_a_child_whose_stored_input_no_longer_fits_blocks(deploy):
+    with deploy(child_needs=True) as engine:
+        engine.run("order").signal(go)
+        [child] = engine.list(blocked=True).items
+        assert (child.workflow_type, engine.run("order").status) == ("notify", Status.RUNNING)
+    assert calls == ["charge", "pack", "ship"]
+
+
+def test_an_undo_whose_stored_arguments_no_longer_fit_goes_on_after_a_deploy(deploy):
+    with deploy(undo_needs=True) as engine:
+        engine.run("order").cancel()
+        assert "undo:pack" in engine.run("order").row().blocked
+    with deploy() as engine:
+        engine.runtime.clock.skew += 60_000_000
+        assert ending(engine.run("order")).standing == []
+    assert calls[-2:] == ["unpack", "undo charge"]
+
+
+def test_a_blocked_task_never_ran_so_a_cancel_leaves_no_doubt(deploy):
+    with deploy(ship_needs=True) as engine:
+        run = engine.run("order")
+        run.signal(go)
+        run.cancel()
+        assert (ending(run).status, run.describe().in_doubt, run.row().blocked) == (Status.CANCELED, [], None)
