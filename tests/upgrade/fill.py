@@ -67,6 +67,10 @@ def close_some():
     running = start("terminated-in-flight", flows.held_saga())
     ledger.wait_for("attempt", workflow=running.workflow_id)
     running.terminate()
+    closed(start("doubt-erased", flows.erased_doubt()))
+    closed(start("doubt-completed", flows.recovering()))
+    closed(start("doubt-top", flows.top()))
+    closed(start("doubt-to-undo", flows.doubtful()))
     closed(start("outbox", flows.announcing()))
 
 
@@ -145,6 +149,8 @@ def leave_in_flight():
     ):
         start(id, call)
         ledger.wait_for("attempt", count, workflow=id, **({"node": node} if node else {}))
+    closed(start("doubt-inherited", flows.doubtful_script())).retry()
+    ledger.wait_for("attempt", 2, workflow="doubt-inherited", node="hold_if_repeated")
     start("parent", flows.parent())
     ledger.wait_for("attempt", workflow="held-child", node="hold")
     at_gate(engine.run("child"))

@@ -270,6 +270,47 @@ def held_saga(start: Start) -> Node[str]:
     return start.then(hold("charge").undo(refund("well")))
 
 
+@task(retry=Retry(attempts=2, delay=seconds(0)))
+def charge_twice() -> None:
+    attempt()
+    raise ConnectionError("The reply was lost.") if current().attempt == 1 else Fail("Already charged.")
+
+
+@graph
+def erased_doubt(start: Start) -> None:
+    start.then(charge_twice().undo(refund("well")))
+
+
+@graph
+def recovering(start: Start) -> Node[str]:
+    return start.then(charge(lose_reply=True).undo(refund("well"))).failed.then(echo("went on"))
+
+
+@graph
+def middle(start: Start) -> Node[str]:
+    return start.then(doubtful().options(id="doubt-child"))
+
+
+@graph
+def top(start: Start) -> Node[str]:
+    return start.then(middle().options(id="doubt-middle"))
+
+
+@script
+def doubtful_script():
+    """A retry makes the hold again, because that was undone, before it comes to the step in doubt."""
+    yield from hold_if_repeated().undo(refund("well"))
+    yield from charge(lose_reply=True).undo(refund("well"))
+    return "charged"
+
+
+@task
+def hold_if_repeated() -> None:
+    attempt()
+    if Ledger.from_environment().count("attempt", workflow=current().workflow_id, node=current().node) > 1:
+        hold_until(UPGRADED)
+
+
 @script
 def buggy():
     yield from echo("first")

@@ -81,6 +81,7 @@ class Story(ExitStack):
             run_id: views(self.engine.run(old["detail"]["workflow_id"], run_id))
             for run_id, old in self.old_views.items()
         }
+        self.in_doubt = self.engine.list(in_doubt=True).items
         self.upgraded_runs = checker.snapshot(self.database_url)
         self.ledger.record(flows.UPGRADED)
 
@@ -110,6 +111,7 @@ class Story(ExitStack):
         run("paused").resume()
         run("saga-to-cancel").cancel()
         run("blocked-undo").retry()
+        run("doubt-to-undo").undo()
         run("long-timer").skip("sleep", None)
         run("far-off").cancel()
         engine.start(flows.gated(), id="kept")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from orchestrator import Status, seconds
+from orchestrator import RunFailed, Status, seconds
 from orchestrator.testing import check_history
 from tests.faults import checker
 from tests.support.ledger import LEDGER_VARIABLE, Ledger
@@ -70,18 +70,18 @@ def test_of_two_upgrades_at_once_one_does_the_work_and_shows_its_progress(story)
 
 
 def test_no_row_is_lost_and_no_payload_is_rewritten(story):
+    converted = {"tally", "spec", "riding_due", "version_num"}
     for table, old_rows in story.old_contents.items():
-        rows = [{**row, "riding_due": row.get("riding_until")} for row in story.new_contents[table]]
-        for old, new in zip(old_rows, rows, strict=True):
-            old = {**old, "tally": json.loads(old["tally"])} if "tally" in old else old
-            new = {**new, "tally": json.loads(new["tally"])} if "tally" in new else new
-            assert table == "orchestrator_version" or not list(differences(old, new, table))
+        for old, new in zip(old_rows, story.new_contents[table], strict=True):
+            assert not list(differences({name: old[name] for name in old.keys() - converted}, new, table))
+            assert not list(differences(json.loads(old.get("spec", "{}")), json.loads(new.get("spec", "{}")), table))
 
 
 def test_every_run_reads_as_it_did(story):
+    # Each release words the first in its own way, and the second is counted up to now. Doubt has a test of its own.
+    varying = {"waiting_for", "duration", "in_doubt"}
     for run_id, old in story.old_views.items():
-        # The first is worded by each release, and the others are counted up to now.
-        detail = {name: value for name, value in old["detail"].items() if name not in ("waiting_for", "duration")}
+        detail = {name: value for name, value in old["detail"].items() if name not in varying}
         assert not list(differences({**old, "detail": detail}, story.new_views[run_id], detail["workflow_id"]))
 
 
@@ -177,6 +177,46 @@ def test_an_undo_gets_the_stored_result(story, id, status, refunds):
     assert [entry["receipt"] for entry in attempts(story, id, "undo:charge")] == [RECEIPT] * refunds
 
 
+def left_behind(run):
+    return tuple(steps.names if steps else [] for steps in (run.tally.standing, run.tally.in_doubt))
+
+
+def test_closed_runs_say_what_they_left_standing_or_in_doubt(story):
+    expected = {
+        **dict.fromkeys(("completed", "undone", "undone-by-hand", "doubt-undone", "doubt-without-undo"), ([], [])),
+        **dict.fromkeys(("terminated", "undo-skipped", "archived-standing", "archived-doubt"), (["charge"], [])),
+        **dict.fromkeys(("doubt", "doubt-completed", "doubt-child", "undo-terminated"), ([], ["charge"])),
+        "doubt-erased": ([], ["charge_twice"]),
+        "terminated-in-flight": ([], ["hold"]),
+        "doubt-middle": (["doubtful"], []),
+        "doubt-top": (["middle"], []),
+    }
+    assert {id: left_behind(story.engine.run(id).row()) for id in expected} == expected
+    with pytest.raises(RunFailed, match="In doubt: charge"):
+        result(story, "doubt")
+
+
+def test_open_doubt_is_listed_once_for_a_step_that_was_retried(story):
+    listed = {run.workflow_id: run.run_id for run in story.in_doubt}
+    assert len(listed) == len(story.in_doubt) and listed["doubt-retried"] == story.engine.run("doubt-retried").row().id
+    assert listed.keys() == {
+        *("doubt", "doubt-child", "doubt-completed", "doubt-erased", "doubt-retried", "doubt-to-undo"),
+        *("terminated-in-flight", "undo-terminated"),
+    }
+
+
+def test_an_operator_can_undo_old_doubt(story):
+    assert left_behind(story.engine.run("doubt-to-undo").row()) == ([], [])
+    [charged] = attempts(story, "doubt-to-undo", "charge")
+    assert story.ledger.count("attempt", key=f"{charged['key']}-undo") == 1
+
+
+def test_a_retried_script_gives_a_step_in_doubt_its_old_key(story):
+    assert result(story, "doubt-inherited") == "charged"
+    first, second = attempts(story, "doubt-inherited", "charge")
+    assert first["key"] == second["key"] and first["run"] != second["run"]
+
+
 def test_the_archive_is_still_read(story):
     assert story.engine.run("archived").describe().archived
     again = story.engine.start(flows.simple("new"), id="archived", idempotency_key="once")
@@ -188,7 +228,7 @@ def test_every_run_has_closed_and_can_be_read_and_no_promise_is_broken(story):
     listed = {(run.workflow_id, run.run_id) for run in story.engine.list(limit=1000).items}
     for workflow_id, run_id in listed | {(old["detail"]["workflow_id"], id) for id, old in story.old_views.items()}:
         run = story.engine.run(workflow_id, run_id)
-        assert views(run)["history"][-1]["type"] == "runClosed"
+        assert "runClosed" in {event["type"] for event in views(run)["history"]}
         assert all(run.node(node.id) for node in run.graph().nodes[-1:])
     archived = {row["id"] for row in story.old_contents["orchestrator_archived_runs"]}
     starts = [start for start in checker.handler_starts(story.ledger) if start.run_id not in archived]

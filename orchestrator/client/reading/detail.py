@@ -213,7 +213,7 @@ def _pending_child(excerpt: Excerpt, child: Run) -> PendingChild:
 def _workflow_task(root: Node) -> PendingWorkflowTask | None:
     if root.state not in _ON_A_WORKER:
         return None
-    tries = root.tally.failures + root.tally.losses
+    tries = root.tally.failures + root.tally.losses + root.tally.rechecks
     return PendingWorkflowTask(
         state=activity_state(root.state, None),
         attempt=tries + 1,

@@ -3,12 +3,11 @@
 To add a change, write a function and list it in `upgrade`. A new column goes last, in a table and in its archived twin.
 """
 
-import re
-
 import sqlalchemy as sa
 from alembic import op
 
-from orchestrator.store.migrations.batches import in_batches
+from orchestrator.store.migrations.format_2 import doubt, marks
+from orchestrator.store.migrations.format_2.stored import Tables
 
 revision = "0002"
 down_revision = "0001"
@@ -23,6 +22,7 @@ def upgrade() -> None:
     _add_set_aside()
     _add_rate_waiters()
     _add_outbox_errors()
+    _convert_runs()
 
 
 def _shut_out_format_1() -> None:
@@ -43,12 +43,6 @@ def _add_open_doubt() -> None:
 def _add_set_aside() -> None:
     for table in RUNS:
         op.add_column(table, sa.Column("set_aside", sa.Integer()))
-    runs = sa.table("orchestrator_runs", *map(sa.column, ("id", "blocked", "set_aside")))
-    reason = re.compile(r"The engine cannot handle node (-?\d+), and tries again each minute: ")
-    for batch in in_batches("Blocked runs", sa.select(runs.c.id, runs.c.blocked).where(runs.c.blocked.is_not(None))):
-        for run in batch:
-            if found := reason.match(run.blocked):
-                op.execute(runs.update().where(runs.c.id == run.id).values(set_aside=int(found[1])))
 
 
 def _add_rate_waiters() -> None:
@@ -68,6 +62,14 @@ def _add_outbox_errors() -> None:
     op.drop_index("orchestrator_outbox_due", "orchestrator_outbox")
     _partial_index("orchestrator_outbox_due", "orchestrator_outbox", ["due", "id"], "error IS NULL")
     _partial_index("orchestrator_outbox_waiting", "orchestrator_outbox", ["error", "due"], "error IS NOT NULL")
+
+
+def _convert_runs() -> None:
+    live, archive = Tables(archived=False), Tables(archived=True)
+    marks.find_set_aside(live)
+    marks.distrust_inputs(live)
+    doubt.convert(live)
+    doubt.convert(archive)
 
 
 def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
