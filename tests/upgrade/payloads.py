@@ -22,7 +22,7 @@ class Size(Enum):
 class Parcel(BaseModel):
     label: bytes
     weight: Decimal = Field(alias="weightKg")
-    marks: set[str]
+    marks: set[int]
     sent: datetime
     size: Size = Size.SMALL
     note: str | None = None
@@ -46,9 +46,7 @@ class Point(NamedTuple):
 
 BINARY = b"\xff\x00\xfe"
 LOOKS_LIKE_BASE64 = b"YWJj"
-PARCEL = Parcel(
-    label=LOOKS_LIKE_BASE64, weightKg=Decimal("1.50"), marks={"a", "b"}, sent=datetime(2026, 3, 1, tzinfo=UTC)
-)
+PARCEL = Parcel(label=LOOKS_LIKE_BASE64, weightKg=Decimal("1.50"), marks={1, 2}, sent=datetime(2026, 3, 1, tzinfo=UTC))
 VALUES = {
     "bytes": (bytes, BINARY),
     "text_bytes": (list[bytes], [LOOKS_LIKE_BASE64, "é".encode(), b""]),
@@ -60,6 +58,7 @@ VALUES = {
         tuple[set[int], Decimal, UUID, Size, Point, int],
         ({3, 1, 2}, Decimal("0.10"), UUID(int=7), Size.SMALL, Point(1, 2.0), 2**70),
     ),
+    "words": (set[str], set("abcdefgh")),
     "times": (
         tuple[datetime, datetime, date, time, timedelta],
         (
@@ -72,6 +71,8 @@ VALUES = {
     ),
     "untyped": (Any, {"$bytes": "YWJj", "list": [1, 2.5, None, True], "text": "\u2028é"}),
 }
+UNORDERED = {"words"}
+"""Each process stores these in an order of its own, so `when` cannot match them."""
 
 
 class Carriers(NamedTuple):
@@ -107,7 +108,7 @@ def carriers(name, kind, sent):
             gate.then(compare(given.out)),
             gate.then(compare_both([old.out, new.out])),
             gate.then(compare_both([old.out, value])),
-            new.when(value).then(compare(new.out)),
+            (new if name in UNORDERED else new.when(value)).then(compare(new.out)),
         ]
         return all_of(*verdicts)
 
@@ -140,7 +141,7 @@ def scan() -> Scan:
 
 
 @task
-def compare_parts(seal: bytes, image: bytes, weight: Decimal, marks: set[str], parcel: Parcel) -> str:
+def compare_parts(seal: bytes, image: bytes, weight: Decimal, marks: set[int], parcel: Parcel) -> str:
     parts = (seal, image, weight, marks, parcel)
     return "equal" if parts == (BINARY, BINARY, PARCEL.weight, PARCEL.marks, PARCEL) else repr(parts)
 
