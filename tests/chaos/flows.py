@@ -1,4 +1,4 @@
-"""The samples, a map and a script. Every handler, the samples' too, notes its start in the ledger."""
+"""The samples, a map and a script. Every handler, the samples' too, notes its start and its end in the ledger."""
 
 import time
 
@@ -6,7 +6,7 @@ from orchestrator import Node, Signal, Start, Steps, each, graph, script, second
 from orchestrator.runtime.handlers import Handlers
 from orchestrator_samples.bank import transfers
 from orchestrator_samples.orders import consignment, email, order, payment
-from tests.faults.checker import record_attempt
+from tests.faults.checker import record_attempt, record_effect
 
 MODULES = [__name__, *(module.__name__ for module in (transfers, order, email, payment, consignment))]
 WIDTH = 6
@@ -43,7 +43,14 @@ def adder(n: int) -> Steps[int]:
 
 
 def _noted(handlers, context, call, result, outcome=Handlers.outcome):
-    return outcome(handlers, context, lambda: (record_attempt(), call())[1], result)
+    def noted():
+        record_attempt()
+        value = call()
+        if context._connection is None:  # A transactional task has its effect only when its outcome commits.
+            record_effect()
+        return value
+
+    return outcome(handlers, context, noted, result)
 
 
 Handlers.outcome = _noted

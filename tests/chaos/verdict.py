@@ -14,6 +14,7 @@ def examine(site, load):
     """Wait for every run, and print the figures. Returns the stored runs, and what is wrong."""
     load.wait_for_the_end()
     starts = checker.handler_starts(site.cluster.ledger)
+    real = checker.real_effects(site.cluster.ledger)
     runs = checker.snapshot(site.cluster.database_url)
     failures = Counter(one.event.failure.type for run in runs.values() for one in run.events(EventType.ATTEMPT_FAILED))
     ends = Counter((run.row.workflow, run.row.status) for run in runs.values() if run.row.status is not Status.RESERVED)
@@ -33,7 +34,7 @@ def examine(site, load):
         for line in process.output.splitlines()
         if any(words in line for words in ENGINE_FAULTS)
     ]
-    return runs, [*dead, *logged, *load.problems(runs), *checker.problems(runs, starts)]
+    return runs, [*dead, *logged, *load.problems(runs), *checker.problems(runs, starts, real)]
 
 
 def show(figures):

@@ -1,19 +1,22 @@
 """Checks the promises against the stored rows, and against a ledger of what handlers really did.
 
-A handler calls `record_attempt()` first. A test ends with `check(database_url, ledger)`.
+A handler calls `record_attempt()` first, and `record_effect()` once it has done its work. A test
+ends with `check(database_url, ledger)`.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from orchestrator import current
 from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import NodeId
 from orchestrator.model.events import EventType
 from orchestrator.model.state import FINAL, SLOT_LANE, Status
 from orchestrator.model.values import idempotency_key
 from orchestrator.store.database import Database
-from tests.faults import history_rules, state_rules
+from tests.faults import history_rules, saga_rules, state_rules
 from tests.faults.stored import StoredRun, read
 from tests.support.ledger import Ledger, record
 
@@ -36,6 +39,15 @@ def record_attempt(**fields) -> None:
     record("attempt", **where, attempt=me.attempt, key=me.idempotency_key, **fields)
 
 
+def record_effect() -> None:
+    me = current()
+    record("effect", run=me.run_id, seq=me.claim.seq)
+
+
+def real_effects(ledger: Ledger) -> list[NodeId]:
+    return [(entry["run"], entry["seq"]) for entry in ledger.entries("effect")]
+
+
 def handler_starts(ledger: Ledger) -> list[HandlerStart]:
     entries = ledger.entries("attempt")
     return [HandlerStart(e["run"], e["seq"], e["key"], int(e.time * SECOND) + CLOCK_SLACK) for e in entries]
@@ -53,16 +65,21 @@ def snapshot(database_url: str) -> Runs:
 def check(database_url: str, ledger: Ledger | None = None, earlier: Runs | None = None) -> Runs:
     """Fails with every broken promise. It may be called while runs are moving. `earlier` is what a past call gave."""
     __tracebackhide__ = True
-    starts = handler_starts(ledger) if ledger else []  # first, so that the snapshot has their claims
+    # The ledger is read first, so that the snapshot has the claims of all that it tells of.
+    starts, real = (handler_starts(ledger), real_effects(ledger)) if ledger else ([], [])
     runs = snapshot(database_url)
-    found = list(problems(runs, starts, earlier))
+    found = list(problems(runs, starts, real, earlier))
     assert not found, f"{len(found)} broken promises:\n" + "\n".join(found[:20])
     return runs
 
 
-def problems(runs: Runs, starts: Iterable[HandlerStart] = (), earlier: Runs | None = None) -> Iterator[str]:
+def problems(
+    runs: Runs, starts: Iterable[HandlerStart] = (), real: Iterable[NodeId] = (), earlier: Runs | None = None
+) -> Iterator[str]:
+    effects = saga_rules.Effects(runs, real)
+    rules = (*history_rules.ALL, *state_rules.ALL, *(partial(rule, effects=effects) for rule in saga_rules.ALL))
     for run in runs.values():
-        for rule in (*history_rules.ALL, *state_rules.ALL) if run.row.status is not Status.RESERVED else ():
+        for rule in rules if run.row.status is not Status.RESERVED else ():
             for problem in rule(run):
                 yield f"{run.row.workflow_id} ({run.row.id}): {problem}"
     yield from _one_open_run_per_id(runs)
@@ -77,7 +94,7 @@ def _one_open_run_per_id(runs: Runs) -> Iterator[str]:
 
 
 def _slots_match_their_limits(runs: Runs) -> Iterator[str]:
-    limited = [node for run in runs.values() for node in run.nodes.values() if node.spec.limit]
+    limited = [node for run in runs.values() for node in (*run.nodes.values(), *run.stragglers) if node.spec.limit]
     holders = Counter(node.slot for node in limited if node.slot)
     for node in limited:
         limit = node.spec.limit.count

@@ -25,7 +25,7 @@ from orchestrator import (
     sleep,
     task,
 )
-from tests.faults.checker import record_attempt
+from tests.faults.checker import record_attempt, record_effect
 from tests.faults.latches import Latches
 from tests.support.ledger import Ledger, record
 
@@ -47,6 +47,7 @@ def act(latch: str, then: str = "succeed") -> int:
         raise ConnectionError("It was told to.")
     if then == "skip":
         raise Skip
+    record_effect()
     if then == "die":
         os.kill(os.getpid(), signal.SIGKILL)
     return me.attempt

@@ -11,6 +11,7 @@ from orchestrator.model.state import FINAL, State, Status
 
 OUTCOMES = frozenset({Type.SUCCEEDED, Type.FAILED, Type.SKIPPED, Type.CANCELED, Type.KEPT})
 COMPENSATED = frozenset({Status.FAILED, Status.CANCELED, Status.TIMED_OUT})
+AFTER_THE_CLOSE = frozenset({Type.SUCCEEDED_LATE, Type.OPERATOR})
 
 CLOCK_LAG = 50_000  # a claim is stamped by its own process, whose reading of the database's clock errs early
 
@@ -41,6 +42,11 @@ def by_hand(run, node):
     return bool(run.events(Type.OPERATOR, node))
 
 
+def undoable_steps(run):
+    roles = (Role.STEP, Role.ITEM, Role.INHERITED)
+    return [node for node in run.nodes.values() if node.spec.undo and node.spec.role in roles]
+
+
 def history_is_whole(run):
     if [one.id for one in run.history] != list(range(1, run.row.events + 1)):
         yield "its history has gaps or repeats"
@@ -49,8 +55,9 @@ def history_is_whole(run):
     closings = run.events(Type.RUN_CLOSED)
     if [one.event.detail for one in closings] != ([] if run.row.status is Status.RUNNING else [run.row.status]):
         yield f"it is {run.row.status}, but closed as {[one.event.detail for one in closings]}"
-    elif closings and closings[0].id != run.row.events:
-        yield f"it had the event {run.history[-1].type} after it closed"
+    for one in run.history[closings[0].id :] if closings else ():
+        if one.type not in AFTER_THE_CLOSE or one.event.node is None:
+            yield f"it had the event {one.type} after it closed"
 
 
 def each_node_has_one_outcome(run):
@@ -73,8 +80,6 @@ def each_extra_start_is_explained(run):
                 claimed = True
             elif one.type in (Type.ATTEMPT_FAILED, Type.RELEASED):
                 claimed = False
-            elif one.type is Type.BLOCKED:  # a script's function is tried until its code is mended
-                break
         if len(run.events(Type.SCHEDULED, node)) > 1:
             yield f"{node.spec.name} was scheduled twice"
 
@@ -124,16 +129,18 @@ def a_stop_ends_forward_work(run):
 
 def what_took_effect_is_undone(run):
     undos = _undos(run)
-    for step in run.nodes.values():
-        if step.spec.undo is None or step.spec.role not in (Role.STEP, Role.ITEM):
-            continue
+    for step in undoable_steps(run):
         undo = undos.get(step.seq)
-        took_effect = step.state is State.SUCCEEDED and not step.tally.timed_out
+        # A success that is reported once compensation has begun is left to an operator.
+        late = run.events(Type.SUCCEEDED_LATE, step)
+        known = step.tally.evidence and (not late or (undo and undo.tally.key))
+        took_effect = known or (step.state is State.SUCCEEDED and not step.tally.timed_out)
         due = took_effect or (step.tally.in_doubt and step.spec.undo.in_doubt)
         if undo and began(run, undo) and not (due and run.row.tally.ending):
             yield f"{step.spec.name} was undone for no reason"
         done = undo and (undo.state is State.SUCCEEDED or by_hand(run, undo) or began(run, undo))
-        if due and run.row.status in COMPENSATED and not done:
+        in_time = late and undo and undo.tally.key is None and late[0].id < ended(run, undo)
+        if (due or in_time) and run.row.status in COMPENSATED and not done and not step.tally.resolution:
             yield f"{step.spec.name} took effect, but was not undone"
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from orchestrator.model.events import EventType
-from orchestrator.model.spec import ROOT, Join, Kind, OnClose, Role
+from orchestrator.model.spec import FORWARD, ROOT, Join, Kind, OnClose, Role
 from orchestrator.model.state import FINAL, LEASE_LANE, QUEUE_LANE, SLOT_LANE, TIMER_LANE, UNSENT_LANE, State, Status
 from tests.faults.history_rules import by_hand, is_taken
 
@@ -19,7 +19,9 @@ def counts_match_the_rows(run):
     still_open = [node for node in run.nodes.values() if node.state not in FINAL]
     if run.row.tally.open != len(still_open):
         yield f"it counts {run.row.tally.open} open nodes, but has {len(still_open)}"
-    if bool(still_open) != (run.row.status is Status.RUNNING):
+    tally = run.row.tally
+    awaits_stragglers = tally.ending and tally.undoable and tally.stragglers and not run.row.closed_at
+    if bool(still_open or awaits_stragglers) != (run.row.status is Status.RUNNING):
         yield f"it is {run.row.status} with {len(still_open)} open nodes"
     for node in still_open:
         edges = run.incoming[node.seq]
@@ -41,6 +43,29 @@ def only_live_nodes_hold_anything(run):
             yield f"{node.spec.name} has ended, but is still in the lane {node.lane}"
     if run.deadline and run.deadline.lane and not is_open:
         yield "its deadline outlives it"
+
+
+def stragglers_are_watched(run):
+    live = [node for node in run.stragglers if node.state not in FINAL]
+    if sorted(run.row.tally.stragglers.values()) != sorted(node.seq for node in live):
+        yield f"it counts the stragglers {run.row.tally.stragglers}, but has {len(live)}"
+    for node in run.stragglers:
+        if node.state in FINAL and (node.slot or node.lane):
+            yield f"the straggler of {node.spec.name} has ended, but holds a slot or is in a lane"
+    for node in live:
+        if node.lane != TIMER_LANE:
+            yield f"nothing will end the wait for the straggler of {node.spec.name}"
+        if node.spec.limit and not node.slot:
+            yield f"the straggler of {node.spec.name} runs without a slot"
+        if run.row.tally.compensating and run.nodes[node.spec.owner].spec.role in FORWARD:
+            yield f"compensation began while {node.spec.name} was still running"
+
+
+def a_blocked_mark_has_a_cause(run):
+    marked = [node for node in run.nodes.values() if node.state not in FINAL and run.events(EventType.BLOCKED, node)]
+    causes = [node.tally.failure for node in marked if node.tally.failure]
+    if run.row.blocked and not any(cause.message in run.row.blocked for cause in causes):
+        yield f"it is marked as blocked by no open node: {run.row.blocked}"
 
 
 def each_open_node_has_a_reason_to_wait(run):
@@ -78,7 +103,8 @@ def _lacks_its_turn(run, node):
 def _waits_for_others(run, node):
     kind, tally = node.spec.kind, node.tally
     if kind is Kind.CHILD:
-        return any(child.status is Status.RUNNING and child.tally.parent.node == node.seq for child in run.children)
+        links = (child.tally.parent for child in run.children if child.status is Status.RUNNING)
+        return any(link and link.node == node.seq for link in links)
     if kind is Kind.MAP:
         items = (run.nodes[seq] for seq in range(tally.first, tally.first + tally.count))
         return any(item.state not in FINAL and item.state is not State.PENDING for item in items)
@@ -97,14 +123,15 @@ def each_signal_is_consumed_once(run):
     for node in run.nodes.values():
         if node.spec.kind is Kind.GATE and not by_hand(run, node):
             passed = node.state is State.SUCCEEDED and not node.tally.timed_out
-            if consumers[node.seq] > passed or (consumers[node.seq] < passed and run.events(EventType.SCHEDULED, node)):
+            stands = passed or bool(node.tally.evidence)
+            if consumers[node.seq] > stands or (consumers[node.seq] < passed and run.events(EventType.SCHEDULED, node)):
                 yield f"{node.spec.name} is {node.state}, and consumed {consumers[node.seq]} signals"
 
 
 def children_follow_their_parent(run):
     for child in run.children if run.row.closed_at else ():
-        # An operator may reset a child after its parent has closed.
-        if child.status is Status.RUNNING and child.tally.first_run_id is None:
+        # An operator may reset a child, or start an undo run, after the parent has closed.
+        if child.status is Status.RUNNING and child.tally.first_run_id is None and child.tally.parent:
             policy = child.tally.parent.on_close
             if policy is OnClose.TERMINATE or (policy is OnClose.REQUEST_CANCEL and not child.tally.ending):
                 yield f"its child {child.workflow_id} goes on despite the policy {policy}"
@@ -113,6 +140,8 @@ def children_follow_their_parent(run):
 ALL = (
     counts_match_the_rows,
     only_live_nodes_hold_anything,
+    stragglers_are_watched,
+    a_blocked_mark_has_a_cause,
     each_open_node_has_a_reason_to_wait,
     each_signal_is_consumed_once,
     children_follow_their_parent,

@@ -8,12 +8,13 @@ import msgspec
 from sqlalchemy import select
 
 from orchestrator.model.events import Event, EventType
-from orchestrator.model.spec import DEADLINE, Edge
+from orchestrator.model.spec import DEADLINE, Edge, Kind
 from orchestrator.model.state import Node, Run, StoredSignal
 from orchestrator.store import riding, rows, tables
 from orchestrator.store.sql import Prepared
 
 _RUNS = Prepared(select(*rows.RUN_COLUMNS))
+_DOUBT = Prepared(select(tables.runs.c.id, tables.runs.c.in_doubt))
 _NODES = Prepared(select(tables.nodes.c.run_id, rows.NODE).order_by(tables.nodes.c.run_id, tables.nodes.c.seq))
 _HISTORY = Prepared(select(tables.history).order_by(tables.history.c.run_id, tables.history.c.last))
 _SIGNALS = Prepared(select(tables.signals).order_by(tables.signals.c.seq))
@@ -33,6 +34,8 @@ class StoredRun:
     row: Run
     nodes: dict[int, Node] = field(default_factory=dict)
     deadline: Node | None = None
+    stragglers: list[Node] = field(default_factory=list)
+    in_doubt: int | None = None  # The column that queries and retention read.
     history: list[Happened] = field(default_factory=list)
     signals: list[StoredSignal] = field(default_factory=list)
     children: list[Run] = field(default_factory=list)
@@ -53,11 +56,16 @@ def read(connection) -> dict[str, StoredRun]:
     for run in runs.values():
         if run.row.parent_run_id in runs:
             runs[run.row.parent_run_id].children.append(run.row)
+    for run_id, count in _DOUBT(connection):
+        runs[run_id].in_doubt = count
     for run_id, document in _NODES(connection):
         run, node = runs[run_id], _decode_node(document)
         riding.lay_over(run.row.riding, [node])
         if node.seq == DEADLINE:
             run.deadline = node
+            continue
+        if node.spec.kind is Kind.STRAGGLER:
+            run.stragglers.append(node)
             continue
         run.nodes[node.seq] = node
         for edge in node.spec.edges:

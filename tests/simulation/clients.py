@@ -10,11 +10,17 @@ from orchestrator.model import commands
 from orchestrator.model.commands import Delivery, Started, Target
 from orchestrator.model.spec import Kind
 from orchestrator.model.state import FINAL, State
-from orchestrator.store import loading
+from orchestrator.store import lanes, loading
 from tests.simulation import workflows
 
 _SIGNALS = [signal.name for signal in (*workflows.GATED, workflows.HANDLED)]
 _RESULTS = {Kind.GATE: "1", Kind.TIMER: "null", Kind.MAP: "[]"}
+_TROUBLED = """
+    SELECT id FROM orchestrator_runs AS run
+    WHERE in_doubt IS NOT NULL OR blocked IS NOT NULL OR status IN ('FAILED', 'CANCELED', 'TERMINATED', 'TIMED_OUT')
+    AND generation = (SELECT max(generation) FROM orchestrator_runs WHERE workflow_id = run.workflow_id)
+    ORDER BY id
+"""
 
 
 class Clients:
@@ -42,7 +48,9 @@ class Clients:
             self.start()
         elif dice < 0.4:
             self._signal(workflow_id, random.choice(_SIGNALS), keep=dice < 0.15)
-        elif dice < 0.66:
+        elif dice < 0.5:
+            self.mend()
+        elif dice < 0.68:
             verbs = (commands.Cancel, commands.Cancel, commands.Terminate, commands.Pause, commands.Resume)
             self._send(random.choice(verbs)(target, None))
         elif dice < 0.74:
@@ -52,9 +60,30 @@ class Clients:
                 target = Target(workflow_id, run.tally.reset_from)  # as an old handle does
             node = random.choice(loading.nodes_between(world.reader, target.run_id or run.id, 0))
             if dice < 0.9:
-                self._send(commands.Reset(target, None, world.new_id(), node.seq, redeliver=dice < 0.87))
+                self._reset(target, node)
             else:
                 self._skip(target, node)
+
+    def mend(self):
+        """Do one of the things that an operator does about a run that is blocked, or that has left work behind."""
+        world, random = self._world, self._random
+        rows = world.connection.execute(_TROUBLED).fetchall()
+        if not rows:
+            return
+        [run] = lanes.runs_by_id(world.reader, random.choice(rows))
+        target, dice = Target(run.workflow_id, run.id), random.random()
+        nodes = loading.nodes_between(world.reader, run.id, 0)
+        amiss = [node for node in nodes if node.state in (State.BLOCKED, State.FAILED)]
+        if run.tally.in_doubt and dice < 0.5:
+            name = random.choice((None, *run.tally.in_doubt.names))
+            undo = commands.UndoDoubt(target, None, world.new_id(), name, random.choice((None, "1")))
+            self._send(undo if dice < 0.35 else commands.DismissDoubt(target, None, name))
+        elif (dice := random.random()) < 0.45:
+            self._send(commands.RetryNode(target, None, world.new_id()))
+        elif amiss and dice < 0.75:
+            self._skip(target, random.choice(amiss))
+        else:
+            self._reset(target, random.choice(nodes))
 
     def unblock(self, run):
         """Give an open run whatever it says that it waits for. Returns False if that is nothing of ours."""
@@ -63,7 +92,7 @@ class Clients:
         blocked = [node for node in nodes if node.state is State.BLOCKED]
         if run.tally.paused:
             self._send(commands.Resume(target, None))
-        elif blocked and self._random.random() < 0.7:
+        elif blocked and self._random.random() < 0.5:
             self._send(commands.RetryNode(target, None, self._world.new_id()))
         elif blocked:
             self._skip(target, blocked[0])
@@ -74,6 +103,12 @@ class Clients:
         else:
             return False
         return True
+
+    def _reset(self, target, node):
+        run_id, redeliver, consent = self._world.new_id(), self._random.random() < 0.7, self._random.random() < 0.5
+        if consent:
+            self._world.witness.consented.add(run_id)
+        self._send(commands.Reset(target, None, run_id, node.seq, redeliver, repeat_standing=consent))
 
     def _skip(self, target, node):
         result = "1" if node.spec.action == workflows.work.name and node.spec.kind is Kind.TASK else None

@@ -1,8 +1,12 @@
 """A simulated process: the real transactor, committer and executor, with their caches, driven step by step."""
 
+from concurrent.futures import Future
 from functools import partial
 
+from msgspec.structs import replace
+
 from orchestrator import Fail, OrchestratorError, Skip, Unavailable
+from orchestrator.coordinator.attempts import timed_out
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Claim, Claimant, Finish, Finished, Outcome, Renew, Verdict, Wake
 from orchestrator.runtime.committer import Committer, Ticket
@@ -28,10 +32,11 @@ class Process:
         self._committer = Committer(transactor, self._announce, inline=True)
         self._executor = Executor(self)
         self._executor.handlers.intercept = self._handle
-        self._executor.handlers.within_timeout = lambda context, run: run()  # the reaper enforces it
+        self._executor.handlers.within_timeout = self._within_timeout
         self._executor.scripts.most_kept = world.random.choice((0, 1, 100, 100))
         self._claimant = Claimant(world.new_id(), LEASE, None, self.registry.tasks, self.registry.workflows)
         self.claims = []
+        self.stragglers = []  # Each has the time at which it next stirs, its attempt, and what it will come to.
         self.tickets = []
         self.frozen_until = 0
         self.busy = False
@@ -46,6 +51,8 @@ class Process:
     def work(self):
         """Run some of the claims, and commit whatever is waiting as one batch."""
         world, claims, self.claims = self.world, self.claims, []
+        self._executor._registry = world.deployed()
+        self._follow_stragglers()
         for attempt in claims:
             if world.strikes("slow handler", 0.15):
                 self.claims.append(attempt)
@@ -61,6 +68,9 @@ class Process:
         world.random.shuffle(tickets)
         self._committer._commit(tickets)
 
+    def has_work(self):
+        return self.claims or self.tickets or any(at <= self.world.now() for at, _, _ in self.stragglers)
+
     def close(self):
         self._executor.close()
 
@@ -69,25 +79,50 @@ class Process:
             self.world.witness.claimed(attempt)
             self.claims.append(attempt)
 
+    def _within_timeout(self, context, run):
+        outcome, timeout = run(), context.claim.timeout
+        if timeout is None or not self.world.strikes("straggler", 0.4):
+            return outcome
+        self._executor.handlers.stragglers[context] = late = Future()
+        late.set_result(outcome)
+        return Outcome(Verdict.ERRED, failure=timed_out(timeout))
+
+    def _straggle(self, attempt, outcome):
+        pause = self.world.random.choice((0, 0, 1, 2, 2, 5)) * SECOND
+        self.stragglers.append((self.world.now() + pause, attempt, outcome))
+
+    def _follow_stragglers(self):
+        world, stragglers, self.stragglers = self.world, self.stragglers, []
+        for at, attempt, outcome in stragglers:
+            if at > world.now():
+                self.stragglers.append((at, attempt, outcome))
+            elif world.random.random() < 0.4:
+                self.submit(Renew(attempt.run_id, attempt.seq, attempt.token, LEASE))
+                self._straggle(attempt, outcome)
+            elif not world.strikes("lost straggler", 0.15):
+                self._finish(attempt, Executed(outcome))
+
     def _handle(self, context, call):
         world = self.world
         world.witness.ran(context.claim, world.now())
         if world.strikes("handler error", 0.22):
             raise world.random.choice((ValueError, ValueError, Fail, Fail, Skip))()
         result = call()
+        world.witness.real.add((context.claim.run_id, context.claim.seq))
         return world.random.randrange(2) if result is None else result
 
     def _finish(self, attempt, executed):
         goes_on = executed.outcome.verdict not in HANDED_BACK and self.world.random.random() < 0.7
-        finish = Finish(
-            attempt.run_id, attempt.seq, attempt.token, executed.outcome, self._claimant if goes_on else None
-        )
+        outcome = replace(executed.outcome, straggling=LEASE) if executed.late else executed.outcome
+        finish = Finish(attempt.run_id, attempt.seq, attempt.token, outcome, self._claimant if goes_on else None)
         self.submit(finish, partial(self._finished, attempt, executed))
         if self.world.strikes("repeated outcome", 0.03):
             self.submit(finish, partial(self._finished, attempt, Executed(executed.outcome)))
 
     def _finished(self, attempt, executed, reply):
-        (outcome, replay), answered = executed, isinstance(reply, Finished)
+        (outcome, replay, late), answered = executed, isinstance(reply, Finished)
+        if late:
+            self._straggle(attempt, late.result())
         if replay and outcome.decision:
             ended = outcome.decision.awaited is None
             self._executor.scripts.settle(attempt.run_id, replay, answered and reply.decided, ended)

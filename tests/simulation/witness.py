@@ -2,17 +2,20 @@
 
 from collections import Counter
 
-from orchestrator.model.commands import Verdict
+from orchestrator.model.commands import NodeId, Verdict
 from orchestrator.model.events import EventType
-from orchestrator.model.spec import Kind, Role
+from orchestrator.model.spec import UNDO_KEY_SUFFIX, Kind, Role
 from orchestrator.model.state import State, Status
 from orchestrator.model.values import idempotency_key
+from tests.faults import saga_rules
 from tests.faults.checker import HandlerStart
 
 
 class Witness:
     def __init__(self, counts: Counter):
         self.starts: list[HandlerStart] = []
+        self.real: set[NodeId] = set()  # The nodes whose handlers got to their end.
+        self.consented: set[str] = set()  # The run ids of the resets that may repeat steps that stand.
         self.started_runs: set[str] = set()
         self.acknowledged: dict[str, str] = {}  # a signal's payload, which is unique, and its workflow id
         self.refused: set[str] = set()
@@ -44,10 +47,17 @@ class Witness:
             if node.tally.token != attempt.token:
                 yield f"{attempt.node} ({attempt.key}) was finished by a claim that had been superseded"
         yield from self._signal_problems(runs)
+        effects = saga_rules.Effects(runs, self.real)
         for run in runs.values():
             for one in run.events(EventType.BLOCKED):
-                if run.nodes[one.event.node].spec.role is not Role.UNDO:
-                    yield f"The script {run.row.id} was blocked, though its code never changed: {one.event.failure}"
+                deployed = one.event.failure.type == "Unfit" and self._counts["unfit deploy"]
+                if run.nodes[one.event.node].spec.role is not Role.UNDO and not deployed:
+                    yield f"The run {run.row.id} was blocked, though its code never changed: {one.event.failure}"
+            for one in (*run.events(EventType.ATTEMPT_FAILED), *run.events(EventType.FAILED)):
+                if one.event.failure.type in ("Unfit", "Invalid"):
+                    yield f"A deploy mistake failed {one.event.name} in {run.row.id}"
+            repeats = saga_rules.what_stands_is_not_repeated(run, effects, lambda new: new.row.key in self.consented)
+            yield from (f"{run.row.id}, without consent: {problem}" for problem in repeats)
             if run.row.tally.reset_from:
                 yield from _reset_problems(run, runs)
 
@@ -67,14 +77,42 @@ class Witness:
                         yield f"The signal {signal.payload} was lost or repeated when {run.row.id} continued as new"
 
 
+def rare_paths(run):
+    """What the run went through that the simulation must not stop reaching."""
+    for node in run.nodes.values():
+        tally, is_undo = node.tally, node.spec.role is Role.UNDO
+        errors = [error.failure.type for error in tally.errors]
+        paths = {
+            "unhandled timeout": tally.timed_out and node.state is State.FAILED,
+            "absorbed timeout": tally.lapsed and node.state is State.SUCCEEDED,
+            "late loser": tally.outrun,
+            "Fail after an error": errors[-2:] == ["ValueError", "Fail"],
+            "late success": run.events(EventType.SUCCEEDED_LATE, node),
+            "straggler with a limit": node.spec.limit and any(one.spec.owner == node.seq for one in run.stragglers),
+            "skipped undo": is_undo and tally.key and node.state is State.SKIPPED and not tally.halted,
+            "step kept by a retry": tally.evidence and not tally.evidence.event,
+            "inherited step": node.spec.role is Role.INHERITED,
+            "child's own undos": node.spec.own_undos and tally.child,
+            f"doubt {tally.resolution}": tally.resolution,
+            "unfit arguments": any(one.event.failure.type == "Unfit" for one in run.events(EventType.BLOCKED, node)),
+        }
+        yield from (path for path, taken in paths.items() if taken)
+
+
 def _reset_problems(run, runs):
     """A key stands for an effect in the world, whichever run of the workflow id uses it."""
+    earlier = {
+        id
+        for id, other in runs.items()
+        if other.row.workflow_id == run.row.workflow_id and other.row.generation < run.row.generation
+    }
     undone = {
-        idempotency_key(earlier.row, earlier.nodes[undo.spec.owner])
-        for earlier in runs.values()
-        if earlier.row.workflow_id == run.row.workflow_id and earlier.row.generation < run.row.generation
-        for undo in earlier.nodes.values()
-        if undo.spec.role is Role.UNDO and undo.spec.owner is not None and undo.state is State.SUCCEEDED
+        undo.tally.key.removesuffix(UNDO_KEY_SUFFIX)
+        for other in runs.values()
+        if (other.row.tally.undoes or other.row.id) in earlier
+        for undo in other.nodes.values()
+        if undo.spec.role is Role.UNDO and undo.tally.key
+        if undo.state is State.SUCCEEDED or (undo.state is State.CANCELED and undo.tally.attempt)
     }
     old = runs[run.row.tally.reset_from]
     for step in run.nodes.values():

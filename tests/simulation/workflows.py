@@ -31,6 +31,7 @@ from orchestrator import (
     task,
     until,
 )
+from orchestrator.model.spec import Kind, Spec
 
 GATED = (Signal("red", int), Signal("green", int))
 HANDLED = Signal("note", int)
@@ -78,9 +79,10 @@ def a_task(random, n):
     step = random.choice((work, work, work, work, alone, keyed, paced, hooked))(n)
     dice = random.random()
     if dice < 0.15:
-        option = random.choice(({"delay": seconds(1)}, {"timeout": seconds(5)}, {"priority": 5}))
-        step = step.options(**option)
-    return with_undo(random, step) if dice > 0.55 else step
+        step = step.options(**random.choice(({"delay": seconds(1)}, {"priority": 5})))
+    if random.random() < 0.3:
+        step = step.options(timeout=seconds(5))
+    return with_undo(random, step) if dice > 0.4 else step
 
 
 def with_undo(random, step):
@@ -106,7 +108,9 @@ def a_child(random, depth):
         return step.options(id=random.choice(("b", "c")))
     if dice < 0.5:
         return step.options(timeout=seconds(4))
-    return with_undo(random, step) if dice > 0.8 else step
+    if dice < 0.7:
+        return step._with(undo=Spec(Kind.CHILD, own_undos=True))
+    return with_undo(random, step) if dice > 0.85 else step
 
 
 def a_map(random, depth, items):
@@ -150,7 +154,11 @@ def draw(start, shape, depth):
         if len(nodes) > 2 and random.random() < 0.4:
             branches = [a_branch(random, node) for node in random.sample(nodes[1:], 2)]
             before = random.choice((all_of, any_of, settled))(*branches)
-        if random.random() < 0.06:
+        if random.random() < 0.12:
+            first = random.choice(GATED).wait(timeout=seconds(1)) if random.random() < 0.4 else a_task(random, 0)
+            rivals = (first, a_step(random, depth, 1))
+            nodes.append(random.choice((any_of, any_of, settled))(*map(before.then, rivals)))
+        elif random.random() < 0.06:
             listed = before.then(numbers(random.randrange(4)))
             nodes.append(listed.then(a_map(random, depth, listed.out)))
         else:

@@ -12,11 +12,11 @@ from orchestrator.model.state import LEASE_LANE, QUEUE_LANE, TIMER_LANE, UNSENT_
 from orchestrator.runtime import notices
 from orchestrator.store import lanes
 from tests.faults import checker, stored
-from tests.simulation import workflows
+from tests.simulation import unfit, workflows
 from tests.simulation.clients import Clients
 from tests.simulation.process import Crash, Process
 from tests.simulation.storage import Link, empty_database
-from tests.simulation.witness import Witness
+from tests.simulation.witness import Witness, rare_paths
 
 MOST_STEPS = 3000
 _FAR = 2**62
@@ -27,9 +27,11 @@ class BrokenPromise(AssertionError):
 
 
 @cache
-def _registry():
+def _registry(fits=True):
     registry = Registry()
     registry.scan(workflows)
+    if not fits:
+        registry.tasks |= unfit.TASKS
     return registry
 
 
@@ -45,6 +47,7 @@ class World:
         self._time, self._ids = 1_800_000_000 * SECOND, 0
         self._severity = self.random.choice((0.3, 1, 1, 2))
         self._messages = []
+        self._unfit_until = 0
         self._clients = Clients(self)
         self.processes = [Process(self) for _ in range(self.random.choice((2, 3)))]
 
@@ -54,6 +57,9 @@ class World:
     def new_id(self):
         self._ids += 1
         return f"id{self._ids}"
+
+    def deployed(self):
+        return _registry(fits=self._time >= self._unfit_until)
 
     def strikes(self, fault, chance):
         if not self._severity or self.random.random() >= chance * self._severity:
@@ -73,9 +79,13 @@ class World:
             earlier = self._check()
             self._severity = 0
             self._calm()
+            for _ in range(self.random.randrange(4)):
+                self._clients.mend()
+                self._calm()
             runs = self._check(earlier)
             for run in runs.values():
                 self.counts[run.row.status] += 1
+                self.counts.update(rare_paths(run))
                 if run.row.status is Status.RUNNING:
                     raise AssertionError(f"{run.row.workflow_id} ({run.row.id}) is stuck")
             return runs
@@ -114,6 +124,8 @@ class World:
                 self._clients.act()
             if self.strikes("wiped broker", 0.02):
                 self._messages.clear()
+            if self.strikes("unfit deploy", 0.01):
+                self._unfit_until = self._time + random.choice((1, 3, 9)) * SECOND
             if self.strikes("long pause", 0.04):
                 self._time += random.randrange(5 * SECOND)
                 self._sweep()
@@ -131,7 +143,7 @@ class World:
         random = self.random
         due = [notice for notice in self._messages if (notice.address.wake_at or 0) <= self._time]
         awake = [p for p in self.processes if not p.busy and p.frozen_until <= self._time]
-        able = [p for p in awake if due or p.claims or p.tickets]
+        able = [p for p in awake if due or p.has_work()]
         if not able:
             return False
         process = random.choice(able)
@@ -153,6 +165,7 @@ class World:
             return True
         rows = chain(*(lanes.due(self.reader, lane, _FAR, 1) for lane in (TIMER_LANE, LEASE_LANE)))
         times = [*(row.due for row in rows), *(p.frozen_until for p in self.processes if p.frozen_until > self._time)]
+        times += (at for p in self.processes for at, _, _ in p.stragglers if at > self._time)
         if times:
             self._time = max(self._time, min(times)) + notices.TIMER_GRAIN
         return bool(times)
@@ -179,6 +192,9 @@ class World:
 
     def _check(self, earlier=None):
         runs = stored.read(self.reader)
-        if found := [*checker.problems(runs, self.witness.starts, earlier), *self.witness.problems(runs)]:
+        if found := [
+            *checker.problems(runs, self.witness.starts, self.witness.real, earlier),
+            *self.witness.problems(runs),
+        ]:
             raise AssertionError("\n".join(found[:5]))
         return runs

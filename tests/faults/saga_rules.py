@@ -1,0 +1,164 @@
+"""What must be true of the effects of steps, within a run and across the runs that retry or undo it.
+
+Each rule gets a run and the `Effects` of all runs, and yields what it finds wrong.
+"""
+
+from collections import defaultdict
+
+from orchestrator.model.events import EventType as Type
+from orchestrator.model.spec import UNDO_KEY_SUFFIX, Join, Kind, On, Role
+from orchestrator.model.state import Resolution, State, Status
+from orchestrator.model.values import idempotency_key
+from tests.faults.history_rules import by_hand, ended, is_taken, undoable_steps
+
+DONE = frozenset({Status.COMPLETED, Status.CONTINUED_AS_NEW})
+
+
+class Effects:
+    """What the rows and the ledger say about effects. An idempotency key stands for one, whichever run uses it."""
+
+    def __init__(self, runs, real):
+        self.runs = runs
+        self.real = set(real)  # The run and node of each handler that really got to its end.
+        self._undos, self._holders = defaultdict(list), defaultdict(list)
+        for run in runs.values():
+            for node in run.nodes.values():
+                if node.spec.role is Role.UNDO and node.tally.key:
+                    self._undos[node.tally.key].append((run, node))
+                elif node.tally.key:
+                    self._holders[node.tally.key].append(run.row)
+            for run_id, seq in run.row.tally.inherited.values():
+                self._holders[idempotency_key(runs[run_id].row, runs[run_id].nodes[seq])].append(run.row)
+
+    def undos(self, run, step):
+        """Each node that was made to undo the step, with its run."""
+        return self._undos[idempotency_key(run.row, step) + UNDO_KEY_SUFFIX]
+
+    def is_undone(self, run, step):
+        """An undo that the run itself began before a late success may have found nothing to reverse."""
+        late = max((one.id for one in run.events(Type.SUCCEEDED_LATE, step)), default=0)
+        return any(
+            undo.state is State.SUCCEEDED and (where is not run or run.of_node[undo.seq][0].id > late)
+            for where, undo in self.undos(run, step)
+        )
+
+    def is_taken_over(self, run, step):
+        return any(row.generation > run.row.generation for row in self._holders[idempotency_key(run.row, step)])
+
+    def is_dismissed(self, run, step):
+        """A success that comes after a dismissal opens the matter again. A reset that keeps the step keeps both."""
+        late = [one.id for one in run.events(Type.SUCCEEDED_LATE, step)]
+        if (asked := _asked(run, step, "dismiss")) or late or not run.events(Type.KEPT, step):
+            return max(asked, default=0) > max(late, default=0)
+        return step.tally.resolution is Resolution.DISMISSED
+
+    def may_have_happened(self, run, step):
+        if succeeded(step) or step.tally.evidence or step.tally.in_doubt or (run.row.id, step.seq) in self.real:
+            return True
+        # Only a handler's own Fail says that an attempt had no effect, and no attempt follows that.
+        errors = [one.event.failure.type for one in run.events(Type.ATTEMPT_FAILED, step)]
+        return len(errors) > 1 or bool({"Timeout", "WorkerLost"} & {*errors})
+
+
+def succeeded(step):
+    return step.state is State.SUCCEEDED and not step.tally.timed_out
+
+
+def _asked(run, step, verb):
+    return [one.id for one in run.events(Type.OPERATOR, step) if one.event.detail.startswith(verb)]
+
+
+def _lists(unresolved, step):
+    return bool(unresolved) and (step.spec.name in unresolved.names or unresolved.count > len(unresolved.names))
+
+
+def each_effect_is_accounted_for(run, effects):
+    tally = run.row.tally
+    for step in undoable_steps(run) if run.row.closed_at else ():
+        if not effects.may_have_happened(run, step) or (run.row.status in DONE and succeeded(step)):
+            continue
+        if effects.is_undone(run, step) or _lists(tally.in_doubt, step):
+            continue
+        if _lists(tally.standing, step):
+            if not (succeeded(step) or step.tally.evidence or step.tally.partial):
+                yield f"{step.spec.name} is said to stand, though nobody knows that it took effect"
+            continue
+        resolution = step.tally.resolution
+        moved = resolution is Resolution.MOVED and effects.is_taken_over(run, step)
+        if not (moved or (resolution is Resolution.DISMISSED and effects.is_dismissed(run, step))):
+            yield f"{step.spec.name} may have taken effect, but is neither undone, nor standing, nor in doubt"
+
+
+def only_open_doubt_is_counted(run, effects):
+    """The rule above finds the steps that the count leaves out, and this one those that it should not have."""
+    listed = run.row.tally.in_doubt
+    if run.in_doubt != (listed.count if listed else None):
+        yield f"its column counts {run.in_doubt} steps in doubt, but it lists {listed}"
+    if listed is None:
+        return
+    if not run.row.closed_at:
+        yield "it lists doubt before it has closed"
+    steps = [step for step in undoable_steps(run) if step.spec.name in listed.names]
+    if len(steps) != len(listed.names) or listed.count < len(steps):
+        yield f"it lists {listed} as in doubt, but has {len(steps)} such steps with an undo"
+    for step in steps:
+        own = [undo for where, undo in effects.undos(run, step) if where is run]
+        cut_short = any(undo.state is State.CANCELED for undo in own)
+        if not effects.may_have_happened(run, step) or (succeeded(step) and not cut_short):
+            yield f"{step.spec.name} is listed as in doubt, though its outcome is known"
+        if step.tally.resolution or effects.is_dismissed(run, step):
+            yield f"{step.spec.name} is listed as in doubt, though that was resolved"
+
+
+def a_completed_run_handled_its_timeouts(run, effects):
+    for wait in run.nodes.values() if run.row.status is Status.COMPLETED else ():
+        if wait.spec.kind is not Kind.GATE or not wait.tally.timed_out or wait.spec.turn:
+            continue
+        if wait.spec.role is not Role.STEP or any(edge.on in (On.TIMED_OUT, On.FAILED) for edge in wait.spec.edges):
+            continue
+        if not _skip_is_stopped(run, wait):
+            yield f"it completed, though nothing handled the timeout of {wait.spec.name}"
+
+
+def _skip_is_stopped(run, node):
+    """Whether each way on from the node meets a join that fired without it, or a node that was not to run anyway."""
+
+    def stops(target):
+        sooner = [(source, edge) for source, edge in run.incoming[target.seq] if ended(run, source) < ended(run, node)]
+        if target.spec.join is Join.ALL and not all(is_taken(run, source, edge) for source, edge in sooner):
+            return True
+        return target.state is not State.SKIPPED or by_hand(run, target) or _skip_is_stopped(run, target)
+
+    return bool(node.spec.edges) and all(stops(run.nodes[edge.target]) for edge in node.spec.edges)
+
+
+def is_reset(run):
+    """Whether an operator's reset made this run. A retry or a skip cannot consent to repeat a step."""
+    return bool(run.row.tally.reset_from) and run.events(Type.OPERATOR)[0].event.detail.startswith("reset at")
+
+
+def what_stands_is_not_repeated(run, effects, has_consent=is_reset):
+    """The rows do not say whether a reset had consent, so only a caller who knows can hold it to that."""
+    begun = {step.spec.name: step for step in undoable_steps(run) if run.events(Type.SCHEDULED, step)}
+    later = run
+    while begun and later.row.tally.reset_from in effects.runs and not has_consent(later):
+        later = old = effects.runs[later.row.tally.reset_from]
+        for before in undoable_steps(old):
+            step = begun.pop(before.spec.name, None)
+            if step is None or (step.spec.action, step.spec.args) != (before.spec.action, before.spec.args):
+                continue
+            undos = [(where, undo) for where, undo in effects.undos(old, before) if where is not run]
+            dismissed = _asked(old, before, "dismiss") or effects.is_dismissed(old, before)
+            if dismissed or any(undo.state is State.SUCCEEDED for _, undo in undos):
+                continue
+            same_key = idempotency_key(run.row, step) == idempotency_key(old.row, before)
+            if effects.may_have_happened(old, before) and not same_key:
+                yield f"{step.spec.name} ran again under a new key, though it was not undone in {old.row.id}"
+
+
+ALL = (
+    each_effect_is_accounted_for,
+    only_open_doubt_is_counted,
+    a_completed_run_handled_its_timeouts,
+    what_stands_is_not_repeated,
+)
