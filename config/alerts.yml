@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: "{{ $value }} runs wait for an operator or a deploy. The console's fleet page lists them."
 
+      - alert: OrchestratorRunsInDoubt
+        expr: max by (job) (orchestrator_runs_in_doubt) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} closed runs have a step that may have taken effect. Find them with `orchestrator list --in-doubt`, and undo or dismiss each."
+
       - alert: OrchestratorRunsFailing
         expr: |
           sum by (job, workflow) (max without (instance) (rate(orchestrator_runs_closed_total{outcome=~"failed|timed_out"}[15m])))

@@ -42,6 +42,7 @@ def one_or_many(
     reason: str | None,
     as_json: bool,
     node: str | None = None,
+    repeat_standing: bool = False,
 ) -> "RunHandle[Any] | None":
     """The one run that the caller is to act on. If filters pick the runs, this acts on them and returns None."""
     filters = dict(choice)
@@ -57,12 +58,18 @@ def one_or_many(
         raise click.UsageError("--run goes with a workflow id.")
     with _asking_progress(verb, yes, quiet=as_json) as progress:
         report = engine.bulk(
-            verb, node=node, reason=reason, dry_run=dry_run, progress=None if dry_run else progress, **filters
+            verb,
+            node=node,
+            reason=reason,
+            repeat_standing=repeat_standing,
+            dry_run=dry_run,
+            progress=None if dry_run else progress,
+            **filters,
         )
     if as_json:
         print_json(report)
     elif dry_run:
-        say(f"Would {verb} {plural(report.matched, 'run')}. Nothing was changed.")
+        say(f"Would {_action(verb)} {plural(report.matched, 'run')}. Nothing was changed.")
     else:
         _print_report(report)
     if report.failures:
@@ -89,13 +96,17 @@ def _asking_progress(verb: str, yes: bool, quiet: bool) -> Iterator[Callable[[in
         yield progress
 
 
+def _action(verb: str) -> str:
+    return {"undo": "undo the steps in doubt of", "dismiss": "dismiss the doubt of"}.get(verb, verb)
+
+
 def _confirm(verb: str, total: int, yes: bool, quiet: bool) -> None:
     if yes:
         if not quiet:
             note(f"{plural(total, 'run')} to {verb}.")
         return
     with suppress(click.Abort):  # as when there is no terminal to ask at
-        if click.confirm(f"{verb.capitalize()} {plural(total, 'run')}?", err=True):
+        if click.confirm(f"{_action(verb).capitalize()} {plural(total, 'run')}?", err=True):
             return
     raise Refused("Nothing was changed. Answer y, or pass --yes.")
 

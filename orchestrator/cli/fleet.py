@@ -96,6 +96,9 @@ def status(engine: "Orchestrator", as_json: bool) -> None:
     if fleet.blocked:
         heading(f"Blocked runs: {fleet.blocked_count:,}")
         print_runs(fleet.blocked)
+    if fleet.in_doubt:
+        heading(f"Runs in doubt: {fleet.in_doubt_count:,}")
+        print_runs(fleet.in_doubt)
 
 
 def _reaper(fleet: "Fleet") -> str:

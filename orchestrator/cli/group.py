@@ -50,6 +50,8 @@ SECTIONS = {
         "retry": Listed("mending:retry", "Try a failed or backing-off node now."),
         "skip": Listed("mending:skip", "Skip a node, or give it a result."),
         "reset": Listed("mending:reset", "Run a workflow again from one of its nodes."),
+        "undo": Listed("doubts:undo", "Undo the steps that a closed run left in doubt."),
+        "dismiss": Listed("doubts:dismiss", "Close the doubt over steps, and undo nothing."),
         "outbox": Listed("outbox:outbox", "List or discard published messages that cannot go out."),
     },
     "Run a cluster": {

@@ -101,6 +101,8 @@ def print_runs(runs: "list[RunSummary]") -> None:
 
 
 def standing(run: "RunSummary") -> str:
-    """Its status, and whether an open one is held up."""
+    """Its status, and whether an open one is held up or a closed one is in doubt."""
+    if run.in_doubt_count:
+        return f"{run.status} (in doubt)"
     held_up = run.close_time is None and ("blocked" if run.blocked else "paused" if run.paused else None)
     return f"{run.status} ({held_up})" if held_up else run.status

@@ -1,5 +1,8 @@
 """The verbs that change a run: `cancel`, `terminate`, `pause`, `resume`, `retry`, `skip` and `reset`."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,7 +13,9 @@ from orchestrator.cli.engines import pass_engine
 from orchestrator.cli.options import JSON, json_option, reason_option, run_option
 from orchestrator.cli.output import print_fields, print_json, say
 from orchestrator.cli.picking import stacked
+from orchestrator.logs import inert
 from orchestrator.model.commands import ResetReport
+from orchestrator.model.errors import Conflict
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
@@ -122,12 +127,14 @@ def _new_run(before: str, after: "RunHandle[Any]") -> str:
 @click.option("--node", help="The node to run again, with all that follows from it.")
 @click.option("--event-id", type=int, help='In place of --node: a "reset event" from `orchestrator show`.')
 @click.option("--no-redeliver", is_flag=True, help="Drop the signals that discarded gates had consumed.")
+@click.option("--repeat-standing", is_flag=True, help="Consent to repeating steps whose undo has not run.")
 @pass_engine
 def reset(
     engine: "Orchestrator",
     node: str | None,
     event_id: int | None,
     no_redeliver: bool,
+    repeat_standing: bool,
     reason: str | None,
     as_json: bool,
     **choice: Any,
@@ -140,14 +147,28 @@ def reset(
         raise click.UsageError("Give either --node or --event-id. `orchestrator show` lists both.")
     if choice["target"] is None and (node is None or no_redeliver):
         raise click.UsageError("--event-id and --no-redeliver go with a workflow id.")
-    if run := one_or_many(engine, "reset", choice, reason, as_json, node):
-        report = run.reset(
-            node, event_id=event_id, reason=reason, dry_run=choice["dry_run"], redeliver=not no_redeliver
-        )
+    if run := one_or_many(engine, "reset", choice, reason, as_json, node, repeat_standing):
+        resetting = partial(run.reset, node, event_id=event_id, reason=reason, redeliver=not no_redeliver)
+        if not (repeat_standing or choice["dry_run"]):
+            repeat_standing = _ask_to_repeat(lambda: resetting(dry_run=True).standing, not (choice["yes"] or as_json))
+        report = resetting(dry_run=choice["dry_run"], repeat_standing=repeat_standing)
         if as_json:
             _print_reset_json(report)
         else:
             _print_reset(report)
+
+
+def _ask_to_repeat(standing: Callable[[], list[str]], may_ask: bool) -> bool:
+    """Whether the reset repeats steps that stand. It raises unless a person has seen their names and agreed."""
+    agreed: set[str] = set()
+    while not agreed.issuperset(steps := standing()):  # An open run may do more while the question waits.
+        warning = f"This reset would repeat {', '.join(_some(steps))}, whose undo has not run."
+        with suppress(click.Abort):  # There may be no terminal to ask at.
+            if may_ask and click.confirm(f"{inert(warning)} Repeat?", err=True):
+                agreed.update(steps)
+                continue
+        raise Conflict(f"{warning} Nothing was changed. To consent to that, pass --repeat-standing.")
+    return bool(steps)
 
 
 def _print_reset_json(report: ResetReport) -> None:
@@ -164,6 +185,7 @@ def _print_reset(report: ResetReport) -> None:
     lists = {
         "Runs afresh": report.afresh,
         "Of those, undone": report.undone,
+        "Repeats, not undone": report.standing,
         "Resumes": report.resumed,
         "Keeps": report.kept,
         "Redelivers": report.signals,

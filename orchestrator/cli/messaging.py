@@ -126,13 +126,17 @@ def print_result(handle: "RunHandle[Any]", timeout: timedelta | None, as_json: b
             note(reason)
     run = handle.wait(timeout)
     value, failure = documents.parse(run.result or "null"), run.tally.failure
+    standing, in_doubt = run.tally.standing, run.tally.in_doubt
     if as_json:
         identity = {"workflowId": run.workflow_id, "runId": run.id}
-        print_json({**identity, "status": run.status, "result": value, "failure": failure})
+        left = {"standing": standing.names if standing else [], "inDoubt": in_doubt.names if in_doubt else []}
+        print_json({**identity, "status": run.status, "result": value, "failure": failure, **left})
         click.get_current_context().exit(Exit.of(run.status))
     if run.status is Status.RUNNING:
         remedy = f"To see why: orchestrator show {shlex.quote(run.workflow_id)}"
         raise StillRunning(f"Workflow {run.workflow_id!r} is still running. {remedy}")
     if run.status is not Status.COMPLETED:
-        raise RunFailed(run.workflow_id, run.status, failure)
+        raise RunFailed(run.workflow_id, run.status, failure, standing, in_doubt)
+    if in_doubt:
+        note(f"It completed, but with steps in doubt: {in_doubt}.")
     print_value(value, as_json=False)

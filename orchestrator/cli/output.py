@@ -20,7 +20,7 @@ _UNWRAPPED = 100_000_000
 _COLOURS = {
     "green": "completed succeeded ok up alive",
     "red": "failed failing terminated timed_out blocked down lost attemptfailed",
-    "yellow": "canceled paused backoff throttled degraded",
+    "yellow": "canceled paused backoff throttled degraded doubt succeededlate",
     "cyan": "running started",
     "dim": "skipped pending",
 }

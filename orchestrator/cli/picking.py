@@ -46,6 +46,7 @@ def filter_options(command: Command) -> Command:
         type_option,
         _filter("--id", "workflow_id", multiple=True, metavar="A,B", help="Workflow ids."),
         click.option("--blocked", is_flag=True, help="Only runs that need an operator or a deploy."),
+        click.option("--in-doubt", is_flag=True, help="Only closed runs with a step to undo or dismiss."),
     )(command)
 
 

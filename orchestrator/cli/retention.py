@@ -40,6 +40,9 @@ def _tell(report: "RetentionReport", verb: str, as_json: bool) -> None:
     say(f"{did} {plural(report.runs, 'run')}{', among them:' if report.workflow_ids else '.'}")
     for workflow_id in report.workflow_ids:
         say(f"  {workflow_id}")
+    if report.kept_in_doubt:
+        kept = f"{'Would keep' if report.dry_run else 'Kept'} {plural(report.kept_in_doubt, 'run')}"
+        say(f"{kept} because of steps in doubt. To see those: orchestrator list --in-doubt")
 
 
 @retention.command()

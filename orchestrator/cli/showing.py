@@ -12,6 +12,7 @@ from orchestrator.cli.listing import standing
 from orchestrator.cli.options import json_option, run_option
 from orchestrator.cli.output import brief, cell, heading, note, print_fields, print_json, print_section, say, state
 from orchestrator.model import documents
+from orchestrator.model.failure import Unresolved
 
 if TYPE_CHECKING:
     from orchestrator.client.detail_views import Activity, RunDetail
@@ -55,6 +56,10 @@ def _between(start: datetime | None, end: datetime | None) -> timedelta | None:
     return end - start if start and end else None
 
 
+def _first_of(names: list[str], count: int) -> str:
+    return str(Unresolved(max(count, len(names)), names))
+
+
 def _print_run(run: "RunDetail") -> None:
     failed_in = run.failure and run.failure.node
     print_fields(
@@ -77,12 +82,15 @@ def _print_run(run: "RunDetail") -> None:
             "Children": run.child_count or None,
             "Continued from": run.continued_from_run_id,
             "Reset from": run.reset_from_run_id,
+            "Undoes run": run.undoes_run_id,
             "Next run": run.next_run_id,
             "Input": _arguments(run),
             "Result": _payload(run.result),
             "Failure": failure_text(run.failure),
             "Failed in": failed_in,
-            "In doubt": run.in_doubt,
+            "In doubt": _first_of(run.in_doubt, run.in_doubt_count),
+            "Still standing": _first_of(run.standing, run.standing_count),
+            "May have run": run.may_have_run,
             "Undone": run.undone,
         }
     )
@@ -91,10 +99,13 @@ def _print_run(run: "RunDetail") -> None:
     if run.truncated:
         note(f"\nThe run is too large to show whole. For all of it: orchestrator history {quoted} --all")
     stuck = next((task.node for task in run.pending_activities if task.node_state in ("backoff", "blocked")), None)
-    if erred := stuck or failed_in:
+    if erred := stuck or (run.failure and run.failure.traceback and failed_in):
         note(f"\nFor the traceback: orchestrator show {quoted} --node {shlex.quote(erred)}")
     if stuck:
         note(f"To try it again now: orchestrator retry {quoted}")
+    if run.in_doubt_count:
+        note(f"\nTo undo what is in doubt: orchestrator undo {quoted} --run {run.run_id}")
+        note(f"If it had no effect, or is to stay: orchestrator dismiss {quoted} --run {run.run_id}")
 
 
 def _print_steps(run: "RunDetail") -> None:
@@ -144,6 +155,9 @@ def _print_node(node: "NodeDetail") -> None:
             "Action": node.action,
             "State": state(node.state),
             "In doubt": node.in_doubt or None,
+            "Succeeded late": node.succeeded_late or None,
+            "From an earlier run": node.inherited or None,
+            "Resolution": node.resolution,
             "Depends on": node.depends_on,
             "Queue": node.queue,
             "Attempt": node.attempt or None,

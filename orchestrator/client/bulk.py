@@ -14,7 +14,7 @@ from orchestrator.model.state import Status
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.process import Runtime
 from orchestrator.store.conditions import EVERY_RUN
-from orchestrator.store.listing import Match, latest_among, matches
+from orchestrator.store.listing import Match, in_doubt_among, latest_among, matches
 
 BATCH = 100
 
@@ -29,7 +29,7 @@ class BulkReport(View):
     matched: int
     changed: int = 0
     unchanged: int = 0
-    """Already closed or stopping, or since replaced by a newer run."""
+    """Already closed or stopping, or since replaced by a newer run. For undo and dismiss, not in doubt."""
     failures: list[BulkFailure] = []  # noqa: RUF012
 
 
@@ -38,6 +38,7 @@ class Order:
     verb: Verb
     node: str | None
     reason: str | None
+    repeat_standing: bool = False
 
     def __post_init__(self) -> None:
         if self.verb not in get_args(Verb):
@@ -46,10 +47,16 @@ class Order:
             raise Invalid("A reset of many runs needs the name of the node to go on from.", "node")
         if self.stops and self.node is not None:
             raise Invalid(f"To {self.verb} applies to a whole run, so it takes no node.", "node")
+        if self.repeat_standing and self.verb != "reset":
+            raise Invalid("Only a reset can repeat steps that stand.", "repeatStanding")
 
     @property
     def stops(self) -> bool:
         return self.verb in ("cancel", "terminate")
+
+    @property
+    def resolves_doubt(self) -> bool:
+        return self.verb in ("undo", "dismiss")
 
     def command(self, match: Match) -> commands.Command[object]:
         target = commands.Target(match.workflow_id, match.run_id, exact=True)
@@ -57,7 +64,11 @@ class Order:
             return (commands.Cancel if self.verb == "cancel" else commands.Terminate)(target, self.reason)
         if self.verb == "retry":
             return commands.RetryNode(target, self.reason, new_id(), self.node)
-        return commands.Reset(target, self.reason, new_id(), self.node or "")
+        if self.verb == "undo":
+            return commands.UndoDoubt(target, self.reason, new_id(), self.node)
+        if self.verb == "dismiss":
+            return commands.DismissDoubt(target, self.reason, self.node)
+        return commands.Reset(target, self.reason, new_id(), self.node or "", repeat_standing=self.repeat_standing)
 
 
 def apply(
@@ -106,13 +117,16 @@ def _values(name: str, given: Iterable[str]) -> list[str]:
 
 def _apply_to(runtime: Runtime, order: Order, batch: list[Match], report: BulkReport) -> None:
     with runtime.database.read() as connection:
-        latest = latest_among(connection, [match.run_id for match in batch])
-    due = [one for one in batch if one.run_id in latest and (one.status == Status.RUNNING or not order.stops)]
+        # Doubt belongs to one run, so its verbs also reach runs that a later one has followed.
+        among = in_doubt_among if order.resolves_doubt else latest_among
+        eligible = among(connection, [match.run_id for match in batch])
+    due = [one for one in batch if one.run_id in eligible and (one.status == Status.RUNNING or not order.stops)]
     report.unchanged += len(batch) - len(due)
     for match, reply in zip(due, runtime.call_many([order.command(match) for match in due]), strict=True):
         if isinstance(reply, Unavailable):
             raise reply
-        if reply is False or (order.stops and isinstance(reply, NotFound)):  # such as a child that its parent ended
+        ended_meanwhile = order.stops and isinstance(reply, NotFound)  # A parent may have ended its child.
+        if reply in (False, 0) or ended_meanwhile:
             report.unchanged += 1
         elif isinstance(reply, BaseException):
             report.failures.append(BulkFailure(workflow_id=match.workflow_id, run_id=match.run_id, error=str(reply)))

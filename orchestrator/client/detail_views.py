@@ -108,6 +108,8 @@ class RunDetail(RunSummary):
     continued_from_run_id: str | None
     reset_from_run_id: str | None
     next_run_id: str | None
+    undoes_run_id: str | None
+    """In an undo run, the closed run whose steps it reverses."""
     parent: ParentView | None
     root_workflow_id: str
     child_count: int
@@ -126,7 +128,9 @@ class RunDetail(RunSummary):
     pending_children: list[PendingChild]
     pending_workflow_task: PendingWorkflowTask | None
     in_doubt: list[str]
-    """Steps that may or may not have taken effect."""
+    """Steps that may or may not have taken effect. In a closed run, those that wait to be undone or dismissed."""
+    may_have_run: list[str]
+    """The other steps of a closed run whose effect is unknown, such as those that have no undo."""
     undone: list[str]
     """Steps whose undo has succeeded, in that order."""
     queries: list[str]

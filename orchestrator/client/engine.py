@@ -248,6 +248,7 @@ class Orchestrator:
         *,
         node: str | None = None,
         reason: str | None = None,
+        repeat_standing: bool = False,
         everything: bool = False,
         dry_run: bool = False,
         progress: Callable[[int, int], object] | None = None,
@@ -259,7 +260,7 @@ class Orchestrator:
         """
         from orchestrator.client import bulk
 
-        order = bulk.Order(verb, node, reason)
+        order = bulk.Order(verb, node, reason, repeat_standing)
         return bulk.apply(self.runtime, order, query, filters, everything, dry_run, progress)
 
     def fleet(self) -> "Fleet":

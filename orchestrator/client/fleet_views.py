@@ -66,6 +66,9 @@ class Fleet(View):
     reaper: ReaperView | None
     blocked: list[RunSummary]
     blocked_count: int
+    in_doubt: list[RunSummary]
+    """The newest 100 of the closed runs that have a step to be undone or dismissed."""
+    in_doubt_count: int
     limits: list[LimitView]
     """The 100 keys with the most waiters."""
     outbox: list[OutboxView]

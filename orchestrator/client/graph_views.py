@@ -6,7 +6,7 @@ from typing import Any
 from orchestrator.client.views import AttemptError, FailureView, View
 from orchestrator.model.events import EventType
 from orchestrator.model.spec import Join, Kind, On, Role
-from orchestrator.model.state import State
+from orchestrator.model.state import Resolution, State
 
 
 class EdgeView(View):
@@ -45,6 +45,13 @@ class GraphNode(View):
     """When its timer, timeout or backoff ends."""
     timed_out: bool = False
     in_doubt: bool = False
+    """It may have an effect that has been neither undone nor dismissed."""
+    resolution: Resolution | None = None
+    """What ended the doubt over it. `moved` means that the run which took over from this one answers for it."""
+    succeeded_late: bool = False
+    """An attempt succeeded after it had been given up. The output is that attempt's result."""
+    inherited: bool = False
+    """It comes from a run that was retried, and was not run again. Any output is from that run."""
     failure: FailureView | None = None
     child_workflow_id: str | None = None
     items: MapProgress | None = None

@@ -120,6 +120,7 @@ def _of_outbox(waiting: dict[str, int]) -> Family:
 def _of_fleet(fleet: Fleet) -> Iterator[Family]:
     workers = [worker for worker in fleet.workers if worker.alive]
     yield _gauge("runs_blocked", "Runs that wait for an operator or a deploy.", fleet.blocked_count)
+    yield _gauge("runs_in_doubt", "Closed runs with a step that waits to be undone or dismissed.", fleet.in_doubt_count)
     yield _gauge("workers", "Live workers.", len(workers))
     yield _gauge("worker_slots", "Attempts that live workers can run at once.", sum(w.concurrency for w in workers))
     yield _gauge("worker_slots_busy", "Attempts that live workers hold.", sum(w.running for w in workers))

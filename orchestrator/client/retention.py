@@ -1,12 +1,11 @@
 """`engine.retention`: archive or delete closed runs now."""
 
-from collections.abc import Iterable
 from datetime import timedelta
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from orchestrator.client.views import View
 from orchestrator.model.bounds import micros
-from orchestrator.model.hierarchy import Member
 from orchestrator.runtime import retention
 
 if TYPE_CHECKING:
@@ -21,6 +20,8 @@ class RetentionReport(View):
     """Children included."""
     workflow_ids: list[str] = []  # noqa: RUF012
     """The first few that have no parent."""
+    kept_in_doubt: int = 0
+    """Runs that are old enough, but that stay with a run in open doubt or with a timed-out attempt still running."""
 
 
 class Retention:
@@ -40,10 +41,11 @@ class Retention:
         return _report(retention.deleting(self._runtime, micros(older_than, "older_than"), dry_run), dry_run)
 
 
-def _report(batches: Iterable[list[Member]], dry_run: bool) -> RetentionReport:
+def _report(sweeps: list[retention.Sweep], dry_run: bool) -> RetentionReport:
     report = RetentionReport(dry_run=dry_run)
-    for batch in batches:
+    for batch in chain(*sweeps):
         report.runs += len(batch)
         roots = (run.workflow_id for run in batch if run.parent_run_id is None)
         report.workflow_ids = list(dict.fromkeys((*report.workflow_ids, *roots)))[:MOST_NAMED]
+    report.kept_in_doubt = sum(len(sweep.kept) for sweep in sweeps)
     return report

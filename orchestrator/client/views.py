@@ -72,4 +72,10 @@ class RunSummary(View):
     paused: bool
     blocked: str | None
     """Why it cannot go on until an operator or a deploy mends it."""
+    in_doubt: list[str]
+    """The steps of a closed run that may have taken effect, and that wait to be undone or dismissed. The first 100."""
+    in_doubt_count: int
+    standing: list[str]
+    """The steps of a closed run that took effect, and whose undo has not run. The first 100."""
+    standing_count: int
     tags: dict[str, Tag]

@@ -2,6 +2,7 @@
 
 A run goes only with its parent and its children, and with the runs that continue it or are resets of it. It also
 never goes before an earlier run of its workflow id, so the newest run of an id is always the last to leave.
+A run that is unresolved stays, and so does everything that cannot go without it.
 """
 
 from collections import defaultdict
@@ -12,7 +13,10 @@ from orchestrator.model.hierarchy import Member
 
 
 class Hierarchies:
-    """Those of the `roots`. A run holds its hierarchy back unless it closed by `until`, and is among `only`."""
+    """Those of the `roots`. A run holds its hierarchy back unless it closed by `until`, and is among `only`.
+
+    `held_back` and `kept` are what earlier calls found, whose relatives need not be read again.
+    """
 
     def __init__(
         self,
@@ -21,6 +25,7 @@ class Hierarchies:
         until: int,
         held_back: Container[str] = (),
         only: Container[str] | None = None,
+        kept: Container[str] = (),
     ) -> None:
         def is_ready(run: Member) -> bool:
             closed = run.closed_at is not None and run.closed_at <= until
@@ -28,7 +33,7 @@ class Hierarchies:
 
         self._roots, self._runs = roots, {root.id: root for root in roots}
         new = roots
-        while ready := list(filter(is_ready, new)):
+        while ready := [run for run in new if is_ready(run) and run.id not in kept]:
             new = list({run.id: run for run in relatives(ready) if run.id not in self._runs}.values())
             self._runs.update((run.id, run) for run in new)
 
@@ -38,6 +43,9 @@ class Hierarchies:
             self._needs[run_id].append(needed)
             needed_by[needed].append(run_id)
         self.held_back = set(_reach([run.id for run in self._runs.values() if not is_ready(run)], needed_by, set()))
+        unresolved = [run.id for run in self._runs.values() if run.unresolved or run.id in kept]
+        self.kept = set(_reach(unresolved, needed_by, set(self.held_back)))
+        """The runs that would go, were it not for one that is unresolved."""
 
     def _ties(self) -> Iterator[tuple[str, str]]:
         """Pairs of a run and one that it cannot go without."""
@@ -51,7 +59,7 @@ class Hierarchies:
 
     def batches(self, most_events: float) -> Iterator[list[Member]]:
         """Whole hierarchies. A batch ends with the one that takes it to `most_events`."""
-        taken = set(self.held_back)
+        taken = self.held_back | self.kept
         batch: list[Member] = []
         events = 0
         for root in self._roots:

@@ -4,10 +4,15 @@ from unicodedata import east_asian_width
 
 from orchestrator.drawing.boxes import Box
 from orchestrator.model.bounds import SECOND
-from orchestrator.model.spec import Kind, Spec
-from orchestrator.model.state import Node, State
+from orchestrator.model.spec import Kind, Role, Spec
+from orchestrator.model.state import Node, Resolution, State
 
 KIND_WORDS = {Kind.GATE: "signal", Kind.CHILD: "workflow", Kind.CLOSURE: "function", Kind.SEND: "sends a signal"}
+_RESOLUTIONS = {
+    Resolution.UNDONE: "run later",
+    Resolution.DISMISSED: "dismissed",
+    Resolution.MOVED: "left to a new run",
+}
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 
 
@@ -60,6 +65,8 @@ def undo_title(box: Box) -> str:
 
 
 def undo_subtitle(box: Box, live: bool) -> str:
+    if after_close := _undo_after_doubt(box):
+        return f"undo · {after_close}"
     if box.undo_state is None:
         return "undo, if needed" if live else "undo"
     if box.undo_state is State.SKIPPED:
@@ -69,6 +76,20 @@ def undo_subtitle(box: Box, live: bool) -> str:
         done = sum(undo.state is State.SUCCEEDED for undo in due)
         return f"undo · {done:,} of {len(due):,}" + (" · blocked" if box.undo_state is State.BLOCKED else "")
     return f"undo · {box.undo_state.value}"
+
+
+def _undo_after_doubt(box: Box) -> str | None:
+    """What to say of an undo that this run did not finish, although its step did or may have taken effect."""
+    if box.undo_state not in (None, State.SKIPPED, State.CANCELED):
+        return None
+    steps = [node for node in (*box.nodes, *box.items) if node.spec.undo]
+    unresolved = [step for step in steps if not step.tally.resolution]
+    if box.undo_state is State.SKIPPED and any(
+        step.tally.in_doubt or step.tally.evidence or (step.state is State.SUCCEEDED and not step.tally.timed_out)
+        for step in unresolved
+    ):
+        return "not run"
+    return next((_RESOLUTIONS[step.tally.resolution] for step in steps if step.tally.resolution), None)
 
 
 def _planned(box: Box) -> str:
@@ -95,6 +116,10 @@ def _progress(counts: dict[State, int]) -> str:
 
 def _progress_of_one(node: Node) -> str:
     tally = node.tally
+    if node.spec.role is Role.INHERITED or (tally.evidence and not tally.evidence.event):
+        return "from an earlier run"
+    if tally.evidence and node.state is not State.SUCCEEDED:
+        return "succeeded late"
     words = [state_word(node)] if node.spec.kind is Kind.TASK else [kind_word(node.spec), state_word(node)]
     if tally.attempt > 1 and node.spec.kind is Kind.TASK:
         words.append(f"attempt {tally.attempt}")

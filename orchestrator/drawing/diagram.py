@@ -29,9 +29,11 @@ def _diagram(nodes: Sequence[Node], live: bool) -> Diagram:
     box_of: dict[int, Box] = {}
     depths: dict[Box, int] = {}
     levels: dict[int, list[Box]] = defaultdict(list)
+    # The undos of an undo run belong to another run's steps, so they have boxes of their own.
+    undo_run = any(node.tally.reverses is not None for node in nodes)
     for node in nodes:
         spec = node.spec
-        if spec.role in (Role.ITEM, Role.UNDO):
+        if spec.role in (Role.ITEM, Role.UNDO) and not undo_run:
             if spec.owner is not None and (owner := box_of.get(spec.owner)):
                 (owner.items if spec.role is Role.ITEM else owner.undos).append(node)
                 box_of[node.seq] = owner

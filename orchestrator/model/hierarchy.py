@@ -13,3 +13,4 @@ class Member(NamedTuple):
     closed_at: int | None
     events: int
     first_run_id: str  # shared by the runs that continue or reset one another
+    unresolved: bool = False  # It has a step in open doubt, or an attempt that may yet take effect.

@@ -1,8 +1,9 @@
 """Archives and deletes closed hierarchies, if the settings ask for that."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -29,6 +30,7 @@ class Sweep:
     delete: bool = False
     in_archive: bool = False
     dry_run: bool = False
+    kept: set[str] = field(default_factory=set)  # The runs that stay only because they or a relative are unresolved.
     _held_back: set[str] = field(default_factory=set)
     _counted: set[str] = field(default_factory=set)  # by a dry run, which leaves them to be found again
 
@@ -40,9 +42,12 @@ class Sweep:
                 if not roots:
                     return
                 after = (roots[-1].closed_at or 0, roots[-1].id)
-                roots = [root for root in roots if root.id not in self._held_back and root.id not in self._counted]
-                found = Hierarchies(roots, partial(archive.relatives, connection), self.until, self._held_back)
+                seen = (self._held_back, self.kept, self._counted)
+                roots = [root for root in roots if not any(root.id in ids for ids in seen)]
+                relatives = partial(archive.relatives, connection)
+                found = Hierarchies(roots, relatives, self.until, self._held_back, kept=self.kept)
             self._held_back |= found.held_back
+            self.kept |= found.kept
             yield []  # a turn of the loop, in which it can be stopped
             for batch in found.batches(MOST_EVENTS):
                 yield self._count(batch) if self.dry_run else self._take(batch)
@@ -57,7 +62,9 @@ class Sweep:
             # Every save locks the runs that it has read. So a reset or start that came first shows up in this
             # second look, and one that comes later finds its run gone, and decides again.
             held = archive.lock(connection, [member.id for member in batch])
-            batch = [member for member in batch if member.id in held]
+            # A late success may have put a run in doubt since the first look, so each is read again.
+            current = {member.id: member for member in archive.members(connection, held)}
+            batch = [current[member.id] for member in batch if member.id in current]
             whole = Hierarchies(batch, partial(archive.relatives, connection), self.until, only=held).members
             if whole:
                 (archive.remove if self.delete else archive.move)(connection, [member.id for member in whole])
@@ -66,14 +73,14 @@ class Sweep:
         return whole
 
 
-def archiving(runtime: "Runtime", age: int, dry_run: bool = False) -> Iterable[list[Member]]:
-    return Sweep(runtime, runtime.clock.now() - age, dry_run=dry_run)
+def archiving(runtime: "Runtime", age: int, dry_run: bool = False) -> list[Sweep]:
+    return [Sweep(runtime, runtime.clock.now() - age, dry_run=dry_run)]
 
 
-def deleting(runtime: "Runtime", age: int, dry_run: bool = False) -> Iterator[list[Member]]:
+def deleting(runtime: "Runtime", age: int, dry_run: bool = False) -> list[Sweep]:
+    """The archive comes first, because it has a workflow id's older runs."""
     until = runtime.clock.now() - age
-    for in_archive in (True, False):  # a workflow id's older runs go first
-        yield from Sweep(runtime, until, delete=True, in_archive=in_archive, dry_run=dry_run)
+    return [Sweep(runtime, until, delete=True, in_archive=in_archive, dry_run=dry_run) for in_archive in (True, False)]
 
 
 def age_of(days: float) -> int:
@@ -83,9 +90,9 @@ def age_of(days: float) -> int:
 def _as_set(runtime: "Runtime") -> Iterator[list[Member]]:
     settings = runtime.settings
     if settings.delete_after_days is not None:
-        yield from deleting(runtime, age_of(settings.delete_after_days))
+        yield from chain(*deleting(runtime, age_of(settings.delete_after_days)))
     if settings.archive_after_days is not None:
-        yield from archiving(runtime, age_of(settings.archive_after_days))
+        yield from chain(*archiving(runtime, age_of(settings.archive_after_days)))
 
 
 _under_way: "WeakKeyDictionary[Runtime, Iterator[list[Member]]]" = WeakKeyDictionary()

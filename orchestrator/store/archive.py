@@ -9,6 +9,7 @@ import msgspec
 from sqlalchemy import Column, Connection, Table, delete, event, insert, select, tuple_
 
 from orchestrator.model.documents import dump
+from orchestrator.model.failure import Unresolved
 from orchestrator.model.hierarchy import Member
 from orchestrator.model.state import Status
 from orchestrator.store.loading import ids
@@ -39,11 +40,15 @@ def reading(connection: Connection, archived: bool = True) -> Iterator[None]:
         event.remove(connection, "before_cursor_execute", redirect)
 
 
-class _Lineage(msgspec.Struct):
+class _Tally(msgspec.Struct):
+    """The members of a run's tally that retention reads."""
+
     first_run_id: str | None = None
+    in_doubt: Unresolved | None = None
+    stragglers: dict[str, int] = {}
 
 
-_members = select(*(runs.c[name] for name in Member._fields[:-1]), runs.c.tally)
+_members = select(*(runs.c[name] for name in Member._fields[:-2]), runs.c.tally)
 _newest = given("newest", [runs.c.workflow_id, runs.c.generation])
 _BY_ID = _members.where(runs.c.id.in_(_IDS))
 _CHILDREN = _members.where(runs.c.parent_run_id.in_(_IDS))
@@ -53,9 +58,17 @@ _GENERATIONS = _members.join(_newest, runs.c.workflow_id == _newest.c.workflow_i
 
 
 def _to_members(rows: Any) -> list[Member]:
-    return [
-        Member._make((*row[:-1], msgspec.json.decode(row[-1], type=_Lineage).first_run_id or row[0])) for row in rows
-    ]
+    found = []
+    for *columns, document in rows:
+        tally = msgspec.json.decode(document, type=_Tally)
+        found.append(
+            Member._make((*columns, tally.first_run_id or columns[0], bool(tally.in_doubt or tally.stragglers)))
+        )
+    return found
+
+
+def members(connection: Connection, run_ids: Collection[str]) -> list[Member]:
+    return _to_members(connection.execute(_BY_ID, {"ids": ids(run_ids)}))
 
 
 def closed_roots(connection: Connection, after: tuple[int, str], until: int, most: int) -> list[Member]:
@@ -69,13 +82,13 @@ def closed_roots(connection: Connection, after: tuple[int, str], until: int, mos
     return _to_members(connection.execute(found.order_by(runs.c.closed_at, runs.c.id).limit(most)))
 
 
-def relatives(connection: Connection, members: Collection[Member]) -> list[Member]:
+def relatives(connection: Connection, known: Collection[Member]) -> list[Member]:
     """Their parents and children, the earlier runs of their workflow ids, and later ones that may follow from them."""
-    newest = {one.workflow_id: one.generation for one in sorted(members, key=lambda one: one.generation)}
-    found = _to_members(connection.execute(_CHILDREN, {"ids": ids([one.id for one in members])}))
+    newest = {one.workflow_id: one.generation for one in sorted(known, key=lambda one: one.generation)}
+    found = _to_members(connection.execute(_CHILDREN, {"ids": ids([one.id for one in known])}))
     found += _to_members(connection.execute(_GENERATIONS, {"newest": dump(list(newest.items()))}))
-    if parents := {one.parent_run_id for one in members if one.parent_run_id}:
-        found += _to_members(connection.execute(_BY_ID, {"ids": ids(parents)}))
+    if parents := {one.parent_run_id for one in known if one.parent_run_id}:
+        found += members(connection, parents)
     return found
 
 

@@ -161,6 +161,10 @@ def latest_among(connection: Connection, run_ids: Sequence[str]) -> set[str]:
     return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), ~followed)))
 
 
+def in_doubt_among(connection: Connection, run_ids: Sequence[str]) -> set[str]:
+    return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), runs.c.in_doubt.is_not(None))))
+
+
 def node_tallies(connection: Connection, wanted: Sequence[NodeId]) -> dict[NodeId, NodeTally]:
     if not wanted:
         return {}

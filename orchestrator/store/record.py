@@ -87,8 +87,15 @@ class Record:
         return self._read(self._select(tables.nodes.c.seq.in_(listed)), outputs) if seqs else []
 
     def outline(self) -> list[Node]:
-        """Every node, without its output."""
-        return self._read(self._select(), outputs=False)
+        """Every node but the hidden ones, without its output."""
+        return self._read(self._select(tables.nodes.c.seq >= ROOT), outputs=False)
+
+    def undos_of(self, steps: Collection[int]) -> list[Node]:
+        """The undo nodes of these steps, without their outputs. Scans the run."""
+        c = tables.nodes.c
+        listed = select(given("seqs", [c.seq])).params(seqs=dump([(seq,) for seq in steps]))
+        wanted = self._select(has_member(c.spec, "role", Role.UNDO), cast(Member(c.spec, "owner"), Integer).in_(listed))
+        return self._read(wanted, outputs=False) if steps else []
 
     def notable_nodes(self, after: int, most: int) -> list[Node]:
         """Scans for those under way, and then for those that failed or are in doubt, and for undos."""

@@ -83,7 +83,12 @@ def test_an_archived_hierarchy_reads_as_it_did(stored):
         ]
 
     before, counts = everything(), rows(stored, ARCHIVES)
-    assert stored.retention.archive(NOW).model_dump() == {"dryRun": False, "runs": 2, "workflowIds": ["parent"]}
+    assert stored.retention.archive(NOW).model_dump() == {
+        "dryRun": False,
+        "runs": 2,
+        "workflowIds": ["parent"],
+        "keptInDoubt": 0,
+    }
     assert all(counts) and rows(stored, ARCHIVES.values()) == counts and not any(rows(stored, ARCHIVES))
     assert everything() == before
     assert started.describe().archived
@@ -199,7 +204,7 @@ def test_batches_are_bounded_and_get_past_runs_that_must_stay(stored, monkeypatc
     for _ in range(4):
         stored.start(flows.gated(), signal=flows.go).reset("note", redeliver=False)
     stored.start_many(flows.plain() for _ in range(7))
-    sizes = [len(batch) for batch in retention.archiving(stored.runtime, 0)]
+    sizes = [len(batch) for sweep in retention.archiving(stored.runtime, 0) for batch in sweep]
     assert (sum(sizes), max(sizes), stored.count()) == (7, 2, 8)
 
 

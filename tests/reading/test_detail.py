@@ -156,7 +156,7 @@ def test_a_blocked_undo_is_listed_and_the_detail_shows_what_was_undone(engine):
 def test_a_step_that_ran_out_of_attempts_is_in_doubt(memory):
     run = memory.start(flows.retried(99))
     run.wait()
-    assert run.describe().in_doubt == ["flaky"]
+    assert run.describe().may_have_run == ["flaky"]
 
 
 def test_a_declared_undo_is_pending_and_then_skipped(engine):

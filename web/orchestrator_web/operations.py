@@ -41,6 +41,30 @@ class SkipResult(Shape):
     """With a result, even null, the run goes on with it. Without, whatever needs the node is skipped too."""
 
 
+class DoubtTarget(Target):
+    run_id: str | None = None
+    """By default, the latest run if it is in doubt, and otherwise the only earlier run that is."""
+    node: str | None = None
+    """By default, every step in doubt."""
+
+
+class FoundResult(Shape):
+    result: Any = None
+    """What the step returned, for an undo that needs it."""
+
+
+class Undoing(Shape):
+    workflow_id: str
+    """The workflow that runs the undos. The doubt is closed once it has completed."""
+    run_id: str | None
+
+
+class Dismissed(Shape):
+    workflow_id: str
+    dismissed: int
+    """How many steps were in doubt, and no longer are."""
+
+
 class Changed(Shape):
     workflow_id: str
     changed: bool
@@ -62,6 +86,8 @@ class ResetPoint(Shape):
     dry_run: bool = False
     redeliver: bool = True
     """Whether signals that the discarded gates had consumed are delivered again."""
+    repeat_standing: bool = False
+    """Consent to repeating steps whose undo has not run. A dry run lists them as `standing`."""
 
 
 class ResetRequest(ResetPoint):
@@ -84,6 +110,8 @@ class ResetResult(Shape):
     kept: list[str]
     undone: list[str]
     """Nodes that start again because their undo has run."""
+    standing: list[str]
+    """Steps that start again although their undo has not run. That needs `repeatStanding`."""
     signals: list[str]
     """Consumed before, and delivered again."""
     moved_children: list[str]
@@ -139,6 +167,22 @@ def skip(query: SkipTarget, json: SkipResult) -> Mended:
     return Mended(workflow_id=query.workflow_id, run_id=query.handle().skip(query.node, result, query.reason).run_id)
 
 
+@routes.post("/undo")
+@endpoint(TAG, {202: Undoing}, 404, 409)
+def undo(query: DoubtTarget, json: FoundResult) -> Response:
+    """Run the undos of a closed run's steps in doubt, in a run of their own. The body is optional."""
+    result = json.result if "result" in json.model_fields_set else NO_RESULT
+    undoing = query.handle().undo(query.node, result, query.reason)
+    return reply(Undoing(workflow_id=undoing.workflow_id, run_id=undoing.run_id), 202)
+
+
+@routes.post("/dismiss")
+@endpoint(TAG, {200: Dismissed}, 404, 409)
+def dismiss(query: DoubtTarget) -> Dismissed:
+    """Close the doubt over a closed run's steps, and run no undo."""
+    return Dismissed(workflow_id=query.workflow_id, dismissed=query.handle().dismiss(query.node, query.reason))
+
+
 @routes.post("/reset")
 @endpoint(TAG, {200: ResetResult}, 404, 409)
 def reset(json: ResetRequest) -> ResetResult:
@@ -147,7 +191,14 @@ def reset(json: ResetRequest) -> ResetResult:
 
 
 def reset_run(run: RunHandle[Any], at: ResetPoint) -> ResetResult:
-    report = run.reset(at.node, event_id=at.event_id, reason=at.reason, dry_run=at.dry_run, redeliver=at.redeliver)
+    report = run.reset(
+        at.node,
+        event_id=at.event_id,
+        reason=at.reason,
+        dry_run=at.dry_run,
+        redeliver=at.redeliver,
+        repeat_standing=at.repeat_standing,
+    )
     return ResetResult(**msgspec.structs.asdict(report))
 
 

@@ -41,6 +41,10 @@ class Outcome(Shape):
     status: RunStatus
     result: Any
     failure: FailureView | None
+    standing: list[str]
+    """The steps that took effect, and whose undo has not run. The first 100."""
+    in_doubt: list[str]
+    """The steps that may have taken effect, and that wait to be undone or dismissed. The first 100."""
 
 
 class LongPaged(OfRun, Paged):
@@ -99,7 +103,13 @@ def result(workflow_id: str, query: ResultOptions) -> Response:
     if run.status is Status.RUNNING and query.wait:
         long_poll(query.wait, closed)
     failure = FailureView.model_validate(run.tally.failure, from_attributes=True) if run.tally.failure else None
-    outcome = Outcome(status=run.status, result=documents.parse(run.result or "null"), failure=failure)
+    outcome = Outcome(
+        status=run.status,
+        result=documents.parse(run.result or "null"),
+        failure=failure,
+        standing=run.tally.standing.names if run.tally.standing else [],
+        in_doubt=run.tally.in_doubt.names if run.tally.in_doubt else [],
+    )
     return reply(outcome, 202 if run.status is Status.RUNNING else 200)
 
 

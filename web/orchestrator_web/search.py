@@ -30,6 +30,8 @@ class Matching(Kinds):
     workflow_id: Values
     blocked: bool = False
     """Only the runs that need an operator or a deploy."""
+    in_doubt: bool = False
+    """Only the closed runs that have a step to undo or dismiss."""
     query: str | None = None
     """Such as `StartTime > '2027-01-01T00:00:00Z' AND WorkflowId STARTS_WITH 'order-'`."""
 
@@ -58,7 +60,9 @@ class BulkRequest(Matching):
     everything: bool = False
     """Needed to act on all runs, with no query or filter."""
     node: str | None = None
-    """For reset and retry."""
+    """For reset, retry, undo and dismiss."""
+    repeat_standing: bool = False
+    """For reset: consent to repeating steps whose undo has not run."""
     reason: Reason = None
     confirm: bool = False
     """Without it, the runs are only counted."""
@@ -95,6 +99,7 @@ def bulk(verb: Verb, json: BulkRequest) -> BulkResult:
             json.query,
             node=json.node,
             reason=json.reason,
+            repeat_standing=json.repeat_standing,
             everything=json.everything,
             dry_run=not json.confirm,
             **json.filters(),

@@ -14,15 +14,15 @@ from orchestrator.client.detail_views import (
     TimerView,
 )
 from orchestrator.client.reading import records, waiting
+from orchestrator.client.reading.effects import Effects
 from orchestrator.client.reading.records import Excerpt
 from orchestrator.client.reading.summaries import activity_state, attempt_error, failure_view, summary
 from orchestrator.client.times import to_duration, to_time
 from orchestrator.coordinator.runs import first_run_id
 from orchestrator.coordinator.signals import unconsumed
-from orchestrator.coordinator.undo import UNDO_PREFIX
 from orchestrator.model import documents
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import ROOT, Kind, OnClose, Role
+from orchestrator.model.spec import ROOT, Kind, OnClose
 from orchestrator.model.state import FINAL, TIMER_LANE, Node, Run, State, Status, StoredSignal
 from orchestrator.store import fleet
 from orchestrator.store.record import OMITTED, Record
@@ -47,6 +47,8 @@ def describe(handle: "RunHandle[Any]") -> RunDetail:
         signals = record.signals(MOST_SIGNALS + 1) if tally.inbox else []
         children = record.open_children(MOST_CHILDREN + 1) if tally.children else []
         is_open = run.status is Status.RUNNING
+        effects = Effects(record, nodes)
+        stragglers = record.nodes_at(list(tally.stragglers.values())[:NOTABLE_NODES]) if is_open else []
         presences = fleet.presences(record.connection) if is_open and not handle.engine.runtime.eager else None
     root, last = nodes[0], tally.last_task and excerpt.nodes.get(tally.last_task.seq)
     begun = sorted((node for node in nodes if _has_begun(node)), key=lambda node: node.tally.event or 0)
@@ -55,13 +57,14 @@ def describe(handle: "RunHandle[Any]") -> RunDetail:
     cut = tally.size > FIRST_NODES or len(signals) > MOST_SIGNALS or len(children) > MOST_CHILDREN
     arguments = _arguments(root.spec.args)
     return RunDetail(
-        **dict(summary(run, last.tally.failure if last else None)),
-        waiting_for=waiting.sentence(run, nodes, alive, now) if is_open else None,
+        **dict(summary(run, last.tally.failure if last else None)) | {"in_doubt": effects.in_doubt()},
+        waiting_for=waiting.sentence(run, [*nodes, *stragglers], alive, now) if is_open else None,
         ending=tally.ending if is_open else None,
         first_run_id=first_run_id(run),
         continued_from_run_id=tally.continued_from,
         reset_from_run_id=tally.reset_from,
         next_run_id=tally.next_run_id,
+        undoes_run_id=tally.undoes,
         parent=_parent(run),
         root_workflow_id=run.root_workflow_id,
         child_count=tally.children,
@@ -78,8 +81,8 @@ def describe(handle: "RunHandle[Any]") -> RunDetail:
         pending_activities=[_pending_activity(node) for node in work if node.state not in FINAL],
         pending_children=[_pending_child(excerpt, child) for child in children[:MOST_CHILDREN]],
         pending_workflow_task=_workflow_task(root),
-        in_doubt=[node.spec.name for node in nodes if node.tally.in_doubt],
-        undone=_undone(nodes),
+        may_have_run=effects.may_have_run(),
+        undone=effects.undone(),
         queries=["currentStep", *tally.published],
         node_count=tally.size - 1,
         truncated=cut,
@@ -219,9 +222,3 @@ def _workflow_task(root: Node) -> PendingWorkflowTask | None:
         attempt=tries + 1,
         last_failure=failure_view(_last_failure(root) if tries else None),
     )
-
-
-def _undone(nodes: list[Node]) -> list[str]:
-    undos = [node for node in nodes if node.spec.role is Role.UNDO and node.spec.owner is not None]
-    done = sorted((node for node in undos if node.state is State.SUCCEEDED), key=lambda n: n.tally.closed_event or 0)
-    return [node.spec.name.removeprefix(UNDO_PREFIX) for node in done]

@@ -75,6 +75,8 @@ def survey(runtime: Runtime) -> Fleet:
         reaper=_reaper(reaper, glance.now) if reaper else None,
         blocked=listing.page(runtime, None, {"blocked": True}, None, MOST_LISTED, None).items,
         blocked_count=sum(listing.counts(runtime, None, {"blocked": True}).values()),
+        in_doubt=listing.page(runtime, None, {"in_doubt": True}, None, MOST_LISTED, None).items,
+        in_doubt_count=sum(listing.counts(runtime, None, {"in_doubt": True}).values()),
         limits=[LimitView(**slot._asdict()) for slot in slots],
         outbox=[OutboxView(**asdict(obstacle), messages=count) for obstacle, count in obstacles.items()],
     )

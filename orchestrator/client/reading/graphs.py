@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.client.graph_views import AttemptView, EdgeView, GraphNode, GraphPage, MapProgress, NodeDetail
 from orchestrator.client.reading import paging, records
+from orchestrator.client.reading.effects import Effects
 from orchestrator.client.reading.records import Excerpt
 from orchestrator.client.reading.summaries import attempt_error, failure_view
 from orchestrator.client.times import to_duration, to_time
+from orchestrator.coordinator.effects import STEPS, succeeded
 from orchestrator.coordinator.nodes import owned
 from orchestrator.coordinator.undo import UNDO_PREFIX
 from orchestrator.model import documents, values
@@ -49,7 +51,7 @@ def node(handle: "RunHandle[Any]", name: str) -> NodeDetail:
             return [whole.nodes[seq] for seq in wanted]
 
         drawing = _Drawing(record, [found], fold=False)
-        output = documents.parse(values.result(lookup, found))
+        output = documents.parse(_evident_result(found) or values.result(lookup, found))
         input = documents.parse(records.arguments(lookup, found))
         attempts, errors = _attempts(record, found)
     spec, tally = found.spec, found.tally
@@ -66,6 +68,11 @@ def node(handle: "RunHandle[Any]", name: str) -> NodeDetail:
         idempotency_key=values.idempotency_key(record.run, found) if is_task and stored else None,
         reset_event_id=drawing.excerpt.reset_event(found),
     )
+
+
+def _evident_result(node: Node) -> str | None:
+    """The result of a step that is known to have taken effect, although its node did not succeed."""
+    return node.tally.evidence.result if node.tally.evidence and not succeeded(node) else None
 
 
 def _find(record: Record, name: str) -> Node:
@@ -126,7 +133,7 @@ class _Drawing:
 
     def __init__(self, record: Record, nodes: list[Node], fold: bool) -> None:
         self._run, self._fold = record.run, fold
-        self.excerpt = Excerpt(nodes)
+        self.excerpt, self._effects = Excerpt(nodes), Effects(record, nodes)
         self.excerpt.widen(record, (seq for node in nodes for seq in (*node.spec.sources, node.spec.owner)))
         maps = [node for node in nodes if node.spec.kind is Kind.MAP]
         self._states: dict[tuple[int | None, Role], Counter[State]] = defaultdict(Counter)
@@ -143,7 +150,7 @@ class _Drawing:
     def views(self, node: Node) -> list[GraphNode]:
         """The node, and its undo if no row stands for that."""
         undo = self._map_undos.get(node.seq) or (None if self._run.tally.compensating else node.spec.undo)
-        if undo is None or node.spec.role not in (Role.STEP, Role.ITEM):
+        if undo is None or node.spec.role not in STEPS:
             return [self.view(node)]
         return [self.view(node), self.view(_unstored_undo(self._run, node, undo))]
 
@@ -157,7 +164,7 @@ class _Drawing:
             for edge in self._incoming.get((source.seq, node.seq)) or [Edge(node.seq)]
         }
         items = self._items(node)
-        output = self.excerpt.output(node)
+        output = _evident_result(node) or self.excerpt.output(node)
         return GraphNode(
             id=spec.name,
             kind=spec.kind,
@@ -177,7 +184,10 @@ class _Drawing:
             closed_time=to_time(tally.closed_at),
             due_time=to_time(node.due) if node.lane == TIMER_LANE else None,
             timed_out=tally.timed_out,
-            in_doubt=tally.in_doubt,
+            in_doubt=self._effects.is_in_doubt(node),
+            resolution=tally.resolution,
+            succeeded_late=bool(tally.evidence and tally.evidence.event),
+            inherited=spec.role is Role.INHERITED or bool(tally.evidence and not tally.evidence.event),
             failure=failure_view(tally.failure, traceback=False),
             child_workflow_id=tally.child,
             items=items,

@@ -146,6 +146,8 @@ class _Reader:
 
     def _comparison(self, form: str, name: Any, modifier: Any, *tokens: Any) -> Condition:
         subject = self._subject(name)
+        if subject is Field.IN_DOUBT:
+            return self._flag(subject, name, form, modifier, tokens)
         if form == "null":
             present = Comparison(subject, Test.PRESENT)
             return present if modifier else Not(present)
@@ -159,6 +161,13 @@ class _Reader:
         if test is Test.BETWEEN and isinstance(values[0], str) != isinstance(values[1], str):
             raise self._wrong("BETWEEN needs two numbers or two texts.", tokens[1])
         return Comparison(subject, test, values, negated)
+
+    def _flag(self, field: Field, name: Token, form: str, operator: Any, tokens: tuple[Token, ...]) -> Condition:
+        """A field that is true for the runs in which its column has a value."""
+        if form != "compare" or operator not in ("=", "!=", "<>") or tokens[0].type != "BOOLEAN":
+            raise self._wrong(f"write {field} = true or {field} = false.", name)
+        present = Comparison(field, Test.PRESENT)
+        return present if _literal(tokens[0]) == (operator == "=") else Not(present)
 
     def _value(self, subject: Subject, test: Test, token: Token) -> Tag:
         try:

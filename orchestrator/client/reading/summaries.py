@@ -51,5 +51,9 @@ def summary(run: Run, last_failure: Failure | None) -> RunSummary:
         stage=tally.stage,
         paused=tally.paused,
         blocked=run.blocked,
+        in_doubt=tally.in_doubt.names if tally.in_doubt else [],
+        in_doubt_count=tally.in_doubt.count if tally.in_doubt else 0,
+        standing=tally.standing.names if tally.standing else [],
+        standing_count=tally.standing.count if tally.standing else 0,
         tags=tally.tags,
     )

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from orchestrator.client.times import to_time
+from orchestrator.coordinator.stragglers import LONGEST_WAIT
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
 from orchestrator.model.spec import ROOT, Kind, Role
@@ -31,12 +32,11 @@ def unserved(workers: list[Presence], queue: str, kind: Kind, action: str) -> st
 
 
 def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int) -> str:
-    """`alive` is None where the caller itself does all the work."""
+    """`nodes` has the stragglers too. `alive` is None where the caller itself does all the work."""
     if run.blocked:
         remedy = ""
         if stuck := next((node for node in nodes if node.state is State.BLOCKED), None):
-            is_undo = stuck.spec.role is Role.UNDO
-            remedy = " until an operator retries or skips it" if is_undo else " until mended code is deployed"
+            remedy = f" until {_remedy(stuck)}"
         return f"Blocked{remedy}: {_line(run.blocked, 500)}."
     if run.tally.paused:
         return "Paused: no task starts until it is resumed."
@@ -55,6 +55,12 @@ def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int
         doing = "Undoing its steps" if run.tally.compensating else "Stopping"
         return f"{doing} before it ends {run.tally.ending}, and waiting for {listed}."
     return f"Waiting for {listed}."
+
+
+def _remedy(blocked: Node) -> str:
+    if blocked.tally.rechecks and blocked.seq != ROOT:
+        return "code that fits what the run has stored is deployed, or an operator skips the step"
+    return "an operator retries or skips it" if blocked.spec.role is Role.UNDO else "mended code is deployed"
 
 
 def _with_maps_folded(waits: list[_Wait], nodes: list[Node]) -> list[_Wait]:
@@ -77,6 +83,8 @@ def _wait_of_map(node: Node, items: list[_Wait]) -> _Wait:
 def _wait_of(run: Run, node: Node) -> str | None:
     spec, tally = node.spec, node.tally
     name = f"workflow {run.workflow}" if node.seq == ROOT else spec.name
+    if spec.kind is Kind.STRAGGLER and not (run.tally.ending and run.tally.undoable and not run.tally.compensating):
+        return None  # Only compensation that has yet to start waits for a straggler.
     if node.state is State.READY:
         return f"a worker on queue {spec.queue} to take {name}"
     if node.state is State.RUNNING:
@@ -101,6 +109,12 @@ def _rest_of(node: Node, name: str) -> str | None:
         return f"a signal that meets the script's condition{until}"
     if kind is Kind.TIMER:
         return f"the timer {name}{until}"
+    if kind is Kind.STRAGGLER:
+        bound = _clock((node.tally.scheduled_at or 0) + LONGEST_WAIT)
+        return (
+            f"attempt {node.tally.attempt} of {name}, which timed out but is still running on worker "
+            f"{node.tally.worker}, until {bound} at the latest"
+        )
     if kind is Kind.CHILD:
         return f"the child workflow {node.tally.child}"
     if node.due is not None:

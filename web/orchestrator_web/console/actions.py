@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 from flask import Response, request, url_for
 
-from orchestrator.client.handle import RunHandle
+from orchestrator.client.handle import NO_RESULT, RunHandle
 from orchestrator.model import documents
 from orchestrator.model.errors import Conflict, Invalid
 from orchestrator.model.state import Status
@@ -25,6 +26,7 @@ class Verb:
     effect: str
     apply: Callable[[Handle], object]
     destructive: bool = False
+    for_doubt: bool = False
 
 
 def _reason() -> str | None:
@@ -42,6 +44,16 @@ def _skip(handle: Handle) -> None:
         handle.skip(node, parse_json(result, "Result"), _reason())
     else:
         handle.skip(node, reason=_reason())
+
+
+def _undo(handle: Handle) -> None:
+    result = request.form.get("result", "").strip()
+    handle.undo(request.args.get("node"), parse_json(result, "Result") if result else NO_RESULT, _reason())
+
+
+def _dismiss(handle: Handle) -> None:
+    if not handle.dismiss(request.args.get("node"), _reason()):
+        raise Conflict("That is no longer in doubt, so nothing was changed.")
 
 
 VERBS = {
@@ -80,12 +92,33 @@ VERBS = {
         _skip,
         destructive=True,
     ),
+    "undo": Verb(
+        "Undo",
+        "Undoing",
+        "The undo runs in a workflow of its own, among this run's children. The doubt is closed once it succeeds.",
+        _undo,
+        destructive=True,
+        for_doubt=True,
+    ),
+    "dismiss": Verb(
+        "Dismiss",
+        "Dismissed",
+        "No undo runs. Do this if you have found that there was no effect, or if the effect is to stay.",
+        _dismiss,
+        destructive=True,
+        for_doubt=True,
+    ),
 }
 
 
 def act(workflow_id: str, verb: str) -> Response:
-    handle = _pinned(workflow_id)
-    return _on_run("act", handle, lambda: VERBS[verb].apply(_still_current(handle)), name=verb, verb=VERBS[verb])
+    handle, chosen = _pinned(workflow_id), VERBS[verb]
+
+    def apply() -> None:
+        # A run that was reset keeps its own doubt, and can still be relieved of it.
+        chosen.apply(handle if chosen.for_doubt and handle.row().tally.in_doubt else _still_current(handle))
+
+    return _on_run("act", handle, apply, name=verb, verb=chosen)
 
 
 def signal(workflow_id: str) -> Response:
@@ -108,13 +141,20 @@ def signal(workflow_id: str) -> Response:
 def reset(workflow_id: str) -> Response:
     handle, node = _pinned(workflow_id), request.args.get("node", "")
     preview = handle.reset(node, dry_run=True)
+    # The checkbox stands for the steps that it named, and not for any that the run has done since.
+    consent = sha256(repr(preview.standing).encode()).hexdigest()
 
     def apply() -> None:
         if preview.terminates not in (None, request.form.get("terminates")):
             raise Conflict("Another run of this workflow id has started since the preview. Check it again below.")
-        handle.reset(node, reason=_reason(), redeliver=not preview.signals or "redeliver" in request.form)
+        if preview.standing and request.form.get("repeat") != consent:
+            raise Conflict(
+                "This reset repeats steps whose undo has not run. To go ahead, tick the box that names them."
+            )
+        redeliver = not preview.signals or "redeliver" in request.form
+        handle.reset(node, reason=_reason(), redeliver=redeliver, repeat_standing=bool(preview.standing))
 
-    return _on_run("reset", handle, apply, preview=preview)
+    return _on_run("reset", handle, apply, preview=preview, consent=consent)
 
 
 def _pinned(workflow_id: str) -> Handle:

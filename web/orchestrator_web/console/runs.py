@@ -16,7 +16,12 @@ NEWEST_FIRST = "StartTime DESC"
 def page() -> Response:
     given = {name: value.strip() for name, value in request.args.items() if value.strip()}
     query, status, sort = given.get("query"), given.get("status"), given.get("sort", NEWEST_FIRST)
-    filters = Filters(workflow_type=given.get("type"), workflow_id=given.get("id"), blocked="blocked" in given)
+    filters = Filters(
+        workflow_type=given.get("type"),
+        workflow_id=given.get("id"),
+        blocked="blocked" in given,
+        in_doubt="doubt" in given,
+    )
     shown = {"given": given, "sort": sort, "types": list(workflows())}
     try:
         counts = engine().counts_by_status(query, **filters)

@@ -1,0 +1,60 @@
+"""What a reader is told about the effects of a run's steps. No step is both undone and in doubt."""
+
+from collections.abc import Iterable
+
+from orchestrator.coordinator.effects import STEPS, Fate, fate, took_effect
+from orchestrator.coordinator.undo import UNDO_PREFIX
+from orchestrator.model.spec import Role
+from orchestrator.model.state import Node, Resolution, State, Status
+from orchestrator.store.record import Record
+
+
+class Effects:
+    """The effects of the given nodes, which may be only some of the run's."""
+
+    def __init__(self, record: Record, nodes: Iterable[Node]) -> None:
+        self._run, self._nodes = record.run, list(nodes)
+        tally = self._run.tally
+        steps = [node for node in self._nodes if node.spec.undo and (tally.in_doubt or _is_marked(node))]
+        found = record.undos_of([step.seq for step in steps]) if tally.compensating else []
+        self._undos = {node.spec.owner: node for node in (*self._nodes, *found) if node.spec.role is Role.UNDO}
+
+    def is_in_doubt(self, node: Node) -> bool:
+        tally = node.tally
+        unknown = tally.in_doubt and not tally.resolution and not took_effect(node)
+        if node.spec.undo is None or node.spec.role not in STEPS:
+            return unknown
+        # In an open run, a step or undo that is merely under way is no cause for doubt.
+        return bool(unknown or self._run.tally.in_doubt) and fate(node, self._undos.get(node.seq)) is Fate.IN_DOUBT
+
+    def in_doubt(self) -> list[str]:
+        """Once the run has closed, these are the steps that wait for an operator."""
+        if self._run.status is Status.RUNNING:
+            return [node.spec.name for node in self._nodes if self.is_in_doubt(node)]
+        return self._run.tally.in_doubt.names if self._run.tally.in_doubt else []
+
+    def may_have_run(self) -> list[str]:
+        """The steps of a closed run whose effect is unknown, but that do not wait for an operator."""
+        tally = self._run.tally
+        if self._run.status is Status.RUNNING:
+            return []
+        doubted = (node for node in self._nodes if node.spec.role is not Role.UNDO and self.is_in_doubt(node))
+        return [node.spec.name for node in doubted if not (tally.in_doubt and node.spec.undo)]
+
+    def undone(self) -> list[str]:
+        """First those that this run undid, in that order, and then those that an undo run did."""
+        known = {node.seq: node for node in self._nodes}
+        names = []
+        for undo in sorted(self._nodes, key=lambda node: node.tally.closed_event or 0):
+            spec, tally = undo.spec, undo.tally
+            undoes_a_step = spec.role is Role.UNDO and (spec.owner is not None or tally.reverses is not None)
+            if undoes_a_step and undo.state is State.SUCCEEDED and not tally.partial:
+                step = None if spec.owner is None else known.get(spec.owner)
+                if step is None or fate(step, undo) is Fate.UNDONE:
+                    names.append(spec.name.removeprefix(UNDO_PREFIX))
+        names += (node.spec.name for node in self._nodes if node.tally.resolution is Resolution.UNDONE)
+        return list(dict.fromkeys(names))
+
+
+def _is_marked(node: Node) -> bool:
+    return node.tally.in_doubt or node.tally.evidence is not None

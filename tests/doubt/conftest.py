@@ -1,0 +1,30 @@
+import pytest
+
+from orchestrator import Orchestrator, seconds
+from orchestrator_web import create_app
+from tests.cli.conftest import Cli
+from tests.doubt import flows
+
+PATIENCE = seconds(60)
+
+
+@pytest.fixture(autouse=True)
+def _nothing_done_yet():
+    for record in (flows.refunds, flows.charges, flows.broken):
+        record.clear()
+
+
+@pytest.fixture
+def engine(database_url):
+    with Orchestrator(flows, eager=True, database_url=database_url) as engine:
+        yield engine
+
+
+@pytest.fixture
+def http(engine):
+    return create_app(engine).test_client()
+
+
+@pytest.fixture
+def cli(database_url):
+    return Cli(database_url)
