@@ -12,7 +12,6 @@ from pydantic_core import to_json
 
 from orchestrator.authoring import fidelity
 from orchestrator.authoring.core_schemas import Reading, Shape, adapter_of, reading
-from orchestrator.authoring.members import element as element
 from orchestrator.model import documents, marks
 from orchestrator.model.bounds import check_payload
 from orchestrator.model.errors import DefinitionError, Invalid, TooLarge

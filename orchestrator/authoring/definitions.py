@@ -283,6 +283,14 @@ class Graph(Workflow[P, R]):
 
     def build(self, args: str) -> tuple[Plan, list[Declared]]:
         """Run the graph function. Also returns the tasks and workflows that it placed."""
+        layout, result = self._lay_out(args)
+        return layout.plan(result), list(layout.declared)
+
+    def codecs(self, args: str) -> dict[str, Codec]:
+        """Run the graph function again, to learn the types of the results that may need fixing."""
+        return self._lay_out(args)[0].codecs
+
+    def _lay_out(self, args: str) -> tuple[Layout, int | None]:
         layout = Layout()
         made: list[Origin] = []
         values = self.parameters.load(args)
@@ -300,7 +308,9 @@ class Graph(Workflow[P, R]):
             raise DefinitionError(f"The graph {self.name} must return a node or None, not a {type(last).__name__}.")
         if last is not None and (last.port.on is not On.SUCCEEDED or last.port.when is not None):
             last = last._mark(Spec(Kind.MARK, action="result"))
-        return layout.plan(None if last is None else last.port.node), list(layout.declared)
+        if last is not None:
+            layout.require(last.port.node, (), self.result.annotation)
+        return layout, None if last is None else last.port.node
 
 
 class Script(Workflow[P, R]):

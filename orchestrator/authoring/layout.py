@@ -5,12 +5,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from orchestrator.authoring.codec import Codec
+from orchestrator.authoring.fitting import part, refuses_none
 from orchestrator.authoring.pending import Port, mistake
 from orchestrator.authoring.steps import Each, Step
+from orchestrator.authoring.uses import EVERY_ITEM
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_size
 from orchestrator.model.errors import DefinitionError
-from orchestrator.model.spec import OWNER, ROOT, Edge, Kind, Plan, Role, Spec
+from orchestrator.model.spec import ITEM, OWNER, ROOT, Edge, Join, Kind, On, Path, Plan, Role, Spec
 
 
 class Layout:
@@ -19,6 +22,7 @@ class Layout:
         self.specs: list[Spec] = []
         self.root_edges: list[Edge] = []
         self.declared: dict[Any, None] = {}  # the tasks and workflows that were placed, in order
+        self.codecs: dict[str, Codec] = {}  # By node name, the types of the results that may need fixing.
         self.turn = 0
         self.recorded = False  # the steps are in a script's history already, so it is too late to refuse them
         self._names: dict[str, int] = {"start": 1, "deadline": 1}
@@ -50,9 +54,44 @@ class Layout:
             self.declared[declared] = None
         needed = [*ports, *(port for port in step.ports if port.node >= ROOT)] if step.ports else ports
         seq = self.place(step.spec, needed, sources)
+        if not self.turn:
+            self._note_types(step, self.specs[-1])
         if isinstance(step, Each) and step.spec.item is None:
             self.place_items(seq, [item.spec for item in step.items])
         return seq
+
+    def _note_types(self, step: Step[Any], spec: Spec) -> None:
+        """A graph runs without its code, so its nodes are told what their types and their readers' types ask for."""
+        if step.codec.needs_fixing:
+            spec.needs_fixing, self.codecs[spec.name] = True, step.codec
+        for use in step.uses:
+            if use.port.node > ROOT and use.port.on is On.SUCCEEDED:
+                self.require(use.port.node, use.path, use.wanted)
+
+    def require(self, seq: int, path: Path, wanted: Any) -> None:
+        """Part of a node's result is read as this type. Mark the places in maps and joins where None would not do."""
+        waiting, seen = [(seq, path, wanted)], set()
+        while waiting:
+            seq, path, wanted = waiting.pop()
+            if seq == ROOT or (wanted is Any and not path):
+                continue
+            spec = self.specs[seq - self.first]
+            if spec.kind is Kind.MARK or (spec.kind is Kind.JOIN and spec.join is Join.ANY):
+                if (key := (seq, path, repr(wanted))) not in seen:
+                    seen.add(key)
+                    waiting += ((source, path, wanted) for source in spec.sources if self._gives_result(source, seq))
+            elif spec.kind is Kind.JOIN or (spec.kind is Kind.MAP and not spec.collect):
+                parts = _parts_read(spec, path, wanted)
+                if spec.kind is Kind.MAP or spec.join is Join.SETTLED:
+                    needed = (index for index, rest, kind in parts if rest or refuses_none(kind))
+                    spec.required = tuple(sorted({*spec.required, *needed}))
+                for index, rest, kind in parts if spec.kind is Kind.JOIN else ():
+                    if self._gives_result(spec.sources[index], seq):
+                        waiting.append((spec.sources[index], rest, kind))
+
+    def _gives_result(self, source: int, target: int) -> bool:
+        edges = () if source == ROOT else self.specs[source - self.first].edges
+        return any(edge.target == target and edge.on is On.SUCCEEDED for edge in edges)
 
     def place_items(self, owner: int, items: list[Spec]) -> None:
         """A map's known items come right after it."""
@@ -81,6 +120,18 @@ class Layout:
 
     def plan(self, result: int | None = None, outputs: tuple[int, ...] = ()) -> Plan:
         return Plan(self.root_edges, self.specs, result, outputs)
+
+
+def _parts_read(spec: Spec, path: Path, wanted: Any) -> list[tuple[int, Path, Any]]:
+    """For each position of a map or join that is read: its index, the path inside it, and the type that is wanted."""
+    every = [ITEM] if spec.kind is Kind.MAP else range(len(spec.sources))
+    if not path:
+        return [(index, (), part(wanted, index)) for index in every]
+    if path[0] == EVERY_ITEM:
+        return [(index, path[1:], wanted) for index in every]
+    index = str(path[0])
+    known = index.isdecimal() and (spec.kind is Kind.MAP or int(index) in every)
+    return [(int(index), path[1:], wanted)] if known else []
 
 
 def bind_companions(spec: Spec) -> Spec:

@@ -37,6 +37,14 @@ class Parameters(Signature):
             for name in self.names
         }
 
+    def codec(self, name: str) -> Codec:
+        return self._codecs[name][0]
+
+    @cached_property
+    def invents(self) -> bool:
+        """Whether reading the arguments can call a `default_factory`."""
+        return any(self.codec(name).invents for name in self.names)
+
     def pin(self, name: str) -> None:
         """Store this parameter's default with each call, because the engine reads it."""
         default = self.declared[name].default

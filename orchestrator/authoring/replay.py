@@ -8,7 +8,7 @@ from functools import partial
 from types import GeneratorType
 from typing import Any
 
-from orchestrator.authoring import handling
+from orchestrator.authoring import fixing, handling
 from orchestrator.authoring.definitions import Workflow
 from orchestrator.authoring.layout import Layout
 from orchestrator.authoring.matching import REMEDY, Mismatch, difference, show
@@ -16,7 +16,7 @@ from orchestrator.authoring.outcomes import Placed, outcome
 from orchestrator.authoring.pending import Port, mistake
 from orchestrator.authoring.scripting import Closure, Continuation, Group, ScriptContext, running_script, yielded
 from orchestrator.authoring.steps import Each, Origin, Step, check_all_used, origins
-from orchestrator.model.commands import Decision, Handled, ScriptView
+from orchestrator.model.commands import Decision, Fixes, Handled, ScriptView
 from orchestrator.model.errors import DefinitionError, Fail, Invalid, StepFailed
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, Kind, On, Role
@@ -44,7 +44,8 @@ class Replay:
 
     def _begin(self, workflow_id: str, view: ScriptView) -> None:
         self._unused: list[Origin] = []
-        self.context = ScriptContext(workflow_id, view.seed, view.started_at)
+        self.context = ScriptContext(workflow_id, view.seed, view.started_at, view.format)
+        self._fixes = Fixes()
         self.spoiled = False  # a handler crashed, so the script's variables must be made again by a replay
         self.layout = Layout()
         self.decisions = 0
@@ -70,6 +71,8 @@ class Replay:
     def _catch_up(self, view: ScriptView, nodes: dict[int, Node], signals: list[StoredSignal]) -> None:
         context = self.context
         context.recorded_flags = view.tally.flags
+        if context.shared_draws:
+            context.shared_draws.read(nodes.values())
         turns: dict[int, list[Node]] = defaultdict(list)
         for node in nodes.values():
             if node.spec.role in (Role.STEP, Role.ITEM):
@@ -127,21 +130,31 @@ class Replay:
                         specs[0].timeout = 0
         self._forget_closures(nodes)
         published, context.published = context.published, {}
+        awaiting = None if ending or not self.awaited else self.awaited.seq
+        fixes, ending = None, ending or Ending()
+        if self.has_uncommitted_fixes():
+            fixes, self._fixes = self._fixes, Fixes()
         self.decisions += 1
         return Decision(
             self.decisions - 1,
             view.size,
             context.turn,
             specs,
-            None if ending or not self.awaited else self.awaited.seq,
+            awaiting,
             met,
             handled,
             tuple(context.handlers),
             {flag: turn for flag, turn in context.flags.items() if turn is not None},
             published,
             context.label,
-            *((ending.result, ending.failure, ending.next_args) if ending else ()),
+            ending.result,
+            ending.failure,
+            ending.next_args,
+            fixes,
         )
+
+    def has_uncommitted_fixes(self) -> bool:
+        return bool(self._fixes.args or self._fixes.results or self._fixes.signals)
 
     def committed(self) -> None:
         self.context.release_log()
@@ -191,7 +204,10 @@ class Replay:
 
     def _payload(self, stored: StoredSignal) -> Any:
         codec = handling.payload_codec(self.context.handlers[stored.name][0])
-        return codec.load(stored.payload, f"payload of {stored.name!r}")
+        payload, fixed = fixing.load(codec, stored.payload, f"payload of {stored.name!r}")
+        if fixed:
+            self._fixes.signals.append((stored.name, stored.seq, fixed))
+        return payload
 
     def _check_unused(self, remedy: str, ended: bool = False) -> None:
         self._unused[:] = [origin for origin in self._unused if not origin.used]
@@ -221,14 +237,15 @@ class Replay:
     def _run_code(self, nodes: dict[int, Node]) -> Any:
         generator, awaited, parameters = self._generator, self.awaited, self.script.parameters
         if generator is None or awaited is None:
-            returned = parameters.call(self.script.code(), parameters.load(self._args))
+            self._fixes.args = fixing.arguments(parameters, self._args)
+            returned = parameters.call(self.script.code(), parameters.load(self._fixes.args or self._args))
             self._generator = generator = returned if isinstance(returned, Generator) else _no_steps(returned)
             return next(generator)
         if self._holds():
             return generator.send(True)
         self.context.time = max(self.context.time, nodes[awaited.seq].tally.closed_at or 0)
         try:
-            result = outcome(awaited, nodes)
+            result = outcome(awaited, nodes, self._fixes.results)
         except StepFailed as error:
             return generator.throw(error)
         return generator.send(result)

@@ -13,15 +13,14 @@ from random import Random
 from types import CodeType
 from typing import Any, Generic, NoReturn, TypeVar, cast, overload
 
-from pydantic_core import to_json
-
-from orchestrator.authoring.codec import ANY, codec_of
+from orchestrator.authoring.codec import ANY, codec_of, to_plain
 from orchestrator.authoring.pending import mistake
+from orchestrator.authoring.randomness import SeparateDraws, SharedDraws
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.authoring.signatures import Signature, signature_of
 from orchestrator.authoring.steps import Each, Step, as_step, sleep
 from orchestrator.model import documents
-from orchestrator.model.bounds import check_name, check_payload, micros
+from orchestrator.model.bounds import check_name, micros
 from orchestrator.model.errors import DefinitionError
 from orchestrator.model.spec import Join, Kind, Spec
 
@@ -184,7 +183,7 @@ class _ScriptLogger(logging.Logger):
 class ScriptContext:
     """A script's own run. Everything here gives the same answer in replay as it did at first."""
 
-    def __init__(self, workflow_id: str, seed: str, started_at: int) -> None:
+    def __init__(self, workflow_id: str, seed: str, started_at: int, format: int) -> None:
         self.workflow_id = workflow_id
         self.replaying = self.handling = False
         self.time, self.turn = started_at, 0
@@ -195,16 +194,17 @@ class ScriptContext:
         self.label: str | None = None
         self.unlogged: list[logging.LogRecord] = []
         self._seed = seed
+        self.shared_draws = SharedDraws(seed) if format == 1 else None
 
     @cached_property
-    def _random(self) -> Random:
-        return Random(self._seed)
+    def _draws(self) -> SeparateDraws | SharedDraws:
+        return self.shared_draws or SeparateDraws(self._seed)
 
     @property
     def random(self) -> Random:
         """Repeatable, and so not for secrets: make those with `side_effect`."""
         _script_only("Replay-safe randomness")
-        return self._random
+        return self._draws.numbers
 
     @cached_property
     def log(self) -> logging.Logger:
@@ -221,7 +221,9 @@ class ScriptContext:
         return EPOCH + timedelta(microseconds=self.time)
 
     def uuid(self) -> uuid.UUID:
-        return uuid.UUID(int=self.random.getrandbits(128), version=4)
+        """Repeatable, however much is drawn from `random`."""
+        _script_only("Replay-safe randomness")
+        return self._draws.uuid()
 
     def version(self, flag: str) -> bool:
         """True for the new code path. False in a run that had passed this point before the flag existed."""
@@ -235,8 +237,7 @@ class ScriptContext:
     def publish(self, name: str, value: object) -> None:
         """Make a value readable by `query(name)`, with no worker and after the run has closed."""
         _script_only("publish()")
-        document = to_json(value, inf_nan_mode="null", bytes_mode="base64")
-        self.published[check_name(name, "query name")] = check_payload(document, f"value of {name!r}")
+        self.published[check_name(name, "query name")] = to_plain(value, f"value of {name!r}")
 
     def stage(self, label: str) -> None:
         """Set the run's stage, which `query()` reads."""

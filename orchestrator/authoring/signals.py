@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar, overload
 from orchestrator.authoring.codec import ANY, codec_of
 from orchestrator.authoring.pending import Port, dump_with_refs
 from orchestrator.authoring.steps import NOTHING, Step
+from orchestrator.authoring.uses import uses_in
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
 from orchestrator.model.spec import Kind, Ref, Spec
@@ -59,7 +60,10 @@ class Signal(Generic[T]):
         args = documents.record(
             (name, dump_with_refs(codec, value, (name,), what, refs, ports)) for name, codec, value, what in parts
         )
-        return Step(Spec(Kind.SEND, action=self.name, args=args, refs=tuple(refs), merge=self.merge), NOTHING, ports)
+        spec = Spec(Kind.SEND, action=self.name, args=args, refs=tuple(refs), merge=self.merge)
+        step: Step[None] = Step(spec, NOTHING, ports)
+        step.uses = tuple(uses_in(payload, self.codec.annotation, f"signal {self.name!r}")) if refs else ()
+        return step
 
 
 class Update(Generic[T, Reply]):

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 from msgspec.structs import replace
 
-from orchestrator.authoring.codec import Codec, codec_of, element
+from orchestrator.authoring.codec import Codec, codec_of
+from orchestrator.authoring.members import element
 from orchestrator.authoring.pending import Pending, Port, caller, mistake, take_refs
 from orchestrator.authoring.policies import Retry, check_count, check_period, check_priority, check_queue
 from orchestrator.authoring.uses import EVERY_ITEM, Use
@@ -145,18 +146,26 @@ class Step(Generic[R]):
         The child outlives its parent, unless a later `.options(on_close=...)` says otherwise.
         """
         self._only("detached()", Kind.CHILD)
+        if self.spec.undo and self.spec.undo.own_undos:
+            raise mistake("A detached child cannot be reversed by its own undos. Wait for it, or give undo() a step.")
         policy = OnClose.ABANDON if self.spec.on_close is OnClose.TERMINATE else self.spec.on_close
         step: Step[Any] = self._with(detached=True, on_close=policy)
         step.codec = TEXT
         return step
 
-    def undo(self, undo: "Step[Any] | Callable[[R], Step[Any]]", *, in_doubt: bool = False) -> Self:
+    def undo(self, undo: "Step[Any] | Callable[[R], Step[Any]] | None" = None, *, in_doubt: bool = False) -> Self:
         """What reverses this step if the run fails, is canceled or times out.
 
         A function gets the step's result. With `in_doubt`, the undo also runs if the step may or may not
         have taken effect, so it must be harmless if there is nothing to reverse.
+        A child workflow may be given no undo, and is then reversed by the undos of its own steps.
         """
         self._only("undo()", Kind.TASK, Kind.CHILD, Kind.GATE, Kind.CLOSURE)
+        if undo is None:
+            if self.spec.kind is not Kind.CHILD or self.spec.detached:
+                raise mistake("Only a child that is waited for has undos of its own. Give undo() a step.")
+            own = Spec(Kind.CHILD, action=self.spec.action, queue=self.spec.queue, in_doubt=True, own_undos=True)
+            return self._with(undo=own)
         if not isinstance(undo, Step):
             undo = undo(Pending(Port(OWNER), self.codec.annotation))  # type: ignore[arg-type]
         undo = as_step(undo, "undo()").use()

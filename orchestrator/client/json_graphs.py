@@ -75,6 +75,10 @@ def _steps(tasks: list[TaskDocument], reader: StepReader) -> list[_Step]:
             raise refusal(("tasks", place), task.id, str(error), type(error)) from None
         except Misplaced as wrong:
             raise refusal(("tasks", place, *wrong.at), task.id, str(wrong.error), type(wrong.error)) from None
+    for step in steps:
+        for place in {ref.node for ref in _refs(step.spec) if ref.node >= 0}:
+            if (source := steps[place].spec).kind is Kind.MAP and not source.collect:
+                source.required = tuple(sorted({*source.required, *reader.required_items(step.spec, place)}))
     return steps
 
 

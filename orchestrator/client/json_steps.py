@@ -119,7 +119,7 @@ class StepReader:
             else:
                 raise Invalid("A task's input is an object of its arguments.")
             args = signature.record({str(n): self._value(v, str(n), scope, refs) for n, v in values.items()})
-            spec = replace(declared, args=args, refs=tuple(refs))
+            spec = replace(declared, args=args, refs=tuple(refs), unchecked=bool(call.workflow))
             self._check(spec)
         if call.timeout is not None:
             spec.timeout = check_period(call.timeout, "timeout")
@@ -142,6 +142,30 @@ class StepReader:
         if key not in self._checked:
             self._signature(call.action, call.kind).check(call.args, [ref.at for ref in call.refs])
             self._checked.add(key)
+
+    def required_items(self, reader: Spec, source: int) -> set[int]:
+        """The items of the map `source` in whose place the reader's calls cannot take null. ITEM stands for all."""
+        found: set[int] = set()
+        maps_it = reader.item is not None and any(ref.node == source and not ref.path for ref in reader.refs)
+        for call in _called(reader.item or reader):
+            for ref in call.refs:
+                if ref.node == source and not ref.path:
+                    if self._takes(call, ref, "[null]", (*ref.at, 0)) and not self._takes(call, ref, "[null]"):
+                        found.add(ITEM)
+                elif ref.node == source and str(ref.path[0]).isdecimal():
+                    if ref.path[1:] or not self._takes(call, ref, "null"):
+                        found.add(int(ref.path[0]))
+                elif maps_it and ref.node == ITEM and (ref.path or not self._takes(call, ref, "null")):
+                    found.add(ITEM)
+        return found
+
+    def _takes(self, call: Spec, ref: Ref, document: str, *unknown: Path) -> bool:
+        later = [*(other.at for other in call.refs if other is not ref), *unknown]
+        try:
+            self._signature(call.action, call.kind).check(documents.fill(call.args, [(ref.at, (), document)]), later)
+        except Invalid:
+            return False
+        return True
 
     def _map(self, task: TaskDocument, item: Spec) -> Spec:
         if task.workflow_id:

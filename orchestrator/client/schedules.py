@@ -70,8 +70,8 @@ class Schedules:
             example = spec.timetable.local(self._runtime.clock.now()).isoformat()
             input = example if len(parameters) == 1 else {**values, time_parameter: example}
             spec = replace(spec, time_at=((time_parameter,),))
-        args = self._engine.command_by_name(workflow, input, {"id": new_id()}).root.args
-        return replace(spec, call=replace(spec.call, args=args))
+        root = self._engine.command_by_name(workflow, input, {"id": new_id()}).root
+        return replace(spec, call=replace(spec.call, args=root.args, unchecked=root.unchecked))
 
     def _store(self, name: str, spec: ScheduleSpec, paused: bool, may_replace: bool) -> ScheduleView:
         self._runtime.settle()

@@ -130,7 +130,8 @@ def from_spec(spec: Spec, debounce: DebounceSpec | None, options: StartOptions, 
 
 def delivery(signal: Signal[Any] | str, payload: object, key: str | None) -> Delivery:
     typed = signal if isinstance(signal, Signal) else Signal(signal, Any)
-    return Delivery(typed.name, typed.dump(payload), key or new_id(), typed.merge, own_key=key is None)
+    unchecked = payload is not None and not typed.codec.needs_fixing
+    return Delivery(typed.name, typed.dump(payload), key or new_id(), typed.merge, key is None, unchecked)
 
 
 def check_key(key: object) -> str | None:

@@ -1,6 +1,19 @@
 """Carries a change through to its end: edges resolve, nodes begin, and runs that are done close."""
 
-from orchestrator.coordinator import doubt, edges, maps, nodes, reset, runs, signals, slots, starts, undo, undo_runs
+from orchestrator.coordinator import (
+    doubt,
+    edges,
+    fixing,
+    maps,
+    nodes,
+    reset,
+    runs,
+    signals,
+    slots,
+    starts,
+    undo,
+    undo_runs,
+)
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents, values
 from orchestrator.model.bounds import check_name
@@ -8,7 +21,7 @@ from orchestrator.model.commands import Delivery, Target
 from orchestrator.model.errors import Conflict, Invalid, NotFound, TooLarge, Unfit
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import FORWARD, Kind
+from orchestrator.model.spec import FORWARD, ROOT, Kind
 from orchestrator.model.state import FINAL, Node, Run, State, Status
 
 CLAIMABLE = frozenset({Kind.TASK, Kind.START, Kind.CLOSURE})
@@ -48,7 +61,9 @@ def _reach(batch: Batch, run: Run, node: Node) -> None:
         return
     if spec.kind is Kind.JOIN or spec.kind is Kind.MARK:
         _mark(batch, run, node)
-        nodes.settle(batch, run, node, State.SUCCEEDED)
+        maps.gather(batch, run, node, spec.sources)
+        return
+    if run.tally.unchecked and fixing.holds_back(batch, run, node.seq, [ref.node for ref in spec.refs]):
         return
     since = node.tally.scheduled_at or batch.now  # a reset keeps the deadlines of unfinished waits
     if spec.kind is not Kind.START:
@@ -152,7 +167,7 @@ def _conclude(batch: Batch, run: Run) -> None:
             batch.idle.append(run)
     elif tally.script and tally.script.next_args is not None:
         starts.continue_as_new(batch, run, tally.script.next_args)
-    else:
+    elif not (tally.unchecked and tally.result and fixing.holds_back(batch, run, ROOT, [tally.result])):
         try:
             _complete(batch, run)
         except TooLarge as error:

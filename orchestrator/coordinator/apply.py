@@ -25,6 +25,7 @@ _RULES: dict[type, Callable[[Batch, Any], Any]] = {
     commands.Claim: claims.claim,
     commands.Finish: attempts.finish,
     commands.Renew: attempts.renew,
+    commands.FixArguments: attempts.fix_arguments,
     commands.Wake: timers.wake,
     commands.Resend: claims.resend,
 }

@@ -2,12 +2,13 @@
 
 from random import Random
 
-from orchestrator.coordinator import blocks, claims, doubt, nodes, runs, scripts, stragglers
+from orchestrator.coordinator import blocks, claims, doubt, fixing, nodes, runs, scripts, stragglers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import MAX_NODES, SECOND
 from orchestrator.model.commands import (
     Finish,
     Finished,
+    FixArguments,
     Held,
     Outcome,
     Renew,
@@ -16,7 +17,7 @@ from orchestrator.model.commands import (
 )
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import FORWARD, Kind, RetrySpec, Role
+from orchestrator.model.spec import FIXER, FORWARD, Kind, RetrySpec, Role
 from orchestrator.model.state import LEASE_LANE, FailedAttempt, Node, Run, State
 
 MAX_LOSSES = 5
@@ -45,7 +46,9 @@ def finish(batch: Batch, command: Finish) -> Finished:
     outcome, decided = command.outcome, False
     if node.spec.kind is Kind.TASK and outcome.verdict is not Verdict.RELEASED:
         batch.durations.append((node.spec.action, batch.now - (node.tally.started_at or batch.now)))
-    if node.spec.kind is Kind.START and outcome.decision:
+    if node.seq == FIXER:
+        fixing.finish(batch, run, node, outcome)
+    elif node.spec.kind is Kind.START and outcome.decision:
         decided = scripts.decide(batch, run, node, outcome.decision)
     else:
         _record(batch, run, node, outcome)
@@ -111,6 +114,7 @@ def _succeed(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
         nodes.fail(batch, run, node, failure, in_doubt=True)
         return
     if outcome.plan:
+        fixing.store(batch, run, outcome.fixes)
         runs.lay_out(batch, run, node, outcome.plan)
     for index, effect in enumerate(outcome.effects):
         spec = nodes.owned(effect, node, Role.EFFECT, f"{node.spec.name}>{effect.action}[{index}]")
@@ -185,6 +189,9 @@ def backoff(retry: RetrySpec, failures: int, jitter: float) -> int:
 
 
 def expire(batch: Batch, run: Run, node: Node) -> None:
+    if node.seq == FIXER:
+        nodes.make_ready(batch, run, node)
+        return
     deadline = claims.attempt_deadline(node)
     if deadline is not None and node.due == deadline:
         _err(batch, run, node, timed_out(node.spec.timeout or 0))
@@ -201,6 +208,13 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
     else:
         message = f"Its worker was lost {tally.losses} times. The task may be killing its process."
         nodes.fail(batch, run, node, Failure("WorkerLost", message), in_doubt=True)
+
+
+def fix_arguments(batch: Batch, command: FixArguments) -> dict[str, str] | None:
+    held = _held(batch, command)
+    if held is None:
+        return None
+    return {proposal.name: fixing.agree(batch, *held, proposal) for proposal in command.proposals}
 
 
 def renew(batch: Batch, command: Renew) -> Renewal:

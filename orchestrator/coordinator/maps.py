@@ -1,5 +1,7 @@
 """Maps: one node per item, released a few at a time."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from orchestrator.coordinator import nodes, runs
@@ -7,7 +9,8 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents, values
 from orchestrator.model.bounds import check_size
 from orchestrator.model.errors import Invalid
-from orchestrator.model.spec import ITEM, Role, Spec
+from orchestrator.model.failure import Failure
+from orchestrator.model.spec import ITEM, Edge, Kind, On, Role, Spec
 from orchestrator.model.state import FINAL, Node, Run, State
 
 
@@ -57,7 +60,26 @@ def _release(batch: Batch, run: Run, node: Node) -> None:
     if tally.failure:
         nodes.fail(batch, run, node, tally.failure)
     else:
-        nodes.settle(batch, run, node, State.SUCCEEDED)
+        gather(batch, run, node, range(first, first + tally.count))
+
+
+def gather(batch: Batch, run: Run, node: Node, parts: Sequence[int]) -> None:
+    """Settle a map or a join. It fails if a part has no result where its readers cannot take None."""
+    required = node.spec.required
+    needed = parts if ITEM in required else [parts[index] for index in required if index < len(parts)]
+    for part in batch.lookup(run)(needed) if needed else ():
+        if part.state is State.SUCCEEDED and not part.tally.timed_out:
+            continue
+        if part.state is not State.FAILED or Edge(node.seq, On.FAILED) not in part.spec.edges:
+            how = "timed out" if part.tally.timed_out else f"ended {part.state}"
+            remedy = ', or use errors="collect"' * (node.spec.kind is Kind.MAP)
+            message = (
+                f"{part.spec.name!r} {how}, and the type that the result of {node.spec.name!r} is read as cannot hold "
+                f"None in its place. Add `| None` to that type{remedy}."
+            )
+            nodes.fail(batch, run, node, Failure("NoResult", message))
+            return
+    nodes.settle(batch, run, node, State.SUCCEEDED)
 
 
 def item_settled(batch: Batch, run: Run, node: Node, item: Node) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import advance, blocks, cuts, edges, effects, reset, runs
+from orchestrator.coordinator import advance, blocks, cuts, edges, effects, fixing, reset, runs
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import (
     Cancel,
@@ -165,6 +165,8 @@ def _settle_by_hand(batch: Batch, run: Run, node: Node, result: str | None) -> N
             # Nothing waits for it now, and the run's close must not cut its compensation short.
             child.tally.parent = replace(link, waits=False, on_close=OnClose.ABANDON)
             batch.touch(child)
+    if result is not None:
+        fixing.note_unchecked(batch, run, node)
     if node.state is State.PENDING:
         # What follows must not run early, so the outcome waits for the node's turn.
         node.tally.preset = result or ""

@@ -56,6 +56,8 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
 
     run = runs.follow(batch, old, run_id)
     copies = [_copy(batch, old, node, cut, seq in kept) for seq, node in cut.nodes.items() if seq not in cut.dropped]
+    for copy in copies:
+        copy.tally.fixed = cut.nodes[copy.seq].tally.fixed
     if cut.mends:
         _bequeath(old, run, cut)
     for child in moved:
@@ -163,7 +165,9 @@ def _open(batch: Batch, run: Run, old: Run, copies: list[Node], cut: Cut, reason
     tally, before = run.tally, old.tally
     tally.reset_from, tally.carried = old.id, True
     tally.planned, tally.size, tally.undoable = before.planned, copies[-1].seq + 1, before.undoable
-    tally.doubtful = before.doubtful
+    tally.doubtful, tally.format = before.doubtful, before.format
+    tally.unchecked = [seq for seq in before.unchecked if seq not in cut.dropped]
+    tally.unchecked_signals = sorted({*tally.unchecked_signals, *before.unchecked_signals})
     if before.planned:
         tally.result, tally.outputs = before.result, before.outputs
     for node in sorted(rest, key=lambda node: node.tally.closed_event or 0):

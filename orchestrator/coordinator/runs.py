@@ -4,14 +4,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import doubt, nodes, signals, stragglers
+from orchestrator.coordinator import doubt, fixing, nodes, signals, stragglers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Target
 from orchestrator.model.errors import NotFound
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import DEADLINE, FORWARD, ROOT, Kind, OnClose, Plan, Spec
-from orchestrator.model.state import Node, NodeTally, ParentLink, Run, RunTally, State, Status
+from orchestrator.model.state import FORMAT, Node, NodeTally, ParentLink, Run, RunTally, State, Status
 
 
 def find(batch: Batch, target: Target) -> Run:
@@ -54,6 +54,7 @@ def reserve(batch: Batch, workflow_id: str, run_id: str, latest: Run | None) -> 
 def open_run(batch: Batch, run: Run, root: Spec, detail: str | None = None) -> Node:
     """Turn a reserved row into a run, and return its start node."""
     run.workflow, run.queue, run.status, run.started_at = root.action, root.queue, Status.RUNNING, batch.now
+    run.tally.format = FORMAT
     run.tally.limited, run.tally.priority = root.limit is not None, root.priority
     batch.add_run(run)
     batch.record(run, EventType.RUN_STARTED, detail=detail)
@@ -161,6 +162,8 @@ def close(batch: Batch, run: Run, status: Status, tell_parent: bool = True) -> N
         doubt.adopt_unreached(batch, run)
     if tally.stragglers:
         stragglers.after_close(batch, run)
+    if tally.readers:
+        fixing.after_close(batch, run)
     if tally.timed and (deadline := batch.node(run, DEADLINE)).state is State.WAITING:
         nodes.move(batch, run, deadline, State.CANCELED)
     if tally.limited:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import advance, blocks, nodes, signals
+from orchestrator.coordinator import advance, blocks, fixing, nodes, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Decision, ScriptView
 from orchestrator.model.events import EventType
@@ -24,7 +24,7 @@ def view(batch: Batch, run: Run, node: Node) -> ScriptView:
             script.awaited = None
     # The start node's key and time survive a reset, so that a script sees the same random numbers and clock.
     began = root.scheduled_at if run.tally.script else root.started_at
-    return ScriptView(script, run.queue, root.key or run.id, began or 0, run.tally.size, waiting)
+    return ScriptView(script, run.queue, root.key or run.id, began or 0, run.tally.size, waiting, run.tally.format)
 
 
 def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
@@ -40,6 +40,7 @@ def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
     root.tally.failures = root.tally.losses = 0
     if root.tally.failure:
         blocks.clear(batch, run, root)
+    fixing.store(batch, run, decision.fixes)
     script.decisions += 1
     script.turn, script.awaited, script.handles = decision.turn, decision.awaited, decision.handles
     script.flags = {**script.flags, **decision.flags}

@@ -1,6 +1,6 @@
 """Signals and the gates that wait for them."""
 
-from orchestrator.coordinator import branches, nodes
+from orchestrator.coordinator import branches, fixing, nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import MAX_SIGNAL_NAMES
 from orchestrator.model.commands import Delivery
@@ -29,6 +29,8 @@ def deliver(batch: Batch, run: Run, delivery: Delivery) -> None:
         raise TooLarge(f"A run may receive signals of {MAX_SIGNAL_NAMES} different names.", "signal")
     if delivery.merge and unconsumed(run, name):
         return
+    if delivery.unchecked and not run.tally.script and name not in run.tally.unchecked_signals:
+        run.tally.unchecked_signals.append(name)
     signal = store(batch, run, name, delivery.payload, delivery.key, batch.now)
     for seq in list(run.tally.gates.get(name, ())):
         gate = batch.node(run, seq)
@@ -104,6 +106,8 @@ def open_gate(batch: Batch, run: Run, gate: Node) -> None:
 
 def _pass_gate(batch: Batch, run: Run, gate: Node, signal: StoredSignal) -> None:
     consume(batch, run, signal, gate.seq)
+    if signal.name in run.tally.unchecked_signals:
+        fixing.note_unchecked(batch, run, gate)
     nodes.settle(batch, run, gate, State.SUCCEEDED, signal.payload)
 
 

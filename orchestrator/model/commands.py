@@ -46,6 +46,7 @@ class Delivery(Struct, frozen=True):
     key: str | None = None
     merge: bool = False
     own_key: bool = False  # the client made the key up, so only a repeat of this very command can match it
+    unchecked: bool = False  # The payload was not written by a type that has defaults to supply.
 
 
 class Started(Struct, frozen=True):
@@ -173,6 +174,7 @@ class ScriptView(Struct, frozen=True):
     started_at: int
     size: int
     signals: list[StoredSignal]  # waiting for a handler, in order
+    format: int = 1
 
 
 class Attempt(Struct, frozen=True):
@@ -234,6 +236,14 @@ class Handled(Struct, frozen=True):
     reply: str | None = None
 
 
+class Fixes(Struct):
+    """Payloads to store in place of those that left part of their value open, such as a model's defaults."""
+
+    args: str | None = None  # The run's input.
+    results: dict[int, str] = {}
+    signals: list[tuple[str, int, str]] = []  # Each has its name, its number and its payload.
+
+
 class Decision(Struct, frozen=True):
     """What a script did with its news. Node numbers in `specs` are already the run's."""
 
@@ -251,6 +261,7 @@ class Decision(Struct, frozen=True):
     result: str | None = None
     failure: Failure | None = None
     next_args: str | None = None
+    fixes: Fixes | None = None
 
 
 class Outcome(Struct, frozen=True):
@@ -262,6 +273,7 @@ class Outcome(Struct, frozen=True):
     plan: Plan | None = None
     decision: Decision | None = None
     at: int | None = None  # when it ended, if a script has already been told
+    fixes: Fixes | None = None
     retry_in: int | None = None  # After an error: the wait before the next attempt, in place of the policy's.
     final: bool = False  # After an error: there is to be no next attempt.
     straggling: int = 0  # If the attempt has timed out but its handler still runs: the lease that it goes on under.
@@ -284,6 +296,20 @@ class Held(Command[Reply], frozen=True):
 class Finish(Held[Finished], frozen=True):
     outcome: Outcome
     claimant: Claimant | None = None  # given if the worker will go on in place
+
+
+class Proposal(Struct, frozen=True):
+    """An argument with the defaults that reading it has made up."""
+
+    name: str
+    digest: str  # Of the stored argument and the type that it was read as.
+    document: str
+
+
+class FixArguments(Held[dict[str, str] | None], frozen=True):
+    """Replies with the first value that was proposed for each argument, or with None if the claim is lost."""
+
+    proposals: list[Proposal]
 
 
 class Renewal(StrEnum):

@@ -18,6 +18,8 @@ OWNER = -2
 """In a reference: the step that an undo or hook belongs to."""
 ITEM = -3
 """In a reference: the current item of a map."""
+FIXER = -4
+"""The hidden node that has a worker fix the results that clients gave a graph without its code."""
 FIRST_STRAGGLER = -10
 """Stragglers are numbered downwards from here, so that they take no number from a script."""
 
@@ -148,6 +150,8 @@ class Spec(Struct, omit_defaults=True, gc=False):
     item: "Spec | None" = None  # a map over an earlier result makes its nodes from this
     width: int | None = None
     collect: bool = False
+    required: tuple[int, ...] = ()  # The places in a map or join whose readers cannot take None. ITEM means all.
+    needs_fixing: bool = False  # Its result's type supplies what JSON may leave open, such as defaults.
 
     merge: bool = False  # of a signal that is sent
     stage: str | None = None

@@ -48,6 +48,8 @@ QUEUE_LANE = "queue/"  # + Celery queue; due: when its message was sent
 SLOT_LANE = "slot/"  # + slot key; due: its place in line
 RETRY_SUFFIX = ".retry"
 
+FORMAT = 2
+
 SMALL_RUN = 32
 """A run's open nodes below this number are read with it."""
 
@@ -111,6 +113,8 @@ class NodeTally(Struct, omit_defaults=True, gc=False):
     revive: str | None = None  # why its child, which a reset moved here closed, is to be reset in turn
     preset: str | None = None  # an operator's result for when its turn comes; empty to skip it
 
+    fixed: dict[str, str] = {}  # Its result or arguments, with the defaults that a task first made up for them.
+
     first: int | None = None  # a map's items are the nodes first .. first + count - 1
     count: int = 0
     cursor: int = 0
@@ -169,6 +173,11 @@ class RunTally(Struct, omit_defaults=True):
     stage: str | None = None
     published: dict[str, str] = {}
     script: ScriptTally | None = None
+
+    format: int = 1  # The stored format in which the run began. A reset keeps it.
+    unchecked: list[int] = []  # The nodes of a graph whose results a client may have given without the code.
+    unchecked_signals: list[str] = []  # The names of the signals that such a client has sent.
+    readers: list[int] = []  # The nodes that wait for a worker to fix such results.
 
     gates: dict[str, list[int]] = {}
     inbox: dict[str, list[int]] = {}

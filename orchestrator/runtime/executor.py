@@ -4,12 +4,14 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Graph, Task
 from orchestrator.authoring.replay import Replay
-from orchestrator.model.commands import Attempt, Finish, Outcome, Verdict
+from orchestrator.model.commands import Attempt, Finish, Fixes, Outcome, Verdict
 from orchestrator.model.errors import Fail, Invalid, Unavailable
 from orchestrator.model.failure import Failure, storable
-from orchestrator.model.spec import Kind
+from orchestrator.model.spec import FIXER, Kind
+from orchestrator.runtime import fixer
 from orchestrator.runtime.adopted import call_celery_task
 from orchestrator.runtime.context import Context
 from orchestrator.runtime.handlers import Handlers
@@ -43,6 +45,8 @@ class Executor:
 
     def execute(self, context: Context) -> Executed:
         attempt = context.claim
+        if attempt.seq == FIXER:
+            return Executed(fixer.results(self._registry.workflows[attempt.workflow], attempt))
         if attempt.kind is Kind.START:
             return self._start(attempt)
         outcome = self._task(context) if attempt.kind is Kind.TASK else self._closure(context)
@@ -60,9 +64,10 @@ class Executor:
             return Executed(Outcome(Verdict.BLOCKED, failure=failure))
         try:
             if isinstance(workflow, Graph):
-                plan, declared = workflow.build(attempt.args)
+                fixed = fixing.arguments(workflow.parameters, attempt.args)
+                plan, declared = workflow.build(fixed or attempt.args)
                 self._registry.add(declared)
-                return Executed(Outcome(Verdict.SUCCEEDED, plan=plan))
+                return Executed(Outcome(Verdict.SUCCEEDED, plan=plan, fixes=Fixes(fixed)))
             if not view.tally.turn:
                 workflow.parameters.load(attempt.args)
         except Exception as error:
@@ -82,10 +87,14 @@ class Executor:
     def _task(self, context: Context) -> Outcome:
         task = self._registry.tasks[context.claim.action]
         try:
-            values = task.parameters.load(context.claim.args)
+            values = fixer.task_arguments(self._runtime.committer, task, context.claim)
+        except Unavailable:
+            values = None
         except Exception as error:
             failure = Failure("Unfit", storable(str(error))) if isinstance(error, Invalid) else Failure.of(error)
             return Outcome(Verdict.BLOCKED, failure=failure)
+        if values is None:
+            return Outcome(Verdict.RELEASED)
         run = self._in_transaction if task.transactional else self._call
         if context.claim.timeout is None:
             return run(context, task, values)

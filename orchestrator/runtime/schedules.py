@@ -72,7 +72,8 @@ class Turn:
             return spec.call
         if recorded.spec.kind is not Kind.CHILD:
             raise Conflict(f"{name!r} is now a task, and a schedule can only start a workflow.")
-        return replace(recorded.spec, **{option: getattr(spec.call, option) for option in spec.overridden})
+        kept = {option: getattr(spec.call, option) for option in spec.overridden}
+        return replace(recorded.spec, unchecked=spec.call.unchecked, **kept)
 
     def _apply(self, command: Command[Reply]) -> Reply:
         done = self._runtime.transactor.within(self.connection, command, self._runtime.sends())

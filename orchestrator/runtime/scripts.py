@@ -99,6 +99,9 @@ class Scripts:
         self, script: Workflow[..., Any], attempt: Attempt, view: ScriptView
     ) -> tuple[Replay, dict[int, Node]]:
         replay = self._take(attempt.run_id)
+        if replay and replay.has_uncommitted_fixes() and replay.decisions != view.tally.decisions:
+            replay.drop()  # Another worker has fixed those values in its own way.
+            replay = None
         if replay is None and not view.tally.turn:
             return Replay(script, attempt.args, attempt.workflow_id, view), {}
         if replay and replay.decisions == view.tally.decisions and view.tally.awaited is None:

@@ -64,7 +64,8 @@ def _read(handle: RunHandle[Any]) -> History:
     if run.tally.script is None:
         raise Invalid(f"{handle.workflow_id!r} has no history to replay: it is a graph, or has not begun.", "history")
     root = nodes[ROOT].tally
-    view = ScriptView(run.tally.script, run.queue, root.key or run.id, root.scheduled_at or 0, run.tally.size, [])
+    seed, began = root.key or run.id, root.scheduled_at or 0
+    view = ScriptView(run.tally.script, run.queue, seed, began, run.tally.size, [], run.tally.format)
     return History(run.workflow, run.workflow_id, view, nodes, signals)
 
 
