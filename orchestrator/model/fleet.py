@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from orchestrator.model.homes import Fit, Wanted, fit
+
 
 class Duty(StrEnum):
     WORKER = "worker"
@@ -24,6 +26,11 @@ class Presence(Struct, frozen=True, omit_defaults=True):
     abandoned: int = 0  # timed-out attempts whose threads still run
     reached: dict[str, int] = {}
     standing_in: bool = False  # a reaper inside a worker, for want of a beat
+    homes: dict[str, str] = {}  # Where each of its tasks and workflows is defined.
+    modules: list[str] = []
+
+    def fit(self, wanted: Wanted) -> Fit:
+        return fit(wanted, self.homes, self.modules)
 
     def serves(self, queue: str) -> bool:
         return self.duty is Duty.WORKER and (self.queues is None or queue in self.queues)

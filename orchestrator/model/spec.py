@@ -100,6 +100,7 @@ class RetrySpec(Struct, frozen=True, omit_defaults=True):
     delay: int = SECOND
     factor: float = 2.0
     max_delay: int = 300 * SECOND
+    own: bool = False  # An adopted Celery task decides for itself whether and when it is retried.
 
 
 DEFAULT_RETRY = RetrySpec()
@@ -121,6 +122,8 @@ class Spec(Struct, omit_defaults=True, gc=False):
     queue: str = ""
     args: str = "{}"
     refs: tuple[Ref, ...] = ()
+    home: str = ""  # Where the function is defined. See model/homes.py.
+    positional: int | None = 0  # How many arguments to pass by position. None passes the required ones.
 
     edges: list[Edge] = []
     sources: tuple[int, ...] = ()
