@@ -1,12 +1,13 @@
 """What can be asked of the coordinator, and what it answers. A command is safe to apply again."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from enum import StrEnum
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from orchestrator.model.failure import Failure
+from orchestrator.model.homes import Wanted
 from orchestrator.model.spec import DebounceSpec, Kind, Plan, Spec
 from orchestrator.model.state import Message, ScriptTally, StoredSignal, Tag
 
@@ -163,6 +164,8 @@ class Claimant(Struct, frozen=True):
     queues: Container[str] | None  # None serves them all
     tasks: Container[str]
     workflows: Container[str]
+    home_for: Callable[[Wanted], str | None] | None = None
+    """The home of its function if that is the one wanted, and None if it only has the same name."""
 
 
 class ScriptView(Struct, frozen=True):
@@ -196,6 +199,8 @@ class Attempt(Struct, frozen=True):
     trace: str | None
     script: ScriptView | None
     unchecked: bool = False
+    positional: int | None = 0
+    own_retries: int | None = None  # The retries so far, if the task decides on its own retries.
 
 
 class Claimed(Struct, frozen=True):
