@@ -1,10 +1,11 @@
 """A claimed attempt: its renewals, its outcome or loss, and its retries."""
 
+from datetime import timedelta
 from random import Random
 
 from orchestrator.coordinator import blocks, claims, doubt, fixing, nodes, runs, scripts, stragglers
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model.bounds import MAX_NODES, SECOND
+from orchestrator.model.bounds import LONGEST_DURATION, MAX_NODES, SECOND
 from orchestrator.model.commands import (
     Finish,
     Finished,
@@ -85,7 +86,7 @@ def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
     elif verdict is Verdict.ERRED:
         if outcome.straggling:
             stragglers.add(batch, run, node, outcome.straggling)
-        _err(batch, run, node, failure, outcome.retry_in, outcome.final)
+        _err(batch, run, node, failure, outcome.retry_in)
     else:
         _note(batch, run, node, failure)
         nodes.fail(batch, run, node, failure, in_doubt=verdict is Verdict.UNSTORABLE)
@@ -153,14 +154,12 @@ def _note(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
     batch.record(run, EventType.ATTEMPT_FAILED, node, failure=failure)
 
 
-def _err(
-    batch: Batch, run: Run, node: Node, failure: Failure, retry_in: int | None = None, final: bool = False
-) -> None:
+def _err(batch: Batch, run: Run, node: Node, failure: Failure, retry_in: int | None = None) -> None:
     _note(batch, run, node, failure)
     blocks.clear(batch, run, node)
     retry, tally = node.spec.retry, node.tally
     tally.failures += 1
-    if final or 0 < retry.attempts <= tally.failures:
+    if retry_in is None and 0 < retry.attempts <= tally.failures:
         nodes.fail(batch, run, node, failure, in_doubt=True)
     elif _unwanted(batch, run, node):
         nodes.halt(batch, run, node)
@@ -182,10 +181,10 @@ def _jitter(run: Run, node: Node) -> float:
 def backoff(retry: RetrySpec, failures: int, jitter: float) -> int:
     """Never shorter than the policy says, and up to a tenth longer."""
     try:
-        delay = min(retry.delay * retry.factor ** (failures - 1), retry.max_delay)
+        delay = int(min(retry.delay * retry.factor ** (failures - 1), retry.max_delay))
     except OverflowError:
-        delay = retry.max_delay
-    return int(delay * (1 + jitter / 10))
+        delay = retry.delay and retry.max_delay
+    return min(delay + int(delay * jitter / 10), LONGEST_DURATION // timedelta.resolution)
 
 
 def expire(batch: Batch, run: Run, node: Node) -> None:

@@ -279,8 +279,7 @@ class Outcome(Struct, frozen=True):
     decision: Decision | None = None
     at: int | None = None  # when it ended, if a script has already been told
     fixes: Fixes | None = None
-    retry_in: int | None = None  # After an error: the wait before the next attempt, in place of the policy's.
-    final: bool = False  # After an error: there is to be no next attempt.
+    retry_in: int | None = None  # After an error: the wait for a next attempt, whatever the policy says.
     straggling: int = 0  # If the attempt has timed out but its handler still runs: the lease that it goes on under.
 
 
