@@ -37,7 +37,10 @@ class Ending:
 
 
 class Replay:
-    def __init__(self, script: Workflow[..., Any], args: str, workflow_id: str, view: ScriptView) -> None:
+    def __init__(
+        self, script: Workflow[..., Any], args: str, workflow_id: str, view: ScriptView, positional: int | None
+    ) -> None:
+        self._positional = positional
         self.script, self._args, self._queue = script, args, view.queue
         self._left_out: set[str] = set()  # the names of messages whose refusals are not replayed
         self._begin(workflow_id, view)
@@ -238,7 +241,9 @@ class Replay:
         generator, awaited, parameters = self._generator, self.awaited, self.script.parameters
         if generator is None or awaited is None:
             self._fixes.args = fixing.arguments(parameters, self._args)
-            returned = parameters.call(self.script.code(), parameters.load(self._fixes.args or self._args))
+            returned = parameters.call(
+                self.script.code(), parameters.load(self._fixes.args or self._args), positional=self._positional
+            )
             self._generator = generator = returned if isinstance(returned, Generator) else _no_steps(returned)
             return next(generator)
         if self._holds():

@@ -103,7 +103,7 @@ class Scripts:
             replay.drop()  # Another worker has fixed those values in its own way.
             replay = None
         if replay is None and not view.tally.turn:
-            return Replay(script, attempt.args, attempt.workflow_id, view), {}
+            return Replay(script, attempt.args, attempt.workflow_id, view, attempt.positional), {}
         if replay and replay.decisions == view.tally.decisions and view.tally.awaited is None:
             return replay, {}
         try:
@@ -112,7 +112,9 @@ class Scripts:
                 nodes = {node.seq: node for node in loading.nodes_between(connection, attempt.run_id, first)}
                 behind = replay is None or replay.decisions < view.tally.decisions
                 signals = loading.handled_signals(connection, attempt.run_id, turn) if behind else []
-            replay = replay or Replay(script, nodes[ROOT].spec.args, attempt.workflow_id, view)
+            replay = replay or Replay(
+                script, nodes[ROOT].spec.args, attempt.workflow_id, view, nodes[ROOT].spec.positional
+            )
             if behind:
                 replay.catch_up(view, nodes, signals)
         except BUGS:

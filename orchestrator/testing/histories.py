@@ -41,7 +41,7 @@ def check_history(script: Script[..., Any], history: RunHandle[Any] | File) -> N
     if stored.workflow != script.name:
         raise Invalid(f"That is a history of {stored.workflow}, not of {script.name}.", "history")
     nodes = {node.seq: node for node in stored.nodes}
-    replay = Replay(script, nodes[ROOT].spec.args, stored.workflow_id, stored.view)
+    replay = Replay(script, nodes[ROOT].spec.args, stored.workflow_id, stored.view, nodes[ROOT].spec.positional)
     try:
         replay.catch_up(stored.view, nodes, stored.signals)
         if nodes[ROOT].state is State.SUCCEEDED:
