@@ -16,6 +16,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Cancel, Command, IfClosed, Started, StartRun, Target
 from orchestrator.model.errors import AlreadyStarted, Busy, Conflict, NotFound, Unavailable, nearest
 from orchestrator.model.failure import storable
+from orchestrator.model.homes import is_akin
 from orchestrator.model.schedules import SCHEDULE_TAG, Launch, ScheduleSpec, ScheduleTally, StoredSchedule
 from orchestrator.model.spec import Kind, Spec
 from orchestrator.model.state import Tag
@@ -68,11 +69,11 @@ class Turn:
         """The workflow as workers define it today, with the options that the schedule's call gave."""
         spec, name = self.schedule.spec, self.schedule.spec.call.action
         recorded = fleet.recorded_definitions(self.connection, [name]).get(name)
-        if recorded is None:
-            return spec.call
+        if recorded is None or (spec.call.home and not is_akin(recorded.spec.home, spec.call.home)):
+            return spec.call  # What was recorded last may be another service's workflow of this name.
         if recorded.spec.kind is not Kind.CHILD:
             raise Conflict(f"{name!r} is now a task, and a schedule can only start a workflow.")
-        kept = {option: getattr(spec.call, option) for option in spec.overridden}
+        kept = {option: getattr(spec.call, option) for option in (*spec.overridden, "positional")}
         return replace(recorded.spec, unchecked=spec.call.unchecked, **kept)
 
     def _apply(self, command: Command[Reply]) -> Reply:
