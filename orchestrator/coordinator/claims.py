@@ -83,6 +83,8 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         run.tally.trace,
         scripts.view(batch, run, node) if run.tally.script or spec.kind is Kind.START else None,
         spec.unchecked,
+        positional=spec.positional,
+        own_retries=tally.failures if spec.retry.own else None,
     )
 
 
