@@ -16,6 +16,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from uuid import UUID
 
 from pydantic import BaseModel, RootModel
+from typing_extensions import is_typeddict
 
 MOST_DEPTH = 6
 
@@ -77,6 +78,8 @@ def _choices(annotation: Any) -> list[Any]:
         return [Any] if _has_own_rules(args[1:]) else _choices(args[0])
     if origin is Literal:
         return [type(value) for value in args]
+    if type(annotation).__name__ == "TypeAliasType":
+        return _choices(annotation.__value__)
     if hasattr(annotation, "__supertype__"):
         return _choices(annotation.__supertype__)
     return [NoneType if annotation is None else annotation]
@@ -94,7 +97,7 @@ def _shapes(choice: Any) -> tuple[Shape, Shape]:
         written = reduce(or_, (_shapes(type(member.value))[0] for member in kind), Shape(0)) or _ANY
         lenient = any("_missing_" in vars(base) for base in kind.__mro__ if base is not Enum)
         return written, _ANY if lenient else written | _SCALAR
-    if _fields(kind) is not None:
+    if is_typeddict(kind) or _fields(kind) is not None:
         return Shape.OBJECT, Shape.OBJECT
     return _SHAPES.get(kind, (_ANY, _ANY))
 

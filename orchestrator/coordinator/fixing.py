@@ -49,6 +49,8 @@ def agree(batch: Batch, run: Run, node: Node, proposal: Proposal) -> str:
     seq, place = node.seq, documents.dump(proposal.name)
     if ref := next((ref for ref in node.spec.refs if ref.at == (proposal.name,)), None):
         seq, place = ref.node, documents.dump(ref.path)
+    elif documents.members(node.spec.args).get(proposal.name) in _inputs(batch, run):
+        seq, place = ROOT, "input"
     elif node.spec.role in (Role.UNDO, Role.HOOK) and node.spec.owner is not None:
         seq = node.spec.owner
     origin, key = batch.node(run, seq), f"{place} {proposal.digest}"
@@ -56,6 +58,10 @@ def agree(batch: Batch, run: Run, node: Node, proposal: Proposal) -> str:
         origin.tally.fixed = {**origin.tally.fixed, key: proposal.document}
         batch.change(run, origin)
     return origin.tally.fixed[key]
+
+
+def _inputs(batch: Batch, run: Run) -> list[bytes]:
+    return list(documents.members(batch.node(run, ROOT).spec.args).values())
 
 
 def note_unchecked(batch: Batch, run: Run, node: Node) -> None:

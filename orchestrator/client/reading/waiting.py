@@ -50,6 +50,10 @@ def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int
     if len(waits) > MOST_NAMED:
         at_least = "at least " if len(nodes) < run.tally.size else ""
         named.append(f"{at_least}{len(waits) - MOST_NAMED:,} more")
+    if run.tally.readers:
+        what = f"a worker of workflow {run.workflow} to read what a client gave it"
+        hindrance = alive is not None and unserved(alive, run.queue, Kind.START, run.workflow)
+        named.insert(0, f"{what}, but {hindrance}" if hindrance else what)
     listed = "; and for ".join(named) or "its next step"
     if run.tally.ending:
         doing = "Undoing its steps" if run.tally.compensating else "Stopping"
