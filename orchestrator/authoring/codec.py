@@ -73,10 +73,6 @@ class Codec:
         return "factory" in self.shape.has
 
     @cached_property
-    def _has_state(self) -> bool:
-        return "sequence" in self.shape.has or {"model", "default"} <= self.shape.has
-
-    @cached_property
     def _has_plain_equality(self) -> bool:
         return all(map(fidelity.has_plain_equality, self.shape.keys))
 
@@ -95,11 +91,7 @@ class Codec:
             check_payload(marks.plain(text).encode(), what)
             if value is None or (type(value) is self.annotation and self.annotation in _EXACT):
                 return text
-            if (
-                self._has_state
-                and text[0] in "[{"
-                and fidelity.mark(value, node := documents.parse_marked(text), shape)
-            ):
+            if shape.has_marks and fidelity.mark(value, node := documents.parse_marked(text), shape):
                 text = documents.dump(node)
         except ValidationError as error:
             raise _invalid(error, what) from None
@@ -114,7 +106,7 @@ class Codec:
         return text
 
     def load(self, document: str | bytes, what: str) -> Any:
-        return self._read(document if isinstance(document, str) else document.decode(), what, self._has_state)
+        return self._read(document if isinstance(document, str) else document.decode(), what, self.shape.restores)
 
     def _read(self, text: str, what: str, restore: bool) -> Any:
         try:
@@ -142,7 +134,7 @@ class Codec:
             value = shape.validator.validate_json(plain, by_alias=True, by_name=True)
         finally:
             reading.reset(token)
-        if restore and text[0] in "[{":
+        if restore:
             return fidelity.restore(value, documents.parse_marked(text), shape, now)
         return value
 

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Annotated, Any, NotRequired, Required, get_origin, get_type_hints
+from zoneinfo import ZoneInfo
 
 import typing_extensions
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema, PydanticUserError, TypeAdapter, ValidationError
@@ -38,7 +39,8 @@ _SCALARS = frozenset(
     {"any", "str", "int", "float", "bool", "none", "decimal", "uuid", "date", "time", "datetime", "timedelta"}
 )
 _OURS = secrets.token_hex(8)  # stands for the prefix of a mark until users' own text has been escaped
-_OUR_LABEL = re.compile(rf"{_OURS}\w+:")
+_OUR_LABEL = re.compile(rf"{_OURS}[^:]+:")
+_ZONE_NAME = re.compile(r"[\w/+-]+")
 
 
 @dataclass(slots=True)
@@ -151,12 +153,15 @@ class Shape:
         """For each field of each model and dataclass: the key it is written under, and then others that it reads."""
         self.has: set[str] = set()
         """The types of core schema in it, and "alias", "factory", "sequence" and "structured keys"."""
+        self._config = _CORE_CONFIG
         _rewritten(adapter.core_schema, self._survey)
 
     def _survey(self, node: Schema) -> Schema:
         self.has.add(kind := node.get("type", ""))
         if kind in ("model", "dataclass"):
             self.keys[node["cls"]] = {name: _keys(name, one) for name, one in _fields(node).items()}
+        if kind == "model" and node["cls"].__pydantic_core_schema__ is self._adapter.core_schema:
+            self._config = node.get("config", {})  # a model that stands alone has only its own
         if node.get("serialization_alias") or node.get("validation_alias"):
             self.has.add("alias")
         if "default_factory" in node:
@@ -168,24 +173,34 @@ class Shape:
         return node
 
     @cached_property
+    def has_marks(self) -> bool:
+        """Whether a value may have state that is marked after it has been written."""
+        return bool(self.has & {"sequence", "set", "frozenset"}) or {"model", "default"} <= self.has
+
+    @cached_property
+    def restores(self) -> bool:
+        """Whether a value may need state from its marks after it has been read."""
+        return bool(self.has & {"sequence", "datetime"}) or {"model", "default"} <= self.has
+
+    @cached_property
     def validator(self) -> Any:
-        models_in_sets = self.keys and self.has & {"set", "frozenset"}
-        if not (models_in_sets or self.has & {"bytes", "alias", "sequence", "structured keys"}):
+        state_in_sets = self.has & {"set", "frozenset"} and self.has & {"model", "datetime"}
+        if not (state_in_sets or self.has & {"bytes", "alias", "sequence", "structured keys"}):
             return self._adapter.validator
         # Without `_use_prebuilt=False`, a model would keep its own validator and ignore the changes.
-        return SchemaValidator(_rewritten(self._adapter.core_schema, self._reader), _CORE_CONFIG, _use_prebuilt=False)
+        return SchemaValidator(_rewritten(self._adapter.core_schema, self._reader), self._config, _use_prebuilt=False)
 
     @cached_property
     def serializer(self) -> SchemaSerializer:
-        if not self.has & {"bytes", "generator", "structured keys"}:
+        if not self.has & {"bytes", "datetime", "generator", "structured keys"}:
             return self._adapter.serializer
-        return SchemaSerializer(_rewritten(self._adapter.core_schema, _writer), _CORE_CONFIG, _use_prebuilt=False)
+        return SchemaSerializer(_rewritten(self._adapter.core_schema, _writer), self._config, _use_prebuilt=False)
 
     def write(self, value: object) -> str:
-        """The value as JSON, with the marks of its bytes."""
+        """The value as JSON, with the marks of its bytes and time zones."""
         document = self.serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
         text = marks.escape(document.decode())
-        return text.replace(_OURS, marks.PREFIX) if "bytes" in self.has else text
+        return text.replace(_OURS, marks.PREFIX) if self.serializer is not self._adapter.serializer else text
 
     def _reader(self, node: Any) -> Any:
         kind = node.get("type")
@@ -205,7 +220,7 @@ class Shape:
             return core_schema.json_or_python_schema(_after(_note_sequence, items), python)
         if _is_sequence(node):
             node["json_schema"] = _after(_note_sequence, node["json_schema"])
-        if kind in ("set", "frozenset") and node.get("items_schema", {"type": "any"})["type"] not in _SCALARS:
+        if kind in ("set", "frozenset") and self.has & {"model", "datetime"}:
             make = set if kind == "set" else frozenset
             ordered = _after(lambda items: _note_set(make, items), _as_list(node))
             return core_schema.json_or_python_schema(ordered, node)
@@ -291,6 +306,8 @@ def _writer(node: Any) -> Any:
         node["keys_schema"] = core_schema.any_schema(serialization=wrap(_write_key, schema=node["keys_schema"]))
     if node.get("type") == "bytes" and "serialization" not in node:
         node["serialization"] = wrap(_write_bytes, when_used="json")
+    if node.get("type") == "datetime" and "serialization" not in node:
+        node["serialization"] = wrap(_write_datetime, when_used="json")
     if node.get("type") == "generator" and "serialization" not in node:
         listed = core_schema.plain_serializer_function_ser_schema(_write_iterable, return_schema=_as_list(node))
         return core_schema.any_schema(serialization=listed)
@@ -308,6 +325,13 @@ def _write_bytes(value: object, serialize: Callable[[object], Any]) -> object:
         return marks.data_url(value)
     encoding = "utf8" if text.encode() == value else "hex" if text == value.hex() else "base64"
     return f"{_OURS}{encoding}:{text}"
+
+
+def _write_datetime(value: object, serialize: Callable[[object], Any]) -> object:
+    text, zone = serialize(value), getattr(value, "tzinfo", None)
+    if isinstance(zone, ZoneInfo) and isinstance(text, str) and _ZONE_NAME.fullmatch(zone.key or ""):
+        return f"{_OURS}zone={zone.key}:{text}"
+    return text
 
 
 def _write_key(key: object, serialize: Callable[[object], Any]) -> str:

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic_core import TzInfo
 
 from orchestrator.authoring.core_schemas import Reading, Shape
 from orchestrator.model import marks
@@ -19,30 +21,36 @@ _ARRAYS = (list, tuple, set, frozenset, deque)
 _ABSENT = object()
 
 
+def _has_state(node: object) -> bool:
+    return type(node) in _NESTED or (type(node) is str and node.startswith(marks.ZONE))
+
+
 def _parts(value: Any, node: Any, shape: Shape) -> Iterator[tuple[Any, Any, Any]]:
-    """For each part of a value that is an object or an array in JSON: its name or index, the part, and its JSON."""
+    """For each part of a value that can have marks: its name or index, the part, and its JSON."""
     keys = shape.keys.get(type(value))
     found: Iterable[tuple[Any, Any, Any]] = ()
     if isinstance(value, RootModel):
         found = [("root", value.root, node)]
     elif type(node) is list:
-        if isinstance(value, _ARRAYS) and len(value) == len(node) - (node[-1:] == [marks.TUPLE]):
+        if isinstance(value, _ARRAYS) and len(value) == len(marks.items_of(node)):
             found = zip(range(len(node)), value, node, strict=False)
+    elif type(node) is not dict:
+        return
     elif keys is not None:
         for name, (written, read, _) in keys.items():
             child = node[written] if written in node else node[read] if read in node else node.get(name)
-            if type(child) in _NESTED:
+            if _has_state(child):
                 yield name, getattr(value, name, None), child
     elif isinstance(value, Mapping):
         if all(type(key) is str and key in node for key in value):
             found = ((key, part, node[key]) for key, part in value.items())
         elif len(value) == len(node) - (marks.UNSET in node):
             found = zip(value, value.values(), node.values(), strict=False)
-    yield from (one for one in found if type(one[2]) in _NESTED)
+    yield from (one for one in found if _has_state(one[2]))
 
 
 def mark(value: Any, node: Any, shape: Shape) -> bool:
-    """Add the marks of a value's unset fields and tuples to its parsed JSON. Returns whether there were any."""
+    """Add the marks of a value's unset fields, tuples and sets to its parsed JSON. Returns whether there were any."""
     marked = False
     for _, part, child in _parts(value, node, shape):
         marked |= mark(part, child, shape)
@@ -50,7 +58,10 @@ def mark(value: Any, node: Any, shape: Shape) -> bool:
         if type(value) is tuple and "sequence" in shape.has:
             node.append(marks.TUPLE)
             return True
-    elif isinstance(value, BaseModel) and not isinstance(value, RootModel):
+        if isinstance(value, set | frozenset):
+            node.append(marks.SET)
+            return True
+    elif type(node) is dict and isinstance(value, BaseModel) and not isinstance(value, RootModel):
         given, keys = value.model_fields_set, shape.keys.get(type(value), {})
         if unset := [key for name, (key, _, _) in keys.items() if name not in given and key in node]:
             node[marks.UNSET] = unset
@@ -60,9 +71,10 @@ def mark(value: Any, node: Any, shape: Shape) -> bool:
 
 def restore(value: Any, node: Any, shape: Shape, reading: Reading) -> Any:
     """Give a value that was just read the state that the marks in its parsed JSON describe."""
+    if isinstance(value, datetime):
+        return _in_zone(value, node) if type(node) is str and node.startswith(marks.ZONE) else value
     if id(value) in reading.sets:
-        restore(reading.sets[id(value)][1], node, shape, reading)
-        return value
+        return type(value)(restore(reading.sets[id(value)][1], node, shape, reading))
     if isinstance(value, set | frozenset):
         return value
     for name, part, child in _parts(value, node, shape):
@@ -70,10 +82,19 @@ def restore(value: Any, node: Any, shape: Shape, reading: Reading) -> Any:
             value = _replaced(value, name, restored)
     if type(node) is list:
         return tuple(value) if id(value) in reading.sequences and node[-1:] == [marks.TUPLE] else value
-    if marks.UNSET in node and isinstance(value, BaseModel):
+    if type(node) is dict and marks.UNSET in node and isinstance(value, BaseModel):
         unset, keys = set(node[marks.UNSET]), shape.keys.get(type(value), {})
         value.model_fields_set.difference_update([name for name in keys if not unset.isdisjoint(keys[name])])
     return value
+
+
+def _in_zone(value: datetime, stored: str) -> datetime:
+    """The time keeps its bare offset if this machine does not know the zone, or has other rules for it."""
+    try:
+        zoned = value.astimezone(ZoneInfo(stored.removeprefix(marks.ZONE).partition(":")[0]))
+    except (KeyError, OverflowError):
+        return value
+    return zoned if type(value.tzinfo) is TzInfo and zoned.utcoffset() == value.utcoffset() else value
 
 
 def _replaced(holder: Any, name: Any, part: object) -> Any:
@@ -116,9 +137,8 @@ def loss(value: Any, back: Any) -> Loss | None:
         return _first(zip(value, value, back, strict=True)) or _first(
             zip(value, value.values(), back.values(), strict=True)
         )
-    if any(isinstance(value, kind) and isinstance(back, kind) for kind in (list, tuple, deque)) and len(value) == len(
-        back
-    ):
+    are_arrays = any(isinstance(value, kind) and isinstance(back, kind) for kind in (list, tuple, deque))
+    if are_arrays and len(value) == len(back):
         return _first(zip(range(len(value)), value, back, strict=True))
     if _comparable(value) == _comparable(back) and isinstance(value, bool) == isinstance(back, bool):
         return None

@@ -109,13 +109,13 @@ class Start(Node[None]):
 
 def _check_comparable(value: Any, depth: int = 0) -> None:
     """Refuse a value that could equal the result, and yet be written differently."""
-    if isinstance(value, Decimal | datetime | set | frozenset):
+    if isinstance(value, Decimal | datetime):
         raise mistake(f"when() compares JSON, where equal {type(value).__name__}s can differ. Use an enum.")
     if isinstance(value, BaseModel):
         value = dict(value)
     elif is_dataclass(value):
         value = [getattr(value, field.name) for field in fields(value)]
-    if isinstance(value, dict | list | tuple) and depth < MAX_PAYLOAD_DEPTH:
+    if isinstance(value, dict | list | tuple | set | frozenset) and depth < MAX_PAYLOAD_DEPTH:
         for part in value.items() if isinstance(value, dict) else value:
             _check_comparable(part, depth + 1)
 

@@ -88,7 +88,7 @@ def _readings(source: Node, edges: list[Edge] | None, target: Node) -> Iterator[
 def _label(source: Node, edge: Edge) -> str:
     if edge.when is not None:
         value = documents.parse(edge.when)
-        return f"= {value if isinstance(value, str) and value else edge.when}"
+        return f"= {value if isinstance(value, str) and value else documents.plain(edge.when)}"
     if edge.on is On.SUCCEEDED and source.spec.kind is Kind.GATE and source.spec.timeout is not None:
         return "received"
     return _CONDITIONS.get(edge.on, "")

@@ -3,6 +3,7 @@
 A stored payload may have marks. `parse` and `render` leave them out, and the functions that move a payload keep them.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -52,7 +53,7 @@ def items(document: str | bytes) -> list[str] | None:
         found = [bytes(raw).decode() for raw in _items(document)]
     except msgspec.ValidationError:
         return None
-    return found[:-1] if found[-1:] == [f'"{marks.TUPLE}"'] else found
+    return found[:-1] if found and found[-1] in (f'"{marks.TUPLE}"', f'"{marks.SET}"') else found
 
 
 def array(documents: Iterable[str]) -> str:
@@ -80,7 +81,7 @@ def pick(value: Any, path: Path) -> Any:
             if isinstance(value, dict):
                 value = value[_key(value, part)]
             elif isinstance(value, list):
-                value = (value[:-1] if value and value[-1] == marks.TUPLE else value)[int(part)]
+                value = marks.items_of(value)[int(part)]
             else:
                 raise TypeError
         except (LookupError, TypeError, ValueError) as error:
@@ -108,17 +109,19 @@ def render(template: Template, args: str) -> str:
 
 
 def same(first: str, second: str) -> bool:
-    """Whether two payloads have equal values. 1 equals 1.0 but not true, and the order of keys does not count."""
-    return first == second or _equal(*(parse_marked(marks.without_state(one)) for one in (first, second)))
+    """Whether two payloads have equal values. 1 equals 1.0 but not true. Keys and sets have no order."""
+    return first == second or _equal(parse_marked(first), parse_marked(second))
 
 
 def _equal(one: Any, other: Any) -> bool:
     if type(one) is not type(other):
         return {type(one), type(other)} == {int, float} and bool(one == other)
     if isinstance(one, list):
-        return len(one) == len(other) and all(map(_equal, one, other))
+        is_set = marks.SET in one[-1:] + other[-1:]
+        one, other = marks.items_of(one), marks.items_of(other)
+        return len(one) == len(other) and (_equal_sets(one, other) if is_set else all(map(_equal, one, other)))
     if isinstance(one, dict):
-        one, other = ({marks.plain_text(key): value for key, value in both.items()} for both in (one, other))
+        one, other = _plain_keys(one), _plain_keys(other)
         return one.keys() == other.keys() and all(_equal(value, other[key]) for key, value in one.items())
     if isinstance(one, str) and one != other:
         data, other_data = marks.as_bytes(one), marks.as_bytes(other)
@@ -126,3 +129,23 @@ def _equal(one: Any, other: Any) -> bool:
             return marks.plain_text(one) == marks.plain_text(other)
         return data == other_data
     return bool(one == other)
+
+
+def _plain_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    return {marks.plain_text(key): value for key, value in stored.items() if key != marks.UNSET}
+
+
+def _equal_sets(one: list[Any], other: list[Any]) -> bool:
+    alike: dict[object, list[Any]] = defaultdict(list)
+    for item in other:
+        alike[_contents(item)].append(item)
+    return all(any(_equal(item, match) for match in alike[_contents(item)]) for item in one)
+
+
+def _contents(value: Any) -> object:
+    """A key that equal values share, so that each item of a set is compared with few others."""
+    if isinstance(value, dict):
+        value = list(_plain_keys(value).values())
+    if isinstance(value, list):
+        return frozenset(map(_contents, marks.items_of(value)))
+    return marks.plain_text(value) if isinstance(value, str) else value

@@ -5,6 +5,8 @@ A mark is a string that starts with "$o:". Taking the marks out gives the plain 
     "$o:base64:YWJj"                      bytes, with the encoding of their text: base64, utf8 or hex
     {"a": 1, "b": 2, "$o:unset": ["b"]}   a model whose field b has its default because it was not set
     [1, 2, "$o:tuple"]                    a sequence that was a tuple
+    [2, 1, "$o:set"]                      a set, so that the order does not count
+    "$o:zone=Asia/Tokyo:2027-01-02T..."   a datetime, with the name of its zone
     "$o:text:$o:abc"                      a user's own text that starts like a mark
 
 A payload without marks is just as valid. Its bytes are read in the encoding of the place where they stand.
@@ -14,6 +16,7 @@ import re
 from base64 import b64encode, urlsafe_b64decode
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
@@ -21,6 +24,8 @@ PREFIX = "$o:"
 START = f'"{PREFIX}'  # JSON text that lacks this has no marks
 UNSET = f"{PREFIX}unset"
 TUPLE = f"{PREFIX}tuple"
+SET = f"{PREFIX}set"
+ZONE = f"{PREFIX}zone="
 DATA_URL = "data:;base64,"
 """Begins the plain form of binary data in a place whose encoding is UTF-8. It is read as bytes in any such place."""
 
@@ -31,10 +36,11 @@ _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _OPENING = r'"(?<!\\")\$o:'
 _STRINGS = re.compile(_STRING)
 _LOOKALIKE = re.compile(_OPENING)
-_STATE = re.compile(rf',"\$o:unset":\[(?:{_STRING},?)*+\]|,"\$o:tuple"(?=\])|"(?<=\[")\$o:tuple"(?=\])')
-_LABEL = re.compile(rf"{_OPENING}(?:base64|utf8|hex|text):")
+_LABELS = r"base64|utf8|hex|text|zone=[\w/+-]+"
+_STATE = re.compile(rf',"\$o:unset":\[(?:{_STRING},?)*+\]|,"\$o:(?:tuple|set)"|"(?<=\[")\$o:(?:tuple|set)"(?=\])')
+_LABEL = re.compile(rf"{_OPENING}(?:{_LABELS}):")
 _BYTES = re.compile(rf"{_OPENING}(?:base64|utf8|hex):")
-_LABELLED = re.compile(r"\$o:(base64|utf8|hex|text):")
+_LABELLED = re.compile(rf"\$o:({_LABELS}):")
 
 
 def escape(document: str) -> str:
@@ -48,8 +54,13 @@ def plain(document: str) -> str:
 
 
 def without_state(document: str) -> str:
-    """The document without the marks of unset fields and tuples."""
+    """The document without the marks of unset fields, tuples and sets."""
     return _STATE.sub("", document) if START in document else document
+
+
+def items_of(array: list[Any]) -> list[Any]:
+    """A parsed array without the mark of a tuple or a set."""
+    return array[:-1] if array and array[-1] in (TUPLE, SET) else array
 
 
 def plain_text(text: str) -> str:

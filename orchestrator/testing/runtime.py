@@ -29,7 +29,8 @@ class SandboxRuntime(EagerRuntime):
     def announce(self, batch: Batch) -> None:
         if batch.messages:
             self.published += (
-                Published(m.exchange, m.routing_key, documents.parse(m.body), m.id, m.mandatory) for m in batch.messages
+                Published(m.exchange, m.routing_key, documents.parse_marked(m.body), m.id, m.mandatory)
+                for m in batch.messages
             )
             with self.database.write() as connection:
                 outbox.remove(connection, [message.id for message in batch.messages])

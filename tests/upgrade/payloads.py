@@ -71,8 +71,6 @@ VALUES = {
     ),
     "untyped": (Any, {"$bytes": "YWJj", "list": [1, 2.5, None, True], "text": "\u2028é"}),
 }
-UNORDERED = {"words"}
-"""Each process stores these in an order of its own, so `when` cannot match them."""
 
 
 class Carriers(NamedTuple):
@@ -108,7 +106,7 @@ def carriers(name, kind, sent):
             gate.then(compare(given.out)),
             gate.then(compare_both([old.out, new.out])),
             gate.then(compare_both([old.out, value])),
-            (new if name in UNORDERED else new.when(value)).then(compare(new.out)),
+            new.when(value).then(compare(new.out)),
         ]
         return all_of(*verdicts)
 

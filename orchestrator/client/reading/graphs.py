@@ -159,7 +159,7 @@ class _Drawing:
         sources = [known[seq] for seq in dict.fromkeys(spec.sources) if seq != ROOT and seq in known]
         owner = known[spec.owner].spec.name if spec.owner is not None and spec.owner in known else None
         edges = {
-            (self._name(source), edge.on, edge.when): None
+            (self._name(source), edge.on, edge.when and documents.plain(edge.when)): None
             for source in sources
             for edge in self._incoming.get((source.seq, node.seq)) or [Edge(node.seq)]
         }

@@ -1,0 +1,3 @@
+from tests.engine.conftest import calls, engine
+
+__all__ = ["calls", "engine"]
