@@ -83,8 +83,9 @@ class Process:
         return self.wait(timeout)
 
     def freeze(self) -> None:
-        """SIGSTOP every process."""
-        self._signal_all(signal.SIGSTOP)
+        """SIGSTOP every process, and wait until it has stopped. Its threads run on until one takes the signal."""
+        stopping = [psutil.Process(self.pid), *self._signal_all(signal.SIGSTOP)]
+        eventually(lambda: all(map(_stands_still, stopping)))
 
     def thaw(self) -> None:
         """SIGCONT every process."""
@@ -95,7 +96,7 @@ class Process:
         if self._killed:
             return
         # Frozen first, so that none forks or reacts to another's death.
-        self.freeze()
+        self._signal_all(signal.SIGSTOP)
         descendants = self._signal_all(signal.SIGKILL)
         self._popen.wait()
         eventually(lambda: all(map(_has_ended, descendants)))
@@ -115,6 +116,13 @@ class Process:
 def _has_ended(process: psutil.Process) -> bool:
     try:
         return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _stands_still(process: psutil.Process) -> bool:
+    try:
+        return process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
         return True
 
