@@ -86,7 +86,7 @@ def _standing(batch: Batch, run: Run, steps: list[tuple[Node, Node | None]]) -> 
         if inside or inherited or fate in (Fate.STANDS, Fate.IN_DOUBT):
             standing[step.seq] = step
             is_partial = (inside or step.tally.partial) and not effects.took_effect(step)
-            if is_partial or effects.is_half_done(undo) or (undo and undo.tally.partial):
+            if is_partial or effects.may_be_reversed(step, undo):
                 unsure.append(step)
     return standing, unsure
 
@@ -125,7 +125,7 @@ def _is_undone(run: Run, step: Node, undo: Node | None) -> bool:
             f"{undo.spec.name!r} has begun but not ended, so it is unknown whether its step still stands. "
             "Wait for it, retry it or skip it, and then reset."
         )
-    return effects.fate(step, undo) is Fate.UNDONE or effects.is_half_done(undo) or bool(undo and undo.tally.partial)
+    return effects.fate(step, undo) is Fate.UNDONE or effects.may_be_reversed(step, undo)
 
 
 def _waits_in_front(forward: dict[int, Node], chosen: set[int]) -> set[int]:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from orchestrator.coordinator import effects, inheritance, nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.effects import Fate
+from orchestrator.model import values
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Unresolved
 from orchestrator.model.spec import Role
@@ -73,10 +74,13 @@ def _report_back(batch: Batch, undo_run: Run, source_id: str) -> None:
     for undo in batch.all_nodes(undo_run):
         if undo.tally.reverses is None:
             continue
+        step = steps[undo.tally.reverses]
         if undo.state is State.SUCCEEDED and not undo.tally.partial:
-            resolve(batch, source, steps[undo.tally.reverses], Resolution.UNDONE)
+            resolve(batch, source, step, Resolution.UNDONE)
         else:
-            missed.append(steps[undo.tally.reverses])
+            missed.append(step)
+            step.tally.half_undone |= effects.is_half_done(undo) or undo.tally.partial
+            batch.change(source, step)
     undo_run.tally.standing = _summary(missed)
     take_stock(batch, source)
 
@@ -92,3 +96,18 @@ def succeeded_late(batch: Batch, run: Run, step: Node, result: str) -> None:
         tally.resolution, run.tally.doubtful = None, True
         if run.status is not Status.RUNNING:
             take_stock(batch, run)
+    elif heir := _heir_of(batch, run, step):
+        succeeded_late(batch, *heir, result)
+
+
+def _heir_of(batch: Batch, run: Run, step: Node) -> tuple[Run, Node] | None:
+    """The same step in the latest run that has taken it over, which is the one that goes by its key."""
+    key, later = values.idempotency_key(run, step), batch.current(run.workflow_id)
+    while later and later.generation > run.generation:
+        if later.tally.reset_from and not later.archived:
+            for node in batch.all_nodes(later):
+                if node.tally.key == key:
+                    return later, node
+        previous = later.tally.reset_from or batch.source.previous(later.workflow_id, later.generation)
+        later = batch.find_run(previous) if previous else None
+    return None

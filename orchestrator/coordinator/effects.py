@@ -45,6 +45,11 @@ def is_half_done(undo: Node | None) -> bool:
     return undo is not None and has_begun(undo) and undo.state not in (State.SUCCEEDED, State.SKIPPED)
 
 
+def may_be_reversed(step: Node, undo: Node | None) -> bool:
+    """Whether an undo has done some or all of its work. One that raced with a late success may have, too."""
+    return step.tally.half_undone or is_half_done(undo) or (undo is not None and undo.state is State.SUCCEEDED)
+
+
 def was_waived(undo: Node | None) -> bool:
     """Whether an operator skipped the undo. One that was never due has no key."""
     return undo is not None and undo.state is State.SKIPPED and undo.tally.key is not None and not undo.tally.halted
@@ -58,7 +63,7 @@ def fate(step: Node, undo: Node | None) -> Fate:
         return Fate.STANDS if tally.partial else Fate.NOTHING
     if undo and undo.state is State.SUCCEEDED and not (evidence and evidence.event > (undo.tally.event or 0)):
         return Fate.STANDS if undo.tally.partial else Fate.UNDONE
-    if is_half_done(undo):
+    if is_half_done(undo) or tally.half_undone:
         return Fate.IN_DOUBT
     if succeeded(step):
         return Fate.STANDS

@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import doubt, fixing, nodes, signals, stragglers
+from orchestrator.coordinator import blocks, doubt, fixing, nodes, signals, stragglers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Target
 from orchestrator.model.errors import NotFound
@@ -108,12 +108,14 @@ def stop(batch: Batch, run: Run, ending: Status, failure: Failure | None) -> Non
     tally = run.tally
     if tally.ending or run.status is not Status.RUNNING:
         return
-    tally.ending, tally.failure, tally.paused, run.blocked = ending, failure, False, None
+    tally.ending, tally.failure, tally.paused = ending, failure, False
     batch.record(run, EventType.RUN_STOPPING, detail=ending, failure=failure and replace(failure, traceback=None))
     open_nodes = batch.open_nodes(run)
     for node in open_nodes:
         if node.spec.role in FORWARD:
             withdraw(batch, run, node)
+    if run.blocked:  # An undo or a hook goes on, and may still be blocked.
+        blocks.refresh(batch, run)
     if not tally.open:
         batch.idle.append(run)
     cancel_children(batch, run, {node.seq for node in open_nodes if node.spec.role in FORWARD})

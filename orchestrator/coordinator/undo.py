@@ -15,6 +15,7 @@ from orchestrator.model.spec import UNDO_KEY_SUFFIX, Edge, Kind, On, Role, Spec
 from orchestrator.model.state import Node, Run, State
 
 UNDO_PREFIX = "undo:"
+AGAIN_SUFFIX = "-again"
 
 Mirror = Callable[[Node, set[int]], set[int]]
 """Places a step's undo after the given nodes, and returns the nodes that the undos of earlier steps must wait for."""
@@ -48,6 +49,8 @@ def compensate(batch: Batch, run: Run) -> None:
 
 def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, Spec]) -> None:
     """Lay out, in an undo run, the given undos of another run's steps."""
+    tried = effects.with_undos(batch, source)
+    undone_too_soon = {step.seq for step, undo in tried if undo and undo.state is State.SUCCEEDED}
 
     def mirror(step: Node, before: set[int]) -> set[int]:
         if step.seq not in undos:
@@ -55,6 +58,8 @@ def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, Spec]) -> None
         spec = replace(undos[step.seq], name=UNDO_PREFIX + step.spec.name, role=Role.UNDO, edges=[])
         undo = _place_undo(batch, run, spec, before, source, step)
         undo.tally.reverses = step.seq
+        if step.seq in undone_too_soon:  # Under the same key, the other side would take it for a repeat.
+            undo.tally.key = f"{undo.tally.key}{AGAIN_SUFFIX}"
         return {undo.seq}
 
     _in_reverse(batch, source, run, mirror)

@@ -1,0 +1,98 @@
+"""Steps that an undo may or may not have reversed, and what later runs make of them."""
+
+import pytest
+
+from orchestrator import Conflict, Retry, Start, Status, graph
+from orchestrator.model.commands import (
+    Cancel,
+    DismissDoubt,
+    Finish,
+    Outcome,
+    Reset,
+    RetryNode,
+    Target,
+    Terminate,
+    UndoDoubt,
+    Verdict,
+)
+from orchestrator.model.failure import Failure
+from orchestrator.model.state import State
+from tests.engine.by_hand import ByHand
+from tests.engine.steps import step, undoable
+
+TIMED_OUT = Outcome(Verdict.ERRED, failure=Failure("Timeout", "by hand"))
+
+
+@graph
+def order(start: Start, blindly: bool) -> None:
+    start.then(undoable("charge", in_doubt=blindly).options(retry=Retry(attempts=1)))
+    start.then(step("other"))
+
+
+def charged_late(blindly):
+    """The run has closed, after running the undo if that runs in doubt, when the charge succeeds."""
+    hand = ByHand(order(blindly))
+    attempt = hand.claim("charge")
+    hand.commit(Finish(attempt.run_id, attempt.seq, attempt.token, TIMED_OUT))
+    if blindly:
+        hand.do("undo:charge")
+    assert not hand.finish(attempt)
+    assert hand.run().tally.in_doubt.names == ["charge"]
+    return hand, Target(hand.run_id)
+
+
+def begin_undo_run(hand, target):
+    started = hand.commit(UndoDoubt(target, None, "undo"))
+    hand.run_id = started.run_id
+    attempt = hand.claim("undo:charge")
+    hand.run_id = target.workflow_id
+    return Target(started.workflow_id), attempt
+
+
+def raced_by_its_undo():
+    return charged_late(blindly=True)
+
+
+def half_undone_by_an_operator():
+    hand, target = charged_late(blindly=False)
+    hand.commit(Terminate(begin_undo_run(hand, target)[0], None))
+    return hand, target
+
+
+@pytest.mark.parametrize("make", [raced_by_its_undo, half_undone_by_an_operator])
+def test_a_step_that_may_have_been_reversed_is_not_kept_as_done(make):
+    hand, target = make()
+    for command in (RetryNode(target, None, "next"), Reset(target, None, "next", "other")):
+        refusal = hand.commit(command)
+        assert isinstance(refusal, Conflict) and "'charge'" in str(refusal)
+
+    hand.commit(DismissDoubt(target, None))
+    hand.run_id = hand.commit(RetryNode(target, None, "next"))
+    assert hand.claim("charge").key == "next-1"
+
+
+def test_an_undo_that_ran_before_the_late_success_runs_again_under_another_key():
+    hand, target = raced_by_its_undo()
+    _, again = begin_undo_run(hand, target)
+    assert again.key != hand.nodes()["undo:charge"].tally.key
+    hand.finish(again)
+    assert hand.run().tally.in_doubt is None
+
+
+def test_canceling_an_undo_run_leaves_its_blocked_undo_in_sight():
+    hand, target = charged_late(blindly=False)
+    undoing, attempt = begin_undo_run(hand, target)
+    hand.finish(attempt, State.FAILED)
+    hand.commit(Cancel(undoing, None))
+    hand.run_id = undoing.workflow_id
+    assert hand.run().status is Status.RUNNING
+    assert "undo:charge" in hand.run().blocked
+
+
+def test_a_late_success_reaches_the_run_that_took_the_step_over():
+    hand = ByHand(order(blindly=False))
+    target, attempt = Target(hand.run_id), hand.claim("charge")
+    hand.run_id = hand.commit(Reset(target, None, "next", "other")).run_id
+    assert not hand.finish(attempt)
+    hand.commit(Cancel(target, None))
+    assert hand.ready() == ["undo:charge"]
