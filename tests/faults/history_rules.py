@@ -1,10 +1,9 @@
 """What must be true of the order of a run's events. Each rule yields what it finds wrong."""
 
-import json
 import math
 from collections import defaultdict
 
-from orchestrator.model import values
+from orchestrator.model import documents, values
 from orchestrator.model.events import EventType as Type
 from orchestrator.model.spec import FORWARD, ROOT, Join, Kind, On, Role
 from orchestrator.model.state import FINAL, State, Status
@@ -25,7 +24,7 @@ def is_taken(run, source, edge):
         return False
     if edge.when is None:
         return True
-    return json.loads(values.result(lambda seqs: [run.nodes[seq] for seq in seqs], source)) == json.loads(edge.when)
+    return documents.same(values.result(lambda seqs: [run.nodes[seq] for seq in seqs], source), edge.when)
 
 
 def ended(run, node):

@@ -3,6 +3,7 @@
 Each rule gets a run and the `Effects` of all runs, and yields what it finds wrong.
 """
 
+import math
 from collections import defaultdict
 
 from orchestrator.model.events import EventType as Type
@@ -19,20 +20,24 @@ class Effects:
 
     def __init__(self, runs, real):
         self.runs = runs
-        self.real = set(real)  # The run and node of each handler that really got to its end.
+        self._first = {}  # For each key, the first generation in which a handler really got to its end.
+        for run, seq in ((runs[run_id], seq) for run_id, seq in real if run_id in runs):
+            key = idempotency_key(run.row, run.nodes[seq])
+            self._first[key] = min(run.row.generation, self._first.get(key, math.inf))
         self._undos, self._holders = defaultdict(list), defaultdict(list)
         for run in runs.values():
             for node in run.nodes.values():
                 if node.spec.role is Role.UNDO and node.tally.key:
-                    self._undos[node.tally.key].append((run, node))
+                    self._undos[key_undone_by(node)].append((run, node))
                 elif node.tally.key:
-                    self._holders[node.tally.key].append(run.row)
+                    self._holders[node.tally.key].append((run.row, node))
             for run_id, seq in run.row.tally.inherited.values():
-                self._holders[idempotency_key(runs[run_id].row, runs[run_id].nodes[seq])].append(run.row)
+                step = runs[run_id].nodes[seq]
+                self._holders[idempotency_key(runs[run_id].row, step)].append((run.row, step))
 
     def undos(self, run, step):
         """Each node that was made to undo the step, with its run."""
-        return self._undos[idempotency_key(run.row, step) + UNDO_KEY_SUFFIX]
+        return self._undos[idempotency_key(run.row, step)]
 
     def is_undone(self, run, step):
         """An undo that the run itself began before a late success may have found nothing to reverse."""
@@ -43,7 +48,10 @@ class Effects:
         )
 
     def is_taken_over(self, run, step):
-        return any(row.generation > run.row.generation for row in self._holders[idempotency_key(run.row, step)])
+        """Whether a later run answers for the step, and knows of its late success if it had one."""
+        holders = self._holders[idempotency_key(run.row, step)]
+        heirs = [heir for row, heir in holders if row.generation > run.row.generation]
+        return any(succeeded(heir) or heir.tally.evidence or not step.tally.evidence for heir in heirs)
 
     def is_dismissed(self, run, step):
         """A success that comes after a dismissal opens the matter again. A reset that keeps the step keeps both."""
@@ -53,11 +61,16 @@ class Effects:
         return step.tally.resolution is Resolution.DISMISSED
 
     def may_have_happened(self, run, step):
-        if succeeded(step) or step.tally.evidence or step.tally.in_doubt or (run.row.id, step.seq) in self.real:
+        really = self._first.get(idempotency_key(run.row, step), math.inf) <= run.row.generation
+        if really or succeeded(step) or step.tally.evidence or step.tally.in_doubt:
             return True
         # Only a handler's own Fail says that an attempt had no effect, and no attempt follows that.
         errors = [one.event.failure.type for one in run.events(Type.ATTEMPT_FAILED, step)]
         return len(errors) > 1 or bool({"Timeout", "WorkerLost"} & {*errors})
+
+
+def key_undone_by(undo):
+    return undo.tally.key.rpartition(UNDO_KEY_SUFFIX)[0]
 
 
 def succeeded(step):
@@ -102,8 +115,8 @@ def only_open_doubt_is_counted(run, effects):
     if len(steps) != len(listed.names) or listed.count < len(steps):
         yield f"it lists {listed} as in doubt, but has {len(steps)} such steps with an undo"
     for step in steps:
-        own = [undo for where, undo in effects.undos(run, step) if where is run]
-        cut_short = any(undo.state is State.CANCELED for undo in own)
+        undos = [undo for _, undo in effects.undos(run, step)]
+        cut_short = any(undo.state is State.CANCELED or undo.tally.partial for undo in undos)
         if not effects.may_have_happened(run, step) or (succeeded(step) and not cut_short):
             yield f"{step.spec.name} is listed as in doubt, though its outcome is known"
         if step.tally.resolution or effects.is_dismissed(run, step):

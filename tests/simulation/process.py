@@ -29,7 +29,7 @@ class Process:
         self.database = Link(world.connection, world.let_another_in, self._at_commit)
         transactor = Transactor(self.database, world, sends=lambda: not world.strikes("unsent", 0.02))
         transactor.new_id = world.new_id
-        self._committer = Committer(transactor, self._announce, inline=True)
+        self.committer = Committer(transactor, self._announce, inline=True)
         self._executor = Executor(self)
         self._executor.handlers.intercept = self._handle
         self._executor.handlers.within_timeout = self._within_timeout
@@ -66,7 +66,7 @@ class Process:
             return
         tickets, self.tickets = self.tickets, []
         world.random.shuffle(tickets)
-        self._committer._commit(tickets)
+        self.committer._commit(tickets)
 
     def has_work(self):
         return self.claims or self.tickets or any(at <= self.world.now() for at, _, _ in self.stragglers)

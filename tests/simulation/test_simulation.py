@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.coordinator import attempts, edges, nodes, undo
+from orchestrator.coordinator import attempts, doubt, edges, inheritance, nodes, undo
 from orchestrator.model.state import State, Status
 from orchestrator.store import saving
 from tests.simulation.world import BrokenPromise, World
@@ -19,10 +19,27 @@ FAULTS = [
     "refused outcome",
     "repeated message",
     "repeated outcome",
+    "lost straggler",
+    "unfit deploy",
     "second reaper",
     "wiped broker",
 ]
 REQUESTS = ["StartRun", "SendSignal", "Cancel", "Terminate", "Pause", "Resume", "Reset", "RetryNode", "SkipNode"]
+RARE_PATHS = [
+    "DismissDoubt",
+    "Fail after an error",
+    "UndoDoubt",
+    "absorbed timeout",
+    "child's own undos",
+    "doubt moved",
+    "late loser",
+    "late success",
+    "skipped undo",
+    "step kept by a retry",
+    "straggler with a limit",
+    "unfit arguments",
+    "unhandled timeout",
+]
 
 
 def test_the_promises_hold_under_every_kind_of_fault():
@@ -31,7 +48,7 @@ def test_the_promises_hold_under_every_kind_of_fault():
         world = World(seed)
         world.play()
         counts += world.counts
-    assert {*FAULTS, *REQUESTS, *Status} - {Status.RUNNING} <= counts.keys()
+    assert {*FAULTS, *REQUESTS, *RARE_PATHS, *Status} - {Status.RUNNING} <= counts.keys()
 
 
 def test_a_seed_repeats_itself_in_another_process(processes):
@@ -72,6 +89,18 @@ def a_leaked_slot(monkeypatch):
     monkeypatch.setattr(nodes, "free_slot", lambda batch, run, node: None)
 
 
+def a_last_attempt_that_erases_doubt(monkeypatch):
+    monkeypatch.setattr(nodes, "_keep_doubt", lambda node: None)
+
+
+def a_close_that_lists_nothing(monkeypatch):
+    monkeypatch.setattr(doubt, "after_close", lambda batch, run: None)
+
+
+def a_retry_that_repeats_what_stands(monkeypatch):
+    monkeypatch.setattr(inheritance, "inherit", lambda batch, heir, old, step: None)
+
+
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [
@@ -80,6 +109,9 @@ def a_leaked_slot(monkeypatch):
         (undos_in_any_order, "began before what followed its step"),
         (no_version_check, ""),
         (a_leaked_slot, "holds a slot"),
+        (a_last_attempt_that_erases_doubt, "neither undone, nor standing, nor in doubt"),
+        (a_close_that_lists_nothing, "neither undone, nor standing, nor in doubt"),
+        (a_retry_that_repeats_what_stands, "under a new key|neither undone"),
     ],
 )
 def test_a_planted_bug_is_caught_with_its_seed(monkeypatch, plant, symptom):

@@ -4,7 +4,7 @@ from collections import Counter
 
 from orchestrator.model.commands import NodeId, Verdict
 from orchestrator.model.events import EventType
-from orchestrator.model.spec import UNDO_KEY_SUFFIX, Kind, Role
+from orchestrator.model.spec import Kind, Role
 from orchestrator.model.state import State, Status
 from orchestrator.model.values import idempotency_key
 from tests.faults import saga_rules
@@ -107,7 +107,7 @@ def _reset_problems(run, runs):
         if other.row.workflow_id == run.row.workflow_id and other.row.generation < run.row.generation
     }
     undone = {
-        undo.tally.key.removesuffix(UNDO_KEY_SUFFIX)
+        saga_rules.key_undone_by(undo)
         for other in runs.values()
         if (other.row.tally.undoes or other.row.id) in earlier
         for undo in other.nodes.values()
@@ -120,5 +120,6 @@ def _reset_problems(run, runs):
         if key in undone:
             yield f"{run.row.id} kept {step.spec.name}, though its undo had run"
         resumed = before and before.tally.in_doubt and key == idempotency_key(old.row, before)
-        if resumed and step.state in (State.CANCELED, State.SKIPPED) and step.tally.halted and not step.tally.in_doubt:
+        remembered = step.tally.in_doubt or step.tally.evidence
+        if resumed and step.state in (State.CANCELED, State.SKIPPED) and step.tally.halted and not remembered:
             yield f"{run.row.id} forgot that {step.spec.name} may have taken effect"

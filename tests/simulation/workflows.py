@@ -1,6 +1,6 @@
 """Graphs and scripts that are drawn from a number. The world decides how each attempt of a task ends."""
 
-from functools import partial
+from functools import partial, reduce
 from random import Random
 
 from orchestrator import (
@@ -31,7 +31,6 @@ from orchestrator import (
     task,
     until,
 )
-from orchestrator.model.spec import Kind, Spec
 
 GATED = (Signal("red", int), Signal("green", int))
 HANDLED = Signal("note", int)
@@ -44,7 +43,7 @@ def work(n: int) -> int: ...
 
 
 @task(retry=TWICE)
-def revert(n: int) -> int: ...
+def revert(n: int | None) -> int: ...
 
 
 @task(retry=TWICE, limit=Limit(1))
@@ -96,6 +95,8 @@ def a_workflow(random, depth):
     shape, dice = random.getrandbits(24), random.random()
     if dice < 0.1:
         return exclusive(shape)
+    if dice < 0.3:
+        return (saga if dice < 0.2 else written_saga)(shape, depth)
     return drawn(shape, depth) if dice < 0.6 else written(shape, depth, 1)
 
 
@@ -109,7 +110,7 @@ def a_child(random, depth):
     if dice < 0.5:
         return step.options(timeout=seconds(4))
     if dice < 0.7:
-        return step._with(undo=Spec(Kind.CHILD, own_undos=True))
+        return step.undo()
     return with_undo(random, step) if dice > 0.85 else step
 
 
@@ -174,6 +175,31 @@ def drawn(start: Start, shape: int, depth: int) -> Node[int | None]:
 @graph(limit=Limit(1))
 def exclusive(start: Start, shape: int) -> Node[int | None]:
     return draw(start, shape, 0)
+
+
+def saga_steps(shape, depth):
+    """Steps that all have undos, and a last one that may well stop the run."""
+    random = Random(shape)
+    for _ in range(random.randint(1, 3)):
+        dice = random.random()
+        if depth and dice < 0.3:
+            yield (saga if dice < 0.15 else written_saga)(random.getrandbits(24), depth - 1).undo()
+        elif dice > 0.85:
+            yield each(range(2), lambda n: with_undo(random, work(n)))
+        else:
+            yield with_undo(random, random.choice((work, alone))(0).options(timeout=seconds(5)))
+    yield GATED[0].wait(timeout=seconds(1)) if depth and random.random() < 0.6 else work(1)
+
+
+@graph
+def saga(start: Start, shape: int, depth: int) -> None:
+    reduce(Node.then, saga_steps(shape, depth), start)
+
+
+@script
+def written_saga(shape: int, depth: int) -> Steps[None]:
+    for step in saga_steps(shape, depth):
+        yield from step
 
 
 def nothing_to_decide() -> int:
