@@ -74,6 +74,8 @@ class CallDocument(_Part):
 class UndoDocument(CallDocument):
     in_doubt: bool = False
     """Also run it if the step may or may not have taken effect."""
+    own_undos: bool | None = None
+    """In place of a call, on a child workflow: run the undos of that child's own steps."""
 
 
 def _dependency(value: object) -> object:

@@ -12,7 +12,7 @@ from orchestrator.authoring.codec import ANY
 from orchestrator.authoring.layout import bind_companions
 from orchestrator.authoring.policies import Retry, check_period, check_queue
 from orchestrator.client.catalog import Catalog, Signature, named_arguments
-from orchestrator.client.graph_document import CallDocument, RetryDocument, TaskDocument
+from orchestrator.client.graph_document import CallDocument, RetryDocument, TaskDocument, UndoDocument
 from orchestrator.client.times import to_duration
 from orchestrator.model import documents
 from orchestrator.model.bounds import MAX_NAME, check_name, check_size, micros
@@ -21,7 +21,7 @@ from orchestrator.model.spec import ITEM, OWNER, Kind, OnClose, Path, Ref, Retry
 
 THE_ITEM, THE_RESULT, THE_FAILURE = "$item", "$result", "$failure"
 
-_ALWAYS = {"id", "depends_on", "join", "in_doubt"}
+_ALWAYS = {"id", "depends_on", "join", "in_doubt", "own_undos"}
 _OF_A_CALL = _ALWAYS | {"input", "timeout", "queue", "priority", "delay", "undo", "on_failure"}
 _OF_A_MAP = {"each", "limit", "errors"}
 _FIELDS = {
@@ -84,7 +84,10 @@ class StepReader:
             spec = bind_companions(self._call(task, scope))
         if task.detached:
             spec.detached, spec.on_close = True, OnClose(task.on_close or OnClose.ABANDON)
-        if task.undo:
+        if task.undo and task.undo.own_undos:
+            with at("undo"):
+                spec.undo = _own_undos(task.undo, spec)
+        elif task.undo:
             with at("undo"):
                 undo = self._companion(task.undo, {**scope, THE_RESULT: (OWNER, False), task.id: (OWNER, False)})
                 if task.undo.in_doubt and any(ref.node == OWNER for ref in undo.refs):
@@ -225,6 +228,15 @@ def _form(document: CallDocument, forms: tuple[str, ...]) -> str:
     for name in sorted(given - _FIELDS[found[0]] - {found[0]}):
         raise Misplaced((to_camel(name),), Invalid(f"It does not apply with {found[0]}."))
     return found[0]
+
+
+def _own_undos(undo: UndoDocument, child: Spec) -> Spec:
+    if child.kind is not Kind.CHILD or child.detached:
+        raise Invalid("ownUndos applies only to a child workflow that the graph waits for.")
+    for name in sorted(undo.model_fields_set - {"own_undos"}):
+        if getattr(undo, name) not in (None, False):
+            raise Misplaced((to_camel(name),), Invalid("It does not apply with ownUndos."))
+    return Spec(Kind.CHILD, action=child.action, queue=child.queue, in_doubt=True, own_undos=True)
 
 
 def _path(path: object) -> Path:

@@ -1,6 +1,6 @@
 """Sagas that end with steps in doubt, or with steps that stand."""
 
-from orchestrator import Fail, Retry, Signal, Start, graph, task
+from orchestrator import Fail, Limit, Retry, Signal, Start, graph, script, task
 
 refunds = []
 charges = []
@@ -58,3 +58,20 @@ def parent(start: Start, order: str):
 @graph
 def pay_for_good(start: Start, order: str):
     return start.then(charge(order))
+
+
+@task(retry=Retry(1), limit=Limit(1))
+def charge_alone() -> None:
+    pass
+
+
+@graph
+def pay_alone(start: Start):
+    return start.then(charge_alone().named("charge"))
+
+
+@script
+def pay_twice():
+    yield refund("opening").undo(refund("closing"))
+    yield charge("second").undo(refund("second"))
+    yield ship()

@@ -123,3 +123,15 @@ def test_yes_alone_is_no_consent_to_repeat_a_step(engine, cli):
     assert cli.json(*reset, "b", "--repeat-standing")["standing"] == ["charge"]
     cli(*reset, "--id", "c", "--yes", "--repeat-standing")
     assert engine.count() == 6
+
+
+def test_a_json_graph_can_ask_for_the_undos_of_its_child(engine):
+    child = {"id": "pay", "workflow": "pay", "input": "a", "undo": {"ownUndos": True}}
+    failing = {"id": "then", "action": "charge", "input": {"order": "lost"}, "dependsOn": ["pay"]}
+    run = engine.start_graph({"tasks": [child, failing]})
+    assert (run.status, run.describe().undone, flows.refunds) == ("FAILED", ["pay"], ["a"])
+
+    with_a_call = {**child, "undo": {"ownUndos": True, "action": "ship"}}
+    for wrong in (with_a_call, {**child, "detached": True}, {"id": "a", "action": "ship", "undo": child["undo"]}):
+        with pytest.raises(Invalid, match="ownUndos"):
+            engine.start_graph({"tasks": [wrong]})

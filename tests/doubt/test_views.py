@@ -34,6 +34,7 @@ def test_a_query_finds_the_runs_in_doubt(engine):
 def test_the_gauge_counts_doubt_until_it_is_dismissed(engine, http):
     run = engine.start(flows.pay("lost"))
     assert "orchestrator_runs_in_doubt 1.0" in http.get("/metrics").text
+    assert all("In doubt: charge" in http.get(page).text for page in ("/ui/fleet", "/ui/?doubt=1"))
     run.dismiss()
     assert engine.fleet().in_doubt_count == 0
     assert (run.node("charge").in_doubt, run.node("charge").resolution) == (False, "dismissed")
@@ -66,17 +67,24 @@ def test_an_undo_run_shows_its_undos_as_steps(engine, http):
     undoing = run.undo()
     assert (undoing.describe().undone, undoing.describe().undoes_run_id) == (["charge"], run.run_id)
     assert [node.id for node in undoing.graph(fold=True).nodes] == list(drawn(undoing)) == ["undo:charge"]
+    assert undoing.describe().parent.run_id == run.run_id
     assert (run.describe().undone, run.describe().in_doubt) == (["charge"], [])
     for view in ("", "?tab=timeline", "?tab=history", "?node=undo:charge"):
         assert "undo:charge" in http.get(f"/ui/runs/{undoing.workflow_id}{view}").text
 
 
-def test_a_straggler_is_waited_for_but_is_no_step_and_its_success_shows(engine, http, database_url):
-    hand = ByHand(flows.pay("slow"), Database(database_url))
-    claimant = Claimant("w1", 10**9, None, {"charge"}, ())
+def straggling(call, database_url):
+    """A run whose step `charge` has timed out and is still running, and that attempt's claim."""
+    hand = ByHand(call, Database(database_url))
+    claimant = Claimant("w1", 10**9, None, {"charge", "charge_alone"}, ())
     [attempt] = hand.commit(Claim([(hand.run_id, hand.nodes()["charge"].seq)], claimant)).attempts
     claim = (attempt.run_id, attempt.seq, attempt.token)
     hand.commit(Finish(*claim, Outcome(Verdict.ERRED, failure=Failure("Timeout", "Too slow."), straggling=10**9)))
+    return hand, claim
+
+
+def test_a_straggler_is_waited_for_but_is_no_step_and_its_success_shows(engine, http, database_url):
+    hand, claim = straggling(flows.pay("slow"), database_url)
     run = engine.run(hand.run().workflow_id)
 
     detail = run.describe()
@@ -110,3 +118,26 @@ def test_retention_keeps_a_hierarchy_in_doubt_until_it_is_dismissed(engine, verb
 
     report = take(NOW)
     assert (report.runs, report.kept_in_doubt, engine.count()) == (3, 0, 0)
+
+
+def test_retention_keeps_a_closed_run_until_its_straggler_ends(engine, database_url):
+    hand, claim = straggling(flows.pay_alone(), database_url)
+    assert (hand.run().status, engine.retention.delete(NOW).kept_in_doubt) == ("FAILED", 1)
+    hand.commit(Finish(*claim, Outcome(Verdict.SUCCEEDED, "null")))
+    hand.database.close()
+    assert engine.retention.delete(NOW).runs == 1
+
+
+def test_a_step_that_a_retry_never_reached_is_shown_as_inherited(engine):
+    flows.broken.update(("ship", "second"))
+    run = engine.start(flows.pay_twice())
+    run.skip("undo:charge")
+    flows.broken.clear()
+    flows.broken.add("opening")
+
+    retried = run.retry()
+
+    node = retried.node("charge")
+    assert (node.role, node.inherited, node.output) == ("inherited", True, "receipt-second")
+    assert captions.subtitle(drawn(retried)["charge"], live=True) == "from an earlier run"
+    assert retried.describe().undone == ["charge"]

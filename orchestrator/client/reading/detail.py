@@ -57,7 +57,7 @@ def describe(handle: "RunHandle[Any]") -> RunDetail:
     cut = tally.size > FIRST_NODES or len(signals) > MOST_SIGNALS or len(children) > MOST_CHILDREN
     arguments = _arguments(root.spec.args)
     return RunDetail(
-        **dict(summary(run, last.tally.failure if last else None)) | {"in_doubt": effects.in_doubt()},
+        **dict(summary(run, last.tally.failure if last else None), in_doubt=effects.in_doubt()),
         waiting_for=waiting.sentence(run, [*nodes, *stragglers], alive, now) if is_open else None,
         ending=tally.ending if is_open else None,
         first_run_id=first_run_id(run),
@@ -113,14 +113,14 @@ def _unless_null(payload: str | None) -> list[str]:
 
 
 def _parent(run: Run) -> ParentView | None:
-    link = run.tally.parent
-    if not (link and run.parent_workflow_id and run.parent_run_id):
+    link = run.tally.parent  # An undo run that an operator asked for has none, because no step waits for it.
+    if not (run.parent_workflow_id and run.parent_run_id):
         return None
     return ParentView(
         workflow_id=run.parent_workflow_id,
         run_id=run.parent_run_id,
-        waits=link.waits,
-        parent_close_policy=link.on_close,
+        waits=bool(link and link.waits),
+        parent_close_policy=link.on_close if link else OnClose.ABANDON,
     )
 
 
@@ -208,7 +208,7 @@ def _pending_child(excerpt: Excerpt, child: Run) -> PendingChild:
         workflow_id=child.workflow_id,
         run_id=child.id,
         type=child.workflow,
-        parent_close_policy=link.on_close if link else OnClose.TERMINATE,
+        parent_close_policy=link.on_close if link else OnClose.ABANDON,
         node=node.spec.name if node else None,
     )
 
