@@ -2,14 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
+from orchestrator.coordinator.lines import Line
 from orchestrator.model.commands import NodeId
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT
-from orchestrator.model.state import FINAL, Cell, Message, Node, Run, Status, StoredSignal
+from orchestrator.model.state import FINAL, Cell, Message, Node, Run, Status, StoredSignal, Waiter
 from orchestrator.model.values import Lookup
 
 
@@ -28,7 +30,8 @@ class Source(Protocol):
     def signaled_with(self, workflow_id: str, name: str, key: str) -> bool: ...
     def cell(self, key: str) -> Cell: ...
     def holders(self, slot: str) -> int: ...
-    def waiters(self, lane: str, after: int) -> list[tuple[str, int, int]]: ...
+    def waiters(self, lane: str, after: Waiter) -> list[Waiter]: ...
+    def rate_waiters(self, key: str, after: Waiter) -> list[Waiter]: ...
 
 
 READ_AHEAD = 64
@@ -36,13 +39,11 @@ READ_AHEAD = 64
 
 @dataclass(slots=True)
 class Slots:
-    """One concurrency key: its holders as counted from the rows, and the head of its line."""
+    """One concurrency key: its holders as counted from the rows, and its line."""
 
     cell: Cell
     holders: int
-    line: deque[NodeId] = field(default_factory=deque)
-    read_to: int | None = 0  # None once the stored line is used up
-    joined: deque[NodeId] = field(default_factory=deque)
+    line: Line
 
 
 class Batch:
@@ -58,6 +59,7 @@ class Batch:
         self.runs: dict[str, Run] = {}
         self.cells: dict[str, Cell] = {}
         self.slots: dict[str, Slots] = {}
+        self._rate_lines: dict[str, Line] = {}
         self._latest: dict[str, str | None] = {}
         self._adopted: dict[str, list[str]] = {}
         self._signals: dict[tuple[str, str, int], StoredSignal] = {}
@@ -180,6 +182,11 @@ class Batch:
         if key not in self.cells:
             self.cells[key] = self.source.cell(key)
         return self.cells[key]
+
+    def rate_line(self, key: str) -> Line:
+        if key not in self._rate_lines:
+            self._rate_lines[key] = Line(partial(self.source.rate_waiters, key))
+        return self._rate_lines[key]
 
     # Changing
 

@@ -1,6 +1,6 @@
 """Hands ready nodes to workers, each under a lease."""
 
-from orchestrator.coordinator import advance, nodes, scripts, slots
+from orchestrator.coordinator import advance, nodes, rates, scripts
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import values
 from orchestrator.model.bounds import SECOND
@@ -49,7 +49,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         return None
     try:
         args = values.arguments(batch.lookup(run), node) if spec.refs else spec.args
-        if spec.rate and not slots.within_rate(batch, run, node):
+        if spec.rate and not rates.within_rate(batch, run, node):
             return None
     except Unfit as error:
         nodes.block(batch, run, node, Failure("Unfit", str(error)))

@@ -1,20 +1,22 @@
-"""Concurrency and rate limits. A slot is a mark on a live node, so it ends when the node moves on."""
+"""Concurrency limits. A slot is a mark on a live node, so it ends when the node moves on."""
 
 from collections.abc import Iterator
+from functools import partial
 from hashlib import blake2s
 
 from orchestrator.coordinator import nodes
 from orchestrator.coordinator.batch import Batch, Slots
+from orchestrator.coordinator.lines import Line
 from orchestrator.model import documents, values
-from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import Conflict
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import storable
-from orchestrator.model.spec import ROOT, Kind, LimitSpec, Template
-from orchestrator.model.state import SLOT_LANE, Node, Run, State, Status
+from orchestrator.model.spec import ROOT, LimitSpec, Template
+from orchestrator.model.state import SLOT_LANE, Node, Run, State, Status, Waiter
 
 LONGEST_KEY = 200
-LONG_LINE = 5 * SECOND
+PRIORITY_STEP = 2**54
+"""Each point of priority moves a place in line forward by more than any difference in arrival."""
 FOR_GOOD = 2**62  # a cell that is booked until then is not swept away
 
 
@@ -31,14 +33,15 @@ def key_of(scope: str, template: Template, args: str) -> str:
     return f"{scope}/{key}"
 
 
-def _key(batch: Batch, run: Run, node: Node, limit: LimitSpec) -> str:
+def key_for(batch: Batch, run: Run, node: Node, limit: LimitSpec) -> str:
     return key_of(limit.scope, limit.key, values.arguments(batch.lookup(run), node))
 
 
 def _slots(batch: Batch, key: str) -> Slots:
     if key not in batch.slots:
         # The cell is read first, so its version covers the count.
-        batch.slots[key] = Slots(batch.cell(SLOT_LANE + key), batch.source.holders(key))
+        line = Line(partial(batch.source.waiters, SLOT_LANE + key))
+        batch.slots[key] = Slots(batch.cell(SLOT_LANE + key), batch.source.holders(key), line)
     slots = batch.slots[key]
     slots.cell.changed = True
     return slots
@@ -49,7 +52,7 @@ def admit(batch: Batch, run: Run, node: Node) -> bool:
     limit = node.spec.limit
     if limit is None or node.slot:
         return True
-    key = _key(batch, run, node, limit)
+    key = key_for(batch, run, node, limit)
     slots = _slots(batch, key)
     lane = SLOT_LANE + key
     # While a deploy changes a limit, there can be room for this node though an earlier one has to wait.
@@ -59,22 +62,23 @@ def admit(batch: Batch, run: Run, node: Node) -> bool:
         batch.change(run, node)
         return True
     _refuse_deadlock(batch, run, node, slots, limit.count, key)
-    place = slots.cell.tally.next = max(batch.now, slots.cell.tally.next + 1)
+    slots.cell.tally.next = max(batch.now, slots.cell.tally.next + 1)
+    place = slots.cell.tally.next - node.spec.priority * PRIORITY_STEP
     nodes.move(batch, run, node, State.THROTTLED, lane, place)
     batch.record(run, EventType.THROTTLED, node, key)
-    slots.joined.append((run.id, node.seq))
+    slots.line.join(Waiter(0, place, run.id, node.seq))
     return False
 
 
 def _refuse_deadlock(batch: Batch, run: Run, node: Node, slots: Slots, count: int, key: str) -> None:
     """Note the holders that cannot close until this node has had a slot. If that is all of them, refuse it."""
-    stalled = {holder.id: _name(run, node) for holder in _waiting_for(batch, run) if _holds(batch, holder, key)}
+    stalled = {holder.id: name_of(run, node) for holder in _waiting_for(batch, run) if _holds(batch, holder, key)}
     if not stalled:
         return
     tally = slots.cell.tally
     for holder_id, waiter in tally.stalled.items():
         holder = batch.find_run(holder_id)
-        if holder and _holds(batch, holder, key) and _is_throttled(batch, waiter):
+        if holder and _holds(batch, holder, key) and is_throttled(batch, waiter):
             stalled[holder_id] = waiter
     if len(stalled) >= count:
         raise Deadlock(
@@ -97,11 +101,11 @@ def _holds(batch: Batch, run: Run, key: str) -> bool:
     return run.status is Status.RUNNING and run.tally.limited and batch.node(run, ROOT).slot == key
 
 
-def _name(run: Run, node: Node) -> str:
+def name_of(run: Run, node: Node) -> str:
     return f"{run.id}/{node.seq}"
 
 
-def _is_throttled(batch: Batch, name: str) -> bool:
+def is_throttled(batch: Batch, name: str) -> bool:
     run_id, _, seq = name.rpartition("/")
     run = batch.find_run(run_id)
     return run is not None and run.status is Status.RUNNING and batch.node(run, int(seq)).state is State.THROTTLED
@@ -126,42 +130,9 @@ def hand_on(batch: Batch, key: str) -> list[tuple[Run, Node]]:
 
 
 def _head(batch: Batch, slots: Slots, lane: str) -> tuple[Run, Node] | None:
-    while True:
-        if not slots.line and slots.read_to is not None:
-            stored = batch.source.waiters(lane, slots.read_to)
-            slots.read_to = stored[-1][2] if stored else None
-            slots.line.extend((run_id, seq) for run_id, seq, _ in stored)
-        line = slots.line or slots.joined
-        if not line:
-            return None
-        run = batch.find_run(line[0][0])
-        if run and (node := batch.node(run, line[0][1])).lane == lane:
-            return run, node
-        line.popleft()
+    def if_waiting(waiter: Waiter) -> tuple[Run, Node] | None:
+        run = batch.find_run(waiter.run_id)
+        node = run and batch.node(run, waiter.seq)
+        return (run, node) if run and node and (node.lane, node.due) == (lane, waiter.since) else None
 
-
-def within_rate(batch: Batch, run: Run, node: Node) -> bool:
-    """Take the node's place under its rate limit, or book a later one and make it wait."""
-    rate = node.spec.rate
-    if rate is None or (node.spec.kind is Kind.START and node.tally.token):
-        return True
-    key = _key(batch, run, node, rate)
-    cell = batch.cell(f"rate/{key}")
-    cell.changed = True
-    # Booked nodes wake a little unevenly. The spacing pays for that slack, so no period exceeds the count.
-    slack = rate.per // 20
-    spacing = -(-(rate.per + slack) // rate.count)
-    tally, now = cell.tally, batch.now
-    if tally.run_id and tally.booked > now + LONG_LINE and not _is_throttled(batch, tally.run_id):
-        tally.booked = 0  # the end of the line was canceled, and its places must not keep new work waiting
-    if now >= tally.next - slack and (node.tally.booked or now >= tally.booked):
-        tally.next = max(tally.next, now) + spacing
-        node.tally.booked = False
-        return True
-    place = max(tally.booked, tally.next, now)
-    tally.booked, tally.run_id = place + spacing, _name(run, node)
-    if not node.tally.booked:
-        batch.record(run, EventType.THROTTLED, node, key)
-    node.tally.booked = True
-    nodes.wait(batch, run, node, place, State.THROTTLED)
-    return False
+    return slots.line.first(if_waiting)

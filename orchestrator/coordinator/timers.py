@@ -1,6 +1,6 @@
 """What happens when a node's time comes: a timer, a backoff, a timeout or the end of a lease."""
 
-from orchestrator.coordinator import advance, attempts, claims, nodes, runs, signals, stragglers
+from orchestrator.coordinator import advance, attempts, claims, nodes, rates, runs, signals, stragglers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import (
@@ -32,6 +32,8 @@ def _fire(batch: Batch, run: Run, node: Node) -> None:
     kind = node.spec.kind
     if node.state is State.RUNNING:
         attempts.expire(batch, run, node)
+    elif node.state is State.THROTTLED:
+        advance.begin(batch, *rates.first_in_line(batch, run, node))
     elif kind is Kind.TIMER or kind is Kind.CONDITION:
         nodes.settle(batch, run, node, State.SUCCEEDED)
     elif kind is Kind.GATE:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -75,6 +76,22 @@ class Resolution(StrEnum):
     MOVED = "moved"  # The run that retried this one answers for it now.
 
 
+class Booking(Struct, frozen=True, array_like=True):
+    """A node's place in the line of a rate limit."""
+
+    key: str
+    since: int  # When it joined the line. No two in a line are equal.
+
+
+class Waiter(NamedTuple):
+    """A node in a line. Waiters sort in the order that they are served."""
+
+    rank: int
+    since: int
+    run_id: str
+    seq: int
+
+
 class NodeTally(Struct, omit_defaults=True, gc=False):
     """The part of a node that changes and that no index needs."""
 
@@ -97,6 +114,7 @@ class NodeTally(Struct, omit_defaults=True, gc=False):
     failure: Failure | None = None
     key: str | None = None  # idempotency key, if it is not the default for this run and node
     booked: bool = False  # it has waited for its place under a rate limit
+    booking: Booking | None = None
 
     timed_out: bool = False
     lapsed: int | None = None  # A wait that timed out with no branch for that, and whose skip has reached this node.
@@ -262,6 +280,7 @@ class Run:
 class CellTally(Struct, omit_defaults=True):
     next: int = 0  # the last place in line, or the next start that a rate allows
     booked: int = 0
+    arrived: int = 0  # When the latest node joined a rate's line.
     run_id: str | None = None  # the run that a debounce key is holding back, or that a start joined
     stalled: dict[str, str] = {}
 

@@ -14,6 +14,7 @@ from sqlalchemy import (
     func,
     literal_column,
     select,
+    tuple_,
     union_all,
 )
 
@@ -21,7 +22,7 @@ from orchestrator.model.commands import NodeId
 from orchestrator.model.documents import dump
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import ROOT
-from orchestrator.model.state import SMALL_RUN, Cell, CellTally, Node, Run, Status, StoredSignal
+from orchestrator.model.state import SMALL_RUN, Cell, CellTally, Node, Run, Status, StoredSignal, Waiter
 from orchestrator.store import riding
 from orchestrator.store.json_text import Size
 from orchestrator.store.rows import (
@@ -36,7 +37,16 @@ from orchestrator.store.rows import (
     to_signal,
 )
 from orchestrator.store.sql import Joined, Prepared, Runner, constant, given
-from orchestrator.store.tables import archived_runs, archived_signals, cells, history, nodes, runs, signals
+from orchestrator.store.tables import (
+    archived_runs,
+    archived_signals,
+    cells,
+    history,
+    nodes,
+    rate_waiters,
+    runs,
+    signals,
+)
 
 SMALL_NODE = 2048
 
@@ -137,6 +147,16 @@ _WAITERS = Prepared(
     select(nodes.c.run_id, nodes.c.seq, nodes.c.due)
     .where(nodes.c.lane == bindparam("lane"), nodes.c.due > bindparam("after"))
     .order_by(nodes.c.due)
+    .limit(literal_column("16"))
+)
+_in_line = rate_waiters.c
+_RATE_WAITERS = Prepared(
+    select(_in_line.rank, _in_line.since, _in_line.run_id, _in_line.seq)
+    .where(
+        _in_line.key == bindparam("key"),
+        tuple_(_in_line.rank, _in_line.since) > tuple_(bindparam("rank"), bindparam("since")),
+    )
+    .order_by(_in_line.rank, _in_line.since)
     .limit(literal_column("16"))
 )
 
@@ -250,5 +270,10 @@ class SqlSource:
     def holders(self, slot: str) -> int:
         return int(_HOLDERS(self._connection, slot=slot)[0][0])
 
-    def waiters(self, lane: str, after: int) -> list[tuple[str, int, int]]:
-        return [(run_id, seq, due) for run_id, seq, due in _WAITERS(self._connection, lane=lane, after=after)]
+    def waiters(self, lane: str, after: Waiter) -> list[Waiter]:
+        """They all have one rank, because a place in a limit's line includes the priority."""
+        rows = _WAITERS(self._connection, lane=lane, after=after.since)
+        return [Waiter(0, due, run_id, seq) for run_id, seq, due in rows]
+
+    def rate_waiters(self, key: str, after: Waiter) -> list[Waiter]:
+        return [Waiter(*row) for row in _RATE_WAITERS(self._connection, key=key, rank=after.rank, since=after.since)]

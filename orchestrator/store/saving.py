@@ -33,11 +33,11 @@ from sqlalchemy.sql.dml import UpdateBase
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.documents import dump
-from orchestrator.model.state import Node, Run, State
+from orchestrator.model.state import TIMER_LANE, Node, Run, State
 from orchestrator.store import riding
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import Prepared, Runner, given
-from orchestrator.store.tables import cells, history, nodes, outbox, runs, signals, tags, urgent
+from orchestrator.store.tables import cells, history, nodes, outbox, rate_waiters, runs, signals, tags, urgent
 
 EVENTS_PER_ROW = 500
 
@@ -100,6 +100,8 @@ _WRITES = {
     "tags": Write(Verb.INSERT, tags),
     "urgent": Write(Verb.UPSERT, urgent),
     "not_urgent": Write(Verb.DELETE, urgent),
+    "rate_waiters": Write(Verb.UPSERT, rate_waiters),
+    "not_rate_waiters": Write(Verb.DELETE, rate_waiters),
     "new_cells": Write(Verb.INSERT, cells),
     "changed_cells": Write(Verb.UPDATE, cells),
     "messages": Write(Verb.UPSERT, outbox),
@@ -225,6 +227,8 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
             rows["changed_nodes"].append((id, seq, n.state, n.lane, n.due, n.slot, n.output, dump(n.tally)))
         if n.spec.priority:
             _urgency_row(rows, run, n, now)
+        if n.spec.rate:
+            _rate_row(rows, run, n)
 
     before = run.events - len(run.news)
     for start in range(0, len(run.news), EVENTS_PER_ROW):
@@ -238,6 +242,14 @@ def _urgency_row(rows: Rows, run: Run, node: Node, now: int) -> None:
         rows["urgent"].append((run.id, node.seq, node.spec.queue, -node.spec.priority, since))
     elif node.seq not in run.added:
         rows["not_urgent"].append((run.id, node.seq))
+
+
+def _rate_row(rows: Rows, run: Run, node: Node) -> None:
+    booking = node.tally.booking
+    if booking and node.state is State.THROTTLED and node.lane == TIMER_LANE:
+        rows["rate_waiters"].append((run.id, node.seq, booking.key, -node.spec.priority, booking.since))
+    elif node.seq not in run.added:
+        rows["not_rate_waiters"].append((run.id, node.seq))
 
 
 _LOCKS = [

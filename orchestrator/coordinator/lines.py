@@ -1,0 +1,36 @@
+"""The line of nodes that wait for a limit or a rate: highest priority first, and then first come."""
+
+from collections.abc import Callable
+from heapq import heappop, heappush
+from typing import TypeVar
+
+from orchestrator.model.state import Waiter
+
+T = TypeVar("T")
+
+
+class Line:
+    """A batch's view of one line. It reads the stored waiters a page at a time, and merges in those that it adds."""
+
+    def __init__(self, read_after: Callable[[Waiter], list[Waiter]]) -> None:
+        self._read_after = read_after
+        self._read_to: Waiter | None = Waiter(-(2**30), -(2**62), "", 0)  # None once the stored line is used up.
+        self._known: list[Waiter] = []
+
+    def join(self, waiter: Waiter) -> None:
+        heappush(self._known, waiter)
+
+    def first(self, if_waiting: Callable[[Waiter], T | None]) -> T | None:
+        """`if_waiting` returns None for one that has left the line since it was stored."""
+        while True:
+            if self._read_to and (not self._known or self._known[0] > self._read_to):
+                stored = self._read_after(self._read_to)
+                self._read_to = stored[-1] if stored else None
+                for waiter in stored:
+                    self.join(waiter)
+            elif not self._known:
+                return None
+            elif found := if_waiting(self._known[0]):
+                return found
+            else:
+                heappop(self._known)
