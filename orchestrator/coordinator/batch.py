@@ -27,7 +27,7 @@ class Source(Protocol):
     def nodes_from(self, run_id: str, first: int, last: int) -> list[Node]: ...
     def all_nodes(self, run_id: str, only_open: bool) -> list[Node]: ...
     def signals(self, run_id: str, name: str, first: int, last: int) -> list[StoredSignal]: ...
-    def signaled_with(self, workflow_id: str, name: str, key: str) -> bool: ...
+    def signals_with_key(self, workflow_id: str, name: str, key: str) -> list[StoredSignal]: ...
     def cell(self, key: str) -> Cell: ...
     def holders(self, slot: str) -> int: ...
     def waiters(self, lane: str, after: Waiter) -> list[Waiter]: ...
@@ -66,7 +66,8 @@ class Batch:
 
         self.touched: dict[str, Run] = {}
         self.signals: dict[tuple[str, str, int], StoredSignal] = {}
-        self.signal_keys: set[tuple[str, str, str]] = set()
+        self.removed_signals: set[tuple[str, str, int]] = set()
+        self._keyed: dict[tuple[str, str, str], list[tuple[str, str, int]]] = {}
         self.messages: list[Message] = []
         self.closed: list[Run] = []
         self.lines: list[tuple[Run, str]] = []  # to log after the commit
@@ -171,12 +172,21 @@ class Batch:
         for node in nodes:
             run.nodes.setdefault(node.seq, node)
 
-    def stored_signals(self, run: Run, name: str, first: int, last: int) -> list[StoredSignal]:
-        keys = [(run.id, name, seq) for seq in range(first, last + 1)]
+    def stored_signals(self, run_id: str, name: str, first: int, last: int) -> list[StoredSignal]:
+        keys = [(run_id, name, seq) for seq in range(first, last + 1)]
         if any(key not in self._signals for key in keys):
-            for signal in self.source.signals(run.id, name, first, last):
-                self._signals.setdefault((run.id, name, signal.seq), signal)
+            for signal in self.source.signals(run_id, name, first, last):
+                self._signals.setdefault((run_id, name, signal.seq), signal)
         return [self._signals[key] for key in keys]
+
+    def signals_with_key(self, workflow_id: str, name: str, key: str) -> list[StoredSignal]:
+        """Every copy of the signals that were sent with an idempotency key."""
+        rows = [*self._keyed.get((workflow_id, name, key), ())]
+        for signal in self.source.signals_with_key(workflow_id, name, key):
+            rows.append((signal.run_id, name, signal.seq))
+            self._signals.setdefault(rows[-1], signal)
+        found = (self._signals[row] for row in dict.fromkeys(rows) if row not in self.removed_signals)
+        return [signal for signal in found if signal.key == key]
 
     def cell(self, key: str) -> Cell:
         if key not in self.cells:
@@ -212,9 +222,17 @@ class Batch:
         self.writes += 1
 
     def put_signal(self, run: Run, signal: StoredSignal) -> None:
-        key = (run.id, signal.name, signal.seq)
-        self._signals[key] = self.signals[key] = signal
+        """The version of `run` covers the change, even if the row is stored under an earlier run of its chain."""
+        row = (signal.run_id, signal.name, signal.seq)
+        self._signals[row] = self.signals[row] = signal
+        self.removed_signals.discard(row)
+        if signal.key is not None:
+            self._keyed.setdefault((signal.workflow_id, signal.name, signal.key), []).append(row)
         self.touch(run)
+
+    def remove_signal(self, run_id: str, name: str, seq: int) -> None:
+        self.signals.pop((run_id, name, seq), None)
+        self.removed_signals.add((run_id, name, seq))
 
     def record(
         self,

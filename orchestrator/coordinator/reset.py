@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import cuts, doubt, effects, inheritance, nodes, runs, signals, undo_runs
+from orchestrator.coordinator import backlog, cuts, doubt, effects, inheritance, nodes, runs, signals, undo_runs
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.cuts import Choice, Cut
 from orchestrator.model import values
@@ -72,6 +72,12 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
     _move_doubt(batch, old, cut)
     _open(batch, run, old, copies, cut, reason)
     _take_children(batch, run, moved, reason)
+    for signal in stored:
+        if signal.consumer is None:
+            backlog.remove(batch, old, signal)
+    backlog.give_up(batch, old)
+    for signal in () if redeliver else again:
+        signals.drop(batch, run, signal)
     dropped = set() if redeliver else {id(signal) for signal in again}
     _take_signals(batch, run, [signal for signal in stored if id(signal) not in dropped], cut)
     return replace(report, run_id=run.id)

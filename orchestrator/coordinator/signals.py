@@ -1,6 +1,6 @@
 """Signals and the gates that wait for them."""
 
-from orchestrator.coordinator import branches, fixing, nodes
+from orchestrator.coordinator import backlog, branches, fixing, nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import MAX_SIGNAL_NAMES
 from orchestrator.model.commands import Delivery
@@ -10,12 +10,29 @@ from orchestrator.model.spec import ROOT, Kind
 from orchestrator.model.state import Node, Run, State, Status, StoredSignal
 
 
+def _copies(batch: Batch, workflow_id: str, delivery: Delivery) -> list[StoredSignal]:
+    if delivery.key is None or (delivery.own_key and not batch.repeated):
+        return []
+    return batch.signals_with_key(workflow_id, delivery.name, delivery.key)
+
+
 def is_repeat(batch: Batch, workflow_id: str, delivery: Delivery) -> bool:
-    key = delivery.key
-    if key is None or (delivery.own_key and not batch.repeated):
-        return False
-    in_batch = (workflow_id, delivery.name, key) in batch.signal_keys
-    return in_batch or batch.source.signaled_with(workflow_id, delivery.name, key)
+    # A key that the client made up is repeated only with its very command, which was not sent anew.
+    return any(delivery.own_key or not copy.dropped_by for copy in _copies(batch, workflow_id, delivery))
+
+
+def was_dropped(batch: Batch, workflow_id: str, delivery: Delivery) -> bool:
+    """Whether a reset dropped the signal with this key, and it has not been sent since."""
+    copies = [] if delivery.own_key else _copies(batch, workflow_id, delivery)
+    return bool(copies) and all(copy.dropped_by for copy in copies)
+
+
+def drop(batch: Batch, run: Run, signal: StoredSignal) -> None:
+    """The reset that made this run does not deliver the signal again, so its sender may."""
+    for copy in batch.signals_with_key(run.workflow_id, signal.name, signal.key) if signal.key else ():
+        if not copy.dropped_by:
+            copy.dropped_by = run.id
+            batch.put_signal(run, copy)
 
 
 def unconsumed(run: Run, name: str) -> int:
@@ -46,8 +63,6 @@ def store(batch: Batch, run: Run, name: str, payload: str, key: str | None, at: 
     counts = run.tally.inbox.setdefault(name, [0, 0])
     signal = StoredSignal(run.id, name, counts[0], run.workflow_id, payload, key, at)
     counts[0] += 1
-    if key is not None:
-        batch.signal_keys.add((run.workflow_id, name, key))
     batch.put_signal(run, signal)
     if run.status is not Status.RESERVED:
         announce(batch, run, signal)
@@ -64,7 +79,7 @@ def of_run(batch: Batch, run: Run, consumed_too: bool = False) -> list[StoredSig
     found = [
         signal
         for name, (stored, consumed) in run.tally.inbox.items()
-        for signal in batch.stored_signals(run, name, 0 if consumed_too else consumed, stored - 1)
+        for signal in backlog.read(batch, run, name, 0 if consumed_too else consumed, stored - 1)
     ]
     return sorted(found, key=lambda signal: (signal.event, signal.at, signal.seq))
 
@@ -72,10 +87,13 @@ def of_run(batch: Batch, run: Run, consumed_too: bool = False) -> list[StoredSig
 def oldest(batch: Batch, run: Run, name: str, count: int = 1) -> list[StoredSignal]:
     """The first unconsumed signals of a name."""
     stored, consumed = run.tally.inbox.get(name, (0, 0))
-    return batch.stored_signals(run, name, consumed, min(stored, consumed + count) - 1)
+    return backlog.read(batch, run, name, consumed, min(stored, consumed + count) - 1)
 
 
 def consume(batch: Batch, run: Run, signal: StoredSignal, consumer: int) -> None:
+    if backlog.holds(run, signal):
+        backlog.remove(batch, run, signal)
+        batch.record(run, EventType.SIGNAL, detail="sent to an earlier run", name=signal.name)
     signal.consumer = consumer
     run.tally.inbox[signal.name][1] += 1
     batch.put_signal(run, signal)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import nodes, runs, signals, slots
+from orchestrator.coordinator import backlog, nodes, runs, signals, slots
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND, check_name
@@ -34,7 +34,13 @@ def root_spec(workflow: Spec, args: str) -> Spec:
 
 def start(batch: Batch, command: StartRun) -> Started:
     run = _repeated(batch, command)
-    if run:
+    if run and command.signal and signals.was_dropped(batch, run.workflow_id, command.signal):
+        # The start has been carried out, but a reset dropped its signal. With no open run, the signal needs a new one.
+        run = batch.current(run.workflow_id)
+        if run and run.status is Status.RUNNING:
+            signals.deliver(batch, run, command.signal)
+            return Started(run.workflow_id, run.id, created=False)
+    elif run:
         return Started(run.workflow_id, run.id, created=run.key == command.run_id)
     cell = _debounce_cell(batch, command)
     run = (cell and _debounced(batch, cell, command)) or _existing(batch, command)
@@ -159,8 +165,7 @@ def continue_as_new(batch: Batch, old: Run, args: str) -> None:
     runs.close(batch, old, Status.CONTINUED_AS_NEW, tell_parent=False)
     root = replace(batch.node(old, ROOT).spec, args=args, delay=0)
     runs.open_run(batch, run, root, f"continues {old.id}")
-    for signal in signals.of_run(batch, old):
-        signals.store(batch, run, signal.name, signal.payload, signal.key, signal.at)
+    backlog.pass_on(batch, old, run)
 
 
 def send_signal(batch: Batch, command: SendSignal) -> str | None:

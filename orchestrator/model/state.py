@@ -180,6 +180,20 @@ class ScriptTally(Struct, omit_defaults=True):
     next_args: str | None = None  # continue-as-new
 
 
+class Span(NamedTuple):
+    """A run's first `size` signals of one name began in the backlog, where their numbers start at `first`."""
+
+    first: int
+    size: int
+
+
+class Backlog(Struct, frozen=True, array_like=True):
+    """The signals that earlier runs left unconsumed when they continued as new."""
+
+    spans: dict[str, Span]
+    order: int  # The `event` of the next signal to join it.
+
+
 class RunTally(Struct, omit_defaults=True):
     """The part of a run that no index needs."""
 
@@ -200,6 +214,7 @@ class RunTally(Struct, omit_defaults=True):
 
     gates: dict[str, list[int]] = {}
     inbox: dict[str, list[int]] = {}
+    backlog: Backlog | None = None
 
     priority: int = 0  # for the nodes that have none of their own
     paused: bool = False
@@ -241,6 +256,7 @@ class StoredSignal(Struct):
     consumer: int | None = None  # the gate, or the start node for a script's handler
     turn: int | None = None
     reply: str | None = None  # an update's answer: {"value": ...} or {"refusal": "..."}
+    dropped_by: str | None = None  # The run whose reset did not deliver it again. Its key may be used once more.
 
 
 @dataclass(slots=True, eq=False)

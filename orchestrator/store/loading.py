@@ -133,7 +133,7 @@ _HANDLED = Prepared(
 _WITH_KEY = Prepared(
     union_all(
         *(
-            select(table.c.reply).where(
+            select(table).where(
                 table.c.workflow_id == _named, table.c.key == bindparam("key"), table.c.name == bindparam("name")
             )
             for table in (signals, archived_signals)
@@ -178,8 +178,9 @@ def handled_signals(connection: Connection, run_id: str, from_turn: int) -> list
 
 
 def replies(connection: Runner, workflow_id: str, name: str, key: str) -> list[str | None]:
-    """One for each copy of a signal: continue-as-new and reset copy signals to the next run."""
-    return [row[0] for row in _WITH_KEY(connection, workflow_id=workflow_id, name=name, key=key)]
+    """One for each copy of a signal, because a reset copies signals. Those that a reset dropped are left out."""
+    copies = SqlSource(connection).signals_with_key(workflow_id, name, key)
+    return [copy.reply for copy in copies if not copy.dropped_by]
 
 
 def find_run(connection: Connection, workflow_id: str, run_id: str | None) -> Run | None:
@@ -259,8 +260,8 @@ class SqlSource:
     def signals(self, run_id: str, name: str, first: int, last: int) -> list[StoredSignal]:
         return [to_signal(row) for row in _SIGNALS(self._connection, run_id=run_id, name=name, first=first, last=last)]
 
-    def signaled_with(self, workflow_id: str, name: str, key: str) -> bool:
-        return bool(replies(self._connection, workflow_id, name, key))
+    def signals_with_key(self, workflow_id: str, name: str, key: str) -> list[StoredSignal]:
+        return [to_signal(row) for row in _WITH_KEY(self._connection, workflow_id=workflow_id, name=name, key=key)]
 
     def cell(self, key: str) -> Cell:
         for version, tally in _CELL(self._connection, key=key):

@@ -139,7 +139,11 @@ class Record:
 
     def signals(self, most: int) -> list[StoredSignal]:
         table = tables.signals
-        first = select(table).where(table.c.run_id == self.run.id).order_by(table.c.event).limit(most).subquery()
+        # Rows with a negative number are the backlog of a chain of runs, and belong to the latest.
+        mine = (table.c.run_id == self.run.id) & (table.c.seq >= 0)
+        if self.run.tally.backlog:
+            mine |= (table.c.run_id == self.run.tally.first_run_id) & (table.c.seq < 0)
+        first = select(table).where(mine).order_by(table.c.event).limit(most).subquery()
         columns = (_budgeted(c, first.c.event) if c.name == "payload" else c for c in first.c)
         return [to_signal(row) for row in self.connection.execute(select(*columns).order_by(first.c.event))]
 

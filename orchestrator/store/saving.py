@@ -97,6 +97,7 @@ _WRITES = {
     "changed_nodes": Write(Verb.UPDATE, nodes, without=("spec",)),
     "transitions": Write(Verb.INSERT, history),
     "signals": Write(Verb.UPSERT, signals),
+    "removed_signals": Write(Verb.DELETE, signals),
     "tags": Write(Verb.INSERT, tags),
     "urgent": Write(Verb.UPSERT, urgent),
     "not_urgent": Write(Verb.DELETE, urgent),
@@ -179,6 +180,8 @@ def _rows(batch: Batch) -> Rows:
         rows["new_runs"].sort(key=lambda row: row[1:3])  # two batches that start the same ids must not deadlock
     for signal in batch.signals.values():
         rows["signals"].append(msgspec.structs.astuple(signal))
+    if batch.removed_signals:
+        rows["removed_signals"] += batch.removed_signals
     for cell in batch.cells.values():
         if cell.changed:
             # A version is never used twice, even if the cell is swept away and made again.

@@ -139,6 +139,7 @@ signals = Table(
     Column("consumer", Integer),
     Column("turn", Integer),
     Column("reply", Text),
+    Column("dropped_by", Name),
     _partial("signals_key", "workflow_id", "key", where="key IS NOT NULL"),
 )
 

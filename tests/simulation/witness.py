@@ -73,8 +73,8 @@ class Witness:
             if run.row.status is Status.CONTINUED_AS_NEW:
                 for signal in run.signals:
                     passed_on = (signal.payload, run.row.tally.next_run_id) in stored
-                    if signal.payload in self.acknowledged and passed_on == (signal.consumer is not None):
-                        yield f"The signal {signal.payload} was lost or repeated when {run.row.id} continued as new"
+                    if signal.payload in self.acknowledged and (passed_on or signal.consumer is None):
+                        yield f"The signal {signal.payload} was left or repeated when {run.row.id} continued as new"
 
 
 def rare_paths(run):

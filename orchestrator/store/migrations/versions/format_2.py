@@ -22,6 +22,7 @@ def upgrade() -> None:
     _add_set_aside()
     _add_rate_waiters()
     _add_outbox_errors()
+    _add_dropped_signals()
     _convert_runs()
 
 
@@ -70,6 +71,11 @@ def _convert_runs() -> None:
     marks.distrust_inputs(live)
     doubt.convert(live)
     doubt.convert(archive)
+
+
+def _add_dropped_signals() -> None:
+    for table in ("orchestrator_signals", "orchestrator_archived_signals"):
+        op.add_column(table, sa.Column("dropped_by", NAME))
 
 
 def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
