@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import Kind
+from orchestrator.model.spec import ROOT, Kind
 from orchestrator.model.state import Node, Run, State
 
 
@@ -36,5 +36,20 @@ def clear(batch: Batch, run: Run, node: Node) -> None:
 
 def refresh(batch: Batch, run: Run) -> None:
     # Nodes are mostly mended in order, so naming the last one saves a search for each of the others.
-    run.blocked = next(filter(None, map(_reason, reversed(batch.open_nodes(run)))), None)
+    run.blocked = next(filter(None, map(_reason, reversed(batch.open_nodes(run)))), None) or set_aside_reason(run)
     batch.touch(run)
+
+
+def set_aside_reason(run: Run) -> str | None:
+    return next((mark.reason for mark in run.set_aside.values()), None)
+
+
+def recover(batch: Batch, run: Run, node: Node) -> None:
+    """The node has moved, so if the reaper had set it aside, the engine can handle it again."""
+    # The reaper blames the start node for a claim that it cannot read. Such a mark has nothing to wait for.
+    recovered = [seq for seq in run.set_aside if seq == node.seq or (seq == ROOT and not batch.node(run, ROOT).lane)]
+    reasons = [run.set_aside.pop(seq).reason for seq in recovered]
+    if run.blocked in reasons:
+        run.blocked = set_aside_reason(run)
+        if not run.blocked:
+            refresh(batch, run)

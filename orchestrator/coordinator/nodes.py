@@ -64,6 +64,8 @@ def move(batch: Batch, run: Run, node: Node, state: State, lane: str | None = No
     if last and last.seq == node.seq:
         last.state = state
     batch.change(run, node)
+    if run.set_aside:
+        blocks.recover(batch, run, node)
 
 
 def schedule(batch: Batch, run: Run, node: Node) -> None:

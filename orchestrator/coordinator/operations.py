@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import advance, blocks, cuts, edges, effects, fixing, reset, runs
+from orchestrator.coordinator import advance, blocks, cuts, edges, effects, fixing, reset, runs, timers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import (
     Cancel,
@@ -124,7 +124,11 @@ def retry(batch: Batch, command: RetryNode) -> str:
             node.tally.child = None
             blocks.clear(batch, run, node)
         advance.begin(batch, run, node)
-    if waiting:
+    aside = [batch.node(run, seq) for seq in run.set_aside if not named or seq == named[0].seq]
+    for node in aside:
+        log(batch, run, "retry", command, node)
+        timers.take_up(batch, run, node)
+    if waiting or aside:
         return run.id
     failed = [node for node in named if node.state is State.FAILED] if named else cuts.causes(batch, run)
     if not failed:

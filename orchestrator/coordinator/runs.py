@@ -171,6 +171,7 @@ def close(batch: Batch, run: Run, status: Status, tell_parent: bool = True) -> N
     if tally.limited:
         nodes.free_slot(batch, run, batch.node(run, ROOT))
     run.status, run.closed_at, run.blocked, tally.paused = status, batch.now, None, False
+    run.set_aside.clear()
     batch.record(run, EventType.RUN_CLOSED, detail=status)
     batch.closed.append(run)
     doubt.after_close(batch, run)

@@ -28,6 +28,20 @@ def wake(batch: Batch, command: Wake) -> Claimed:
     return Claimed(taken)
 
 
+def take_up(batch: Batch, run: Run, node: Node) -> None:
+    """Do now what the reaper postponed when it set the node aside."""
+    mark = run.set_aside.get(node.seq)
+    if mark is None:  # Taking up an earlier node has moved this one too.
+        return
+    if node.state is State.READY:
+        nodes.make_ready(batch, run, node)
+        return
+    due = mark.due if node.lane and mark.due is not None else node.due
+    nodes.move(batch, run, node, node.state, node.lane, due)
+    if node.lane in (TIMER_LANE, LEASE_LANE) and due is not None and due <= batch.now:
+        _fire(batch, run, node)
+
+
 def _fire(batch: Batch, run: Run, node: Node) -> None:
     kind = node.spec.kind
     if node.state is State.RUNNING:

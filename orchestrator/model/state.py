@@ -259,6 +259,13 @@ class StoredSignal(Struct):
     dropped_by: str | None = None  # The run whose reset did not deliver it again. Its key may be used once more.
 
 
+class SetAside(Struct, frozen=True, array_like=True):
+    """The reaper could not handle a node, and has postponed it."""
+
+    reason: str
+    due: int | None  # The node's time before that, unless it was left as it was.
+
+
 @dataclass(slots=True, eq=False)
 class Run:
     id: str
@@ -279,6 +286,7 @@ class Run:
     events: int = 0
     version: int = 0  # 0 until it is stored
     riding: Riding | None = None
+    set_aside: dict[int, SetAside] = field(default_factory=dict)  # By node.
     archived: bool = False
 
     # What this process has in memory.

@@ -14,6 +14,7 @@ from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.loops import Loop, Trouble, log
 from orchestrator.runtime.notices import HORIZON, timer_address
 from orchestrator.store import fleet, lanes
+from orchestrator.store.set_aside import set_aside
 
 if TYPE_CHECKING:
     from orchestrator.runtime.process import Runtime
@@ -95,15 +96,15 @@ class Reaper:
             if isinstance(reply, Unavailable):
                 raise reply
             if isinstance(reply, Exception):
-                self._set_aside(node, reply)
+                self._set_aside(node, until, reply)
         return len(found)
 
-    def _set_aside(self, node: NodeId, error: Exception) -> None:
+    def _set_aside(self, node: NodeId, due_by: int, error: Exception) -> None:
         reason = f"The engine cannot handle node {node[1]}, and tries again each minute: {type(error).__name__}."
         log.error("Run %s is set aside. %s", node[0], reason)
         until = self._runtime.clock.now() + SET_ASIDE
         with self._runtime.database.write() as connection:
-            lanes.set_aside(connection, node, until, reason)
+            set_aside(connection, node, due_by, until, reason)
 
     def _announce_timers(self, now: int) -> None:
         with self._runtime.database.polling() as connection:

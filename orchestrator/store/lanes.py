@@ -9,13 +9,11 @@ from sqlalchemy import (
     Connection,
     Integer,
     bindparam,
-    case,
     delete,
     extract,
     func,
     literal_column,
     select,
-    update,
 )
 
 from orchestrator.model.commands import NodeId
@@ -130,17 +128,6 @@ def most_urgent(connection: Runner, queues: Collection[str] | None, above: int, 
 
 def runs_by_id(connection: Runner, run_ids: Collection[str], only_closed: bool = False) -> list[Run]:
     return [to_run(row) for row in (_CLOSED if only_closed else _RUNS)(connection, ids=ids(run_ids))]
-
-
-def set_aside(connection: Connection, node: NodeId, until: int, reason: str) -> None:
-    """Move a node that the coordinator cannot handle out of the way, and mark its run as blocked."""
-    run_id, seq = node
-    later = case((runs.c.riding_until.is_not(None), until))
-    blocked = update(runs).values(blocked=reason, riding_until=later, version=runs.c.version + 1)
-    connection.execute(blocked.where(runs.c.id == run_id))
-    connection.execute(
-        update(nodes).where(nodes.c.run_id == run_id, nodes.c.seq == seq, nodes.c.lane.is_not(None)).values(due=until)
-    )
 
 
 def forget_cells(connection: Connection, needed_before: int, most: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement
 
-from orchestrator.model.state import FINAL, Node, Run, RunTally, Status, StoredSignal
+from orchestrator.model.state import FINAL, Node, Run, RunTally, SetAside, Status, StoredSignal
 from orchestrator.store import riding
 from orchestrator.store.sql import Quoted, constant
 from orchestrator.store.tables import nodes, runs
@@ -17,6 +17,7 @@ _STATUSES = {status.value: status for status in Status}
 
 RUN_COLUMNS = tuple(runs.c)
 VERSION_AT = runs.c.keys().index("version")
+_SET_ASIDE_AT = runs.c.keys().index("set_aside")
 IS_RUN = runs.c.status != constant(Status.RESERVED)
 """Every read that users see must have this condition."""
 IS_OPEN_NODE = nodes.c.state.not_in([constant(state) for state in sorted(FINAL)])
@@ -57,7 +58,12 @@ def to_run(row: Sequence[Any]) -> Run:
         events,
         version,
         riding.from_column(claim),
+        to_set_aside(row[_SET_ASIDE_AT]),
     )
+
+
+def to_set_aside(document: str | None) -> dict[int, SetAside]:
+    return msgspec.json.decode(document, type=dict[int, SetAside]) if document else {}
 
 
 def to_archived_run(row: Sequence[Any]) -> Run:

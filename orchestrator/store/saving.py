@@ -210,7 +210,7 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
         dump(run.tally),
         *riding.to_columns(run.riding),
         run.tally.in_doubt and run.tally.in_doubt.count,
-        None,  # set_aside
+        dump(run.set_aside) if run.set_aside else None,
     )
     if run.fresh:
         identity = (id, run.workflow_id, run.generation, run.workflow, run.queue, run.status, run.started_at)

@@ -56,7 +56,7 @@ runs = Table(
     Column("riding", Text),
     Column("riding_until", BigInteger),
     Column("in_doubt", Integer),  # how many steps of a closed run are in open doubt, if any is
-    Column("set_aside", Integer),  # the node that the reaper has set aside
+    Column("set_aside", Text),  # the nodes that the reaper has set aside
     CheckConstraint("(closed_at IS NULL) = (status IN ('RUNNING', 'RESERVED'))", name="orchestrator_runs_closed_at"),
     Index("orchestrator_runs_generation", "workflow_id", "generation", unique=True),
     Index("orchestrator_runs_started", "started_at"),

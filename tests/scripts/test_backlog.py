@@ -109,9 +109,7 @@ def test_a_backlog_costs_one_row_for_each_signal_and_no_history_in_the_runs_that
 
 
 @pytest.mark.parametrize("first_number", [backlog.FIRST, -24], ids=["usual", "numbers run out"])
-def test_signals_keep_their_order_across_names_and_their_keys(
-    engine, monkeypatch, first_number
-):
+def test_signals_keep_their_order_across_names_and_their_keys(engine, monkeypatch, first_number):
     monkeypatch.setattr(backlog, "FIRST", first_number)
     monkeypatch.setattr(backlog, "_NOTHING", backlog.Span(first_number, 0))
     draw, sent, seen = random.Random(3), [], 0

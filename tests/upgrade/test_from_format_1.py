@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from orchestrator import RunFailed, Status, seconds
+from orchestrator.store.rows import to_set_aside
 from orchestrator.testing import check_history
 from tests.faults import checker
 from tests.support.ledger import LEDGER_VARIABLE, Ledger
@@ -115,7 +116,7 @@ def test_waits_end_as_they_would_have(story):
 
 def test_a_run_that_was_set_aside_recovers_and_loses_the_mark(story):
     marks = {row["workflow_id"]: row["set_aside"] for row in story.new_contents["orchestrator_runs"]}
-    assert {id: node for id, node in marks.items() if node is not None} == {"set-aside": 1}
+    assert {id: list(to_set_aside(nodes)) for id, nodes in marks.items() if nodes} == {"set-aside": [1]}
     assert result(story, "set-aside") == "late"
     assert story.engine.run("set-aside").row().blocked is None
 

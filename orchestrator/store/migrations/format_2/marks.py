@@ -21,7 +21,8 @@ def find_set_aside(tables: Tables) -> None:
             if found := _SET_ASIDE.match(run.blocked):
                 seq = int(found[1])
                 state = op.get_bind().scalar(sa.select(nodes.state).where(nodes.run_id == run.id, nodes.seq == seq))
-                change = {"blocked": None} if state in FINAL else {"set_aside": seq}
+                mark = msgspec.json.encode({seq: [run.blocked, None]}).decode()
+                change = {"blocked": None} if state in FINAL else {"set_aside": mark}
                 op.execute(runs.update().where(runs.c.id == run.id).values(change))
 
 

@@ -44,7 +44,7 @@ class Run:
     status: str
     closed_at: int | None
     blocked: str | None
-    set_aside: int | None
+    set_aside: str | None
     in_doubt: int | None
     tally: dict[str, Any]
     nodes: dict[int, Node] = field(default_factory=dict)

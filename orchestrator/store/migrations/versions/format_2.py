@@ -43,7 +43,7 @@ def _add_open_doubt() -> None:
 
 def _add_set_aside() -> None:
     for table in RUNS:
-        op.add_column(table, sa.Column("set_aside", sa.Integer()))
+        op.add_column(table, sa.Column("set_aside", sa.Text()))
 
 
 def _add_rate_waiters() -> None:
