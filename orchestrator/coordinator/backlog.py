@@ -35,9 +35,16 @@ def read(batch: Batch, run: Run, name: str, first: int, last: int) -> list[Store
     rows = batch.stored_signals(_home(run), name, span.first + start, span.first + stop - 1)
     return [
         *batch.stored_signals(run.id, name, first, start - 1),
-        *(replace(row, run_id=run.id, seq=row.seq - span.first) for row in rows),
+        *(replace(one, run_id=run.id, seq=one.seq - span.first) for one in rows),
         *batch.stored_signals(run.id, name, stop, last),
     ]
+
+
+def row(batch: Batch, run: Run, name: str, seq: int) -> StoredSignal:
+    """One signal as it is stored, for a caller that changes it in place."""
+    span = _span(run, name)
+    run_id, seq = (_home(run), span.first + seq) if run.tally.inbox[name][1] <= seq < span.size else (run.id, seq)
+    return batch.stored_signals(run_id, name, seq, seq)[0]
 
 
 def holds(run: Run, signal: StoredSignal) -> bool:

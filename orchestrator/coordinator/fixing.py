@@ -6,7 +6,7 @@ without the code, a hidden node has a worker read it first. The coordinator neve
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import nodes
+from orchestrator.coordinator import backlog, nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents
 from orchestrator.model.commands import Fixes, Outcome, Proposal, Verdict
@@ -28,7 +28,7 @@ def store(batch: Batch, run: Run, fixes: Fixes | None) -> None:
         if node.spec.kind is Kind.GATE:
             _store_in_signal(batch, run, node)
     for name, seq, payload in fixes.signals:
-        [signal] = batch.stored_signals(run, name, seq, seq)
+        signal = backlog.row(batch, run, name, seq)
         signal.payload = payload
         batch.put_signal(run, signal)
 
@@ -37,7 +37,7 @@ def _store_in_signal(batch: Batch, run: Run, gate: Node) -> None:
     """A reset at the gate delivers its signal again."""
     name = gate.spec.action
     for seq in reversed(range(run.tally.inbox.get(name, (0, 0))[1])):
-        [signal] = batch.stored_signals(run, name, seq, seq)
+        signal = backlog.row(batch, run, name, seq)
         if signal.consumer == gate.seq:
             signal.payload = gate.output or signal.payload
             batch.put_signal(run, signal)

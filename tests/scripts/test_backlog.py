@@ -1,8 +1,10 @@
 """Signals that wait through continue-as-new and reset are stored once, and keep their order and their keys."""
 
 import random
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import BaseModel, Field
 from sqlalchemy import func, select
 
 from orchestrator import (
@@ -22,6 +24,7 @@ from orchestrator import (
     until,
 )
 from orchestrator.coordinator import backlog
+from orchestrator.model.commands import Delivery, SendSignal, Target
 from orchestrator.store import tables
 from tests.faults.checker import check
 
@@ -149,6 +152,31 @@ def test_an_update_that_waits_in_a_backlog_is_answered_once(engine):
     for _ in range(3):
         run.signal(go)
     assert [run.update(add, 5, idempotency_key="k") for _ in range(2)] == [15, 15]
+
+
+class Ticket(BaseModel):
+    id: UUID = Field(default_factory=uuid4)
+
+
+ticket = Signal("ticket", Ticket)
+
+
+@script
+def ticketing(detours: int) -> Steps[None]:
+    if detours:
+        yield from go.wait()
+        yield from continue_as_new(ticketing(detours - 1))
+    current_script().on(ticket, lambda one: current_script().publish("id", one.id))
+    yield from go.wait()
+
+
+def test_a_default_that_is_filled_in_for_a_signal_from_the_backlog_is_stored_with_it(engine):
+    run = engine.start(ticketing(1), id="w")
+    engine.commit(SendSignal(Target("w"), Delivery("ticket", "{}", unchecked=True)))
+    run.signal(go)
+    [stored] = engine.run("w").describe().signals
+    assert engine.run("w").query("id") in stored.input[0]
+    assert rows(engine) == 2
 
 
 def test_a_key_that_a_reset_dropped_is_delivered_again_once(engine):
