@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from orchestrator.authoring.definitions import Graph, Script, Steps, Task, Workflow, graph, script, task
+    from orchestrator.authoring.decorators import graph, script, task
+    from orchestrator.authoring.definitions import Graph, Script, Steps, Task, Workflow
     from orchestrator.authoring.durations import days, hours, minutes, seconds
     from orchestrator.authoring.graph import Gate, Node, Start, all_of, any_of, settled
     from orchestrator.authoring.policies import Debounce, Limit, Rate, Retry
@@ -108,7 +109,8 @@ __all__ = [
 
 # Names load on first use, which keeps the command line quick.
 _HOMES = {
-    "authoring.definitions": "Graph Script Steps Task Workflow graph script task",
+    "authoring.decorators": "graph script task",
+    "authoring.definitions": "Graph Script Steps Task Workflow",
     "authoring.durations": "days hours minutes seconds",
     "authoring.graph": "Gate Node Start all_of any_of settled",
     "authoring.policies": "Debounce Limit Rate Retry",

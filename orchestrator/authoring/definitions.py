@@ -1,11 +1,10 @@
-"""The decorators @task, @graph and @script, and what they make."""
+"""Tasks and workflows: what @task, @graph and @script make."""
 
 import inspect
 import sys
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from copy import copy
-from datetime import timedelta
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from operator import or_
 from types import UnionType
 from typing import (
@@ -13,26 +12,24 @@ from typing import (
     Concatenate,
     Generic,
     ParamSpec,
-    Protocol,
     Self,
-    TypedDict,
     TypeVar,
     Union,
-    Unpack,
     get_args,
     get_origin,
-    overload,
 )
 
 from msgspec.structs import replace
 
+from orchestrator.authoring import adoption
 from orchestrator.authoring.codec import Codec, codec_of
 from orchestrator.authoring.graph import Gate, Node, Start
+from orchestrator.authoring.homes import home_of
 from orchestrator.authoring.layout import Layout, bind_companions
+from orchestrator.authoring.options import TaskOptions, WorkflowOptions
 from orchestrator.authoring.parameters import Parameters
 from orchestrator.authoring.pending import Pending, Port, mistake
 from orchestrator.authoring.policies import (
-    Debounce,
     Limit,
     Rate,
     Retry,
@@ -48,7 +45,7 @@ from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
 from orchestrator.model.errors import DefinitionError, Invalid, OrchestratorError, nearest
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import OWNER, ROOT, DebounceSpec, Kind, LimitSpec, On, Plan, Ref, Spec
+from orchestrator.model.spec import OWNER, ROOT, DebounceSpec, Kind, LimitSpec, On, Plan, Ref, RetrySpec, Spec
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -62,34 +59,6 @@ _NEVER_STORED = {
     "orchestrator": sys.modules["orchestrator"],
 }
 """What a workflow's result is wrapped in. A module may import these for type checkers only."""
-
-
-class SharedOptions(TypedDict, total=False):
-    name: str
-    queue: str
-    timeout: timedelta
-    priority: int
-    limit: Limit
-    rate: Rate
-    contract: bool
-    """Declared here, and implemented by another service with `.implement`."""
-
-
-class TaskOptions(SharedOptions, total=False):
-    retry: Retry
-    transactional: bool
-    """The handler writes through `current().connection`, and its writes commit with its outcome."""
-    undo: "Task[..., Any]"
-    """Gets the arguments whose names it shares, and the task's result as `result`."""
-    undo_in_doubt: bool
-    on_failure: "Task[..., Any]"
-    """Runs after the last attempt. Gets the arguments whose names it shares, and a `Problem` as `failure`."""
-
-
-class WorkflowOptions(SharedOptions, total=False):
-    id: str
-    """A format over the arguments, such as "order-{order_id}"."""
-    debounce: Debounce
 
 
 class Declared:
@@ -107,8 +76,13 @@ class Declared:
         self.module, self.__doc__ = written.__module__, fn.__doc__
         self.parameters = Parameters(fn, self.name, skip)
         timeout = options.get("timeout")
-        self.spec = Spec(
+        self.home = home_of(fn)
+        self._as_written = self.parameters.decorated or self.handler is None
+        """Whether a wrapper may be there to tell a positional argument from a keyword."""
+        self._spec = Spec(
             kind,
+            home=self.home if self.handler else "",
+            positional=None if self._as_written else 0,
             action=self.name,
             queue=check_queue(options.get("queue", "default")),
             timeout=None if timeout is None else check_period(timeout, "timeout"),
@@ -126,6 +100,16 @@ class Declared:
         per = micros(policy.per, "period") if isinstance(policy, Rate) else 0
         scope = policy.name or f"{'task' if kind is Kind.TASK else 'workflow'}:{self.name}"
         return LimitSpec(scope, policy.count, self.parameters.template(policy.key, "key"), per)
+
+    @cached_property
+    def spec(self) -> Spec:
+        return self._spec
+
+    def _called(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step[Any]:
+        step = self.step(self.parameters.bind(args, kwargs))
+        if self._as_written:
+            step.spec.positional = len(args)
+        return step
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__.lower()} {self.name}>"
@@ -170,7 +154,7 @@ class Declared:
         if (taken := [name for name in own.declared if name not in extra]) != names:
             raise DefinitionError(f"{self.name} takes {names}, but {innermost(fn).__name__} takes {taken}.")
         implemented = copy(self)
-        implemented.handler, implemented.module = fn, innermost(fn).__module__
+        implemented.handler, implemented.module, implemented.home = fn, innermost(fn).__module__, home_of(fn)
         return implemented
 
     def code(self) -> Callable[..., Any]:
@@ -182,11 +166,13 @@ class Declared:
 class Task(Declared, Generic[P, R]):
     def __init__(self, fn: Callable[..., Any], options: TaskOptions) -> None:
         celery_task: Any = fn if hasattr(fn, "apply_async") else None
+        self._celery_task, self._options = celery_task, options
         self.adopted = celery_task is not None
         if celery_task:
-            most = celery_task.max_retries
-            options = {"retry": Retry(attempts=None if most is None else most + 1), **options}
-            super().__init__(Kind.TASK, celery_task.run, {"name": celery_task.name, **options})
+            # `autoretry_for` wraps the task's function, and supplies none of its arguments.
+            run = getattr(celery_task, "_orig_run", celery_task.run)
+            super().__init__(Kind.TASK, run, {"name": celery_task.name, **options})
+            self._as_written, self._spec.positional = True, None
             self.handler = celery_task
         else:
             super().__init__(Kind.TASK, fn, options)
@@ -195,15 +181,37 @@ class Task(Declared, Generic[P, R]):
         retry = options.get("retry", Retry())
         if not isinstance(retry, Retry):
             raise DefinitionError(f"{self.name} needs Retry(attempts={retry!r}), not a bare {retry!r}.")
-        self.spec.retry = retry.spec()
+        self._spec.retry = retry.spec()
         self.transactional = options.get("transactional", False)
         if self.transactional and inspect.iscoroutinefunction(fn):
             raise DefinitionError(f"{self.name} is transactional, so it cannot be async: its connection is not.")
         if "undo" in options:
             undo = self._companion(options["undo"], Ref(("result",), OWNER))
-            self.spec.undo = replace(undo, in_doubt=options.get("undo_in_doubt", False))
+            self._spec.undo = replace(undo, in_doubt=options.get("undo_in_doubt", False))
         if "on_failure" in options:
-            self.spec.hook = self._companion(options["on_failure"], Ref(("failure",), OWNER, failure=True))
+            self._spec.hook = self._companion(options["on_failure"], Ref(("failure",), OWNER, failure=True))
+
+    @cached_property
+    def spec(self) -> Spec:
+        """It is completed at the first use, because a Celery app may be configured after its tasks are adopted."""
+        spec, options = copy(self._spec), self._options
+        if task := self._celery_task:
+            if "queue" not in options:
+                spec.queue = check_queue(adoption.queue_of(task) or spec.queue)
+            if "timeout" not in options and (timeout := adoption.timeout_of(task)):
+                spec.timeout = check_period(timeout, "timeout")
+            if "rate" not in options:
+                spec.rate = self._limit(Kind.TASK, adoption.rate_of(task), Rate)
+            if "retry" not in options:
+                spec.retry = RetrySpec(attempts=1, own=True)
+        spec.undo = spec.undo and _completed(spec.undo, options["undo"].spec)
+        spec.hook = spec.hook and _completed(spec.hook, options["on_failure"].spec)
+        return spec
+
+    @property
+    def is_routed(self) -> bool:
+        """Whether its queue comes from a Celery route."""
+        return self.adopted and self.spec.queue != self._spec.queue
 
     def _companion(self, other: Declared, special: Ref) -> Spec:
         if not isinstance(other, Task):
@@ -211,17 +219,18 @@ class Task(Declared, Generic[P, R]):
         names = other.parameters.declared
         for name in names:
             if name in self.parameters.declared:
-                self.parameters.pin(name)
+                if not (self.parameters.may_be_supplied(name) and other.parameters.may_be_supplied(name)):
+                    self.parameters.pin(name)
             elif name in other.parameters.required and (name,) != special.at:
                 raise DefinitionError(
                     f"{other.name} needs {name!r}, but it gets only {special.at[0]!r} and the arguments of {self.name}."
                 )
         self.companions += (other,)
         args = documents.dump(dict.fromkeys(names))
-        return replace(other.spec, args=args, refs=(special,) * (special.at[0] in names), undo=None)
+        return replace(other._spec, args=args, refs=(special,) * (special.at[0] in names), undo=None)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Step[R]:
-        return self.step(self.parameters.bind(args, kwargs))
+        return self._called(args, kwargs)
 
     @property
     def fn(self) -> Callable[P, R]:
@@ -232,12 +241,16 @@ class Task(Declared, Generic[P, R]):
         return self._implemented(fn)
 
 
+def _completed(companion: Spec, full: Spec) -> Spec:
+    return replace(companion, queue=full.queue, timeout=full.timeout, rate=full.rate, retry=full.retry)
+
+
 class Workflow(Declared, Generic[P, R]):
     is_script: bool
 
     def __init__(self, fn: Callable[..., Any], options: WorkflowOptions) -> None:
         super().__init__(Kind.CHILD, fn, options, skip=0 if self.is_script else 1)
-        self.spec.id = self.parameters.template(options.get("id", ""), "id")
+        self._spec.id = self.parameters.template(options.get("id", ""), "id")
         debounce = options.get("debounce")
         self.debounce = None
         if debounce is not None:
@@ -266,7 +279,7 @@ class Workflow(Declared, Generic[P, R]):
         return codec_of(Any if bare else reduce(or_, inner))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Step[R]:
-        return self.step(self.parameters.bind(args, kwargs))
+        return self._called(args, kwargs)
 
 
 def _may_be_start(first: inspect.Parameter) -> bool:
@@ -281,22 +294,22 @@ class Graph(Workflow[P, R]):
     def implement(self, fn: Callable[Concatenate[Start, P], Node[R] | None]) -> "Graph[P, R]":
         return self._implemented(fn, skip=1)
 
-    def build(self, args: str) -> tuple[Plan, list[Declared]]:
+    def build(self, args: str, positional: int | None = None) -> tuple[Plan, list[Declared]]:
         """Run the graph function. Also returns the tasks and workflows that it placed."""
-        layout, result = self._lay_out(args)
+        layout, result = self._lay_out(args, positional)
         return layout.plan(result), list(layout.declared)
 
     def codecs(self, args: str) -> dict[str, Codec]:
         """Run the graph function again, to learn the types of the results that may need fixing."""
         return self._lay_out(args)[0].codecs
 
-    def _lay_out(self, args: str) -> tuple[Layout, int | None]:
+    def _lay_out(self, args: str, positional: int | None = None) -> tuple[Layout, int | None]:
         layout = Layout()
         made: list[Origin] = []
         values = self.parameters.load(args)
         token = origins.set(made)
         try:
-            last = self.parameters.call(self.code(), values, Start(layout, Port(ROOT), NOTHING))
+            last = self.parameters.call(self.code(), values, Start(layout, Port(ROOT), NOTHING), positional=positional)
         except OrchestratorError:
             raise
         except Exception as error:
@@ -318,48 +331,3 @@ class Script(Workflow[P, R]):
 
     def implement(self, fn: Callable[P, Steps[R]]) -> "Script[P, R]":
         return self._implemented(fn)
-
-
-class _MakesTask(Protocol):
-    @overload
-    def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
-    @overload
-    def __call__(self, fn: Callable[P, R], /) -> Task[P, R]: ...
-
-
-class _MakesGraph(Protocol):
-    @overload
-    def __call__(self, fn: Callable[Concatenate[Start, P], Node[R]], /) -> Graph[P, R]: ...
-    @overload
-    def __call__(self, fn: Callable[Concatenate[Start, P], None], /) -> Graph[P, None]: ...
-
-
-@overload
-def task(fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
-@overload
-def task(fn: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
-@overload
-def task(**options: Unpack[TaskOptions]) -> _MakesTask: ...
-def task(fn: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
-    """Make a function, or an existing Celery task, into a step that workers run at least once."""
-    return partial(Task, options=options) if fn is None else Task(fn, options)
-
-
-@overload
-def graph(fn: Callable[Concatenate[Start, P], Node[R]], /) -> Graph[P, R]: ...
-@overload
-def graph(fn: Callable[Concatenate[Start, P], None], /) -> Graph[P, None]: ...
-@overload
-def graph(**options: Unpack[WorkflowOptions]) -> _MakesGraph: ...
-def graph(fn: Callable[..., Any] | None = None, /, **options: Unpack[WorkflowOptions]) -> Any:
-    """A workflow whose function runs once per run, and lays the steps out as a graph."""
-    return partial(Graph, options=options) if fn is None else Graph(fn, options)
-
-
-@overload
-def script(fn: Callable[P, Steps[R]], /) -> Script[P, R]: ...
-@overload
-def script(**options: Unpack[WorkflowOptions]) -> Callable[[Callable[P, Steps[R]]], Script[P, R]]: ...
-def script(fn: Callable[..., Any] | None = None, /, **options: Unpack[WorkflowOptions]) -> Any:
-    """A workflow written as a generator that yields its steps. It is replayed, so it must be deterministic."""
-    return partial(Script, options=options) if fn is None else Script(fn, options)

@@ -105,7 +105,7 @@ class Parameters(Signature):
         schemas, shared = TypeAdapter.json_schemas(inputs, schema_generator=Schemas)  # type: ignore[arg-type]
         properties = {name: dict(schemas[name, "validation"]) for name in self.names}
         for name, parameter in self._signature.parameters.items():
-            if parameter.default is not parameter.empty:
+            if parameter.default is not parameter.empty and (name in self._pinned or not self.may_be_supplied(name)):
                 with suppress(Invalid):  # a default need not be storable, since the function supplies it
                     properties[name]["default"] = documents.parse(self._codecs[name][0].dump(parameter.default, name))
         return {

@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.authoring.codec import Schemas
 from orchestrator.authoring.definitions import Declared, Task, Workflow
-from orchestrator.authoring.homes import MAIN, imported_twice
+from orchestrator.authoring.homes import MAIN, imported_twice, module_name
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.model import documents
 from orchestrator.model.errors import DefinitionError
@@ -21,6 +21,8 @@ class Registry:
         self.tasks: dict[str, Task[..., Any]] = {}
         self.workflows: dict[str, Workflow[..., Any]] = {}
         self.modules: list[ModuleType] = []
+        self.homes: dict[str, str] = {}
+        self.module_names: set[str] = set()
         self.revision = 0
         self._seen: set[Declared] = set()
 
@@ -42,6 +44,7 @@ class Registry:
                     self.tasks[new.name] = new
                 elif isinstance(new, Workflow):
                     self.workflows[new.name] = new
+                self.homes[new.name] = new.home
                 self.revision += 1
             self._seen.add(new)
             self.add(new.companions)
@@ -51,6 +54,7 @@ class Registry:
         if module in self.modules:
             return
         self.modules.append(module)
+        self.module_names.add(module_name(vars(module)))
         found = _definitions(module)
         self.add(found)
         for value in list(vars(module).values()):
@@ -66,8 +70,10 @@ class Registry:
         for module in modules:
             self.scan(module)
 
-    def queues(self) -> list[str]:
-        return sorted({declared.spec.queue for declared in (*self.tasks.values(), *self.workflows.values())})
+    def queues(self, routed: bool = True) -> list[str]:
+        """Without `routed`, a queue that only Celery's routes name is left out."""
+        tasks = [task for task in self.tasks.values() if routed or not task.is_routed]
+        return sorted({declared.spec.queue for declared in (*tasks, *self.workflows.values())})
 
     def definitions(self) -> list[Definition]:
         return [describe(declared) for declared in (*self.tasks.values(), *self.workflows.values())]

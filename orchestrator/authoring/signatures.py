@@ -13,6 +13,7 @@ from orchestrator.authoring.codec import codec_of
 from orchestrator.authoring.pending import has_pending
 from orchestrator.authoring.wrappers import innermost, supplied_by, wrappers
 from orchestrator.model.errors import DefinitionError, Invalid
+from orchestrator.model.failure import Failure
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -160,6 +161,15 @@ class Signature:
             except ValueError:
                 wrong += 1
         return wrong, untyped
+
+    def may_be_supplied(self, name: str) -> bool:
+        """A decorator may fill a parameter such as `session=None` unless it is given, so its default is not passed."""
+        return self.may_inject and self.declared[name].default is None
+
+    def lacked_an_argument(self, failure: Failure) -> bool:
+        """Whether the function never began, because an argument that was left to its decorators did not come."""
+        name = getattr(innermost(self._fn), "__qualname__", "")
+        return self.may_inject and failure.type == "TypeError" and failure.message.startswith(f"{name}() missing ")
 
     def call(self, fn: Callable[..., Any], values: dict[str, Any], *first: object, positional: int | None = 0) -> Any:
         """Pass the first `positional` values by position and the others by keyword, as the caller did.

@@ -33,7 +33,7 @@ class Service:
     def __init__(self, runtime: Callable[[], Runtime], controller: Any, embedded: bool) -> None:
         self._runtime, self.embedded = runtime, embedded
         runtime().registry.rescan()
-        self.queues = _select_queues(runtime(), controller.app)
+        self.queues = _select_queues(runtime(), controller.app, embedded)
         pool = get_implementation(controller.pool_cls).__module__.rpartition(".")[2]
         self.pool = "threads" if embedded or pool == "thread" else pool
         self.concurrency = controller.concurrency
@@ -114,7 +114,7 @@ def _kill_if_stuck(seconds: float | None) -> None:
         faulthandler.dump_traceback_later(min(seconds + 2, 2e6), exit=True, file=2)
 
 
-def _select_queues(runtime: Runtime, app: Celery) -> frozenset[str] | None:
+def _select_queues(runtime: Runtime, app: Celery, embedded: bool) -> frozenset[str] | None:
     """Make the worker consume each of its queues' main and retry queue, and return the queues."""
     queues: Any = app.amqp.queues
     declared = runtime.registry.queues()
@@ -122,6 +122,9 @@ def _select_queues(runtime: Runtime, app: Celery) -> frozenset[str] | None:
     if not broker.is_memory(app):
         chosen = queues._consume_from  # None unless the worker was given -Q
         names = (declared or ["default"]) if chosen is None else [name.removesuffix(RETRY_SUFFIX) for name in chosen]
+        if chosen is None and runtime.joined and not embedded:  # A routed task stays with the workers of its queue.
+            unrouted = runtime.registry.queues(routed=False)
+            names = [name for name in names if name in unrouted or name in queues]
         served = frozenset(name for name in names if name in declared or not runtime.joined)
     bases = ["default"] if served is None else sorted(served)
     wanted = [runtime.broker.queue(name + suffix) for name in bases for suffix in ("", RETRY_SUFFIX)]

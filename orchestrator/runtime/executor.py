@@ -4,6 +4,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from msgspec.structs import replace
+
 from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Graph, Task
 from orchestrator.authoring.replay import Replay
@@ -12,7 +14,7 @@ from orchestrator.model.errors import Fail, Invalid, Unavailable
 from orchestrator.model.failure import Failure, storable
 from orchestrator.model.spec import FIXER, Kind
 from orchestrator.runtime import fixer
-from orchestrator.runtime.adopted import call_celery_task
+from orchestrator.runtime.adopted import AdoptedCall
 from orchestrator.runtime.context import Context
 from orchestrator.runtime.handlers import Handlers
 from orchestrator.runtime.scripts import Scripts
@@ -65,7 +67,7 @@ class Executor:
         try:
             if isinstance(workflow, Graph):
                 fixed = fixing.arguments(workflow.parameters, attempt.args)
-                plan, declared = workflow.build(fixed or attempt.args)
+                plan, declared = workflow.build(fixed or attempt.args, positional=attempt.positional)
                 self._registry.add(declared)
                 return Executed(Outcome(Verdict.SUCCEEDED, plan=plan, fixes=Fixes(fixed)))
             if not view.tally.turn:
@@ -101,8 +103,14 @@ class Executor:
         return self.handlers.within_timeout(context, partial(run, context, task, values))
 
     def _call(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Outcome:
-        code = partial(call_celery_task, task.code()) if task.adopted else task.code()
-        return self.handlers.outcome(context, partial(task.parameters.call, code, values), task.result)
+        adopted = AdoptedCall(task.code(), context.claim) if task.adopted else None
+        call = partial(task.parameters.call, adopted or task.code(), values, positional=context.claim.positional)
+        outcome = self.handlers.outcome(context, call, task.result)
+        if outcome.verdict is not Verdict.ERRED or outcome.failure is None:
+            return outcome
+        if task.parameters.lacked_an_argument(outcome.failure):
+            return Outcome(Verdict.BLOCKED, failure=Failure("Unfit", outcome.failure.message))
+        return replace(outcome, retry_in=adopted.retry_in) if adopted else outcome
 
     def _in_transaction(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Outcome:
         """The handler's writes commit only together with an accepted outcome, so they happen exactly once."""

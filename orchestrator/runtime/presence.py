@@ -50,6 +50,8 @@ class Announcer:
             self._pool,
             self.abandoned,
             dict(self.reached),
+            homes=dict(registry.homes),
+            modules=sorted(registry.module_names),
         )
         definitions = registry.definitions() if revision != self._revision else []
         with runtime.database.write() as connection:

@@ -18,8 +18,10 @@ from orchestrator.model.commands import (
     Attempt,
     Claim,
     Claimant,
+    Claimed,
     Finish,
     Finished,
+    NodeId,
     Outcome,
     Renew,
     Renewal,
@@ -33,6 +35,7 @@ from orchestrator.runtime.committer import Ticket
 from orchestrator.runtime.context import Context
 from orchestrator.runtime.executor import COMMITTED, Executed, Executor
 from orchestrator.runtime.loops import Loop
+from orchestrator.runtime.namesakes import Namesakes
 from orchestrator.runtime.notices import Notice
 from orchestrator.store import lanes
 
@@ -76,7 +79,10 @@ class Worker:
     def __init__(self, runtime: "Runtime", id: str, queues: frozenset[str] | None) -> None:
         self._runtime, self._committer, self._queues = runtime, runtime.committer, queues
         registry = runtime.registry
-        self.claimant = Claimant(id, runtime.lease, queues, registry.tasks, registry.workflows)
+        self._namesakes = Namesakes(runtime, id)
+        self.claimant = Claimant(
+            id, runtime.lease, queues, registry.tasks, registry.workflows, home_for=self._namesakes.home_for
+        )
         self.executor = Executor(runtime)
         self.is_stopping: Callable[[], bool] = lambda: False
         self.after_attempt: Callable[[], None] | None = None
@@ -102,10 +108,18 @@ class Worker:
             self._work_through(self._committer.call(Wake(notice.nodes, self.claimant), patient=True).attempts)
         else:
             self._work_urgent(address.priority)
-            claimed = self._committer.call(Claim(notice.nodes, self.claimant), patient=True)
+            claimed = self._claim(notice.nodes)
             if claimed.unknown and notice.hops < MOST_HOPS and self._queues is not None:
                 self._runtime.pass_on(notice._replace(nodes=claimed.unknown, hops=notice.hops + 1))
             self._work_through(claimed.attempts)
+
+    def _claim(self, nodes: list[NodeId]) -> Claimed:
+        began = time.monotonic()
+        claimed = self._committer.call(Claim(nodes, self.claimant), patient=True)
+        if claimed.unknown and self._namesakes.catch_up(began):
+            again = self._committer.call(Claim(claimed.unknown, self.claimant), patient=True)
+            return Claimed(claimed.attempts + again.attempts, again.unknown)
+        return claimed
 
     def _work_urgent(self, above: int) -> None:
         """Priorities are kept in SQL, so they mean the same on every broker: more urgent work goes first."""
@@ -117,7 +131,7 @@ class Worker:
                 return
             if not urgent and not above:
                 self._calm_until = time.monotonic() + CALM_SECONDS
-            claims = (self._committer.call(Claim([node], self.claimant), patient=True) for node in urgent)
+            claims = (self._claim([node]) for node in urgent)
             attempts = next((claimed.attempts for claimed in claims if claimed.attempts), None)
             if attempts is None:
                 return
