@@ -242,6 +242,7 @@ class RunTally(Struct, omit_defaults=True):
     continued_from: str | None = None
     reset_from: str | None = None
     next_run_id: str | None = None  # the run that took over while this one was open
+    home: str = ""  # Where its workflow is defined. See model/homes.py.
 
 
 class StoredSignal(Struct):
