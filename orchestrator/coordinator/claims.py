@@ -15,6 +15,7 @@ from orchestrator.model.commands import (
 from orchestrator.model.errors import Invalid, Unfit
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
+from orchestrator.model.homes import Wanted, is_akin
 from orchestrator.model.spec import FORWARD, Kind
 from orchestrator.model.state import LEASE_LANE, Node, Run, State
 
@@ -37,9 +38,17 @@ def claim(batch: Batch, command: Claim) -> Claimed:
 
 
 def _knows(claimant: Claimant, run: Run, node: Node) -> bool:
-    if node.spec.kind is Kind.TASK:
-        return node.spec.action in claimant.tasks
-    return run.workflow in claimant.workflows
+    spec = node.spec
+    if spec.action not in claimant.tasks if spec.kind is Kind.TASK else run.workflow not in claimant.workflows:
+        return False
+    if claimant.home_for is None:
+        return True
+    home = claimant.home_for(Wanted.by(spec, run.workflow, run.tally.home))
+    # A long run follows its script through moves and edits. One that does both at once is not followed, so that
+    # the release before it can still be brought back.
+    if home and spec.kind is Kind.START and is_akin(home, run.tally.home):
+        run.tally.home = home
+    return home is not None
 
 
 def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | None:
