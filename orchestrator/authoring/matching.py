@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import zip_longest
+from typing import Any
 
+from orchestrator.authoring import fixing
 from orchestrator.authoring.codec import equal
 from orchestrator.authoring.definitions import Declared
-from orchestrator.model import documents
+from orchestrator.model import documents, marks
 from orchestrator.model.errors import Invalid, OrchestratorError
 from orchestrator.model.spec import Kind, Spec
 
@@ -42,12 +44,34 @@ def _identity(spec: Spec) -> tuple[object, ...]:
 def _same_arguments(new: Spec, old: Spec, declared: Iterable[Declared]) -> bool:
     if documents.same(new.args, old.args):
         return True
-    # A set is stored in an order that differs from process to process.
-    with suppress(Invalid):
-        return any(
-            d.name == new.action and equal(d.parameters.load(new.args), d.parameters.load(old.args)) for d in declared
-        )
+    for parameters in (one.parameters for one in declared if one.name == new.action):
+        with suppress(Invalid):
+            # A set is stored in an order that differs from process to process.
+            if equal(parameters.load(new.args), parameters.load(old.args)):
+                return True
+            readings = (fixing.arguments(parameters, old.args) or old.args for _ in range(2))
+            rest = _without_gained(*map(documents.parse_marked, (new.args, old.args, *readings)))
+            if documents.same(documents.dump(rest), old.args):
+                return True
     return False
+
+
+def _without_gained(new: Any, old: Any, first: Any, second: Any) -> Any:
+    """Leave out the fields that a type has gained since the step was stored, if they only have their defaults.
+
+    `first` and `second` are two readings of `old`. They differ where a `default_factory` makes a new value each time.
+    """
+    if all(isinstance(one, dict) for one in (new, old, first, second)):
+        unset = new.get(marks.UNSET, ())
+        return {
+            key: _without_gained(value, old.get(key), first.get(key), second.get(key))
+            for key, value in new.items()
+            if key != marks.UNSET and (key in old or (key not in unset and first.get(key) == second.get(key)))
+        }
+    if all(isinstance(one, list) for one in (new, old, first, second)):
+        parts = list(map(_without_gained, new, old, first, second))
+        return parts + new[len(parts) :]
+    return new
 
 
 def show(spec: Spec | None, skipped: int = 0) -> str:

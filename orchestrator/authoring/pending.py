@@ -41,9 +41,10 @@ def mistake(message: str, at: tuple[str, int] | None = None) -> DefinitionError:
 
 
 class Pending:
-    __slots__ = ("_annotation_", "_declared_", "_path_", "_port_")
+    __slots__ = ("_annotation_", "_declared_", "_path_", "_port_", "_whole_")
 
-    def __init__(self, port: Port, annotation: Any, path: Path = (), declared: bool = True) -> None:
+    def __init__(self, port: Port, annotation: Any, path: Path = (), declared: bool = True, whole: Any = None) -> None:
+        self._whole_ = whole or annotation  # The annotation of the result that this is a part of.
         self._port_, self._annotation_, self._path_, self._declared_ = port, annotation, path, declared
 
     def __getattr__(self, name: str) -> "Pending":
@@ -54,7 +55,7 @@ class Pending:
         except DefinitionError as error:
             raise mistake(str(error)) from None
         path = self._path_ if key is None else (*self._path_, key)
-        return Pending(self._port_, annotation, path, self._declared_ and declared)
+        return Pending(self._port_, annotation, path, self._declared_ and declared, self._whole_)
 
     def __getitem__(self, key: object) -> "Pending":
         if isinstance(key, Pending | slice):
@@ -62,7 +63,13 @@ class Pending:
         keys = key_type(self._annotation_)
         part = key if type(key) is str or type(key) is int else documents.parse(_stored_key(key, keys, "key"))
         is_index = type(key) is int and keys is Any and self._annotation_ is not Any
-        return Pending(self._port_, element(self._annotation_, key), (*self._path_, part), self._declared_ and is_index)
+        return Pending(
+            self._port_,
+            element(self._annotation_, key),
+            (*self._path_, part),
+            self._declared_ and is_index,
+            self._whole_,
+        )
 
     def _used(self, *_: object, **__: object) -> NoReturn:
         raise mistake(

@@ -1,6 +1,7 @@
 """Where a step uses later results, and as what type."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any, NamedTuple
 
 from orchestrator.authoring import fitting
@@ -31,7 +32,9 @@ class Use(NamedTuple):
 
 def uses_in(value: object, wanted: Any, reader: str) -> Iterator[Use]:
     if isinstance(value, Pending):
-        yield Use(value._port_, value._path_, value._annotation_, wanted, reader)
+        # A field's own annotation would not tell whether its model stores it as something else.
+        given = reduce(fitting.part, value._path_, value._whole_)
+        yield Use(value._port_, value._path_, given, wanted, reader)
     elif isinstance(value, list | tuple | dict) and has_pending(value):
         parts = ((str(key), item) for key, item in value.items()) if isinstance(value, dict) else enumerate(value)
         for key, item in parts:

@@ -1,6 +1,7 @@
 """A default that a payload leaves open gets one value for the whole run."""
 
 import types
+from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
 import pytest
@@ -164,6 +165,7 @@ def test_a_race_is_decided_when_the_signal_comes_and_a_cancel_needs_no_worker(da
         run = engine.start(flow())
         run.signal(untyped, TEA)
         assert [run.node(name).state for name in ("any_of", "sleep", "see")] == ["succeeded", "canceled", "pending"]
+        assert "to read what a client gave it, but no worker" in run.describe().waiting_for
         run.cancel()
         assert run.status is Status.CANCELED
 
@@ -216,14 +218,33 @@ def test_waits_signal_handlers_and_updates_of_a_script_keep_their_values_in_repl
     check_history(flow, run)
 
 
-def test_a_field_that_a_deploy_adds_gets_one_value_in_a_stored_script(workflows):
-    class Before(BaseModel):
-        item: str
+class Before(BaseModel):
+    item: str
 
+
+def looking_at(model):
+    @task(name="look")
+    def look(order: model) -> None:
+        seen.extend([order.ref] if hasattr(order, "ref") else [])
+
+    return look
+
+
+@dataclass
+class PlainOrder:
+    item: str
+    ref: UUID = field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize("later", [Order, PlainOrder])
+def test_a_field_that_a_deploy_adds_gets_one_value_in_a_stored_script(workflows, later):
     def release(model, after):
+        look = looking_at(model)
+
         @script(name="flow")
         def flow(first: model) -> Steps[None]:
             second = yield from Signal("placed", model).wait()
+            yield [look(first), look(second)]
             yield go.wait()
             yield from after(first, second)
 
@@ -231,16 +252,38 @@ def test_a_field_that_a_deploy_adds_gets_one_value_in_a_stored_script(workflows)
 
     run = workflows.start(release(Before, None)(Before(item="tea")))
     run.signal(untyped, TEA)
-    deploy(workflows, release(Order, _see_twice))
+    del workflows.registry.tasks["look"]
+    deploy(workflows, release(later, _see_twice))
     workflows.replay_every_yield()
     run.signal(go)
     assert run.status is Status.COMPLETED
-    assert seen[:2] == seen[2:]
+    assert (len(seen), seen[:2]) == (4, seen[2:])
+
+
+def test_a_field_that_a_deploy_adds_to_a_graphs_input_gets_one_value(workflows):
+    look = looking_at(Before)
+
+    @graph
+    def flow(start: Start, order: Before) -> None:
+        start.then(go.wait()).then(look(order)).then(look(order))
+
+    run = workflows.start(flow(Before(item="tea")))
+    workflows.registry.tasks["look"] = looking_at(Order)
+    run.signal(go)
+    assert one_value(2)
+
+
+def test_a_real_worker_fixes_a_gates_value_for_all_its_readers(database_url):
+    with Orchestrator(gated, see, see_ref, child, database_url=database_url) as engine, engine.running():
+        run = engine.start(gated())
+        run.signal(untyped, TEA)
+        run.signal(go)
+        assert [run.result(seconds(30)).ref] * 3 == seen
 
 
 def _see_twice(*orders):
     for order in orders * 2:
-        yield see(order)
+        yield see_ref(order.ref)
 
 
 def test_a_task_keeps_its_value_through_a_retry_a_reset_and_its_undo(database_url):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, BeforeValidator, Field, RootModel, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, RootModel, model_validator
 
 from orchestrator import DefinitionError, Node, Signal, Start, Status, Steps, each, graph, script, task
 from orchestrator.authoring.codec import codec_of
@@ -163,6 +163,21 @@ def test_a_result_that_a_later_step_cannot_take_is_refused_when_the_graph_is_bui
 
     with pytest.raises(DefinitionError, match="takes str, but would be given Receipt"):
         workflows.start(flow())
+
+
+def test_a_field_that_its_model_stores_as_another_type_is_not_refused(workflows):
+    class Numbered(BaseModel):
+        id: Annotated[int, PlainSerializer(str)]
+
+    @task
+    def number() -> Numbered:
+        return Numbered(id=7)
+
+    @graph
+    def flow(start: Start) -> Node[None]:
+        return start.then(refund(start.then(number()).out.id))
+
+    assert workflows.start(flow()).status is Status.COMPLETED
 
 
 def test_an_undo_that_is_given_for_one_call_replaces_a_declared_one_that_does_not_fit(workflows):
