@@ -56,6 +56,7 @@ def open_run(batch: Batch, run: Run, root: Spec, detail: str | None = None) -> N
     run.workflow, run.queue, run.status, run.started_at = root.action, root.queue, Status.RUNNING, batch.now
     run.tally.format = FORMAT
     run.tally.limited, run.tally.priority = root.limit is not None, root.priority
+    run.tally.home = root.home
     batch.add_run(run)
     batch.record(run, EventType.RUN_STARTED, detail=detail)
     if run.tally.inbox:
