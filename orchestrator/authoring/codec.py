@@ -11,7 +11,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from orchestrator.authoring import fidelity
-from orchestrator.authoring.core_schemas import Reading, Shape, adapter_of, reading
+from orchestrator.authoring.adapters import adapter_of
+from orchestrator.authoring.core_schemas import Reading, Shape, reading
 from orchestrator.model import documents, marks
 from orchestrator.model.bounds import check_payload
 from orchestrator.model.errors import DefinitionError, Invalid, TooLarge
@@ -60,7 +61,7 @@ class Codec:
 
     @cached_property
     def shape(self) -> Shape:
-        return Shape(self.adapter)
+        return Shape(self.annotation, self.adapter)
 
     @cached_property
     def needs_fixing(self) -> bool:
@@ -105,12 +106,19 @@ class Codec:
             raise Invalid(f"The {what} would not come back equal from JSON{where}. {lost[1]}", what)
         return text
 
+    def dump_to_compare(self, value: object, what: str) -> str:
+        """The value as JSON that `documents.same` matches with any spelling of an equal value."""
+        value = self.load(self.dump(value, what), what)
+        node = documents.parse_marked(self.shape.write(value, to_compare=True))
+        fidelity.mark(value, node, self.shape)
+        return documents.dump(node)
+
     def load(self, document: str | bytes, what: str) -> Any:
         return self._read(document if isinstance(document, str) else document.decode(), what, self.shape.restores)
 
     def _read(self, text: str, what: str, restore: bool) -> Any:
         try:
-            if marks.START not in text:
+            if not marks.found_in(text):
                 return self.shape.validator.validate_json(text, by_alias=True, by_name=True)
             return self._read_marked(text, restore)
         except ValidationError as error:

@@ -1,34 +1,35 @@
 """Adapts Pydantic's core schemas, so that it reads back whatever it writes.
 
-This is the only module that uses Pydantic's private API, in two places: `_use_prebuilt` and `_typed_dict_schema`.
-It works on copies, so users' own classes validate and serialize as they did.
+It works on copies, so users' own classes validate and serialize as they did. That takes one private option of
+Pydantic's, `_use_prebuilt`. The tests of binary data in a model fail if it stops working.
 """
 
 import re
 import secrets
-import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import Annotated, Any, NotRequired, Required, get_origin, get_type_hints
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property, partial
+from typing import Any
 from zoneinfo import ZoneInfo
 
-import typing_extensions
-from pydantic import BaseModel, ConfigDict, GetPydanticSchema, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import (
     CoreConfig,
     PydanticSerializationUnexpectedValue,
     SchemaSerializer,
     SchemaValidator,
     core_schema,
+    to_jsonable_python,
 )
 
 from orchestrator.model import documents, marks
 
 Schema = dict[str, Any]
 
-_CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 _CORE_CONFIG = CoreConfig(ser_json_bytes="base64", val_json_bytes="base64")
 _CHILDREN = frozenset(
     {"schema", "definitions", "fields", "choices", "steps", "serialization"}
@@ -53,57 +54,6 @@ class Reading:
 
 
 reading: ContextVar[Reading | None] = ContextVar("reading", default=None)
-
-
-def adapter_of(annotation: Any) -> TypeAdapter[Any]:
-    try:
-        return _configured(annotation)
-    except PydanticUserError as error:
-        if error.code != "typed-dict-version":
-            raise
-    return _configured(Annotated[annotation, GetPydanticSchema(_taking_typed_dicts)])
-
-
-def _configured(annotation: Any) -> TypeAdapter[Any]:
-    try:
-        return TypeAdapter(annotation, config=_CONFIG)
-    except PydanticUserError as error:
-        if error.code != "type-adapter-config-unused":
-            raise
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return TypeAdapter(annotation)  # a model has its own config
-    # Under an alias a dataclass takes ours, as it does inside a list.
-    return TypeAdapter(typing_extensions.TypeAliasType("Payload", annotation), config=_CONFIG)  # type: ignore[arg-type]
-
-
-def _taking_typed_dicts(source: Any, handler: Any) -> Any:
-    """Before Python 3.12, Pydantic takes only the TypedDict of typing_extensions. This hands it one, at any depth."""
-    generator = handler._generate_schema  # it was made for this one type
-    generator.__class__ = _backporting(type(generator))
-    return handler(source)
-
-
-@cache
-def _backporting(base: Any) -> type:
-    def typed_dict_schema(self: object, *classes: Any) -> Any:
-        return base._typed_dict_schema(self, *map(_backported, classes))
-
-    with warnings.catch_warnings(action="ignore"):  # Pydantic warns of any subclass of its generator
-        return type("Backporting", (base,), {"__slots__": (), "_typed_dict_schema": typed_dict_schema})
-
-
-@cache
-def _backported(cls: Any) -> Any:
-    if type(cls).__module__ != "typing" or not isinstance(cls, type):
-        return cls
-    hints = get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
-    for name, hint in hints.items():
-        if get_origin(hint) not in (Required, NotRequired) and name in cls.__optional_keys__:  # type: ignore[attr-defined]
-            hints[name] = NotRequired[hint]
-    make: Any = typing_extensions.TypedDict
-    twin = make(cls.__name__, hints)
-    twin.__module__, twin.__doc__ = cls.__module__, cls.__doc__
-    return twin
 
 
 def _rewritten(node: Any, change: Callable[[Schema], Schema]) -> Any:
@@ -144,23 +94,31 @@ def _has_structured_keys(node: Schema) -> bool:
     return keys["type"] not in _SCALARS and keys.get("sub_type") != "str"
 
 
+def _has_rich_members(node: Schema) -> bool:
+    """Whether it is an enum with values that JSON writes as something else, such as tuples or decimals."""
+    members = node["members"] if node.get("type") == "enum" else ()
+    return not all(isinstance(member.value, str | int | float | None) for member in members)
+
+
 class Shape:
     """What a type holds, at any depth, and the validator and serializer for it."""
 
-    def __init__(self, adapter: TypeAdapter[Any]) -> None:
-        self._adapter = adapter
+    def __init__(self, annotation: Any, adapter: TypeAdapter[Any]) -> None:
+        self._annotation, self._adapter = annotation, adapter
         self.keys: dict[type, dict[str, tuple[str, ...]]] = {}
         """For each field of each model and dataclass: the key it is written under, and then others that it reads."""
         self.has: set[str] = set()
-        """The types of core schema in it, and "alias", "factory", "sequence" and "structured keys"."""
+        """The types of core schema in it, and "alias", "factory", "sequence", "structured keys" and "rich enum"."""
         self._config = _CORE_CONFIG
-        _rewritten(adapter.core_schema, self._survey)
+        # A model with `defer_build`, or with a name that was defined after it, has only a stand-in until it is used.
+        self._schema = dict(adapter.core_schema)
+        _rewritten(self._schema, self._survey)
 
     def _survey(self, node: Schema) -> Schema:
         self.has.add(kind := node.get("type", ""))
         if kind in ("model", "dataclass"):
             self.keys[node["cls"]] = {name: _keys(name, one) for name, one in _fields(node).items()}
-        if kind == "model" and node["cls"].__pydantic_core_schema__ is self._adapter.core_schema:
+        if kind == "model" and node["cls"] is self._annotation:
             self._config = node.get("config", {})  # a model that stands alone has only its own
         if node.get("serialization_alias") or node.get("validation_alias"):
             self.has.add("alias")
@@ -170,6 +128,8 @@ class Shape:
             self.has.add("sequence")
         if _has_structured_keys(node):
             self.has.add("structured keys")
+        if _has_rich_members(node):
+            self.has.add("rich enum")
         return node
 
     @cached_property
@@ -185,22 +145,28 @@ class Shape:
     @cached_property
     def validator(self) -> Any:
         state_in_sets = self.has & {"set", "frozenset"} and self.has & {"model", "datetime"}
-        if not (state_in_sets or self.has & {"bytes", "alias", "sequence", "structured keys"}):
+        if not (state_in_sets or self.has & {"bytes", "alias", "sequence", "structured keys", "rich enum"}):
             return self._adapter.validator
         # Without `_use_prebuilt=False`, a model would keep its own validator and ignore the changes.
-        return SchemaValidator(_rewritten(self._adapter.core_schema, self._reader), self._config, _use_prebuilt=False)
+        return SchemaValidator(_rewritten(self._schema, self._reader), self._config, _use_prebuilt=False)
 
     @cached_property
     def serializer(self) -> SchemaSerializer:
         if not self.has & {"bytes", "datetime", "generator", "structured keys"}:
             return self._adapter.serializer
-        return SchemaSerializer(_rewritten(self._adapter.core_schema, _writer), self._config, _use_prebuilt=False)
+        return SchemaSerializer(_rewritten(self._schema, _writer), self._config, _use_prebuilt=False)
 
-    def write(self, value: object) -> str:
-        """The value as JSON, with the marks of its bytes and time zones."""
-        document = self.serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
+    @cached_property
+    def _comparing_serializer(self) -> SchemaSerializer:
+        schema = _rewritten(self._schema, lambda node: _writer(_with_type_labels(node)))
+        return SchemaSerializer(schema, self._config, _use_prebuilt=False)
+
+    def write(self, value: object, *, to_compare: bool = False) -> str:
+        """The value as JSON, with the marks of its bytes and time zones, or with those that `when` needs."""
+        serializer = self._comparing_serializer if to_compare else self.serializer
+        document = serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
         text = marks.escape(document.decode())
-        return text.replace(_OURS, marks.PREFIX) if self.serializer is not self._adapter.serializer else text
+        return text.replace(_OURS, marks.PREFIX) if serializer is not self._adapter.serializer else text
 
     def _reader(self, node: Any) -> Any:
         kind = node.get("type")
@@ -208,6 +174,8 @@ class Shape:
             node["validation_alias"] = _with_alias(node.get("validation_alias"), written)
         if _has_structured_keys(node):
             node["keys_schema"] = core_schema.no_info_wrap_validator_function(_read_key, node["keys_schema"])
+        if _has_rich_members(node):
+            return core_schema.json_or_python_schema(_before(partial(_read_member, node["members"]), node), node)
         if kind == "bytes":
             return _before(_read_bytes, {**node, "strict": False})
         if kind == "union" and any(_takes_bytes(choice) for choice in node["choices"]):
@@ -269,6 +237,14 @@ def _read_all_bytes(value: object) -> object:
     return [_read_all_bytes(item) for item in value] if isinstance(value, list) else _read_bytes(value)
 
 
+def _read_member(members: list[Any], given: object) -> object:
+    for member in members:
+        with suppress(ValueError):
+            if to_jsonable_python(member.value) == given:
+                return member
+    return given
+
+
 def _read_key(key: object, validate: Callable[[object], object]) -> object:
     try:
         return validate(key)
@@ -314,6 +290,18 @@ def _writer(node: Any) -> Any:
     return node
 
 
+def _with_type_labels(node: Any) -> Any:
+    """Label the types whose equal values can be written differently."""
+
+    def labelled(value: object, serialize: Callable[[object], Any]) -> object:
+        text = serialize(value)
+        return f"{_OURS}{node['type']}:{text}" if isinstance(value, Decimal | datetime) and type(text) is str else text
+
+    if node.get("type") in ("decimal", "datetime") and "serialization" not in node:
+        node["serialization"] = core_schema.wrap_serializer_function_ser_schema(labelled, when_used="json")
+    return node
+
+
 def _write_bytes(value: object, serialize: Callable[[object], Any]) -> object:
     if not isinstance(value, bytes):
         return serialize(value)
@@ -323,7 +311,9 @@ def _write_bytes(value: object, serialize: Callable[[object], Any]) -> object:
         return marks.data_url(value)
     if text.startswith(marks.DATA_URL):
         return marks.data_url(value)
-    encoding = "utf8" if text.encode() == value else "hex" if text == value.hex() else "base64"
+    encoding = (
+        "utf8" if text.encode() == value else "hex" if len(text) == 2 * len(value) and text == value.hex() else "base64"
+    )
     return f"{_OURS}{encoding}:{text}"
 
 

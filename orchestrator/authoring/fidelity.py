@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import TzInfo
 
 from orchestrator.authoring.core_schemas import Reading, Shape
@@ -25,11 +25,23 @@ def _has_state(node: object) -> bool:
     return type(node) in _NESTED or (type(node) is str and node.startswith(marks.ZONE))
 
 
+def _is_root(value: object) -> bool:
+    return getattr(type(value), "__pydantic_root_model__", False)  # isinstance() is slow on a model's class
+
+
+def _is_flat(node: Any) -> bool:
+    """Whether it is an object with no object or array in it, other than its list of unset fields."""
+    if type(node) is not dict:
+        return False
+    kinds = list(map(type, node.values()))
+    return dict not in kinds and kinds.count(list) == (marks.UNSET in node)
+
+
 def _parts(value: Any, node: Any, shape: Shape) -> Iterator[tuple[Any, Any, Any]]:
     """For each part of a value that can have marks: its name or index, the part, and its JSON."""
     keys = shape.keys.get(type(value))
     found: Iterable[tuple[Any, Any, Any]] = ()
-    if isinstance(value, RootModel):
+    if _is_root(value):
         found = [("root", value.root, node)]
     elif type(node) is list:
         if isinstance(value, _ARRAYS) and len(value) == len(marks.items_of(node)):
@@ -52,8 +64,9 @@ def _parts(value: Any, node: Any, shape: Shape) -> Iterator[tuple[Any, Any, Any]
 def mark(value: Any, node: Any, shape: Shape) -> bool:
     """Add the marks of a value's unset fields, tuples and sets to its parsed JSON. Returns whether there were any."""
     marked = False
-    for _, part, child in _parts(value, node, shape):
-        marked |= mark(part, child, shape)
+    if _is_root(value) or not _is_flat(node):
+        for _, part, child in _parts(value, node, shape):
+            marked |= mark(part, child, shape)
     if type(node) is list:
         if type(value) is tuple and "sequence" in shape.has:
             node.append(marks.TUPLE)
@@ -61,8 +74,8 @@ def mark(value: Any, node: Any, shape: Shape) -> bool:
         if isinstance(value, set | frozenset):
             node.append(marks.SET)
             return True
-    elif type(node) is dict and isinstance(value, BaseModel) and not isinstance(value, RootModel):
-        given, keys = value.model_fields_set, shape.keys.get(type(value), {})
+    elif type(node) is dict and hasattr(value, "__pydantic_fields_set__") and not _is_root(value):
+        given, keys = value.__pydantic_fields_set__, shape.keys.get(type(value), {})
         if unset := [key for name, (key, _, _) in keys.items() if name not in given and key in node]:
             node[marks.UNSET] = unset
             return True
@@ -77,14 +90,16 @@ def restore(value: Any, node: Any, shape: Shape, reading: Reading) -> Any:
         return type(value)(restore(reading.sets[id(value)][1], node, shape, reading))
     if isinstance(value, set | frozenset):
         return value
-    for name, part, child in _parts(value, node, shape):
+    # Most models hold only scalars, and this spares each of them a walk over its fields.
+    is_flat = "datetime" not in shape.has and _is_flat(node) and not _is_root(value)
+    for name, part, child in () if is_flat else _parts(value, node, shape):
         if (restored := restore(part, child, shape, reading)) is not part:
             value = _replaced(value, name, restored)
     if type(node) is list:
         return tuple(value) if id(value) in reading.sequences and node[-1:] == [marks.TUPLE] else value
-    if type(node) is dict and marks.UNSET in node and isinstance(value, BaseModel):
+    if type(node) is dict and marks.UNSET in node and hasattr(value, "__pydantic_fields_set__"):
         unset, keys = set(node[marks.UNSET]), shape.keys.get(type(value), {})
-        value.model_fields_set.difference_update([name for name in keys if not unset.isdisjoint(keys[name])])
+        value.__pydantic_fields_set__.difference_update([name for name in keys if not unset.isdisjoint(keys[name])])
     return value
 
 

@@ -1,19 +1,15 @@
 """The handles that a graph function works with."""
 
-from dataclasses import fields, is_dataclass
-from datetime import datetime, timedelta
-from decimal import Decimal
+from datetime import timedelta
 from types import GenericAlias
 from typing import Any, Generic, Optional, TypeVar, cast, overload
-
-from pydantic import BaseModel
 
 from orchestrator.authoring.codec import ANY, Codec, codec_of
 from orchestrator.authoring.layout import Layout
 from orchestrator.authoring.pending import Pending, Port, has_pending, mistake
 from orchestrator.authoring.signals import Wait
 from orchestrator.authoring.steps import NOTHING, Problem, Step, as_step, sleep
-from orchestrator.model.bounds import MAX_PAYLOAD_DEPTH, check_name
+from orchestrator.model.bounds import check_name
 from orchestrator.model.failure import storable
 from orchestrator.model.spec import ROOT, Join, Kind, On, Spec
 
@@ -58,8 +54,8 @@ class Node(Generic[R]):
             raise mistake("when() needs a node's own result. For several values, join their branches with any_of.")
         if has_pending(value):
             raise mistake("when() needs a value that is known now, not a later result.")
-        _check_comparable(value)
-        return Node(self.layout, self.port._replace(when=self.codec.dump(value, "value in when()")), self.codec)
+        when = self.codec.dump_to_compare(value, "value in when()")
+        return Node(self.layout, self.port._replace(when=when), self.codec)
 
     @property
     def failed(self) -> "Node[Problem]":
@@ -105,19 +101,6 @@ class Start(Node[None]):
     """The first parameter of a graph function."""
 
     __slots__ = ()
-
-
-def _check_comparable(value: Any, depth: int = 0) -> None:
-    """Refuse a value that could equal the result, and yet be written differently."""
-    if isinstance(value, Decimal | datetime):
-        raise mistake(f"when() compares JSON, where equal {type(value).__name__}s can differ. Use an enum.")
-    if isinstance(value, BaseModel):
-        value = dict(value)
-    elif is_dataclass(value):
-        value = [getattr(value, field.name) for field in fields(value)]
-    if isinstance(value, dict | list | tuple | set | frozenset) and depth < MAX_PAYLOAD_DEPTH:
-        for part in value.items() if isinstance(value, dict) else value:
-            _check_comparable(part, depth + 1)
 
 
 def _tuple_of(nodes: tuple[Node[Any], ...], *, optional: bool) -> Codec:

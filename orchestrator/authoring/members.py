@@ -9,7 +9,8 @@ from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_ori
 from pydantic import BaseModel, RootModel
 from typing_extensions import get_type_hints, is_typeddict
 
-from orchestrator.authoring.core_schemas import Shape, adapter_of
+from orchestrator.authoring.adapters import adapter_of
+from orchestrator.authoring.core_schemas import Shape
 from orchestrator.model.errors import DefinitionError, nearest
 
 
@@ -60,7 +61,7 @@ def _field_type(annotation: Any, name: str) -> Any:
 
 @cache
 def _keys(dataclass: Any) -> dict[str, tuple[str, ...]]:
-    return Shape(adapter_of(dataclass)).keys.get(get_origin(dataclass) or dataclass, {})
+    return Shape(dataclass, adapter_of(dataclass)).keys.get(get_origin(dataclass) or dataclass, {})
 
 
 def _no_field(cls: type, name: str, known: Collection[str]) -> DefinitionError:

@@ -5,6 +5,7 @@ A stored payload may have marks. `parse` and `render` leave them out, and the fu
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -114,6 +115,11 @@ def same(first: str, second: str) -> bool:
 
 
 def _equal(one: Any, other: Any) -> bool:
+    if read := marks.reader_of(one) or marks.reader_of(other):
+        try:
+            return read(marks.plain_text(str(one))) == read(marks.plain_text(str(other)))
+        except (ValueError, ArithmeticError):  # the other is no such value
+            return False
     if type(one) is not type(other):
         return {type(one), type(other)} == {int, float} and bool(one == other)
     if isinstance(one, list):
@@ -139,11 +145,12 @@ def _equal_sets(one: list[Any], other: list[Any]) -> bool:
     alike: dict[object, list[Any]] = defaultdict(list)
     for item in other:
         alike[_contents(item)].append(item)
-    return all(any(_equal(item, match) for match in alike[_contents(item)]) for item in one)
+    # Another spelling of a decimal, a time or bytes has another key, so the rest are tried last.
+    return all(any(_equal(item, match) for match in chain(alike[_contents(item)], other)) for item in one)
 
 
 def _contents(value: Any) -> object:
-    """A key that equal values share, so that each item of a set is compared with few others."""
+    """A key that values of one spelling share, so that each item of a set is compared with few others."""
     if isinstance(value, dict):
         value = list(_plain_keys(value).values())
     if isinstance(value, list):

@@ -7,6 +7,7 @@ A mark is a string that starts with "$o:". Taking the marks out gives the plain 
     [1, 2, "$o:tuple"]                    a sequence that was a tuple
     [2, 1, "$o:set"]                      a set, so that the order does not count
     "$o:zone=Asia/Tokyo:2027-01-02T..."   a datetime, with the name of its zone
+    "$o:decimal:1.50", "$o:datetime:..."  in a `when`: a value that equals any other spelling of itself
     "$o:text:$o:abc"                      a user's own text that starts like a mark
 
 A payload without marks is just as valid. Its bytes are read in the encoding of the place where they stand.
@@ -16,12 +17,14 @@ import re
 from base64 import b64encode, urlsafe_b64decode
 from collections import defaultdict
 from collections.abc import Callable
+from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 
 PREFIX = "$o:"
-START = f'"{PREFIX}'  # JSON text that lacks this has no marks
+_START = f'"{PREFIX}'
 UNSET = f"{PREFIX}unset"
 TUPLE = f"{PREFIX}tuple"
 SET = f"{PREFIX}set"
@@ -30,32 +33,40 @@ DATA_URL = "data:;base64,"
 """Begins the plain form of binary data in a place whose encoding is UTF-8. It is read as bytes in any such place."""
 
 _DECODERS: dict[str, Callable[[str], bytes]] = {"base64": urlsafe_b64decode, "utf8": str.encode, "hex": bytes.fromhex}
+_READERS: dict[str, Callable[[str], object]] = {"decimal": Decimal, "datetime": datetime.fromisoformat}
 
 # In JSON text, a quote that is followed by "$" and has no backslash before it always opens a string.
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
-_OPENING = r'"(?<!\\")\$o:'
+_OPENING = r'"\$o:(?<!\\"\$o:)'  # it looks behind last, because a pattern that starts with plain text is found faster
 _STRINGS = re.compile(_STRING)
 _LOOKALIKE = re.compile(_OPENING)
-_LABELS = r"base64|utf8|hex|text|zone=[\w/+-]+"
-_STATE = re.compile(rf',"\$o:unset":\[(?:{_STRING},?)*+\]|,"\$o:(?:tuple|set)"|"(?<=\[")\$o:(?:tuple|set)"(?=\])')
+_LABELS = r"base64|utf8|hex|text|decimal|datetime|zone=[\w/+-]+"
+_STATE = re.compile(rf',"\$o:(?:unset":\[(?:{_STRING},?)*+\]|tuple"|set")')
 _LABEL = re.compile(rf"{_OPENING}(?:{_LABELS}):")
 _BYTES = re.compile(rf"{_OPENING}(?:base64|utf8|hex):")
 _LABELLED = re.compile(rf"\$o:({_LABELS}):")
 
 
+def found_in(document: str) -> bool:
+    """Whether JSON text may have marks."""
+    return "$" in document and _START in document  # a search for one character is far faster
+
+
 def escape(document: str) -> str:
     """Plain JSON in its stored form, where nothing that a user wrote can be taken for a mark."""
-    return _LOOKALIKE.sub(f"{START}text:{PREFIX}", document) if START in document else document
+    return _LOOKALIKE.sub(f"{_START}text:{PREFIX}", document) if found_in(document) else document
 
 
 def plain(document: str) -> str:
     """A stored document as plain JSON."""
-    return _LABEL.sub('"', without_state(document)) if START in document else document
+    return _LABEL.sub('"', without_state(document)) if found_in(document) else document
 
 
 def without_state(document: str) -> str:
     """The document without the marks of unset fields, tuples and sets."""
-    return _STATE.sub("", document) if START in document else document
+    if not found_in(document):
+        return document
+    return _STATE.sub("", document).replace(f'["{TUPLE}"]', "[]").replace(f'["{SET}"]', "[]")
 
 
 def items_of(array: list[Any]) -> list[Any]:
@@ -67,6 +78,12 @@ def plain_text(text: str) -> str:
     """One stored string without its mark."""
     label = _LABELLED.match(text)
     return text[label.end() :] if label else text
+
+
+def reader_of(value: object) -> Callable[[str], object] | None:
+    """What reads the text of a decimal or a datetime, if the value is marked as one."""
+    label = _LABELLED.match(value) if isinstance(value, str) else None
+    return _READERS.get(label[1]) if label else None
 
 
 def data_url(value: bytes) -> str:
@@ -89,18 +106,29 @@ def plain_with_bytes(document: str) -> tuple[str, dict[str, bytes]]:
     if not _BYTES.search(document):
         return plain(document), {}
     meanings: dict[str, set[bytes | None]] = defaultdict(set)
-    strings: dict[str, tuple[str, bytes | None]] = {}
-    for token in set(_STRINGS.findall(document)):
-        stored = msgspec.json.decode(token)
-        text, value = strings[token] = plain_text(stored), as_bytes(stored)
-        meanings[text].add(value)
+    for stored in _strings(msgspec.json.decode(document)):
+        meanings[plain_text(stored)].add(as_bytes(stored))
+
+    def made_clear(found: re.Match[str]) -> str:
+        stored = msgspec.json.decode(found[0])
+        value = as_bytes(stored)
+        return found[0] if value is None or len(meanings[plain_text(stored)]) == 1 else f'"{data_url(value)}"'
+
     # Where one text has two meanings, a data URL takes the place of the bytes.
-    clear, unclear = {}, {}
-    for token, (text, value) in strings.items():
-        if value is not None and len(meanings[text]) == 1:
-            clear[text] = value
-        elif value is not None:
-            unclear[token] = f'"{data_url(value)}"'
-    if unclear:
-        document = _STRINGS.sub(lambda found: unclear.get(found[0], found[0]), document)
+    if any(len(values) > 1 for values in meanings.values()):
+        document = _STRINGS.sub(made_clear, document)
+    clear = {text: value for text, (value, *others) in meanings.items() if value is not None and not others}
     return plain(document), clear
+
+
+def _strings(parsed: object) -> set[str]:
+    found, ahead = set(), [parsed]
+    while ahead:
+        node = ahead.pop()
+        if isinstance(node, str):
+            found.add(node)
+        elif isinstance(node, list):
+            ahead += node
+        elif isinstance(node, dict):
+            ahead += [*node, *node.values()]
+    return found

@@ -58,7 +58,7 @@ VALUES = {
         tuple[set[int], Decimal, UUID, Size, Point, int],
         ({3, 1, 2}, Decimal("0.10"), UUID(int=7), Size.SMALL, Point(1, 2.0), 2**70),
     ),
-    "words": (set[str], set("abcdefgh")),
+    "words": (list[set[str]], [set("abcdefgh")]),
     "times": (
         tuple[datetime, datetime, date, time, timedelta],
         (

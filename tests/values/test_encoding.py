@@ -112,6 +112,16 @@ class Size(enum.Enum):
     SMALL = enum.auto()
 
 
+class Paper(enum.Enum):
+    A4 = (210, 297)
+    FREE = Decimal("0.0")
+
+
+class Deferred(Patch):
+    model_config = ConfigDict(defer_build=True)
+    data: bytes
+
+
 def round_trip(annotation, value):
     codec = codec_of(annotation)
     return codec.load(codec.dump(value, "value"), "value")
@@ -137,6 +147,8 @@ def round_trip(annotation, value):
         (Iterable[int] | str, "ab"),
         (dict[Size | None, int], {Size.SMALL: 1, None: 2}),
         (dict[bool, int], {True: 1}),
+        (dict[Paper, Paper], {Paper.A4: Paper.FREE}),
+        (Deferred, Deferred.model_construct(data=b"\xff")),
     ],
 )
 def test_a_type_with_rules_of_its_own_comes_back_identical(annotation, value):

@@ -1,15 +1,16 @@
 """Values inside runs: behind `.out`, in branches and templates, and in what a run shows."""
 
 import enum
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 from uuid import UUID, uuid4
+from zoneinfo import ZoneInfo
 
 import pytest
 from pydantic import BaseModel, Field
 
 from orchestrator import (
-    DefinitionError,
     Invalid,
     Node,
     Signal,
@@ -30,6 +31,7 @@ from orchestrator.testing import Sandbox
 from tests.engine.steps import ending, go, step
 from tests.values.test_encoding import File, Login, Patch, Wary
 
+NOON, TOKYO = datetime(2027, 1, 2, 12, tzinfo=UTC), ZoneInfo("Asia/Tokyo")
 PNG = b"\x89PNG"
 
 
@@ -76,6 +78,11 @@ def keep_patch(patch: Patch) -> Patch:
 @task
 def keep_set(numbers: set[int]) -> set[int]:
     return numbers
+
+
+@task
+def keep_prices(prices: tuple[datetime, set[Decimal]]) -> tuple[datetime, set[Decimal]]:
+    return prices
 
 
 def result_of(engine, build, returns=Any):
@@ -138,6 +145,9 @@ def test_a_literal_beside_a_later_result_is_refused_as_it_would_be_alone(engine,
         (lambda: keep_any({"x": [1.0], "y": 2}), {"y": 2, "x": [1]}, True),
         (lambda: keep_patch(Patch(name="a")), Patch(name="a", email=None), True),
         (read, b"abcd", True),
+        (lambda: keep_prices((NOON, {Decimal("1.50")})), (NOON.astimezone(TOKYO), {Decimal("1.5")}), True),
+        (lambda: keep_prices((NOON, {Decimal("1.50")})), (NOON, {Decimal("1.51")}), False),
+        (lambda: keep_prices((NOON, set())), (NOON.replace(tzinfo=TOKYO), set()), False),
         (lambda: keep_set({0, 8}), {8, 0}, True),  # they collide, so each set has the order that it was written in
         (lambda: keep_set({0, 8}), {0, 16}, False),
     ],
@@ -148,14 +158,6 @@ def test_a_branch_is_taken_only_by_an_equal_value(engine, calls, make, value, is
 
     result_of(engine, build)
     assert calls == ["branch"] * is_taken
-
-
-def test_a_branch_refuses_a_value_with_a_part_that_has_several_spellings(engine):
-    @task
-    def prices() -> dict[str, Decimal]: ...
-
-    with pytest.raises(DefinitionError, match="equal Decimals can differ"):
-        result_of(engine, lambda start: start.then(prices()).when({"tea": Decimal("1.0")}))
 
 
 @pytest.mark.parametrize(

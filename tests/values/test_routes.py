@@ -114,7 +114,7 @@ def test_a_value_arrives_identical_by_every_route_in_python(sample):
     def flow(start, given):
         start.then(take("argument", given))
         source = start.then(make())
-        start.then(take("out", source.out))
+        source.when(given).then(take("out", source.out))
         for name in named:
             start.then(take_part(name)(source.out[name] if isinstance(value, dict) else getattr(source.out, name)))
         start.then(take_many("mixed", {"all": [given, source.out]}))
