@@ -15,7 +15,6 @@ from orchestrator.model.spec import UNDO_KEY_SUFFIX, Edge, Kind, On, Role, Spec
 from orchestrator.model.state import Node, Run, State
 
 UNDO_PREFIX = "undo:"
-AGAIN_SUFFIX = "-again"
 
 Mirror = Callable[[Node, set[int]], set[int]]
 """Places a step's undo after the given nodes, and returns the nodes that the undos of earlier steps must wait for."""
@@ -59,7 +58,7 @@ def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, Spec]) -> None
         undo = _place_undo(batch, run, spec, before, source, step)
         undo.tally.reverses = step.seq
         if step.seq in undone_too_soon:  # Under the same key, the other side would take it for a repeat.
-            undo.tally.key = f"{undo.tally.key}{AGAIN_SUFFIX}"
+            undo.tally.key = f"{undo.tally.key}{UNDO_KEY_SUFFIX}"
         return {undo.seq}
 
     _in_reverse(batch, source, run, mirror)

@@ -77,7 +77,7 @@ class Context:
     @property
     def step_key(self) -> str:
         """In an undo: the idempotency key of the step that it reverses. Elsewhere, this node's own."""
-        return self.claim.key.removesuffix(UNDO_KEY_SUFFIX)
+        return self.claim.key.partition(UNDO_KEY_SUFFIX)[0]
 
     @property
     def workflow_id(self) -> str:

@@ -17,6 +17,7 @@ from orchestrator.model.commands import (
 )
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
+from orchestrator.runtime.context import Context
 from tests.engine.by_hand import ByHand
 from tests.engine.steps import step, undoable
 
@@ -75,6 +76,7 @@ def test_an_undo_that_ran_before_the_late_success_runs_again_under_another_key()
     hand, target = raced_by_its_undo()
     _, again = begin_undo_run(hand, target)
     assert again.key != hand.nodes()["undo:charge"].tally.key
+    assert Context(None, again, None).step_key == f"{hand.run_id}-1"
     hand.finish(again)
     assert hand.run().tally.in_doubt is None
 

@@ -70,7 +70,7 @@ class Effects:
 
 
 def key_undone_by(undo):
-    return undo.tally.key.rpartition(UNDO_KEY_SUFFIX)[0]
+    return undo.tally.key.partition(UNDO_KEY_SUFFIX)[0]
 
 
 def succeeded(step):
@@ -169,9 +169,31 @@ def what_stands_is_not_repeated(run, effects, has_consent=is_reset):
                 yield f"{step.spec.name} ran again under a new key, though it was not undone in {old.row.id}"
 
 
+def _work_of_child(run, step, effects):
+    """The steps of the node's last child that succeeded, and that nothing has dealt with."""
+    rows = [row for row in run.children if row.tally.parent and row.tally.parent.node == step.seq]
+    if not rows or any(undo.state is State.SUCCEEDED for _, undo in effects.undos(run, step)):
+        return []
+    child = effects.runs[max(rows, key=lambda row: (row.started_at, row.generation)).id]
+    done = [own for own in undoable_steps(child) if succeeded(own) and not own.tally.resolution]
+    return [own for own in done if not effects.is_undone(child, own)]
+
+
+def what_stands_in_a_child_is_not_repeated(run, effects, has_consent=is_reset):
+    old = effects.runs.get(run.row.tally.reset_from)
+    for row in run.children if old and not has_consent(run) else ():
+        if row.tally.parent is None or row.tally.first_run_id or row.started_at < run.row.started_at:
+            continue
+        step, before = run.nodes[row.tally.parent.node], old.nodes.get(row.tally.parent.node)
+        same = before and (before.spec.name, before.spec.args) == (step.spec.name, step.spec.args)
+        if same and step.spec.role is not Role.UNDO and (work := _work_of_child(old, before, effects)):
+            yield f"{step.spec.name} started a new child, though {work[0].spec.name} stands in its last one"
+
+
+REPEATS = (what_stands_is_not_repeated, what_stands_in_a_child_is_not_repeated)
 ALL = (
     each_effect_is_accounted_for,
     only_open_doubt_is_counted,
     a_completed_run_handled_its_timeouts,
-    what_stands_is_not_repeated,
+    *REPEATS,
 )

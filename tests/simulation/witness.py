@@ -56,8 +56,9 @@ class Witness:
             for one in (*run.events(EventType.ATTEMPT_FAILED), *run.events(EventType.FAILED)):
                 if one.event.failure.type in ("Unfit", "Invalid"):
                     yield f"A deploy mistake failed {one.event.name} in {run.row.id}"
-            repeats = saga_rules.what_stands_is_not_repeated(run, effects, lambda new: new.row.key in self.consented)
-            yield from (f"{run.row.id}, without consent: {problem}" for problem in repeats)
+            for rule in saga_rules.REPEATS:
+                repeats = rule(run, effects, lambda new: new.row.key in self.consented)
+                yield from (f"{run.row.id}, without consent: {problem}" for problem in repeats)
             if run.row.tally.reset_from:
                 yield from _reset_problems(run, runs)
 
