@@ -28,6 +28,8 @@ def root_spec(workflow: Spec, args: str) -> Spec:
         priority=workflow.priority,
         limit=workflow.limit,
         rate=workflow.rate,
+        home=workflow.home,
+        positional=workflow.positional,
         unchecked=workflow.unchecked,
     )
 
@@ -163,7 +165,7 @@ def continue_as_new(batch: Batch, old: Run, args: str) -> None:
     run.tally.continued_from, old.tally.next_run_id = old.id, run.id
     run.tally.published = dict(old.tally.published)
     runs.close(batch, old, Status.CONTINUED_AS_NEW, tell_parent=False)
-    root = replace(batch.node(old, ROOT).spec, args=args, delay=0)
+    root = replace(batch.node(old, ROOT).spec, args=args, delay=0, home=old.tally.home)
     runs.open_run(batch, run, root, f"continues {old.id}")
     backlog.pass_on(batch, old, run)
 
