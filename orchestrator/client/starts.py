@@ -56,7 +56,7 @@ def from_step(registry: Registry, step: Step[Any], options: StartOptions) -> Sta
     command = from_spec(step.spec, declared.debounce, options)
     # Building here saves a transaction. A run that may wait before it begins is built by a worker, then.
     if isinstance(workflow, Graph) and not (step.spec.rate or declared.debounce):
-        plan, placed = workflow.build(step.spec.args)
+        plan, placed = workflow.build(step.spec.args, positional=step.spec.positional)
         registry.add(placed)
         return replace(command, plan=plan)
     return command
