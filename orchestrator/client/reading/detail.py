@@ -56,8 +56,10 @@ def describe(handle: "RunHandle[Any]") -> RunDetail:
     alive = None if presences is None else [one for one in presences if one.alive_until > now]
     cut = tally.size > FIRST_NODES or len(signals) > MOST_SIGNALS or len(children) > MOST_CHILDREN
     arguments = _arguments(root.spec.args)
+    summarized = summary(run, last.tally.failure if last else None)
+    summarized.in_doubt = effects.in_doubt()
     return RunDetail(
-        **dict(summary(run, last.tally.failure if last else None), in_doubt=effects.in_doubt()),
+        **dict(summarized),
         waiting_for=waiting.sentence(run, [*nodes, *stragglers], alive, now) if is_open else None,
         ending=tally.ending if is_open else None,
         first_run_id=first_run_id(run),
