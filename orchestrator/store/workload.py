@@ -6,7 +6,8 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Integer, func, literal_column, select, union_all
 
-from orchestrator.model.spec import Kind, Spec
+from orchestrator.model.homes import Wanted
+from orchestrator.model.spec import Spec
 from orchestrator.model.state import LEASE_LANE, QUEUE_LANE, RETRY_SUFFIX, SLOT_LANE, UNSENT_LANE
 from orchestrator.store import lanes, riding
 from orchestrator.store.json_text import Member
@@ -20,8 +21,7 @@ class Head(NamedTuple):
 
     queue: str
     since: int
-    kind: Kind
-    action: str  # the task or workflow that a worker must know
+    wanted: Wanted
 
 
 class Slot(NamedTuple):
@@ -37,16 +37,17 @@ def _within(prefix: str) -> ColumnElement[bool]:
 
 def heads(connection: Connection) -> list[Head]:
     """In a few index probes for each queue, however long the queues are."""
-    oldest = select(nodes.c.spec, nodes.c.due, runs.c.workflow).join(runs, runs.c.id == nodes.c.run_id)
+    oldest = select(nodes.c.spec, nodes.c.due, runs.c.workflow, Member(runs.c.tally, "home")).join(
+        runs, runs.c.id == nodes.c.run_id
+    )
     wanted = {QUEUE_LANE + queue: 1 for queue in lanes.oldest_by_lane(connection)} | {UNSENT_LANE: MOST_UNSENT}
     found: dict[str, Head] = {}
     for lane, most in wanted.items():
         rows = connection.execute(oldest.where(nodes.c.lane == lane).order_by(nodes.c.due).limit(most))
-        for document, due, workflow in rows:
+        for document, due, workflow, home in rows:
             spec = msgspec.json.decode(document, type=Spec)
             if spec.queue not in found or due < found[spec.queue].since:
-                action = spec.action if spec.kind is Kind.TASK else workflow
-                found[spec.queue] = Head(spec.queue, due, spec.kind, action)
+                found[spec.queue] = Head(spec.queue, due, Wanted.by(spec, workflow, home or ""))
     return list(found.values())
 
 

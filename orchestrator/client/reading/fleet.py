@@ -51,7 +51,7 @@ class Glance:
         head, workers = self.heads.get(queue), self.serving(queue)
         if head is None:
             return None
-        if reason := waiting.unserved(workers, queue, head.kind, head.action):
+        if reason := waiting.unserved(workers, head.wanted):
             return reason
         if self.now - head.since > STALLED and not any(self.running[worker.id] for worker in workers):
             waited = (self.now - head.since) // SECOND

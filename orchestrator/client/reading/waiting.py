@@ -7,6 +7,7 @@ from orchestrator.client.times import to_time
 from orchestrator.coordinator.stragglers import LONGEST_WAIT
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
+from orchestrator.model.homes import Wanted, module_of
 from orchestrator.model.spec import ROOT, Kind, Role
 from orchestrator.model.state import LEASE_LANE, SLOT_LANE, TIMER_LANE, Node, Run, State
 
@@ -21,14 +22,24 @@ class _Wait:
     hindrance: str | None
 
 
-def unserved(workers: list[Presence], queue: str, kind: Kind, action: str) -> str | None:
-    """Why none of these live workers can take the work. `action` is a task or, for other kinds, a workflow."""
+def unserved(workers: list[Presence], wanted: Wanted) -> str | None:
+    """Why none of these live workers can take the work."""
+    queue, name, kind = wanted.queue, wanted.name, "task" if wanted.is_task else "workflow"
     serving = [worker for worker in workers if worker.serves(queue)]
     if not serving:
         return f"no worker serves queue {queue}"
-    if not any(action in (worker.tasks if kind is Kind.TASK else worker.workflows) for worker in serving):
-        return f"no worker on queue {queue} knows the {'task' if kind is Kind.TASK else 'workflow'} {action}"
-    return None
+    knowing = [worker for worker in serving if name in (worker.tasks if wanted.is_task else worker.workflows)]
+    if not knowing:
+        return f"no worker on queue {queue} knows the {kind} {name}"
+    if any(name not in worker.homes or worker.fit(wanted) for worker in knowing):
+        return None
+    module, other = module_of(wanted.home), module_of(knowing[0].homes[name])
+    if module == other:
+        return f"the workers on queue {queue} have another {module}, without the workflow {wanted.workflow}"
+    return (
+        f"the {kind} {name} that workers on queue {queue} have is in {other}, not in {module} "
+        f"(start a worker with {module}; if the {kind} has moved, import it there)"
+    )
 
 
 def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int) -> str:
@@ -130,8 +141,7 @@ def _hindrance(run: Run, node: Node, alive: list[Presence] | None, now: int) -> 
     if alive is None:
         return None
     if node.state is State.READY:
-        spec = node.spec
-        return unserved(alive, spec.queue, spec.kind, spec.action if spec.kind is Kind.TASK else run.workflow)
+        return unserved(alive, Wanted.by(node.spec, run.workflow, run.tally.home))
     overdue = node.lane in (TIMER_LANE, LEASE_LANE) and (node.due or now) < now - OVERDUE
     if overdue and not any(one.duty is Duty.REAPER for one in alive):
         lapsed = "its lease has lapsed" if node.lane == LEASE_LANE else "that time has passed"
