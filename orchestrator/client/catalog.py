@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 from datetime import time as daytime
 from decimal import Decimal
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import combinations, islice
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -15,6 +15,8 @@ from orchestrator.authoring.registry import describe, signals_of
 from orchestrator.model import documents
 from orchestrator.model.bounds import MAX_NAME
 from orchestrator.model.errors import Invalid, nearest
+from orchestrator.model.fleet import Presence
+from orchestrator.model.homes import is_akin, module_of
 from orchestrator.model.spec import Definition, Kind, Path
 from orchestrator.runtime.process import Runtime
 from orchestrator.store import fleet
@@ -41,6 +43,7 @@ class Catalog:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self._registry = runtime, runtime.registry
         self._recent: dict[tuple[str, int], tuple[float, Definition]] = {}
+        self._workers: tuple[float, list[Presence]] = (0, [])
 
     def definitions(self, names: Collection[str] | None = None) -> dict[str, Definition]:
         """All of them, or those with these names. A task's `spec.kind` is TASK, and a workflow's is CHILD."""
@@ -66,7 +69,28 @@ class Catalog:
             what = "task" if kind is Kind.TASK else "workflow"
             hint = nearest(name, known) or " Start a worker with the module that defines it."
             raise Invalid(f"No worker has recorded a {what} named {name!r}.{hint}", field)
+        if name not in self._registry.homes:
+            self._check_one_meaning(name, field)
         return found
+
+    def _check_one_meaning(self, name: str, field: str) -> None:
+        fresh_until, workers = self._workers
+        if time.monotonic() >= fresh_until:
+            with self.runtime.database.read() as connection:
+                now = self.runtime.clock.now()
+                workers = [one for one in fleet.presences(connection) if one.alive_until > now]
+            self._workers = (time.monotonic() + KEPT_SECONDS, workers)
+        by_home = {worker.homes[name]: worker for worker in workers if name in worker.homes}
+        for (one, first), (other, second) in combinations(sorted(by_home.items()), 2):
+            # Two releases of one service share some other workflow, or the module that the function has left.
+            shared = (set(first.workflows) & set(second.workflows)) - {name}
+            moved = module_of(one) in second.modules or module_of(other) in first.modules
+            if not (is_akin(one, other) or shared or moved):
+                raise Invalid(
+                    f"Workers have two definitions named {name!r}: in {module_of(one)} and in {module_of(other)}. "
+                    "Give one of them another name, with name=...",
+                    field,
+                )
 
     def arguments(self, definition: Definition, input: Any) -> str:
         """Check a JSON value against a workflow's parameters, and return the arguments to store."""
