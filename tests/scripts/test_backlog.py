@@ -143,7 +143,8 @@ def test_a_run_that_has_continued_shows_only_the_signals_that_it_consumed(engine
     first.signal(go)
     old = engine.run("w", first.run_id).describe()
     assert (old.status, old.unconsumed_signals, len(old.signals)) == (Status.CONTINUED_AS_NEW, {}, 3)
-    assert engine.run("w").describe().unconsumed_signals == {"a": 3}
+    new = engine.run("w").describe()
+    assert (new.unconsumed_signals, {signal.event_id for signal in new.signals}) == ({"a": 3}, {1})
 
 
 def test_an_update_that_waits_in_a_backlog_is_answered_once(engine):

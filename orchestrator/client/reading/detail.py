@@ -128,7 +128,7 @@ def _parent(run: Run) -> ParentView | None:
 
 def _signal(signal: StoredSignal) -> SignalView:
     return SignalView(
-        event_id=signal.event,
+        event_id=max(signal.event, 1),  # One that an earlier run left came with this run's first event.
         name=signal.name,
         time=to_time(signal.at),
         input=_unless_null(signal.payload),
