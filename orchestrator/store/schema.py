@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from sqlalchemy import Connection, column, func, inspect, select, table
+from sqlalchemy import Connection, Text, column, func, inspect, select, table
 
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import Busy, Conflict, SettingsError
@@ -25,7 +25,7 @@ SILENCE = 10 * SECOND
 POLL_SECONDS = 0.2
 
 _MIGRATION_LOCK = 0x6F72636865737472
-_PRESENCES = select(column("presence")).select_from(table("orchestrator_processes"))
+_PRESENCES = select(column("presence", Text)).select_from(table("orchestrator_processes"))
 _alembic = threading.Lock()  # its context is a global
 
 
@@ -142,3 +142,4 @@ def _take_turn(connection: Connection) -> None:
         connection.exec_driver_sql(f"SET LOCAL {limit} = 0")
     connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
     connection.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
+    connection.exec_driver_sql("SET LOCAL jit = off")  # Compiling each batch's query takes longer than running it.

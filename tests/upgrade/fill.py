@@ -61,6 +61,7 @@ def close_some():
     closed(start("doubt-without-undo", flows.doubtful_without_undo()))
     closed(closed(start("doubt-retried", flows.doubtful())).retry())
     closed(reach(start("undo-skipped", flows.saga("badly")), "undo:charge", "blocked").skip("undo:charge"))
+    closed(reach(start("standing-to-retry", flows.saga("badly")), "undo:charge", "blocked").skip("undo:charge"))
     closed(reach(start("undone-by-hand", flows.saga("badly")), "undo:charge", "blocked").skip("undo:charge", None))
     reach(start("undo-terminated", flows.saga("badly")), "undo:charge", "blocked").terminate()
     at_gate(start("terminated", flows.waiting_saga())).terminate()

@@ -44,7 +44,8 @@ def attempt(**fields):
     """The entry that the checker reads."""
     me = current()
     where = {"workflow": me.workflow_id, "run": me.run_id, "node": me.node, "seq": me.claim.seq}
-    record("attempt", **where, attempt=me.attempt, key=me.idempotency_key, **fields)
+    if not me.workflow_id.startswith("archived"):  # The checker reads only the live tables.
+        record("attempt", **where, attempt=me.attempt, key=me.idempotency_key, **fields)
 
 
 def is_upgraded():

@@ -112,6 +112,7 @@ class Story(ExitStack):
         run("saga-to-cancel").cancel()
         run("blocked-undo").retry()
         run("doubt-to-undo").undo()
+        run("standing-to-retry").retry()
         run("long-timer").skip("sleep", None)
         run("far-off").cancel()
         engine.start(flows.gated(), id="kept")

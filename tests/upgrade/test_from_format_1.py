@@ -212,6 +212,11 @@ def test_an_operator_can_undo_old_doubt(story):
     assert story.ledger.count("attempt", key=f"{charged['key']}-undo") == 1
 
 
+def test_a_retry_keeps_a_step_whose_undo_was_skipped(story):
+    assert result(story, "standing-to-retry") == "shipped"
+    assert len(attempts(story, "standing-to-retry", "charge")) == 1
+
+
 def test_a_retried_script_gives_a_step_in_doubt_its_old_key(story):
     assert result(story, "doubt-inherited") == "charged"
     first, second = attempts(story, "doubt-inherited", "charge")
@@ -231,6 +236,4 @@ def test_every_run_has_closed_and_can_be_read_and_no_promise_is_broken(story):
         run = story.engine.run(workflow_id, run_id)
         assert "runClosed" in {event["type"] for event in views(run)["history"]}
         assert all(run.node(node.id) for node in run.graph().nodes[-1:])
-    archived = {row["id"] for row in story.old_contents["orchestrator_archived_runs"]}
-    starts = [start for start in checker.handler_starts(story.ledger) if start.run_id not in archived]
-    assert not list(checker.problems(checker.snapshot(story.database_url), starts, story.upgraded_runs))
+    checker.check(story.database_url, story.ledger, story.upgraded_runs)

@@ -1,10 +1,14 @@
 """What each release's processes do before, during and after an upgrade."""
 
+from unittest.mock import Mock
+
 import httpx
 import psycopg
 import pytest
 
 from orchestrator import Orchestrator, SettingsError, seconds
+from orchestrator.store import schema
+from orchestrator.store.migrations import batches
 from tests.support.ports import free_port
 from tests.support.processes import SCRIPTS
 from tests.upgrade import flows
@@ -15,6 +19,7 @@ REMEDY = "run `orchestrator db upgrade`"
 START = """
 from orchestrator import Orchestrator
 from tests.support.ledger import hold_until
+from tests.support.waiting import eventually
 from tests.upgrade import flows
 
 engine = Orchestrator(flows)
@@ -24,6 +29,17 @@ WORKER = f"""{START}
 with engine.running():
     print("Running.")
     hold_until("stop")
+"""
+DOUBTFUL = f"""{START}
+with engine.running():
+    for number in range(5):
+        engine.start(flows.doubtful(), id=f"doubt-{{number}}").wait()
+    eventually(lambda: run.describe().awaited_signals)
+with engine.runtime.database.write() as connection:
+    damaged = engine.run("doubt-1").row().id
+    connection.exec_driver_sql(f"UPDATE orchestrator_nodes SET tally = 'oops' WHERE run_id = '{{damaged}}' AND seq = 1")
+    stale = "The engine cannot handle node 0, and tries again each minute: KeyError."
+    connection.exec_driver_sql(f"UPDATE orchestrator_runs SET blocked = '{{stale}}' WHERE workflow_id = 'old'")
 """
 CLIENT = f"""{START}
 print("Started.")
@@ -112,3 +128,17 @@ def test_an_upgrade_waits_for_an_open_transaction_and_says_so(old, processes, po
         upgrading = upgrade(processes, postgres_url)
         upgrading.wait_for_output("Waiting for another transaction")
     assert upgrading.wait() == 0
+
+
+def test_runs_are_converted_in_batches_and_a_damaged_one_stops_no_other(old, database_url, monkeypatch, caplog):
+    assert old(DOUBTFUL, database_url).wait() == 0
+    monkeypatch.setattr(batches, "BATCH", 4)
+    observer = Mock()
+    with Orchestrator(database_url=database_url) as engine:
+        schema.upgrade(engine.runtime.database, observer)
+        in_doubt = sorted(run.workflow_id for run in engine.list(in_doubt=True).items)
+        assert in_doubt == ["doubt-0", "doubt-2", "doubt-3", "doubt-4"]
+        assert f"Run {engine.run('doubt-1').row().id} is damaged" in caplog.text
+        assert engine.run("old").row().blocked is None  # The node that was set aside has long recovered.
+    reports = [call.args[1:] for call in observer.converted.call_args_list if "unsuccessful" in call.args[0]]
+    assert reports == [(0, 6), (4, 6), (6, 6)]

@@ -17,7 +17,9 @@ def convert(tables: Tables) -> None:
     runs, nodes = tables.runs.c, tables.nodes.c
     # A run that completed has something to record only if it got over the failure of a step.
     tried = sa.or_(*(nodes.tally.contains(f'"{name}":') for name in ("attempt", "in_doubt")))
-    stumbled = sa.exists().where(nodes.run_id == runs.id, nodes.state != "succeeded", tried)
+    # Given EXISTS, PostgreSQL would read every node again for each batch.
+    first = sa.select(nodes.seq).where(nodes.run_id == runs.id, nodes.state != "succeeded", tried).limit(1)
+    stumbled = first.scalar_subquery().is_not(None)
     wanted = sa.select(runs.id).where(runs.status != "RESERVED", runs.status.not_in(_DONE) | stumbled)
     for batch in in_batches("Archived runs" if tables.archived else "Open and unsuccessful runs", wanted):
         found = tables.load([row.id for row in batch])
@@ -51,7 +53,8 @@ def _restore_doubt(run: Run) -> None:
 
 def _inherit(tables: Tables, run: Run) -> None:
     """Format 1 kept the key of each step in doubt that a retry had yet to make. Format 2 refers to the step's node."""
-    keys, inherited = run.tally.pop("doubts"), {}
+    keys = run.tally.pop("doubts")
+    inherited: dict[str, list[object]] = {}
     earlier = [run]
     while len(inherited) < len(keys) and (earlier := tables.load([earlier[0].tally.get("reset_from", "")])):
         for node in earlier[0].nodes.values():

@@ -65,9 +65,9 @@ def distrust_inputs(tables: Tables) -> None:
     root = nodes.update().where(nodes.c.run_id == sa.bindparam("run", type_=sa.Text), nodes.c.seq == ROOT)
     for batch in in_batches("Runs that have not begun", unbegun):
         rows = []
-        for id, spec in batch:
-            with unless_damaged(id):
-                marked = {**msgspec.json.decode(spec), "unchecked": True}
-                rows.append({"run": id, "spec": msgspec.json.encode(marked).decode()})
+        for run in batch:
+            with unless_damaged(run.id):
+                marked = {**msgspec.json.decode(run.spec), "unchecked": True}
+                rows.append({"run": run.id, "spec": msgspec.json.encode(marked).decode()})
         if rows:
             op.get_bind().execute(root, rows)
