@@ -41,7 +41,7 @@ def record_attempt(**fields) -> None:
 
 def record_effect() -> None:
     me = current()
-    record("effect", run=me.run_id, seq=me.claim.seq)
+    record("effect", run=me.run_id, node=me.node, seq=me.claim.seq)
 
 
 def real_effects(ledger: Ledger) -> list[NodeId]:
