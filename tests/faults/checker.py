@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from orchestrator import current
+from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import NodeId
 from orchestrator.model.events import EventType
@@ -135,5 +136,8 @@ def _finals_stand(earlier: Runs, runs: Runs) -> Iterator[str]:
         if now.history[: len(before.history)] != before.history:
             yield f"{where} had its history rewritten"
         for seq, node in before.nodes.items():
-            if node.state in FINAL and (node.state, node.output) != (now.nodes[seq].state, now.nodes[seq].output):
+            # A worker may store a result again with marks that its first form lacked. The value is the same.
+            later = now.nodes[seq]
+            outputs = node.output or "null", later.output or "null"
+            if node.state in FINAL and not (node.state is later.state and documents.same(*outputs)):
                 yield f"{where}: the final {node.spec.name} changed"
