@@ -193,7 +193,7 @@ def _pending_activity(node: Node) -> PendingActivity:
         state=activity_state(node.state, None),
         node_state=node.state,
         attempt=tally.attempt + (not running),
-        max_attempts=spec.retry.attempts or None,
+        max_attempts=None if spec.retry.own else spec.retry.attempts or None,
         last_failure=failure_view(_last_failure(node)),
         scheduled_time=to_time(tally.scheduled_at),
         last_started_time=to_time(tally.started_at),

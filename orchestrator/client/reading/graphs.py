@@ -61,7 +61,7 @@ def node(handle: "RunHandle[Any]", name: str) -> NodeDetail:
         input=input,
         attempts=attempts,
         errors=[attempt_error(failed) for failed in errors],
-        max_attempts=spec.retry.attempts or None if is_task else None,
+        max_attempts=spec.retry.attempts or None if is_task and not spec.retry.own else None,
         timeout=to_duration(spec.timeout),
         worker=tally.worker,
         progress=documents.parse(tally.progress or "null"),
