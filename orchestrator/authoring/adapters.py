@@ -37,7 +37,7 @@ def _configured(annotation: Any) -> TypeAdapter[Any]:
 def _taking_typed_dicts(source: Any, handler: Any) -> Any:
     """Before Python 3.12, Pydantic takes only the TypedDict of typing_extensions. This hands it one, at any depth."""
     generator = handler._generate_schema  # it was made for this one type
-    generator.__class__ = _backporting(type(generator))
+    generator.__class__ = _backporting(generator.__class__)
     return handler(source)
 
 

@@ -198,8 +198,7 @@ def _loss_in_object(value: Any, back: Any) -> Loss | None:
     for name, part in private.items():
         made = fresh.get(name, _ABSENT)
         # A lock or a client that each instance makes for itself equals no other, and is made again.
-        kind: Any = type(part)
-        is_remade = kind is type(made) and kind.__eq__ is object.__eq__
+        is_remade = type(part) is type(made) and getattr(type(part), "__eq__", None) is object.__eq__
         if not is_remade and part != made:
             return (name,), "A private attribute is not stored. Make it a field, or leave it at its default."
     return loss(value.model_extra or {}, back.model_extra or {})

@@ -26,6 +26,7 @@ from orchestrator import (
     task,
 )
 from orchestrator.authoring.matching import difference
+from orchestrator.model import documents
 from orchestrator.model.spec import Kind, Spec
 from orchestrator.testing import Sandbox
 from tests.engine.steps import ending, go, step
@@ -233,4 +234,5 @@ def test_binary_data_can_be_published_and_reported():
     with Sandbox(flow, report) as engine:
         run = engine.start(flow())
         assert run.query("body") == run.node("report").progress == shown
+        assert documents.dump(shown) in [event.detail for event in run.history().items]
         assert engine.published[0].body == {**shown, "alone": url, "text": "abc"}
