@@ -178,7 +178,8 @@ class Signature:
         """
         if self._plain and positional == 0:
             return fn(*first, **values)
-        args, kwargs = list(first), {}
+        args = list(first)
+        kwargs: dict[str, Any] = {}
         parameters = self._callable_as.parameters.values()
         spread = any(p.kind is p.VAR_POSITIONAL and values.get(p.name) for p in parameters)
         gap = False

@@ -30,7 +30,11 @@ def start(batch: Batch, source: Run, undos: dict[int, Spec], parent: Run) -> Run
     runs.make_child(batch, run, parent)
     run.tally.undoes, run.tally.planned, run.tally.compensating = source.id, True, True
     runs.open_run(
-        batch, run, Spec(Kind.START, "start", f"{undo.UNDO_PREFIX}{source.workflow}"[:MAX_NAME], source.queue)
+        batch,
+        run,
+        Spec(
+            Kind.START, "start", f"{undo.UNDO_PREFIX}{source.workflow}"[:MAX_NAME], source.queue, home=source.tally.home
+        ),
     )
     undo.reverse(batch, source, run, undos)
     return run

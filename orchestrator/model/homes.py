@@ -29,7 +29,8 @@ class Wanted(NamedTuple):
     @classmethod
     def by(cls, spec: Spec, workflow: str, workflow_home: str) -> "Wanted":
         if spec.kind is Kind.TASK:
-            return cls(spec.queue, True, spec.action, spec.home, workflow, workflow_home)
+            served = workflow.removeprefix("undo:")  # An undo run belongs to the workflow whose steps it reverses.
+            return cls(spec.queue, True, spec.action, spec.home, served, workflow_home)
         return cls(spec.queue, False, workflow, workflow_home, workflow, workflow_home)
 
 

@@ -63,7 +63,7 @@ def timetable(cron: str | Crontab | None, every: timedelta | None, zone: str | N
     if cron is None:
         return _interval(micros(every, "every"), zone)
     if not isinstance(cron, str) and hasattr(cron, "day_of_week"):
-        cron, zone = line_of(cron), zone or str(cron.tz)
+        zone, cron = zone or str(cron.tz), line_of(cron)
     if not isinstance(cron, str) or len(cron) > LONGEST_CRON:
         raise DefinitionError(f"A cron line is text of up to {LONGEST_CRON:,} characters, as in '30 2 * * *'.", "cron")
     made = Timetable(" ".join(cron.split()), _zone("UTC" if zone is None else zone))

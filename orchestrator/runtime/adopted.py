@@ -41,7 +41,8 @@ class AdoptedCall:
         except Retry as retry:
             if isinstance(retry.exc, Fail | Skip):  # `autoretry_for=(Exception,)` catches these too.
                 raise retry.exc from None
-            if retry.sig is not None and (tuple(retry.sig.args), retry.sig.kwargs) != (args, kwargs):
+            again = getattr(retry, "sig", None)
+            if again is not None and (tuple(again.args), again.kwargs) != (args, kwargs):
                 remedy = "Save what changes with current().heartbeat(), and read it from current().last_progress."
                 raise DefinitionError(f"A step cannot be retried with other arguments. {remedy}") from retry
             self.retry_in = _delay(retry.when) if own_rules else None
@@ -58,7 +59,8 @@ class AdoptedCall:
         return soft_limit_of(self._task) if kept else None
 
 
-def _delay(when: datetime | float | None) -> int:
+def _delay(when: Any) -> int:
+    """`when` is a countdown in seconds, or a time."""
     if isinstance(when, datetime):
         when = ((when if when.tzinfo else when.replace(tzinfo=UTC)) - datetime.now(UTC)).total_seconds()
     return timedelta(seconds=min(max(when or 0, 0), LONGEST_DURATION.total_seconds())) // timedelta.resolution

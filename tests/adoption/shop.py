@@ -31,4 +31,18 @@ def billing(amount: int) -> Steps[int]:
     return (yield from bill_step((yield from bill_step(amount))))
 
 
+@app.task(name="shop.render", shared=False)
+def render():
+    return os.environ.get("SHOP_ROLE")
+
+
+render_step = task(render)
+app.conf.task_routes = {"shop.render": {"queue": "graphics"}}
+
+
+@script
+def rendering() -> Steps[str]:
+    return (yield from render_step())
+
+
 engine = Orchestrator(__name__, celery=app)

@@ -136,7 +136,7 @@ def test_a_task_keeps_its_rate_limit(workflows, app, limit, given, gap):
 
     step = task(now, **{"rate": given} if given else {})
     first, second = run(workflows, lambda: [step(), step()])
-    assert round(abs(second - first) / SECOND) == gap
+    assert abs(second - first) / SECOND == pytest.approx(gap, rel=0.1)
 
 
 def test_a_task_that_passes_its_time_limit_fails_and_is_not_repeated(workflows, app):

@@ -7,6 +7,7 @@ from celery import Celery, current_app
 
 from orchestrator import Orchestrator, Steps, days, script, seconds, task
 from tests.support.processes import ROOT
+from tests.support.waiting import eventually
 
 
 @task
@@ -67,3 +68,17 @@ def test_the_projects_own_worker_runs_workflows_beside_its_other_tasks(
     for amount in (10, 1, 2):
         assert [entry["retries"] for entry in ledger.entries("bill", amount=amount)] == [0, 1]
     assert worker.stop() == 0
+
+
+def test_a_routed_task_runs_only_on_the_workers_of_its_queue(postgres_url, redis, processes, monkeypatch):
+    monkeypatch.setenv("SHOP_BROKER", redis.url)
+    monkeypatch.setenv("SHOP_PREFIX", uuid.uuid4().hex)
+    monkeypatch.setenv("ORCHESTRATOR_DATABASE_URL", postgres_url)
+    command = ["-A", "tests.adoption.shop", "worker", "--pool", "threads", "--without-mingle"]
+    processes.celery(*command)
+    shop = runpy.run_path(ROOT / "tests/adoption/shop.py", run_name=__name__)
+    with shop["app"], shop["engine"] as engine:
+        run = engine.start(shop["rendering"]())
+        eventually(lambda: "no worker serves queue graphics" in run.describe().waiting_for)
+        processes.celery(*command, "-Q", "graphics", env={"SHOP_ROLE": "graphics"})
+        assert run.result(seconds(60)) == "graphics"

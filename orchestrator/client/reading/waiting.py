@@ -8,7 +8,7 @@ from orchestrator.coordinator.stragglers import LONGEST_WAIT
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
 from orchestrator.model.homes import Wanted, module_of
-from orchestrator.model.spec import ROOT, Kind, Role
+from orchestrator.model.spec import ROOT, Kind, Role, Spec
 from orchestrator.model.state import LEASE_LANE, SLOT_LANE, TIMER_LANE, Node, Run, State
 
 MOST_NAMED = 3
@@ -63,7 +63,8 @@ def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int
         named.append(f"{at_least}{len(waits) - MOST_NAMED:,} more")
     if run.tally.readers:
         what = f"a worker of workflow {run.workflow} to read what a client gave it"
-        hindrance = alive is not None and unserved(alive, run.queue, Kind.START, run.workflow)
+        wanted = Wanted.by(Spec(Kind.START, queue=run.queue), run.workflow, run.tally.home)
+        hindrance = alive is not None and unserved(alive, wanted)
         named.insert(0, f"{what}, but {hindrance}" if hindrance else what)
     listed = "; and for ".join(named) or "its next step"
     if run.tally.ending:
