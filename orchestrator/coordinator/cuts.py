@@ -72,6 +72,7 @@ def cut(batch: Batch, old: Run, choice: Choice) -> Cut:
         if owner in afresh and owner is not None and (node.spec.role is Role.EFFECT or forward[owner].spec.item):
             dropped.add(seq)
     repeated = [(step, undo) for step, undo in steps if step.seq in afresh or step.spec.role is Role.INHERITED]
+    repeated += ((forward[seq], None) for seq in sorted(afresh) if forward[seq].spec.role is Role.EFFECT)
     return Cut(forward, afresh, reopened - afresh, dropped, undone, turn, choice.mend, *_standing(batch, old, repeated))
 
 
@@ -86,6 +87,9 @@ def _standing(batch: Batch, run: Run, steps: list[tuple[Node, Node | None]]) -> 
         if inside or inherited or fate in (Fate.STANDS, Fate.IN_DOUBT):
             standing[step.seq] = step
             is_partial = (inside or step.tally.partial) and not effects.took_effect(step)
+            # A child that is unfinished, or whose handler runs again and may ask for another, cannot be kept.
+            if inside and child and (child.status is not Status.COMPLETED or step.spec.role is Role.EFFECT):
+                is_partial = True
             if is_partial or effects.may_be_reversed(step, undo):
                 unsure.append(step)
     return standing, unsure

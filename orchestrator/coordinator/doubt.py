@@ -93,6 +93,7 @@ def succeeded_late(batch: Batch, run: Run, step: Node, result: str) -> None:
     tally.evidence = Evidence(result, batch.record(run, EventType.SUCCEEDED_LATE, step))
     batch.change(run, step)
     if tally.resolution is not Resolution.MOVED:
+        tally.half_undone |= tally.resolution is Resolution.UNDONE
         tally.resolution, run.tally.doubtful = None, True
         if run.status is not Status.RUNNING:
             take_stock(batch, run)

@@ -49,7 +49,7 @@ def compensate(batch: Batch, run: Run) -> None:
 def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, Spec]) -> None:
     """Lay out, in an undo run, the given undos of another run's steps."""
     tried = effects.with_undos(batch, source)
-    undone_too_soon = {step.seq for step, undo in tried if undo and undo.state is State.SUCCEEDED}
+    undone_too_soon = {step.seq for step, undo in tried if step.tally.evidence and effects.may_be_reversed(step, undo)}
 
     def mirror(step: Node, before: set[int]) -> set[int]:
         if step.seq not in undos:
@@ -57,7 +57,8 @@ def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, Spec]) -> None
         spec = replace(undos[step.seq], name=UNDO_PREFIX + step.spec.name, role=Role.UNDO, edges=[])
         undo = _place_undo(batch, run, spec, before, source, step)
         undo.tally.reverses = step.seq
-        if step.seq in undone_too_soon:  # Under the same key, the other side would take it for a repeat.
+        # An undo that ran in doubt may have found nothing. Under the same key, this one would pass for its repeat.
+        if spec.in_doubt and step.seq in undone_too_soon:
             undo.tally.key = f"{undo.tally.key}{UNDO_KEY_SUFFIX}"
         return {undo.seq}
 

@@ -123,7 +123,7 @@ class NodeTally(Struct, omit_defaults=True, gc=False):
     evidence: Evidence | None = None
     resolution: Resolution | None = None
     partial: bool = False  # Its child closed with steps that stand or are in doubt.
-    half_undone: bool = False  # An undo run began to reverse it, and did not finish.
+    half_undone: bool = False  # An undo was cut short, or ran before the late success was known.
     reverses: int | None = None  # In an undo run: the step of the other run that this node undoes.
     halted: bool = False  # ended by the run's stop, not by an outcome of its own
     carried: bool = False  # its outcome came from a reset, and its edges are yet to resolve

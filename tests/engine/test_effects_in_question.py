@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator import Conflict, Retry, Start, Status, graph
+from orchestrator import Conflict, Fail, Retry, Start, Status, current, graph, task
 from orchestrator.model.commands import (
     Cancel,
     DismissDoubt,
@@ -19,7 +19,8 @@ from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
 from orchestrator.runtime.context import Context
 from tests.engine.by_hand import ByHand
-from tests.engine.steps import step, undoable
+from tests.engine.steps import broken, calls, ending, go, step, undoable
+from tests.support.waiting import eventually
 
 TIMED_OUT = Outcome(Verdict.ERRED, failure=Failure("Timeout", "by hand"))
 
@@ -60,7 +61,16 @@ def half_undone_by_an_operator():
     return hand, target
 
 
-@pytest.mark.parametrize("make", [raced_by_its_undo, half_undone_by_an_operator])
+def undone_by_an_operator_too_soon():
+    hand = ByHand(order(blindly=False))
+    target, attempt = Target(hand.run_id), hand.claim("charge")
+    hand.commit(Finish(attempt.run_id, attempt.seq, attempt.token, TIMED_OUT))
+    hand.finish(begin_undo_run(hand, target)[1])
+    hand.finish(attempt)
+    return hand, target
+
+
+@pytest.mark.parametrize("make", [raced_by_its_undo, half_undone_by_an_operator, undone_by_an_operator_too_soon])
 def test_a_step_that_may_have_been_reversed_is_not_kept_as_done(make):
     hand, target = make()
     for command in (RetryNode(target, None, "next"), Reset(target, None, "next", "other")):
@@ -98,3 +108,33 @@ def test_a_late_success_reaches_the_run_that_took_the_step_over():
     assert not hand.finish(attempt)
     hand.commit(Cancel(target, None))
     assert hand.ready() == ["undo:charge"]
+
+
+@graph
+def booking(start: Start, waits: bool = False) -> None:
+    booked = start.then(undoable("book"))
+    if waits:
+        booked.then(go.wait())
+
+
+@task
+def start_booking() -> None:
+    current().start_child(booking())
+
+
+@graph
+def trip(start: Start, by_handler: bool) -> None:
+    child = start_booking() if by_handler else booking(waits=True).detached().options(on_close="abandon")
+    start.then(undoable("hold")).then(child).then(go.wait()).then(step("pay"))
+
+
+@pytest.mark.parametrize("by_handler", [True, False])
+def test_a_retry_neither_repeats_nor_ends_a_detached_child_whose_steps_stand(engine, by_handler):
+    broken["pay"] = Fail("declined")
+    run = engine.start(trip(by_handler))
+    eventually(lambda: "book" in calls)
+    run.signal(go)
+    ending(run)
+    with pytest.raises(Conflict, match="booking"):
+        run.retry()
+    assert calls.count("book") == 1

@@ -169,14 +169,15 @@ def what_stands_is_not_repeated(run, effects, has_consent=is_reset):
                 yield f"{step.spec.name} ran again under a new key, though it was not undone in {old.row.id}"
 
 
-def _work_of_child(run, step, effects):
-    """The steps of the node's last child that succeeded, and that nothing has dealt with."""
+def _work_of_child(run, step, effects, until):
+    """The steps of the node's last child that had succeeded by then, and that nothing has dealt with."""
     rows = [row for row in run.children if row.tally.parent and row.tally.parent.node == step.seq]
+    rows = [row for row in rows if row.started_at < until]
     if not rows or any(undo.state is State.SUCCEEDED for _, undo in effects.undos(run, step)):
         return []
     child = effects.runs[max(rows, key=lambda row: (row.started_at, row.generation)).id]
     done = [own for own in undoable_steps(child) if succeeded(own) and not own.tally.resolution]
-    return [own for own in done if not effects.is_undone(child, own)]
+    return [own for own in done if own.tally.closed_at < until and not effects.is_undone(child, own)]
 
 
 def what_stands_in_a_child_is_not_repeated(run, effects, has_consent=is_reset):
@@ -186,7 +187,11 @@ def what_stands_in_a_child_is_not_repeated(run, effects, has_consent=is_reset):
             continue
         step, before = run.nodes[row.tally.parent.node], old.nodes.get(row.tally.parent.node)
         same = before and (before.spec.name, before.spec.args) == (step.spec.name, step.spec.args)
-        if same and step.spec.role is not Role.UNDO and (work := _work_of_child(old, before, effects)):
+        if (
+            same
+            and step.spec.role is not Role.UNDO
+            and (work := _work_of_child(old, before, effects, run.row.started_at))
+        ):
             yield f"{step.spec.name} started a new child, though {work[0].spec.name} stands in its last one"
 
 

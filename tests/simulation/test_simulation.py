@@ -77,8 +77,8 @@ def a_double_decrement(monkeypatch):
 
 
 def undos_in_any_order(monkeypatch):
-    mirror = undo._mirror
-    monkeypatch.setattr(undo, "_mirror", lambda batch, run, step, before: mirror(batch, run, step, set()))
+    place = undo._place
+    monkeypatch.setattr(undo, "_place", lambda batch, run, spec, before: place(batch, run, spec, set()))
 
 
 def no_version_check(monkeypatch):

@@ -24,7 +24,7 @@ class Witness:
         self._wrong: list[str] = []
 
     def claimed(self, attempt):
-        if attempt.kind is Kind.TASK and attempt.key in self._successes:
+        if attempt.kind is Kind.TASK and _work(attempt) in self._successes:
             self._wrong.append(f"{attempt.node} ({attempt.key}) was claimed after its success was committed")
 
     def ran(self, attempt, now):
@@ -33,9 +33,9 @@ class Witness:
     def finished(self, attempt, outcome, accepted):
         self._counts["refused outcome"] += not accepted
         if accepted and attempt.kind is Kind.TASK and outcome.verdict is Verdict.SUCCEEDED:
-            if attempt.key in self._successes:
+            if _work(attempt) in self._successes:
                 self._wrong.append(f"{attempt.node} ({attempt.key}) succeeded twice")
-            self._successes[attempt.key] = attempt, outcome
+            self._successes[_work(attempt)] = attempt, outcome
 
     def problems(self, runs):
         yield from self._wrong
@@ -76,6 +76,11 @@ class Witness:
                     passed_on = (signal.payload, run.row.tally.next_run_id) in stored
                     if signal.payload in self.acknowledged and (passed_on or signal.consumer is None):
                         yield f"The signal {signal.payload} was left or repeated when {run.row.id} continued as new"
+
+
+def _work(attempt):
+    """What may succeed only once. An operator may ask for an undo again after a late success."""
+    return attempt.key, attempt.run_id if attempt.workflow.startswith("undo:") else None
 
 
 def rare_paths(run):
