@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from orchestrator.authoring.decorators import graph, script, task
     from orchestrator.authoring.definitions import Graph, Script, Steps, Task, Workflow
     from orchestrator.authoring.durations import days, hours, minutes, seconds
-    from orchestrator.authoring.graph import Gate, Node, Start, all_of, any_of, settled
+    from orchestrator.authoring.graphs.nodes import Gate, Node, Start, all_of, any_of, settled
     from orchestrator.authoring.policies import Debounce, Limit, Rate, Retry
     from orchestrator.authoring.schedules import Schedule
-    from orchestrator.authoring.scripting import (
+    from orchestrator.authoring.scripts.yields import (
         Winner,
         continue_as_new,
         current_script,
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from orchestrator.model.state import Status
-    from orchestrator.runtime.context import current
+    from orchestrator.runtime.worker.context import current
 
 __all__ = [
     "AlreadyStarted",
@@ -112,10 +112,10 @@ _HOMES = {
     "authoring.decorators": "graph script task",
     "authoring.definitions": "Graph Script Steps Task Workflow",
     "authoring.durations": "days hours minutes seconds",
-    "authoring.graph": "Gate Node Start all_of any_of settled",
+    "authoring.graphs.nodes": "Gate Node Start all_of any_of settled",
     "authoring.policies": "Debounce Limit Rate Retry",
     "authoring.schedules": "Schedule",
-    "authoring.scripting": "Winner continue_as_new current_script parallel race side_effect until",
+    "authoring.scripts.yields": "Winner continue_as_new current_script parallel race side_effect until",
     "authoring.signals": "Signal Update wake_up",
     "authoring.steps": "Collected Problem Step each sleep",
     "client.engine": "Orchestrator",
@@ -125,7 +125,7 @@ _HOMES = {
         "RunFailed SettingsError SignalTimeout Skip StepFailed StepSkipped StillRunning TooLarge Unavailable"
     ),
     "model.state": "Status",
-    "runtime.context": "current",
+    "runtime.worker.context": "current",
 }
 
 if not TYPE_CHECKING:

@@ -7,7 +7,7 @@ import re
 import sys
 from datetime import UTC, datetime
 
-from orchestrator.runtime.context import running_attempt
+from orchestrator.runtime.worker.context import running_attempt
 from orchestrator.settings import Settings, redact
 
 _PLACE = ("workflow_id", "run_id", "node", "attempt")

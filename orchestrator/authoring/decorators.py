@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from orchestrator.authoring.definitions import Graph, Script, Steps, Task
-from orchestrator.authoring.graph import Node, Start
+from orchestrator.authoring.graphs.nodes import Node, Start
 from orchestrator.authoring.options import TaskOptions, WorkflowOptions
 
 P = ParamSpec("P")

@@ -21,14 +21,17 @@ from typing import (
 
 from msgspec.structs import replace
 
-from orchestrator.authoring import adoption
-from orchestrator.authoring.codec import Codec, codec_of
-from orchestrator.authoring.graph import Gate, Node, Start
-from orchestrator.authoring.homes import home_of
-from orchestrator.authoring.layout import Layout, bind_companions
+from orchestrator.authoring.functions import adoption
+from orchestrator.authoring.functions.homes import home_of
+from orchestrator.authoring.functions.parameters import Parameters
+from orchestrator.authoring.functions.signatures import Signature
+from orchestrator.authoring.functions.wrappers import innermost
+from orchestrator.authoring.graphs.layout import Layout, bind_companions
+from orchestrator.authoring.graphs.nodes import Gate, Node, Start
+from orchestrator.authoring.graphs.pending import Pending, Port, mistake
+from orchestrator.authoring.graphs.uses import Use, uses_in
 from orchestrator.authoring.options import TaskOptions, WorkflowOptions
-from orchestrator.authoring.parameters import Parameters
-from orchestrator.authoring.pending import Pending, Port, mistake
+from orchestrator.authoring.payloads.codec import Codec, codec_of
 from orchestrator.authoring.policies import (
     Limit,
     Rate,
@@ -37,10 +40,7 @@ from orchestrator.authoring.policies import (
     check_priority,
     check_queue,
 )
-from orchestrator.authoring.signatures import Signature
 from orchestrator.authoring.steps import NOTHING, Origin, Step, check_all_used, origins
-from orchestrator.authoring.uses import Use, uses_in
-from orchestrator.authoring.wrappers import innermost
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
 from orchestrator.model.errors import DefinitionError, Invalid, OrchestratorError, nearest

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
-from orchestrator.authoring.codec import Schemas
 from orchestrator.authoring.definitions import Declared, Task, Workflow
-from orchestrator.authoring.homes import MAIN, imported_twice, module_name
+from orchestrator.authoring.functions.homes import MAIN, imported_twice, module_name
+from orchestrator.authoring.payloads.codec import Schemas
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.model import documents
 from orchestrator.model.errors import DefinitionError

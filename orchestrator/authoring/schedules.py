@@ -9,8 +9,8 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack
 from msgspec.structs import replace
 
 from orchestrator.authoring.definitions import Declared
-from orchestrator.authoring.homes import module_name
-from orchestrator.authoring.pending import Pending, Port, mistake
+from orchestrator.authoring.functions.homes import module_name
+from orchestrator.authoring.graphs.pending import Pending, Port, mistake
 from orchestrator.authoring.steps import Step
 from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND, check_name

@@ -3,10 +3,10 @@
 from datetime import timedelta
 from typing import Any, Generic, TypeVar, overload
 
-from orchestrator.authoring.codec import ANY, codec_of
-from orchestrator.authoring.pending import Port, dump_with_refs
+from orchestrator.authoring.graphs.pending import Port, dump_with_refs
+from orchestrator.authoring.graphs.uses import uses_in
+from orchestrator.authoring.payloads.codec import ANY, codec_of
 from orchestrator.authoring.steps import NOTHING, Step
-from orchestrator.authoring.uses import uses_in
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
 from orchestrator.model.spec import Kind, Ref, Spec

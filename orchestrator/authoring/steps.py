@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 from msgspec.structs import replace
 
-from orchestrator.authoring.codec import Codec, codec_of
-from orchestrator.authoring.members import element
-from orchestrator.authoring.pending import Pending, Port, caller, mistake, take_refs
+from orchestrator.authoring.graphs.pending import Pending, Port, caller, mistake, take_refs
+from orchestrator.authoring.graphs.uses import EVERY_ITEM, Use
+from orchestrator.authoring.payloads.codec import Codec, codec_of
+from orchestrator.authoring.payloads.members import element
 from orchestrator.authoring.policies import Retry, check_count, check_period, check_priority, check_queue
-from orchestrator.authoring.uses import EVERY_ITEM, Use
 from orchestrator.model.bounds import check_name, check_size, micros
 from orchestrator.model.spec import ITEM, OWNER, Kind, OnClose, Ref, Spec
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def cluster_engine(command: str, modules: Sequence[str] | None, log_level: str) -> "Orchestrator":
     from celery import signals
 
-    from orchestrator.runtime.broker import require_shared
+    from orchestrator.runtime.celery.broker import require_shared
 
     engine = process_engine(modules, log_level)
     require_shared(engine.celery, command)

@@ -12,7 +12,7 @@ from orchestrator.cli.options import json_option
 from orchestrator.cli.output import note, print_json, say
 
 if TYPE_CHECKING:
-    from orchestrator.store.database import Database
+    from orchestrator.store.connections.database import Database
 
 
 class _Bars:
@@ -41,7 +41,7 @@ class _Bars:
 
 
 def _upgrade(database: "Database") -> tuple[str | None, str]:
-    from orchestrator.store import schema
+    from orchestrator.store.migrations import schema
 
     with closing(_Bars()) as bars:
         return schema.upgrade(database, bars)

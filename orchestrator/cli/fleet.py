@@ -16,7 +16,7 @@ from orchestrator.model.errors import NotFound, nearest
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
-    from orchestrator.client.fleet_views import DefinitionView, Fleet
+    from orchestrator.client.views.fleet import DefinitionView, Fleet
 
 _HEALTH_EXITS = {"ok": Exit.OK, "degraded": Exit.FAILED, "down": Exit.UNAVAILABLE}
 
@@ -29,7 +29,7 @@ def definitions(name: str | None, as_json: bool) -> None:
 
     With a NAME, show that one with the JSON Schema of its arguments.
     """
-    from orchestrator.client.fleet_views import DefinitionView
+    from orchestrator.client.views.fleet import DefinitionView
 
     engine = open_engine([])
     require_database(engine)
@@ -133,7 +133,7 @@ def health(engine: "Orchestrator", here: str | None, as_json: bool) -> None:
 
 def _check_here(engine: "Orchestrator", process: str, as_json: bool) -> Exit:
     from orchestrator.model.fleet import Duty
-    from orchestrator.store import fleet
+    from orchestrator.store.writes import fleet
 
     runtime, duty = engine.runtime, Duty.WORKER if process == "worker" else Duty.REAPER
     with runtime.database.read() as connection:

@@ -45,8 +45,8 @@ def graph(name: str, modules: tuple[str, ...], input: Any, run_id: str | None, f
 
 
 def _of_workflow(engine: "Orchestrator", name: str, input: Any) -> "Diagram":
-    from orchestrator.authoring.codec import ANY
     from orchestrator.authoring.definitions import Graph
+    from orchestrator.authoring.payloads.codec import ANY
     from orchestrator.client.catalog import named_arguments
     from orchestrator.drawing import diagram
 

@@ -19,8 +19,8 @@ from orchestrator.cli.showing import failure_text
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
-    from orchestrator.client.graph_views import HistoryEvent
     from orchestrator.client.handle import RunHandle
+    from orchestrator.client.views.graphs import HistoryEvent
 
 QUIET = timedelta(milliseconds=500)  # after this long with no event, say what the run waits for
 

@@ -13,7 +13,7 @@ from orchestrator.cli.picking import filter_options, given, paging_options, prin
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
-    from orchestrator.client.views import RunSummary
+    from orchestrator.client.views.base import RunSummary
 
 PAGE = 50
 

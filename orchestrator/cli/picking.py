@@ -9,7 +9,7 @@ import click
 from orchestrator.cli.output import note, print_json
 
 if TYPE_CHECKING:
-    from orchestrator.client.views import Page
+    from orchestrator.client.views.base import Page
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 T = TypeVar("T")

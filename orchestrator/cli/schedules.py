@@ -11,7 +11,7 @@ from orchestrator.cli.output import brief, heading, note, plural, print_fields, 
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
-    from orchestrator.client.schedules_views import ScheduleView
+    from orchestrator.client.views.schedules import ScheduleView
 
 _name = click.argument("name")
 

@@ -15,10 +15,10 @@ from orchestrator.model import documents
 from orchestrator.model.failure import Unresolved
 
 if TYPE_CHECKING:
-    from orchestrator.client.detail_views import Activity, RunDetail
     from orchestrator.client.engine import Orchestrator
-    from orchestrator.client.graph_views import NodeDetail
-    from orchestrator.client.views import FailureView
+    from orchestrator.client.views.base import FailureView
+    from orchestrator.client.views.detail import Activity, RunDetail
+    from orchestrator.client.views.graphs import NodeDetail
 
 IN_A_TABLE = 60  # characters of a payload
 

@@ -47,7 +47,7 @@ def worker(modules: tuple[str, ...], queues: list[str], concurrency: int | None,
 
     A MODULE is a dotted name or a .py file. Default: those in ORCHESTRATOR_MODULES.
     """
-    from orchestrator.runtime.broker import DEFAULT_CONCURRENCY
+    from orchestrator.runtime.celery.broker import DEFAULT_CONCURRENCY
 
     engine = cluster_engine("worker", modules, log_level)
     registry = engine.registry

@@ -7,14 +7,14 @@ from typing import cast, get_args
 from orchestrator.client import commas
 from orchestrator.client.filters import Filters, Verb
 from orchestrator.client.reading import listing
-from orchestrator.client.views import View
+from orchestrator.client.views.base import View
 from orchestrator.model import commands
 from orchestrator.model.errors import Invalid, NotFound, Unavailable
 from orchestrator.model.state import Status
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.process import Runtime
-from orchestrator.store.conditions import EVERY_RUN
-from orchestrator.store.listing import Match, in_doubt_among, latest_among, matches
+from orchestrator.store.reads.conditions import EVERY_RUN
+from orchestrator.store.reads.listing import Match, in_doubt_among, latest_among, matches
 
 BATCH = 100
 

@@ -10,7 +10,7 @@ from itertools import combinations, islice
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from orchestrator.authoring.codec import ANY, codec_of
+from orchestrator.authoring.payloads.codec import ANY, codec_of
 from orchestrator.authoring.registry import describe, signals_of
 from orchestrator.model import documents
 from orchestrator.model.bounds import MAX_NAME
@@ -19,7 +19,7 @@ from orchestrator.model.fleet import Presence
 from orchestrator.model.homes import is_akin, module_of
 from orchestrator.model.spec import Definition, Kind, Path
 from orchestrator.runtime.process import Runtime
-from orchestrator.store import fleet
+from orchestrator.store.writes import fleet
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from orchestrator.model.bounds import MAX_NAME
 from orchestrator.model.errors import Invalid
 from orchestrator.runtime.process import Runtime
-from orchestrator.store import fleet, listing
-from orchestrator.store.conditions import Field
+from orchestrator.store.reads import listing
+from orchestrator.store.reads.conditions import Field
+from orchestrator.store.writes import fleet
 
 _FIELDS = {
     "workflow_id": (Field.WORKFLOW_ID, "workflowId", "workflow id"),

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.model.commands import Target
 from orchestrator.model.errors import Conflict
-from orchestrator.store import listing
-from orchestrator.store.conditions import All, Comparison, Field, Test
+from orchestrator.store.reads import listing
+from orchestrator.store.reads.conditions import All, Comparison, Field, Test
 
 if TYPE_CHECKING:
     from orchestrator.client.handle import RunHandle

@@ -13,8 +13,8 @@ from dataclasses import replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from orchestrator.authoring.codec import ANY, Codec
 from orchestrator.authoring.definitions import Declared
+from orchestrator.authoring.payloads.codec import ANY, Codec
 from orchestrator.authoring.policies import check_count
 from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.steps import Step
@@ -38,13 +38,13 @@ if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
     from orchestrator.client.bulk import BulkReport
-    from orchestrator.client.fleet_views import Fleet, Health
-    from orchestrator.client.graph_document import GraphDocument
+    from orchestrator.client.json_graphs.graph_document import GraphDocument
     from orchestrator.client.outbox import Outbox
     from orchestrator.client.retention import Retention
     from orchestrator.client.schedules import Schedules
-    from orchestrator.client.views import Page, RunSummary
-    from orchestrator.runtime.celery_binding import Binding
+    from orchestrator.client.views.base import Page, RunSummary
+    from orchestrator.client.views.fleet import Fleet, Health
+    from orchestrator.runtime.celery.binding import Binding
 
 R = TypeVar("R")
 
@@ -85,8 +85,8 @@ class Orchestrator:
 
     @once
     def _binding(self) -> "Binding":
-        from orchestrator.runtime.broker import make_app
-        from orchestrator.runtime.celery_binding import Binding
+        from orchestrator.runtime.celery.binding import Binding
+        from orchestrator.runtime.celery.broker import make_app
 
         app = self._joined or make_app(replace(self.settings, broker_url=MEMORY) if self._eager else self.settings)
         if self._eager and self._joined is None:
@@ -146,7 +146,7 @@ class Orchestrator:
         self, concurrency: int = 16, queues: Sequence[str] | None = None, *, reaper: bool = True
     ) -> AbstractContextManager[None]:
         """Run a worker and the reaper on threads of this process, for the length of a `with` block."""
-        from orchestrator.runtime import embedded
+        from orchestrator.runtime.celery import embedded
 
         if self.runtime.eager:
             return nullcontext()
@@ -177,9 +177,9 @@ class Orchestrator:
         self, graph: "bytes | str | Mapping[str, Any] | GraphDocument", **options: Unpack[StartOptions]
     ) -> RunHandle[Any]:
         """Start a graph given as JSON. The options override the document's."""
-        from orchestrator.client import json_graphs
+        from orchestrator.client.json_graphs import compiler
 
-        return self.submit(json_graphs.command(self.catalog, graph, options))
+        return self.submit(compiler.command(self.catalog, graph, options))
 
     def command_by_name(self, workflow: str, input: Any, options: StartOptions) -> StartRun:
         """A checked start, which stores nothing until it is submitted."""

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from orchestrator.authoring.codec import ANY, Codec, Stored
+from orchestrator.authoring.payloads.codec import ANY, Codec, Stored
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.client import starts, updates
 from orchestrator.client.filters import Values
@@ -16,17 +16,18 @@ from orchestrator.model.commands import ResetReport, Target
 from orchestrator.model.errors import Invalid, NotFound, RunFailed, StillRunning, nearest
 from orchestrator.model.state import Node, Run, Status
 from orchestrator.runtime.clock import new_id
-from orchestrator.runtime.watcher import MEMORY_SECONDS
-from orchestrator.store import archive, loading
+from orchestrator.runtime.events.watcher import MEMORY_SECONDS
+from orchestrator.store import loading
+from orchestrator.store.writes import archive
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
     from sqlalchemy.orm import Session
 
-    from orchestrator.client.detail_views import RunDetail
     from orchestrator.client.engine import Orchestrator
-    from orchestrator.client.graph_views import GraphPage, HistoryEvent, NodeDetail
-    from orchestrator.client.views import Page, RunSummary
+    from orchestrator.client.views.base import Page, RunSummary
+    from orchestrator.client.views.detail import RunDetail
+    from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")

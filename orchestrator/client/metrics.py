@@ -10,13 +10,13 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from orchestrator.client.fleet_views import Fleet
+from orchestrator.client.views.fleet import Fleet
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.outbox import Cause
 from orchestrator.model.state import Status
-from orchestrator.runtime.telemetry import BOUNDS, MOST_NAMES, SUM, TASK_OUTCOMES, Metric
-from orchestrator.store import counters, outbox
+from orchestrator.runtime.observability.telemetry import BOUNDS, MOST_NAMES, SUM, TASK_OUTCOMES, Metric
+from orchestrator.store.writes import counters, outbox
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator

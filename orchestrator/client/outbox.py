@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.client.reading import paging
-from orchestrator.client.views import Page, View
+from orchestrator.client.views.base import Page, View
 from orchestrator.model import documents
 from orchestrator.model.errors import Invalid, NotFound
 from orchestrator.model.outbox import Cause
 from orchestrator.runtime.loops import log
-from orchestrator.store import outbox
+from orchestrator.store.writes import outbox
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator

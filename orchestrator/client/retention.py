@@ -4,9 +4,9 @@ from datetime import timedelta
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from orchestrator.client.views import View
+from orchestrator.client.views.base import View
 from orchestrator.model.bounds import micros
-from orchestrator.runtime import retention
+from orchestrator.runtime.maintenance import retention
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator

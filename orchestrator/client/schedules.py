@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from msgspec.structs import replace
 
-from orchestrator.authoring.codec import ANY
+from orchestrator.authoring.payloads.codec import ANY
 from orchestrator.authoring.schedules import Call, ScheduleOptions, check_schedule_name, spec_of, spec_of_call
 from orchestrator.client.catalog import named_arguments
 from orchestrator.client.handle import RunHandle
-from orchestrator.client.schedules_views import ScheduleView, describe
+from orchestrator.client.views.schedules import ScheduleView, describe
 from orchestrator.coordinator import schedules as rules
 from orchestrator.model.errors import Conflict, Invalid, nearest
 from orchestrator.model.failure import storable
 from orchestrator.model.schedules import Launch, ScheduleSpec, StoredSchedule
 from orchestrator.model.spec import Kind
-from orchestrator.runtime import schedules as running
 from orchestrator.runtime.clock import new_id
-from orchestrator.store import schedules
+from orchestrator.runtime.maintenance import schedules as running
+from orchestrator.store.writes import schedules
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator

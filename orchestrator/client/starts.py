@@ -9,8 +9,8 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from msgspec.structs import replace
 
-from orchestrator.authoring.codec import ANY, Stored
 from orchestrator.authoring.definitions import Graph, Workflow
+from orchestrator.authoring.payloads.codec import ANY, Stored
 from orchestrator.authoring.policies import check_period, check_priority, check_queue
 from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.signals import Signal
@@ -23,8 +23,8 @@ from orchestrator.model.commands import Delivery, IfClosed, IfOpen, StartRun
 from orchestrator.model.errors import Invalid, TooLarge, nearest
 from orchestrator.model.spec import DebounceSpec, Kind, Plan, Spec
 from orchestrator.model.state import Tag
-from orchestrator.runtime import tracing
 from orchestrator.runtime.clock import new_id
+from orchestrator.runtime.observability import tracing
 
 Policy = TypeVar("Policy", IfOpen, IfClosed)
 

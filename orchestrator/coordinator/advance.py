@@ -1,21 +1,11 @@
 """Carries a change through to its end: edges resolve, nodes begin, and runs that are done close."""
 
-from orchestrator.coordinator import (
-    doubt,
-    edges,
-    fixing,
-    maps,
-    nodes,
-    reset,
-    runs,
-    signals,
-    slots,
-    starts,
-    undo,
-    undo_runs,
-)
+from orchestrator.coordinator import edges, fixing, maps, nodes, runs, signals, starts
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model import documents, values
+from orchestrator.coordinator.limits import concurrency
+from orchestrator.coordinator.reset import new_run
+from orchestrator.coordinator.sagas import compensation, doubt, undo_runs
+from orchestrator.model import documents, results
 from orchestrator.model.bounds import check_name
 from orchestrator.model.commands import Delivery, Target
 from orchestrator.model.errors import Conflict, Invalid, NotFound, TooLarge, Unfit
@@ -38,7 +28,7 @@ def drain(batch: Batch) -> None:
         elif batch.later:
             batch.later.popleft()()
         elif batch.freed:
-            for run, node in slots.hand_on(batch, batch.freed.popleft()):
+            for run, node in concurrency.hand_on(batch, batch.freed.popleft()):
                 begin(batch, run, node)
         elif batch.reached:
             run, node = batch.reached.popleft()
@@ -90,7 +80,7 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
         if run.tally.paused and kind in _PAUSABLE and node.spec.role in FORWARD:
             hold(batch, run, node)
         elif kind in CLAIMABLE:
-            if slots.admit(batch, run, node):
+            if concurrency.admit(batch, run, node):
                 _begin_admitted(batch, run, node)
         elif kind is Kind.GATE:
             signals.open_gate(batch, run, node)
@@ -99,12 +89,12 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
         elif kind is Kind.CONDITION:
             nodes.wait(batch, run, node, None if node.spec.timeout is None else batch.now + node.spec.timeout)
         elif kind is Kind.CHILD and node.tally.child:  # a reset moved the child here
-            reset.revive_child(batch, run, node)
+            new_run.revive_child(batch, run, node)
             runs.rejoin_child(batch, run, node, node.tally.child)
         elif kind is Kind.CHILD and node.spec.own_undos:
             undo_runs.undo_child(batch, run, node)
         elif kind is Kind.CHILD:
-            starts.start_child(batch, run, node, values.arguments(batch.lookup(run), node))
+            starts.start_child(batch, run, node, results.arguments(batch.lookup(run), node))
         else:
             _send(batch, run, node)
     except Unfit as error:
@@ -142,7 +132,7 @@ def _take_up_carried(batch: Batch, run: Run) -> None:
 
 
 def _send(batch: Batch, run: Run, node: Node) -> None:
-    args = documents.members(values.arguments(batch.lookup(run), node))
+    args = documents.members(results.arguments(batch.lookup(run), node))
     delivery = Delivery(node.spec.action, args["payload"].decode(), merge=node.spec.merge)
     if "to" in args:
         receiver = runs.find_open(batch, Target(check_name(documents.parse(args["to"]), "workflow id")))
@@ -163,7 +153,7 @@ def _conclude(batch: Batch, run: Run) -> None:
             runs.close(batch, run, tally.ending)
         elif not tally.stragglers:  # A straggler may yet take effect, and the run is looked at again when it ends.
             doubt.adopt_unreached(batch, run)
-            undo.compensate(batch, run)
+            compensation.compensate(batch, run)
             batch.idle.append(run)
     elif tally.script and tally.script.next_args is not None:
         starts.continue_as_new(batch, run, tally.script.next_args)
@@ -183,14 +173,14 @@ def _complete(batch: Batch, run: Run) -> None:
             message = f"The workflow's result is that of {node.spec.name!r}, which {how}.{_skipped_by(lookup, node)}"
             runs.stop(batch, run, Status.FAILED, Failure("NoResult", message, node=node.spec.name))
             return
-        run.result = values.result(lookup, node)
+        run.result = results.result(lookup, node)
     elif tally.outputs:
         ran = [node for node in lookup(tally.outputs) if node.state is State.SUCCEEDED]
-        run.result = documents.record((node.spec.name, values.result(lookup, node)) for node in ran)
+        run.result = documents.record((node.spec.name, results.result(lookup, node)) for node in ran)
     runs.close(batch, run, Status.COMPLETED)
 
 
-def _skipped_by(lookup: values.Lookup, node: Node) -> str:
+def _skipped_by(lookup: results.Lookup, node: Node) -> str:
     """Name the wait whose timeout skipped the node, if one did."""
     while node.state is State.SKIPPED and node.spec.sources:
         sources = lookup(node.spec.sources)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from orchestrator.coordinator import advance, attempts, claims, doubt_verbs, operations, starts, timers
+from orchestrator.coordinator import advance, attempts, claims, operations, starts, timers
 from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.sagas import doubt_verbs
 from orchestrator.model import commands
 from orchestrator.model.commands import Command, NodeId
 

@@ -3,8 +3,9 @@
 from datetime import timedelta
 from random import Random
 
-from orchestrator.coordinator import blocks, claims, doubt, fixing, nodes, runs, scripts, stragglers
+from orchestrator.coordinator import blocks, claims, fixing, nodes, runs, scripts
 from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.sagas import doubt, stragglers
 from orchestrator.model.bounds import LONGEST_DURATION, MAX_NODES, SECOND
 from orchestrator.model.commands import (
     Finish,

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from orchestrator.coordinator.lines import Line
+from orchestrator.coordinator.limits.lines import Line
 from orchestrator.model.commands import NodeId
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
+from orchestrator.model.results import Lookup
 from orchestrator.model.spec import ROOT
 from orchestrator.model.state import FINAL, Cell, Message, Node, Run, Status, StoredSignal, Waiter
-from orchestrator.model.values import Lookup
 
 
 class Source(Protocol):

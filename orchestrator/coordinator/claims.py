@@ -1,8 +1,9 @@
 """Hands ready nodes to workers, each under a lease."""
 
-from orchestrator.coordinator import advance, nodes, rates, scripts
+from orchestrator.coordinator import advance, nodes, scripts
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model import values
+from orchestrator.coordinator.limits import rates
+from orchestrator.model import results
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import (
     Attempt,
@@ -57,7 +58,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         advance.hold(batch, run, node)
         return None
     try:
-        args = values.arguments(batch.lookup(run), node) if spec.refs else spec.args
+        args = results.arguments(batch.lookup(run), node) if spec.refs else spec.args
         if spec.rate and not rates.within_rate(batch, run, node):
             return None
     except Unfit as error:
@@ -81,7 +82,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         spec.action,
         args,
         tally.attempt,
-        values.idempotency_key(run, node),
+        results.idempotency_key(run, node),
         spec.name,
         spec.queue,
         None if spec.kind is Kind.START else spec.timeout,

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from orchestrator.coordinator import nodes, runs
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model import documents, values
+from orchestrator.model import documents, results
 from orchestrator.model.bounds import check_size
 from orchestrator.model.errors import Invalid
 from orchestrator.model.failure import Failure
@@ -19,7 +19,7 @@ def open_map(batch: Batch, run: Run, node: Node) -> None:
     if spec.item is None:
         tally.first, tally.count = node.seq + 1, spec.items
     elif tally.first is None:
-        given = documents.members(values.arguments(batch.lookup(run), node))["items"]
+        given = documents.members(results.arguments(batch.lookup(run), node))["items"]
         items = documents.items(given)
         if items is None:
             raise Invalid(f"each() needs a list, but got {documents.plain(given)[:80]}.")
@@ -35,7 +35,7 @@ def open_map(batch: Batch, run: Run, node: Node) -> None:
 
 
 def _for_item(template: Spec, item: str) -> Spec:
-    args = values.filled(template.args, [(ref, item) for ref in template.refs if ref.node == ITEM])
+    args = results.filled(template.args, [(ref, item) for ref in template.refs if ref.node == ITEM])
     return replace(
         template,
         args=args,

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import blocks, effects, inheritance
+from orchestrator.coordinator import blocks
 from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.sagas import effects, inheritance
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import OWNER, Kind, Role, Spec

@@ -2,8 +2,10 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import advance, blocks, cuts, edges, effects, fixing, reset, runs, timers
+from orchestrator.coordinator import advance, blocks, edges, fixing, runs, timers
 from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.reset import new_run, planning
+from orchestrator.coordinator.sagas import effects
 from orchestrator.model.commands import (
     Cancel,
     Operation,
@@ -91,8 +93,8 @@ def _already_reset(batch: Batch, workflow_id: str, run_id: str) -> Run | None:
     return current if current and current.key == run_id else None
 
 
-def _reset(batch: Batch, run: Run, choice: cuts.Choice, run_id: str, entry: str) -> tuple[Run, ResetReport]:
-    report = reset.reset(batch, run, choice, run_id, entry)
+def _reset(batch: Batch, run: Run, choice: planning.Choice, run_id: str, entry: str) -> tuple[Run, ResetReport]:
+    report = new_run.reset(batch, run, choice, run_id, entry)
     new = batch.runs[report.run_id or ""]
     new.key = run_id
     return new, report
@@ -105,9 +107,9 @@ def reset_run(batch: Batch, command: Reset) -> ResetReport:
     run = runs.find(batch, target)
     node = find_node(batch, changeable(run), command.node)
     entry = _entry(f"reset at {node.spec.name}", command)
-    choice = cuts.Choice([node], command.redeliver, repeat_standing=command.repeat_standing)
+    choice = planning.Choice([node], command.redeliver, repeat_standing=command.repeat_standing)
     if command.dry_run:
-        return reset.reset(batch, run, choice, None, entry)
+        return new_run.reset(batch, run, choice, None, entry)
     return _reset(batch, run, choice, command.run_id, entry)[1]
 
 
@@ -130,11 +132,11 @@ def retry(batch: Batch, command: RetryNode) -> str:
         timers.take_up(batch, run, node)
     if waiting or aside:
         return run.id
-    failed = [node for node in named if node.state is State.FAILED] if named else cuts.causes(batch, run)
+    failed = [node for node in named if node.state is State.FAILED] if named else planning.causes(batch, run)
     if not failed:
         what = f"{command.node!r} is {named[0].state}" if named else f"Workflow {run.workflow_id!r} is {run.status}"
         raise Conflict(f"{what}, with no failure to retry. To run a step again, reset at it.")
-    choice = cuts.mending(batch, run, failed)
+    choice = planning.mending(batch, run, failed)
     return _reset(batch, run, choice, command.run_id, _entry("retry", command))[0].id
 
 
@@ -148,7 +150,7 @@ def skip(batch: Batch, command: SkipNode) -> str:
         raise Conflict(f"{name!r} does no work of its own. Skip a task, gate, timer, child or map.")
     if node.state is State.FAILED and spec.role in FORWARD:
         entry = _entry(f"reset to skip {name}", command)
-        run = _reset(batch, run, cuts.Choice([node], mend=True), command.run_id, entry)[0]
+        run = _reset(batch, run, planning.Choice([node], mend=True), command.run_id, entry)[0]
         if node.seq not in run.nodes:
             raise Conflict(
                 f"Steps before {name!r} were undone, so a new run has to make it again. "

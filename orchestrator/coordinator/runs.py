@@ -4,8 +4,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import blocks, doubt, fixing, nodes, signals, stragglers
+from orchestrator.coordinator import blocks, fixing, nodes, signals
 from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.sagas import doubt, stragglers
 from orchestrator.model.commands import Target
 from orchestrator.model.errors import NotFound
 from orchestrator.model.events import EventType

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import backlog, nodes, runs, signals, slots
+from orchestrator.coordinator import backlog, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.limits import concurrency
 from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND, check_name
 from orchestrator.model.commands import IfClosed, IfOpen, SendSignal, Started, StartRun
@@ -123,7 +124,7 @@ def _create(batch: Batch, command: StartRun) -> Run:
 def _debounce_cell(batch: Batch, command: StartRun) -> Cell | None:
     if command.debounce is None:
         return None
-    return batch.cell(slots.key_of(f"debounce/{command.root.action}", command.debounce.key, command.root.args))
+    return batch.cell(concurrency.key_of(f"debounce/{command.root.action}", command.debounce.key, command.root.args))
 
 
 def _debounced(batch: Batch, cell: Cell, command: StartRun) -> Run | None:

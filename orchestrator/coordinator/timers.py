@@ -1,7 +1,9 @@
 """What happens when a node's time comes: a timer, a backoff, a timeout or the end of a lease."""
 
-from orchestrator.coordinator import advance, attempts, claims, nodes, rates, runs, signals, stragglers
+from orchestrator.coordinator import advance, attempts, claims, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.limits import rates
+from orchestrator.coordinator.sagas import stragglers
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import (
     Claimed,

@@ -4,8 +4,8 @@ import os
 import random
 import time
 
-from orchestrator.store import lanes
-from orchestrator.store.database import Database
+from orchestrator.store import due_work
+from orchestrator.store.connections.database import Database
 
 RESYNC_NS = 5_000_000_000
 PROMPT_NS = 2_000_000
@@ -33,7 +33,7 @@ class Clock:
         with database.read() as connection:
             for _ in range(3):
                 asked = time.monotonic_ns()
-                answer = lanes.clock(connection)
+                answer = due_work.clock(connection)
                 answered = time.monotonic_ns()
                 # A slow reply bounds the offset only loosely, so what earlier replies showed is kept if it fits.
                 least, most = answer - answered // 1000, answer - asked // 1000

@@ -10,14 +10,15 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command
 from orchestrator.model.errors import NotFound
 from orchestrator.model.state import TIMER_LANE, Run
-from orchestrator.runtime import notices, schedules
-from orchestrator.runtime.broker import TASK, to_arguments
+from orchestrator.runtime.celery import notices
+from orchestrator.runtime.celery.broker import TASK, to_arguments
+from orchestrator.runtime.maintenance import schedules
+from orchestrator.runtime.maintenance.reaper import Reaper
 from orchestrator.runtime.once import once
 from orchestrator.runtime.process import Runtime
-from orchestrator.runtime.reaper import Reaper
-from orchestrator.runtime.worker import Worker
-from orchestrator.store import lanes
-from orchestrator.store.schedules import earliest as earliest_schedule
+from orchestrator.runtime.worker.worker import Worker
+from orchestrator.store import due_work
+from orchestrator.store.writes.schedules import earliest as earliest_schedule
 
 Reply = TypeVar("Reply")
 
@@ -93,7 +94,7 @@ class EagerRuntime(Runtime):
 
     def next_due(self) -> int | None:
         with self.database.polling() as connection:
-            return next((row.due for row in lanes.due(connection, TIMER_LANE, 2**62, 1)), None)
+            return next((row.due for row in due_work.due(connection, TIMER_LANE, 2**62, 1)), None)
 
     def skip_until(self, done: Callable[[], bool], timeout: float | None) -> bool:
         """Move time to each timer and schedule in turn until `done`, or until `timeout` seconds of it have passed."""
@@ -143,7 +144,7 @@ class EagerRuntime(Runtime):
 
         def stored() -> Run:
             with self.database.polling() as connection:
-                found = lanes.runs_by_id(connection, [run_id]) or lanes.runs_by_id(connection, [run_id], True)
+                found = due_work.runs_by_id(connection, [run_id]) or due_work.runs_by_id(connection, [run_id], True)
             if not found:
                 raise NotFound(f"There is no run {run_id}.")
             return found[0]

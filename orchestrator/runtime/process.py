@@ -13,22 +13,23 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command
 from orchestrator.model.state import Run
-from orchestrator.runtime import notices, telemetry
+from orchestrator.runtime.celery import notices
 from orchestrator.runtime.clock import Clock
-from orchestrator.runtime.committer import Committer
+from orchestrator.runtime.commit.committer import Committer
+from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.runtime.events.watcher import Watcher
+from orchestrator.runtime.observability import telemetry
 from orchestrator.runtime.once import once
-from orchestrator.runtime.transaction import Transactor
-from orchestrator.runtime.watcher import Watcher
 from orchestrator.settings import MEMORY, Settings
-from orchestrator.store import lanes
-from orchestrator.store.database import Database
+from orchestrator.store import due_work
+from orchestrator.store.connections.database import Database
 from orchestrator.store.loading import SqlSource
 
 if TYPE_CHECKING:
     from celery import Celery
 
-    from orchestrator.runtime.broker import Broker
-    from orchestrator.runtime.relay import Relay
+    from orchestrator.runtime.celery.broker import Broker
+    from orchestrator.runtime.maintenance.relay import Relay
 
 Reply = TypeVar("Reply")
 
@@ -58,13 +59,13 @@ class Runtime:
 
     @once
     def broker(self) -> "Broker":
-        from orchestrator.runtime.broker import Broker  # Celery is slow to import, and readers never need it
+        from orchestrator.runtime.celery.broker import Broker  # Celery is slow to import, and readers never need it
 
         return Broker(self.app)
 
     @once
     def relay(self) -> "Relay":
-        from orchestrator.runtime.relay import Relay
+        from orchestrator.runtime.maintenance.relay import Relay
 
         return Relay(self)
 
@@ -112,7 +113,7 @@ class Runtime:
 
     def children(self, run_id: str) -> list[Run]:
         with self.database.read() as connection:
-            found = lanes.runs_by_id(connection, SqlSource(connection).children(run_id, only_open=False))
+            found = due_work.runs_by_id(connection, SqlSource(connection).children(run_id, only_open=False))
         return sorted(found, key=lambda run: (run.started_at, run.tally.parent.node if run.tally.parent else 0))
 
     def close(self) -> None:

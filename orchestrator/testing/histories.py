@@ -7,14 +7,15 @@ from typing import Any
 import msgspec
 
 from orchestrator.authoring.definitions import Script
-from orchestrator.authoring.matching import Mismatch
-from orchestrator.authoring.replay import Replay
+from orchestrator.authoring.scripts.matching import Mismatch
+from orchestrator.authoring.scripts.replay import Replay
 from orchestrator.client.handle import RunHandle
 from orchestrator.model.commands import ScriptView
 from orchestrator.model.errors import Invalid
 from orchestrator.model.spec import ROOT
 from orchestrator.model.state import Node, State, StoredSignal
-from orchestrator.store import archive, loading
+from orchestrator.store import loading
+from orchestrator.store.writes import archive
 
 File = str | PathLike[str]
 

@@ -5,8 +5,8 @@ from concurrent.futures import Future
 
 from orchestrator.model.commands import Attempt, Outcome, Verdict
 from orchestrator.model.failure import Failure
-from orchestrator.runtime.context import Context
-from orchestrator.runtime.executor import Executor
+from orchestrator.runtime.worker.context import Context
+from orchestrator.runtime.worker.executor import Executor
 
 
 class DelayingExecutor(Executor):

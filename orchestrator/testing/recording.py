@@ -8,7 +8,7 @@ from orchestrator.authoring.registry import Registry
 from orchestrator.model.commands import Attempt
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import Kind
-from orchestrator.runtime.context import Context
+from orchestrator.runtime.worker.context import Context
 
 
 class InjectedFailure(Exception):

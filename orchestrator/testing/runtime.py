@@ -7,7 +7,7 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents
 from orchestrator.runtime.eager import EagerRuntime
 from orchestrator.runtime.once import once
-from orchestrator.store import outbox
+from orchestrator.store.writes import outbox
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from sqlalchemy import Connection
 
-from orchestrator.authoring.codec import Codec
 from orchestrator.authoring.definitions import Declared, Task, Workflow
+from orchestrator.authoring.payloads.codec import Codec
 from orchestrator.authoring.policies import check_count
-from orchestrator.authoring.scripting import EPOCH
+from orchestrator.authoring.scripts.yields import EPOCH
 from orchestrator.authoring.steps import Step
 from orchestrator.client.engine import Orchestrator
 from orchestrator.client.handle import RunHandle
@@ -20,7 +20,7 @@ from orchestrator.model.commands import Started
 from orchestrator.model.errors import Invalid, RunFailed, StillRunning
 from orchestrator.model.spec import DEADLINE, ROOT, Kind
 from orchestrator.model.state import FINAL, Node, Run, State
-from orchestrator.runtime.reaper import Reaper
+from orchestrator.runtime.maintenance.reaper import Reaper
 from orchestrator.settings import MEMORY
 from orchestrator.store import loading
 from orchestrator.testing import sagas

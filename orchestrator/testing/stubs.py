@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.authoring.definitions import Declared, Script, Steps, Task, Workflow
 from orchestrator.authoring.policies import Retry
 from orchestrator.authoring.registry import Registry
-from orchestrator.authoring.scripting import side_effect
+from orchestrator.authoring.scripts.yields import side_effect
 from orchestrator.model.errors import Fail
 
 

@@ -3,7 +3,7 @@
 import time
 
 from orchestrator import Node, Signal, Start, Steps, each, graph, script, seconds, side_effect, sleep, task
-from orchestrator.runtime.handlers import Handlers
+from orchestrator.runtime.worker.handlers import Handlers
 from orchestrator_samples.bank import transfers
 from orchestrator_samples.orders import consignment, email, order, payment
 from tests.faults.checker import record_attempt, record_effect

@@ -8,7 +8,7 @@ from orchestrator import Invalid, RunFailed
 from orchestrator.drawing import captions, diagram
 from orchestrator.model.commands import Claim, Claimant, Finish, Outcome, Verdict
 from orchestrator.model.failure import Failure
-from orchestrator.store.database import Database
+from orchestrator.store.connections.database import Database
 from tests.doubt import flows
 from tests.engine.by_hand import ByHand
 

@@ -6,9 +6,9 @@ from orchestrator.model.commands import Claim, Claimant, Finish, Outcome, Verdic
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
 from orchestrator.runtime.clock import Clock
-from orchestrator.runtime.transaction import Transactor
+from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.store import loading
-from orchestrator.store.database import Database
+from orchestrator.store.connections.database import Database
 
 CLAIMANT = Claimant("by hand", 10**9, None, {"do"}, ())
 OUTCOMES = {

@@ -17,7 +17,7 @@ from orchestrator.model.commands import (
 )
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
-from orchestrator.runtime.context import Context
+from orchestrator.runtime.worker.context import Context
 from tests.engine.by_hand import ByHand
 from tests.engine.steps import broken, calls, ending, go, step, undoable
 from tests.support.waiting import eventually

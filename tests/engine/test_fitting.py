@@ -9,8 +9,8 @@ import pytest
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, RootModel, model_validator
 
 from orchestrator import DefinitionError, Node, Signal, Start, Status, Steps, each, graph, script, task
-from orchestrator.authoring.codec import codec_of
-from orchestrator.authoring.fitting import cannot_fit
+from orchestrator.authoring.payloads.codec import codec_of
+from orchestrator.authoring.payloads.fitting import cannot_fit
 from orchestrator.model.errors import Invalid
 from tests.scripts.steps import deploy
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from orchestrator import Limit, Retry, Start, Status, graph, seconds, task
-from orchestrator.coordinator.stragglers import LONGEST_WAIT
+from orchestrator.coordinator.sagas.stragglers import LONGEST_WAIT
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Finish, Outcome, Renew, Renewal, Target, Terminate, Verdict, Wake
 from orchestrator.model.failure import Failure

@@ -1,7 +1,8 @@
 """What a worker keeps between steps, and when it lets go."""
 
 from orchestrator import Signal, Start, Steps, graph, script
-from orchestrator.runtime import held, scripts
+from orchestrator.runtime.commit import run_cache
+from orchestrator.runtime.worker import scripts
 from tests.engine.by_hand import ByHand
 from tests.engine.steps import do
 
@@ -17,7 +18,7 @@ def test_a_run_whose_outcome_never_comes_back_is_dropped_from_memory():
     transactor = first.transactor
     assert transactor.held.get(first.run_id)
 
-    transactor.clock.skew += held.HELD_FOR
+    transactor.clock.skew += run_cache.HELD_FOR
     first.start(single())
 
     assert transactor.held.get(first.run_id) is None

@@ -10,8 +10,8 @@ from orchestrator import Signal, Start, all_of, any_of, graph, hours, settled
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Delivery, SendSignal, Target, Wake
 from orchestrator.model.state import State, Status
-from orchestrator.runtime.transaction import Transactor
-from orchestrator.store.database import Database
+from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.store.connections.database import Database
 from tests.engine.by_hand import ByHand
 from tests.engine.steps import step
 

@@ -8,8 +8,8 @@ from orchestrator import Node, Start, Status, current, graph, task
 from orchestrator.client.reading import detail
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.state import LEASE_LANE, State
-from orchestrator.runtime.reaper import Reaper
-from orchestrator.store import lanes
+from orchestrator.runtime.maintenance.reaper import Reaper
+from orchestrator.store import due_work
 from tests.engine.steps import PATIENCE, double, nodes
 from tests.support.waiting import eventually
 
@@ -17,7 +17,7 @@ from tests.support.waiting import eventually
 @pytest.fixture
 def caught(embedded, monkeypatch):
     """A run in the first attempt of its second step, which its worker claimed in place."""
-    monkeypatch.setattr("orchestrator.runtime.worker.SLICE_SECONDS", 600)
+    monkeypatch.setattr("orchestrator.runtime.worker.worker.SLICE_SECONDS", 600)
     monkeypatch.setattr(embedded._binding.service.worker, "_send_renewal", lambda context: None)
     inside, leave = threading.Event(), threading.Event()
 
@@ -52,7 +52,7 @@ def test_every_reader_shows_it_running(caught, monkeypatch):
 def test_the_reaper_ends_its_lease_when_it_lapses_and_not_before(caught):
     runtime, due = caught.engine.runtime, nodes(caught)["linger"].due
     with runtime.database.read() as connection:
-        assert lanes.due(connection, LEASE_LANE, due - 1, 10) == []
+        assert due_work.due(connection, LEASE_LANE, due - 1, 10) == []
 
     runtime.clock.skew += runtime.lease + SECOND
     Reaper(runtime).sweep()

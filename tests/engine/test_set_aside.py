@@ -11,7 +11,7 @@ from orchestrator.model.commands import Finish, Outcome, RetryNode, Target, Verd
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
 from orchestrator.store import tables
-from orchestrator.store.set_aside import set_aside
+from orchestrator.store.writes.set_aside import set_aside
 from tests.engine.by_hand import ByHand
 from tests.engine.steps import do
 from tests.faults.checker import check

@@ -14,9 +14,9 @@ from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import NodeId
 from orchestrator.model.events import EventType
+from orchestrator.model.results import idempotency_key
 from orchestrator.model.state import FINAL, SLOT_LANE, Status
-from orchestrator.model.values import idempotency_key
-from orchestrator.store.database import Database
+from orchestrator.store.connections.database import Database
 from tests.faults import history_rules, saga_rules, state_rules
 from tests.faults.stored import StoredRun, read
 from tests.support.ledger import Ledger, record

@@ -6,7 +6,7 @@ import signal
 from orchestrator import Unavailable
 from orchestrator.model.events import EventType
 from orchestrator.runtime.process import Runtime
-from orchestrator.store import saving
+from orchestrator.store.writes import saving
 from tests.faults.flows import chain  # noqa: F401
 from tests.support.ledger import Ledger
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from orchestrator.model import documents, values
+from orchestrator.model import documents, results
 from orchestrator.model.events import EventType as Type
 from orchestrator.model.spec import FORWARD, ROOT, Join, Kind, On, Role
 from orchestrator.model.state import FINAL, State, Status
@@ -24,7 +24,7 @@ def is_taken(run, source, edge):
         return False
     if edge.when is None:
         return True
-    return documents.same(values.result(lambda seqs: [run.nodes[seq] for seq in seqs], source), edge.when)
+    return documents.same(results.result(lambda seqs: [run.nodes[seq] for seq in seqs], source), edge.when)
 
 
 def ended(run, node):

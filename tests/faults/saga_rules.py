@@ -7,9 +7,9 @@ import math
 from collections import defaultdict
 
 from orchestrator.model.events import EventType as Type
+from orchestrator.model.results import idempotency_key
 from orchestrator.model.spec import UNDO_KEY_SUFFIX, Join, Kind, On, Role
 from orchestrator.model.state import Resolution, State, Status
-from orchestrator.model.values import idempotency_key
 from tests.faults.history_rules import by_hand, ended, is_taken, undoable_steps
 
 DONE = frozenset({Status.COMPLETED, Status.CONTINUED_AS_NEW})

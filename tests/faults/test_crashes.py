@@ -4,7 +4,7 @@ import pytest
 from orchestrator import RunFailed, Unavailable
 from orchestrator.model.events import EventType
 from orchestrator.model.state import State
-from orchestrator.store import saving
+from orchestrator.store.writes import saving
 from tests.faults import flows
 from tests.faults.cluster import LONG, PATIENCE, ready
 from tests.support.waiting import eventually

@@ -4,7 +4,7 @@ from orchestrator import Status
 from orchestrator.model.commands import Finish, Outcome, Verdict
 from orchestrator.model.events import EventType
 from orchestrator.model.state import FINAL, State
-from orchestrator.runtime.notices import Address
+from orchestrator.runtime.celery.notices import Address
 from tests.faults import flows
 from tests.faults.cluster import LONG
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.state import LEASE_LANE, State
-from orchestrator.runtime.reaper import Reaper
+from orchestrator.runtime.maintenance.reaper import Reaper
 from tests.faults import flows
 from tests.faults.cluster import LONG, PATIENCE, ready
 from tests.support.waiting import eventually

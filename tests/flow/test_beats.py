@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from orchestrator import Orchestrator, Unavailable, hours, minutes, seconds
-from orchestrator.runtime import schedules
-from orchestrator.store import schedules as stored_schedules
+from orchestrator.runtime.maintenance import schedules
+from orchestrator.store.writes import schedules as stored_schedules
 from tests.flow import flows
 from tests.flow.time_travel import NOON, jump_to
 from tests.support.waiting import eventually

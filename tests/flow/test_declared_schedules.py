@@ -4,7 +4,7 @@ from types import ModuleType
 import pytest
 
 from orchestrator import Conflict, DefinitionError, Orchestrator, minutes
-from orchestrator.store import fleet
+from orchestrator.store.writes import fleet
 from tests.flow.time_travel import NOON, jump_to, run_until
 
 HEADER = "from orchestrator import *\nfrom tests.flow.flows import plain\n"

@@ -111,7 +111,9 @@ def test_a_rate_holds_across_processes(cluster, processes, ledger):
 
 @pytest.mark.parametrize("broker", ["embedded", "redis", "rabbitmq"])
 def test_priorities_mean_the_same_on_every_broker(request, ledger, processes, monkeypatch, tmp_path, broker):
-    monkeypatch.setattr("orchestrator.runtime.worker.CALM_SECONDS", 0)  # a quick machine could do it all within that
+    monkeypatch.setattr(
+        "orchestrator.runtime.worker.worker.CALM_SECONDS", 0
+    )  # a quick machine could do it all within that
     if broker == "embedded":
         monkeypatch.setenv("ORCHESTRATOR_DATABASE_URL", f"sqlite:///{tmp_path}/p.db")
     else:

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from orchestrator import Orchestrator
 from orchestrator.cli import main
-from orchestrator.store import fleet
+from orchestrator.store.writes import fleet
 from orchestrator_web import create_app
 from tests.flow import flows
 

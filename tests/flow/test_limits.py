@@ -37,9 +37,9 @@ from orchestrator.model.commands import (
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
 from orchestrator.runtime.clock import Clock
-from orchestrator.runtime.transaction import Transactor
-from orchestrator.store import lanes, loading
-from orchestrator.store.database import Database
+from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.store import due_work, loading
+from orchestrator.store.connections.database import Database
 from tests.faults.checker import check
 from tests.flow.flows import gated, go, note
 
@@ -243,7 +243,7 @@ def test_parents_that_fill_the_limit_between_them_are_reported_however_far_apart
     early, late = stored.start_many([nested(1, minutes(1)), nested(1, days(1))])
     early.wait(minutes(600))
     with stored.runtime.database.write() as connection:
-        lanes.forget_cells(connection, stored.runtime.clock.now(), 100)
+        due_work.forget_cells(connection, stored.runtime.clock.now(), 100)
     with pytest.raises(RunFailed, match="Deadlock"):
         late.result()
     assert early.result() == "bottom"

@@ -6,9 +6,9 @@ import pytest
 from sqlalchemy import func, select
 
 from orchestrator import AlreadyStarted, Conflict, NotFound, Orchestrator, Status, days, seconds
-from orchestrator.runtime import retention
-from orchestrator.store import archive, saving
+from orchestrator.runtime.maintenance import retention
 from orchestrator.store.tables import ARCHIVES
+from orchestrator.store.writes import archive, saving
 from tests.faults.checker import check
 from tests.flow import flows
 from tests.flow.time_travel import NOON, jump_to

@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from orchestrator import Orchestrator, Start, current, graph, minutes, seconds, task
 from orchestrator.client.metrics import MetricsCollector
 from orchestrator.model.errors import Unavailable
-from orchestrator.runtime import telemetry
-from orchestrator.store import counters
+from orchestrator.runtime.observability import telemetry
+from orchestrator.store.writes import counters
 from orchestrator_web import create_app
 from tests.observability import flows
 from tests.support.waiting import eventually

@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from orchestrator.runtime import relay
+from orchestrator.runtime.maintenance import relay
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import pytest
 from kombu import Connection, Consumer, Exchange, Queue
 
 from orchestrator import Orchestrator, seconds
-from orchestrator.store import counters
+from orchestrator.store.writes import counters
 from tests.outbox import flows
 from tests.support.waiting import eventually
 

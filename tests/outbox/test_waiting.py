@@ -7,7 +7,8 @@ from sqlalchemy import insert
 from orchestrator import Invalid, NotFound, Orchestrator, RunFailed
 from orchestrator.client.metrics import MetricsCollector
 from orchestrator.model.bounds import SECOND
-from orchestrator.runtime import publishing, relay
+from orchestrator.runtime.celery import publishing
+from orchestrator.runtime.maintenance import relay
 from orchestrator.store import tables
 from orchestrator.testing import Sandbox
 from orchestrator_web import create_app

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator import Invalid, Orchestrator
-from orchestrator.store import fleet
+from orchestrator.store.writes import fleet
 from tests.reading import flows
 
 

@@ -8,7 +8,7 @@ from orchestrator import Orchestrator, seconds
 from orchestrator.client.reading import fleet, health
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
-from orchestrator.store.fleet import put_presence
+from orchestrator.store.writes.fleet import put_presence
 from tests.reading import flows
 from tests.support.waiting import eventually
 

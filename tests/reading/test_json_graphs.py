@@ -7,8 +7,8 @@ import random
 import pytest
 
 from orchestrator import AlreadyStarted, Invalid, Orchestrator, RunFailed, Status, TooLarge
-from orchestrator.client import json_graphs
-from orchestrator.client.graph_document import GraphDocument
+from orchestrator.client.json_graphs import compiler
+from orchestrator.client.json_graphs.graph_document import GraphDocument
 from orchestrator.model import bounds
 from tests.reading import flows
 
@@ -64,7 +64,7 @@ def test_a_graph_takes_either_branch_whatever_the_order_of_its_tasks(engine, sig
 def test_a_file_with_a_bom_and_crlf_starts_as_a_clean_one(memory, encoding):
     text = json.dumps(IMPORT, indent=2, ensure_ascii=False).replace("\n", "\r\n")
     saved = text.encode(encoding) if encoding else "\ufeff" + text
-    assert json_graphs.command(memory.catalog, saved, {}).plan == json_graphs.command(memory.catalog, IMPORT, {}).plan
+    assert compiler.command(memory.catalog, saved, {}).plan == compiler.command(memory.catalog, IMPORT, {}).plan
 
 
 def test_options_override_the_document_and_an_open_id_is_taken(memory):
@@ -227,7 +227,7 @@ def test_input_past_a_limit_is_refused(memory):
 
 def test_a_long_chain_given_backwards_needs_no_recursion(memory):
     tasks = [{"id": f"t{i}", "sleep": 0, "dependsOn": [f"t{i - 1}"] if i else []} for i in reversed(range(5000))]
-    plan = json_graphs.command(memory.catalog, {"tasks": tasks}, {}).plan
+    plan = compiler.command(memory.catalog, {"tasks": tasks}, {}).plan
     assert [spec.name for spec in plan.specs] == [f"t{i}" for i in range(5000)]
 
 

@@ -5,7 +5,7 @@ from kombu import Connection, Exchange, Queue
 
 from orchestrator import Fail, Node, Orchestrator, Retry, Start, Status, current, graph, seconds, task
 from orchestrator.client.metrics import MetricsCollector
-from orchestrator.runtime import relay
+from orchestrator.runtime.maintenance import relay
 from tests.support.waiting import eventually
 
 WAIT = seconds(60)

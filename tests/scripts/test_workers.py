@@ -21,9 +21,9 @@ from orchestrator import (
 )
 from orchestrator.model.commands import Claim, Claimant, Finish, Wake
 from orchestrator.model.state import TIMER_LANE, UNSENT_LANE
-from orchestrator.runtime.context import Context
-from orchestrator.runtime.executor import Executor
-from orchestrator.store import lanes
+from orchestrator.runtime.worker.context import Context
+from orchestrator.runtime.worker.executor import Executor
+from orchestrator.store import due_work
 from tests.scripts import steps
 from tests.scripts.steps import add, double, go, note, quadruple, refuse
 
@@ -40,7 +40,7 @@ class Worker:
 
     def _first_in(self, lane):
         with self.runtime.database.read() as connection:
-            return [(row.run_id, row.seq) for row in lanes.due(connection, lane, 2**62, 1)]
+            return [(row.run_id, row.seq) for row in due_work.due(connection, lane, 2**62, 1)]
 
     def claim(self):
         registry = self.engine.registry

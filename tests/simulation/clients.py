@@ -10,7 +10,7 @@ from orchestrator.model import commands
 from orchestrator.model.commands import Delivery, Started, Target
 from orchestrator.model.spec import Kind
 from orchestrator.model.state import FINAL, State
-from orchestrator.store import lanes, loading
+from orchestrator.store import due_work, loading
 from tests.simulation import workflows
 
 _SIGNALS = [signal.name for signal in (*workflows.GATED, workflows.HANDLED)]
@@ -70,7 +70,7 @@ class Clients:
         rows = world.connection.execute(_TROUBLED).fetchall()
         if not rows:
             return
-        [run] = lanes.runs_by_id(world.reader, random.choice(rows))
+        [run] = due_work.runs_by_id(world.reader, random.choice(rows))
         target, dice = Target(run.workflow_id, run.id), random.random()
         nodes = loading.nodes_between(world.reader, run.id, 0)
         amiss = [node for node in nodes if node.state in (State.BLOCKED, State.FAILED)]

@@ -9,10 +9,10 @@ from orchestrator import Fail, OrchestratorError, Skip, Unavailable
 from orchestrator.coordinator.attempts import timed_out
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Claim, Claimant, Finish, Finished, Outcome, Renew, Verdict, Wake
-from orchestrator.runtime.committer import Committer, Ticket
-from orchestrator.runtime.context import Context
-from orchestrator.runtime.executor import Executed, Executor
-from orchestrator.runtime.transaction import Transactor
+from orchestrator.runtime.commit.committer import Committer, Ticket
+from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.runtime.worker.context import Context
+from orchestrator.runtime.worker.executor import Executed, Executor
 from tests.simulation.storage import Link
 
 LEASE = 3 * SECOND

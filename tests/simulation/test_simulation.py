@@ -3,9 +3,10 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.coordinator import attempts, doubt, edges, inheritance, nodes, undo
+from orchestrator.coordinator import attempts, edges, nodes
+from orchestrator.coordinator.sagas import compensation, doubt, inheritance
 from orchestrator.model.state import State, Status
-from orchestrator.store import saving
+from orchestrator.store.writes import saving
 from tests.simulation.world import BrokenPromise, World
 
 FAULTS = [
@@ -77,8 +78,8 @@ def a_double_decrement(monkeypatch):
 
 
 def undos_in_any_order(monkeypatch):
-    place = undo._place
-    monkeypatch.setattr(undo, "_place", lambda batch, run, spec, before: place(batch, run, spec, set()))
+    place = compensation._place
+    monkeypatch.setattr(compensation, "_place", lambda batch, run, spec, before: place(batch, run, spec, set()))
 
 
 def no_version_check(monkeypatch):

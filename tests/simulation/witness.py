@@ -4,9 +4,9 @@ from collections import Counter
 
 from orchestrator.model.commands import NodeId, Verdict
 from orchestrator.model.events import EventType
+from orchestrator.model.results import idempotency_key
 from orchestrator.model.spec import Kind, Role
 from orchestrator.model.state import State, Status
-from orchestrator.model.values import idempotency_key
 from tests.faults import saga_rules
 from tests.faults.checker import HandlerStart
 

@@ -7,8 +7,9 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import DataError, OperationalError
 
 from orchestrator import Unavailable
-from orchestrator.store import lanes, pools
-from orchestrator.store.database import Database
+from orchestrator.store import due_work
+from orchestrator.store.connections import pools
+from orchestrator.store.connections.database import Database
 from tests.support.waiting import eventually
 
 
@@ -43,12 +44,12 @@ def test_a_fork_waits_until_no_other_thread_is_inside_sqlite(tmp_path):
 
 def test_a_direct_connection_that_is_cut_says_so_once_and_is_then_made_again(on_postgres, postgres, postgres_url):
     with on_postgres.committing(locking=False) as connection:
-        assert lanes.runs_by_id(connection, ["none"]) == []
+        assert due_work.runs_by_id(connection, ["none"]) == []
     postgres.cut_connections(postgres_url)
     with pytest.raises(Unavailable, match="is unavailable"), on_postgres.committing(locking=False) as connection:
-        eventually(lambda: lanes.runs_by_id(connection, ["none"]))
+        eventually(lambda: due_work.runs_by_id(connection, ["none"]))
     with on_postgres.committing(locking=False) as connection:
-        assert lanes.runs_by_id(connection, ["none"]) == []
+        assert due_work.runs_by_id(connection, ["none"]) == []
 
 
 def test_ctrl_c_just_as_a_transaction_begins_leaves_none_open(database_url, monkeypatch):

@@ -4,8 +4,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import inspect, text
 
 from orchestrator import Orchestrator, SettingsError
-from orchestrator.store import schema
-from orchestrator.store.database import Database
+from orchestrator.store.connections.database import Database
+from orchestrator.store.migrations import schema
 from orchestrator.store.tables import metadata
 
 

@@ -1,7 +1,7 @@
 """On SQLite, the cost of a step must not grow with its run."""
 
 from orchestrator import Orchestrator, Start, each, graph, task
-from orchestrator.store.direct import DirectSqlite
+from orchestrator.store.connections.drivers import DirectSqlite
 
 
 @task(priority=1)

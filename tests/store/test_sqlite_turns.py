@@ -3,8 +3,8 @@ import sqlite3
 import pytest
 
 from orchestrator.model.errors import Busy
-from orchestrator.store.database import Database
-from orchestrator.store.turns import turn
+from orchestrator.store.connections.database import Database
+from orchestrator.store.connections.file_lock import turn
 
 
 def test_on_an_older_sqlite_a_writer_keeps_other_processes_out_until_its_commit_has_ended(tmp_path, monkeypatch):

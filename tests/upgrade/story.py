@@ -9,7 +9,7 @@ from kombu import Connection, Exchange, Queue
 from sqlalchemy import MetaData, select
 
 from orchestrator import Orchestrator, seconds
-from orchestrator.store.database import Database
+from orchestrator.store.connections.database import Database
 from tests.faults import checker
 from tests.support.waiting import eventually
 from tests.upgrade import flows, payloads
@@ -20,7 +20,7 @@ SHORT_LEASE = {"ORCHESTRATOR_LEASE_SECONDS": "3"}
 KILLED_PART_WAY = """
 import os, signal
 from orchestrator.store import schema
-from orchestrator.store.database import Database
+from orchestrator.store.connections.database import Database
 
 class Killer:
     def waiting(self, reason): ...

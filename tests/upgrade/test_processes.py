@@ -7,8 +7,7 @@ import psycopg
 import pytest
 
 from orchestrator import Orchestrator, SettingsError, seconds
-from orchestrator.store import schema
-from orchestrator.store.migrations import batches
+from orchestrator.store.migrations import batches, schema
 from tests.support.ports import free_port
 from tests.support.processes import SCRIPTS
 from tests.upgrade import flows

@@ -25,7 +25,7 @@ from pydantic import (
 )
 
 from orchestrator import Invalid
-from orchestrator.authoring.codec import ANY, codec_of
+from orchestrator.authoring.payloads.codec import ANY, codec_of
 from orchestrator.model import documents
 from tests.support.drawn_types import identical
 

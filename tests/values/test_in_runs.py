@@ -25,7 +25,7 @@ from orchestrator import (
     script,
     task,
 )
-from orchestrator.authoring.matching import difference
+from orchestrator.authoring.scripts.matching import difference
 from orchestrator.model import documents
 from orchestrator.model.spec import Kind, Spec
 from orchestrator.testing import Sandbox

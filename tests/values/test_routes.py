@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 
 from orchestrator import Invalid, Node, Orchestrator, RunFailed, Signal, Steps, all_of, each, graph, script, task
-from orchestrator.authoring.codec import Codec
+from orchestrator.authoring.payloads.codec import Codec
 from orchestrator_web import create_app
 from tests.cli.conftest import Cli
 from tests.engine.steps import PATIENCE, fail

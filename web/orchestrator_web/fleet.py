@@ -2,8 +2,8 @@
 
 from flask import Blueprint, Response
 
-from orchestrator.client.fleet_views import DefinitionView, Fleet, Health
 from orchestrator.client.outbox import WaitingMessage
+from orchestrator.client.views.fleet import DefinitionView, Fleet, Health
 from orchestrator_web import guard
 from orchestrator_web.endpoints import Shape, endpoint, engine, page, reply
 from orchestrator_web.search import Paged

@@ -6,7 +6,7 @@ from flask import Blueprint, Flask, Response, g, request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from orchestrator.client.metrics import MetricsCollector
-from orchestrator.runtime import tracing
+from orchestrator.runtime.observability import tracing
 from orchestrator_web.endpoints import endpoint, engine
 
 _POLLED = ("/metrics", "/health")

@@ -8,9 +8,9 @@ from typing import Any
 from flask import Blueprint, Response
 from pydantic import Field
 
-from orchestrator.client.detail_views import RunDetail
-from orchestrator.client.graph_views import GraphPage, HistoryEvent, NodeDetail
-from orchestrator.client.views import FailureView, RunStatus, RunSummary
+from orchestrator.client.views.base import FailureView, RunStatus, RunSummary
+from orchestrator.client.views.detail import RunDetail
+from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail
 from orchestrator.model import documents
 from orchestrator.model.state import Status
 from orchestrator_web.endpoints import Shape, endpoint, engine, page, reply

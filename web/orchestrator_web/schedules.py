@@ -8,7 +8,7 @@ from pydantic import Field
 
 from orchestrator.client.retention import RetentionReport
 from orchestrator.client.schedules import MOST_LISTED
-from orchestrator.client.schedules_views import ScheduleView
+from orchestrator.client.views.schedules import ScheduleView
 from orchestrator.model.schedules import Missed, Overlap
 from orchestrator_web.endpoints import Shape, endpoint, engine, page, reply
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from orchestrator.client.bulk import BulkReport
 from orchestrator.client.filters import Filters, Verb
-from orchestrator.client.views import RunSummary
+from orchestrator.client.views.base import RunSummary
 from orchestrator_web.endpoints import Shape, endpoint, engine, page
 from orchestrator_web.operations import Reason
 from orchestrator_web.waiting import Seat

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from flask import Blueprint, Response, url_for
 from pydantic import ConfigDict, Field, WithJsonSchema
 
-from orchestrator.client.graph_document import Duration, GraphDocument
 from orchestrator.client.handle import RunHandle
+from orchestrator.client.json_graphs.graph_document import Duration, GraphDocument
 from orchestrator.client.starts import StartOptions
 from orchestrator.model.bounds import MAX_PRIORITY
 from orchestrator.model.commands import IfClosed, IfOpen

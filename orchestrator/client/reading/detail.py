@@ -2,7 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.client.detail_views import (
+from orchestrator.client.reading import records, waiting
+from orchestrator.client.reading.effects import Effects
+from orchestrator.client.reading.records import Excerpt
+from orchestrator.client.reading.summaries import activity_state, attempt_error, failure_view, summary
+from orchestrator.client.times import to_duration, to_time
+from orchestrator.client.views.detail import (
     Activity,
     ExecutionTimeouts,
     ParentView,
@@ -13,19 +18,14 @@ from orchestrator.client.detail_views import (
     SignalView,
     TimerView,
 )
-from orchestrator.client.reading import records, waiting
-from orchestrator.client.reading.effects import Effects
-from orchestrator.client.reading.records import Excerpt
-from orchestrator.client.reading.summaries import activity_state, attempt_error, failure_view, summary
-from orchestrator.client.times import to_duration, to_time
 from orchestrator.coordinator.runs import first_run_id
 from orchestrator.coordinator.signals import unconsumed
 from orchestrator.model import documents
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, Kind, OnClose
 from orchestrator.model.state import FINAL, TIMER_LANE, Node, Run, State, Status, StoredSignal
-from orchestrator.store import fleet
-from orchestrator.store.record import OMITTED, Record
+from orchestrator.store.reads.record import OMITTED, Record
+from orchestrator.store.writes import fleet
 
 if TYPE_CHECKING:
     from orchestrator.client.handle import RunHandle

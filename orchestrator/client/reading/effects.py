@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from orchestrator.coordinator.effects import STEPS, Fate, fate, took_effect
-from orchestrator.coordinator.undo import UNDO_PREFIX
+from orchestrator.coordinator.sagas.compensation import UNDO_PREFIX
+from orchestrator.coordinator.sagas.effects import STEPS, Fate, fate, took_effect
 from orchestrator.model.spec import Role
 from orchestrator.model.state import Node, Resolution, State, Status
-from orchestrator.store.record import Record
+from orchestrator.store.reads.record import Record
 
 
 class Effects:

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 from msgspec.structs import asdict
 
-from orchestrator.client.fleet_views import Fleet, LimitView, OutboxView, QueueView, ReaperView, WorkerView
 from orchestrator.client.reading import listing, waiting
 from orchestrator.client.times import to_time
+from orchestrator.client.views.fleet import Fleet, LimitView, OutboxView, QueueView, ReaperView, WorkerView
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
 from orchestrator.model.outbox import Obstacle
 from orchestrator.runtime.process import Runtime
-from orchestrator.store import fleet, outbox, workload
-from orchestrator.store.workload import Head
+from orchestrator.store.reads import workload
+from orchestrator.store.reads.workload import Head
+from orchestrator.store.writes import fleet, outbox
 
 STALLED = 60 * SECOND
 MOST_LISTED = 100

@@ -4,22 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.client.graph_views import AttemptView, EdgeView, GraphNode, GraphPage, MapProgress, NodeDetail
 from orchestrator.client.reading import paging, records
 from orchestrator.client.reading.effects import Effects
 from orchestrator.client.reading.records import Excerpt
 from orchestrator.client.reading.summaries import attempt_error, failure_view
 from orchestrator.client.times import to_duration, to_time
-from orchestrator.coordinator.effects import STEPS, succeeded
+from orchestrator.client.views.graphs import AttemptView, EdgeView, GraphNode, GraphPage, MapProgress, NodeDetail
 from orchestrator.coordinator.nodes import owned
-from orchestrator.coordinator.undo import UNDO_PREFIX
-from orchestrator.model import documents, values
+from orchestrator.coordinator.sagas.compensation import UNDO_PREFIX
+from orchestrator.coordinator.sagas.effects import STEPS, succeeded
+from orchestrator.model import documents, results
 from orchestrator.model.bounds import MAX_NAME
 from orchestrator.model.errors import NotFound, nearest
 from orchestrator.model.events import EventType
 from orchestrator.model.spec import ROOT, Edge, Kind, Role, Spec
 from orchestrator.model.state import FINAL, TIMER_LANE, FailedAttempt, Node, NodeTally, Run, State, Status
-from orchestrator.store.record import OMITTED, Record
+from orchestrator.store.reads.record import OMITTED, Record
 
 if TYPE_CHECKING:
     from orchestrator.client.handle import RunHandle
@@ -51,7 +51,7 @@ def node(handle: "RunHandle[Any]", name: str) -> NodeDetail:
             return [whole.nodes[seq] for seq in wanted]
 
         drawing = _Drawing(record, [found], fold=False)
-        output = documents.parse(_evident_result(found) or values.result(lookup, found))
+        output = documents.parse(_evident_result(found) or results.result(lookup, found))
         input = documents.parse(records.arguments(lookup, found))
         attempts, errors = _attempts(record, found)
     spec, tally = found.spec, found.tally
@@ -65,7 +65,7 @@ def node(handle: "RunHandle[Any]", name: str) -> NodeDetail:
         timeout=to_duration(spec.timeout),
         worker=tally.worker,
         progress=documents.parse(tally.progress or "null"),
-        idempotency_key=values.idempotency_key(record.run, found) if is_task and stored else None,
+        idempotency_key=results.idempotency_key(record.run, found) if is_task and stored else None,
         reset_event_id=drawing.excerpt.reset_event(found),
     )
 

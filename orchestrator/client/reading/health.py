@@ -7,8 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from orchestrator.client.fleet_views import Check, Health
 from orchestrator.client.reading.fleet import Glance
+from orchestrator.client.views.fleet import Check, Health
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.runtime.process import Runtime

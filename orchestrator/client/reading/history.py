@@ -7,16 +7,16 @@ from contextlib import ExitStack, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.client.graph_views import HistoryEvent
 from orchestrator.client.reading import paging, records
 from orchestrator.client.reading.summaries import failure_view
 from orchestrator.client.times import to_time
-from orchestrator.client.views import Page
+from orchestrator.client.views.base import Page
+from orchestrator.client.views.graphs import HistoryEvent
 from orchestrator.model.bounds import SECOND, micros
 from orchestrator.model.errors import Invalid, Unavailable
 from orchestrator.model.events import EventType
 from orchestrator.model.state import Status
-from orchestrator.store.record import Entry
+from orchestrator.store.reads.record import Entry
 
 if TYPE_CHECKING:
     from orchestrator.client.handle import RunHandle

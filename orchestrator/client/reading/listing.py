@@ -8,13 +8,13 @@ from sqlalchemy import Connection
 
 from orchestrator.client.filters import Filters, Values
 from orchestrator.client.reading import paging, query_values, records, summaries
-from orchestrator.client.views import STATUSES, Page, RunSummary
+from orchestrator.client.views.base import STATUSES, Page, RunSummary
 from orchestrator.model.errors import Invalid, TooLarge, nearest
 from orchestrator.model.state import Run, State, Status
 from orchestrator.runtime.process import Runtime
-from orchestrator.store import listing
-from orchestrator.store.conditions import EVERY_RUN, All, Comparison, Condition, Field, Test
-from orchestrator.store.listing import Sort
+from orchestrator.store.reads import listing
+from orchestrator.store.reads.conditions import EVERY_RUN, All, Comparison, Condition, Field, Test
+from orchestrator.store.reads.listing import Sort
 
 if TYPE_CHECKING:
     from orchestrator.client.handle import RunHandle

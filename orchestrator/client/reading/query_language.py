@@ -11,7 +11,7 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 from orchestrator.client.reading import query_values
 from orchestrator.model.errors import Invalid, TooLarge, nearest
 from orchestrator.model.state import Tag
-from orchestrator.store.conditions import (
+from orchestrator.store.reads.conditions import (
     EVERY_RUN,
     All,
     Comparison,
@@ -23,7 +23,7 @@ from orchestrator.store.conditions import (
     TagName,
     Test,
 )
-from orchestrator.store.listing import Sort
+from orchestrator.store.reads.listing import Sort
 
 MAX_LENGTH = 16_000
 MAX_DEPTH = 16  # SQLite's parser has a stack of 100

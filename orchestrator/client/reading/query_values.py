@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.client.times import to_micros
-from orchestrator.client.views import STATUSES
+from orchestrator.client.views.base import STATUSES
 from orchestrator.model.bounds import LONGEST_DURATION, SECOND
 from orchestrator.model.errors import Invalid, nearest
 from orchestrator.model.state import Status, Tag
-from orchestrator.store.conditions import Field, Subject, TagName, Test
+from orchestrator.store.reads.conditions import Field, Subject, TagName, Test
 
 _STATUSES = {status.replace("_", ""): status for status in STATUSES}
 _UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}

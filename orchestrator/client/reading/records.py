@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.model import values
+from orchestrator.model import results
 from orchestrator.model.errors import Invalid
 from orchestrator.model.spec import FORWARD, ROOT, Kind
 from orchestrator.model.state import Node, State
-from orchestrator.store import archive
-from orchestrator.store.record import OMITTED, PAYLOAD_BUDGET, SMALL_PAYLOAD, Record
+from orchestrator.store.reads.record import OMITTED, PAYLOAD_BUDGET, SMALL_PAYLOAD, Record
+from orchestrator.store.writes import archive
 
 if TYPE_CHECKING:
     from orchestrator.client.handle import RunHandle
@@ -58,7 +58,7 @@ class Excerpt:
             raise _NotAtHand
         return payload
 
-    def _payload(self, make: Callable[[values.Lookup, Node], str], node: Node) -> str:
+    def _payload(self, make: Callable[[results.Lookup, Node], str], node: Node) -> str:
         try:
             return self._spend(make(self._lookup, node))
         except _NotAtHand:
@@ -68,7 +68,7 @@ class Excerpt:
         return self._payload(arguments, node)
 
     def output(self, node: Node) -> str:
-        return OMITTED if node.output == OMITTED else self._payload(values.result, node)
+        return OMITTED if node.output == OMITTED else self._payload(results.result, node)
 
     def reset_event(self, node: Node) -> int | None:
         """The event to reset to, unless no work or wait comes before the node."""
@@ -87,11 +87,11 @@ class Excerpt:
         return None
 
 
-def arguments(lookup: values.Lookup, node: Node) -> str:
+def arguments(lookup: results.Lookup, node: Node) -> str:
     """With null for each result that it has not been given."""
     if node.state is State.PENDING or node.tally.scheduled_at is None:
         return node.spec.args
     try:
-        return values.arguments(lookup, node)
+        return results.arguments(lookup, node)
     except Invalid:  # the node has failed with this reason
         return node.spec.args

@@ -1,7 +1,7 @@
 """The small views that several reads share."""
 
 from orchestrator.client.times import to_time
-from orchestrator.client.views import ActivityState, AttemptError, FailureView, RunSummary
+from orchestrator.client.views.base import ActivityState, AttemptError, FailureView, RunSummary
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import FailedAttempt, Run, State
 

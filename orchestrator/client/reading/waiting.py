@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from orchestrator.client.times import to_time
-from orchestrator.coordinator.stragglers import LONGEST_WAIT
+from orchestrator.coordinator.sagas.stragglers import LONGEST_WAIT
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
 from orchestrator.model.homes import Wanted, module_of

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from flask import Response, request
 
 from orchestrator.client.handle import RunHandle
-from orchestrator.runtime.watcher import Watcher
+from orchestrator.runtime.events.watcher import Watcher
 from orchestrator_web import waiting
 from orchestrator_web.endpoints import engine
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from flask import Response, request, url_for
 
-from orchestrator.client.views import Page
+from orchestrator.client.views.base import Page
 from orchestrator_web.console.pages import ask, render
 from orchestrator_web.endpoints import engine
 

@@ -1,0 +1,47 @@
+"""Finds where a function is defined, so that it can be told from another one of the same name."""
+
+import os
+import sys
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from orchestrator.authoring.functions.wrappers import innermost
+
+MAIN = ("__main__", "__mp_main__")
+
+
+def module_name(names: Mapping[str, Any]) -> str:
+    """A program that is run directly goes by the name that an import would give it."""
+    name: str = names.get("__name__", "")
+    if name in MAIN:
+        return spec.name if (spec := names.get("__spec__")) else Path(names.get("__file__", name)).stem
+    return name
+
+
+def home_of(fn: Callable[..., Any]) -> str:
+    fn = innermost(fn)
+    names = getattr(fn, "__globals__", None) or getattr(sys.modules.get(fn.__module__), "__dict__", {})
+    described = _described(getattr(fn, "__code__", None) or getattr(fn, "__qualname__", ""))
+    return f"{module_name(names)}:{zlib.crc32(described.encode()) >> 8:06x}"
+
+
+def _described(part: object) -> str:
+    """Compiled code as text that is the same in every process, and in whatever file and line the code stands."""
+    if isinstance(part, CodeType):
+        return _described((part.co_code, part.co_names, part.co_varnames, part.co_consts))
+    if isinstance(part, tuple | frozenset):
+        members = map(_described, part)
+        return f"({','.join(members if isinstance(part, tuple) else sorted(members))})"
+    return ascii(part)
+
+
+def imported_twice(one: Callable[..., Any], other: Callable[..., Any]) -> bool:
+    """Whether these are one function of a program that was both run and imported."""
+    one, other = innermost(one), innermost(other)
+    if one.__module__ == other.__module__ or not {one.__module__, other.__module__} & set(MAIN):
+        return False
+    codes = [getattr(fn, "__code__", None) for fn in (one, other)]
+    return all(codes) and len({(os.path.realpath(c.co_filename), c.co_firstlineno) for c in codes if c}) == 1

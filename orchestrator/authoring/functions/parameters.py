@@ -1,0 +1,117 @@
+"""A function's parameters: how a call becomes one JSON object, and the other way round."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from string import Formatter
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from orchestrator.authoring.functions.signatures import Signature
+from orchestrator.authoring.graphs.pending import Port, dump_with_refs
+from orchestrator.authoring.payloads.codec import Codec, Schemas, codec_of
+from orchestrator.authoring.payloads.members import element, member
+from orchestrator.model import documents
+from orchestrator.model.errors import DefinitionError, Invalid, nearest
+from orchestrator.model.spec import Path, Ref, Template
+
+_PATH_PART = re.compile(r"\.(\w+)|\[([^\]]+)\]")
+
+
+class Parameters(Signature):
+    def __init__(self, fn: Callable[..., Any], owner: str, skip: int = 0) -> None:
+        super().__init__(fn, owner, skip)
+        self._pinned: dict[str, object] = {}
+
+    @cached_property
+    def _codecs(self) -> dict[str, tuple[Codec, str, str]]:
+        return {
+            name: (
+                codec_of(self.annotation(name)),
+                f"argument {name!r} of {self._owner}",
+                f"{documents.dump(name)}:",
+            )
+            for name in self.names
+        }
+
+    def codec(self, name: str) -> Codec:
+        return self._codecs[name][0]
+
+    @cached_property
+    def invents(self) -> bool:
+        """Whether reading the arguments can call a `default_factory`."""
+        return any(self.codec(name).invents for name in self.names)
+
+    def pin(self, name: str) -> None:
+        """Store this parameter's default with each call, because the engine reads it."""
+        default = self.declared[name].default
+        if default is not inspect.Parameter.empty:
+            self._pinned[name] = default
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
+        values = super().bind(args, kwargs)
+        return {**self._pinned, **values} if self._pinned else values
+
+    def dump(self, values: Mapping[str, Any], refs: list[Ref], ports: list[Port]) -> str:
+        parts = []
+        for name, (codec, what, label) in self._codecs.items():
+            if name in values:
+                parts.append(label + dump_with_refs(codec, values[name], (name,), what, refs, ports))
+        return "{" + ",".join(parts) + "}"
+
+    def load(self, args: str) -> dict[str, Any]:
+        values = dict(self._pinned)
+        for name, document in documents.members(args).items():
+            if name not in self._codecs:
+                raise Invalid(f"{self._owner} has no parameter {name!r}.{nearest(name, self.names)}", name)
+            codec, what, _ = self._codecs[name]
+            values[name] = codec.load(document, what)
+        for name in self.required:
+            if name not in values:
+                raise Invalid(f"{self._owner} needs the argument {name!r}.", name)
+        return values
+
+    def template(self, text: str, what: str) -> Template:
+        """Compile a format such as "order-{request.order_id}" into paths in the stored arguments."""
+        parts: list[str | Path] = []
+        try:
+            for literal, field, format_spec, conversion in Formatter().parse(text):
+                if format_spec or conversion:
+                    raise ValueError("a field takes no ':' or '!'")
+                parts += [literal] if literal else []
+                parts += [] if field is None else [self._path(field)]
+        except (ValueError, TypeError) as error:
+            raise DefinitionError(f"The {what} {text!r} of {self._owner} is wrong: {error}", what) from None
+        return tuple(parts)
+
+    def _path(self, field: str) -> Path:
+        name = re.split(r"[.\[]", field)[0]
+        if name not in self.declared:
+            raise ValueError(f"there is no parameter {name!r}.{nearest(name, self.declared)}")
+        self.pin(name)
+        path: list[str | int] = [name]
+        annotation = self.annotation(name) if field != name else None
+        for attribute, key in _PATH_PART.findall(field):
+            part, annotation = member(annotation, attribute)[:2] if attribute else (key, element(annotation, key))
+            path += [] if part is None else [part]
+        return tuple(path)
+
+    def schema(self) -> dict[str, Any]:
+        """JSON Schema of the arguments object."""
+        inputs = [(name, "validation", self._codecs[name][0].adapter) for name in self.names]
+        schemas, shared = TypeAdapter.json_schemas(inputs, schema_generator=Schemas)  # type: ignore[arg-type]
+        properties = {name: dict(schemas[name, "validation"]) for name in self.names}
+        for name, parameter in self._signature.parameters.items():
+            if parameter.default is not parameter.empty and (name in self._pinned or not self.may_be_supplied(name)):
+                with suppress(Invalid):  # a default need not be storable, since the function supplies it
+                    properties[name]["default"] = documents.parse(self._codecs[name][0].dump(parameter.default, name))
+        return {
+            "type": "object",
+            "properties": properties,
+            "required": self.required,
+            "additionalProperties": False,
+            **shared,
+        }

@@ -1,0 +1,150 @@
+"""Numbers and names nodes, and draws the edges between them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from orchestrator.authoring.graphs.pending import Port, mistake
+from orchestrator.authoring.graphs.uses import EVERY_ITEM
+from orchestrator.authoring.payloads.codec import Codec
+from orchestrator.authoring.payloads.fitting import part, refuses_none
+from orchestrator.authoring.steps import Each, Step
+from orchestrator.model import documents
+from orchestrator.model.bounds import check_size
+from orchestrator.model.errors import DefinitionError
+from orchestrator.model.spec import ITEM, OWNER, ROOT, Edge, Join, Kind, On, Path, Plan, Role, Spec
+
+
+class Layout:
+    def __init__(self, first: int = ROOT + 1) -> None:
+        self.first = first
+        self.specs: list[Spec] = []
+        self.root_edges: list[Edge] = []
+        self.declared: dict[Any, None] = {}  # the tasks and workflows that were placed, in order
+        self.codecs: dict[str, Codec] = {}  # By node name, the types of the results that may need fixing.
+        self.turn = 0
+        self.recorded = False  # the steps are in a script's history already, so it is too late to refuse them
+        self._names: dict[str, int] = {"start": 1, "deadline": 1}
+
+    def restart(self, first: int, turn: int) -> None:
+        """Begin a script's next yield. Names stay unique across yields."""
+        self.first, self.turn, self.specs = first, turn, []
+
+    def place(self, spec: Spec, ports: Iterable[Port], sources: Iterable[int] | None = None) -> int:
+        """Add a node with an edge from each port, and return its number."""
+        seq = self.first + len(self.specs)
+        check_size(seq)
+        distinct = dict.fromkeys(ports)
+        for port in distinct:
+            edges = self.root_edges if port.node == ROOT else self.specs[port.node - self.first].edges
+            edges.append(Edge(seq, port.on, port.when))
+        origins = tuple({port.node: None for port in distinct} if sources is None else sources)
+        self.specs.append(
+            replace(spec, name=self._name(spec), edges=[], sources=origins, indegree=len(distinct), turn=self.turn)
+        )
+        return seq
+
+    def place_step(self, step: Step[Any], ports: Iterable[Port], sources: Iterable[int] | None = None) -> int:
+        step.use()
+        for use in () if self.recorded else step.uses:
+            if misfit := use.misfit():
+                raise DefinitionError(misfit) if self.turn else mistake(misfit)  # A script adds its own line.
+        for declared in step.declared:
+            self.declared[declared] = None
+        needed = [*ports, *(port for port in step.ports if port.node >= ROOT)] if step.ports else ports
+        seq = self.place(step.spec, needed, sources)
+        if not self.turn:
+            self._note_types(step, self.specs[-1])
+        if isinstance(step, Each) and step.spec.item is None:
+            self.place_items(seq, [item.spec for item in step.items])
+        return seq
+
+    def _note_types(self, step: Step[Any], spec: Spec) -> None:
+        """A graph runs without its code, so its nodes are told what their types and their readers' types ask for."""
+        if step.codec.needs_fixing:
+            spec.needs_fixing, self.codecs[spec.name] = True, step.codec
+        for use in step.uses:
+            if use.port.node > ROOT and use.port.on is On.SUCCEEDED:
+                self.require(use.port.node, use.path, use.wanted)
+
+    def require(self, seq: int, path: Path, wanted: Any) -> None:
+        """Part of a node's result is read as this type. Mark the places in maps and joins where None would not do."""
+        waiting, seen = [(seq, path, wanted)], set()
+        while waiting:
+            seq, path, wanted = waiting.pop()
+            if seq == ROOT or (wanted is Any and not path):
+                continue
+            spec = self.specs[seq - self.first]
+            if spec.kind is Kind.MARK or (spec.kind is Kind.JOIN and spec.join is Join.ANY):
+                if (key := (seq, path, repr(wanted))) not in seen:
+                    seen.add(key)
+                    waiting += ((source, path, wanted) for source in spec.sources if self._gives_result(source, seq))
+            elif spec.kind is Kind.JOIN or (spec.kind is Kind.MAP and not spec.collect):
+                parts = _parts_read(spec, path, wanted)
+                if spec.kind is Kind.MAP or spec.join is Join.SETTLED:
+                    needed = (index for index, rest, kind in parts if rest or refuses_none(kind))
+                    spec.required = tuple(sorted({*spec.required, *needed}))
+                for index, rest, kind in parts if spec.kind is Kind.JOIN else ():
+                    if self._gives_result(spec.sources[index], seq):
+                        waiting.append((spec.sources[index], rest, kind))
+
+    def _gives_result(self, source: int, target: int) -> bool:
+        edges = () if source == ROOT else self.specs[source - self.first].edges
+        return any(edge.target == target and edge.on is On.SUCCEEDED for edge in edges)
+
+    def place_items(self, owner: int, items: list[Spec]) -> None:
+        """A map's known items come right after it."""
+        check_size(owner + len(items))
+        name = self.specs[owner - self.first].name
+        self.specs += (
+            replace(item, name=f"{name}[{i}]", edges=[], role=Role.ITEM, owner=owner, turn=self.turn)
+            for i, item in enumerate(items)
+        )
+
+    def _name(self, spec: Spec) -> str:
+        if spec.name:
+            if spec.name in self._names and not self.turn:
+                raise mistake(f"Two nodes are named {spec.name!r}. Give each its own name.")
+            base = spec.name
+        elif spec.kind is Kind.MAP:
+            base = f"each:{spec.action}" if spec.action else "each"
+        else:
+            base = spec.action or ("sleep" if spec.kind is Kind.TIMER else spec.kind.value)
+        name = base
+        while name in self._names:
+            self._names[base] += 1
+            name = f"{base}-{self._names[base]}"
+        self._names[name] = 1
+        return name
+
+    def plan(self, result: int | None = None, outputs: tuple[int, ...] = ()) -> Plan:
+        return Plan(self.root_edges, self.specs, result, outputs)
+
+
+def _parts_read(spec: Spec, path: Path, wanted: Any) -> list[tuple[int, Path, Any]]:
+    """For each position of a map or join that is read: its index, the path inside it, and the type that is wanted."""
+    every = [ITEM] if spec.kind is Kind.MAP else range(len(spec.sources))
+    if not path:
+        return [(index, (), part(wanted, index)) for index in every]
+    if path[0] == EVERY_ITEM:
+        return [(index, path[1:], wanted) for index in every]
+    index = str(path[0])
+    known = index.isdecimal() and (spec.kind is Kind.MAP or int(index) in every)
+    return [(int(index), path[1:], wanted)] if known else []
+
+
+def bind_companions(spec: Spec) -> Spec:
+    """Give the undo and the hook that a task declares the arguments that they share with this call."""
+    if spec.undo is None and spec.hook is None:
+        return spec
+    return replace(spec, undo=spec.undo and _bound(spec.undo, spec), hook=spec.hook and _bound(spec.hook, spec))
+
+
+def _bound(companion: Spec, call: Spec) -> Spec:
+    given = documents.members(call.args)
+    own = {ref.at[0] for ref in companion.refs if ref.node == OWNER}
+    names = [name for name in documents.members(companion.args) if name in own or name in given]
+    args = documents.record((name, "null" if name in own else given[name].decode()) for name in names)
+    shared = tuple(ref for ref in call.refs if ref.at[0] in names and ref.at[0] not in own)
+    return replace(companion, args=args, refs=companion.refs + shared)

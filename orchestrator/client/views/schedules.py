@@ -1,0 +1,99 @@
+"""A schedule as it is shown."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfoNotFoundError
+
+from sqlalchemy import Connection
+
+from orchestrator.client.views.base import RunStatus, View
+from orchestrator.drawing.captions import duration
+from orchestrator.model import documents
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.schedules import Missed, Overlap, ScheduleState, StoredSchedule
+from orchestrator.model.state import Status
+from orchestrator.store.writes import schedules
+from orchestrator.store.writes.schedules import Unreadable
+
+
+class ScheduledRun(View):
+    scheduled_at: datetime
+    workflow_id: str
+    status: RunStatus | None
+    """Null once the run has been deleted."""
+
+
+class ScheduleView(View):
+    name: str
+    state: ScheduleState
+    error: str | None
+    """Why it cannot start its runs."""
+    workflow: str = ""
+    arguments: dict[str, Any] = {}  # noqa: RUF012
+    timetable: str = ""
+    """The cron line and its zone, or the interval, for people to read."""
+    cron: str | None = None
+    timezone: str | None = None
+    every_seconds: int | None = None
+    overlap: Overlap | None = None
+    missed: Missed | None = None
+    next_at: datetime | None = None
+    note: str | None = None
+    """Why it is paused."""
+    declared_in: str | None = None
+    """The module, if code declares it."""
+    waiting: int = 0
+    """Occurrences that are in line."""
+    started: int = 0
+    skipped: int = 0
+    """Occurrences that got no run because an earlier one was open."""
+    recent: list[ScheduledRun] = []  # noqa: RUF012
+    """Newest first."""
+
+
+def describe(connection: Connection, found: Sequence[StoredSchedule | Unreadable], now: int) -> list[ScheduleView]:
+    launches = (launch for one in found if isinstance(one, StoredSchedule) for launch in one.tally.recent)
+    statuses = schedules.statuses(connection, [launch.workflow_id for launch in launches])
+    views = []
+    for one in found:
+        if isinstance(one, Unreadable):
+            views.append(ScheduleView(name=one.name, state=one.state, error=one.error))
+        else:
+            views.append(_view(one, statuses, now))
+    return views
+
+
+def _view(schedule: StoredSchedule, statuses: Mapping[str, Status], now: int) -> ScheduleView:
+    spec, tally, timetable = schedule.spec, schedule.tally, schedule.spec.timetable
+    every = duration(timetable.every, most_units=4)
+    view = ScheduleView(
+        name=schedule.name,
+        state=tally.state,
+        error=schedule.error,
+        workflow=spec.call.action,
+        arguments={name: v for name, v in documents.parse(spec.call.args).items() if (name,) not in spec.time_at},
+        timetable=f"{timetable.cron} ({timetable.zone})" if timetable.cron else f"every {every}",
+        cron=timetable.cron,
+        timezone=timetable.zone if timetable.cron else None,
+        every_seconds=timetable.every // SECOND or None,
+        overlap=spec.overlap,
+        missed=spec.missed,
+        note=tally.note,
+        declared_in=schedule.module,
+        waiting=len(tally.waiting) + len(tally.backlog),
+        started=tally.started,
+        skipped=tally.skipped,
+    )
+    try:
+        upcoming = next(timetable.after(now), None) if tally.state is ScheduleState.ACTIVE else None
+        view.next_at = None if upcoming is None else timetable.local(upcoming)
+        view.recent = [
+            ScheduledRun(
+                scheduled_at=timetable.local(run.at), workflow_id=run.workflow_id, status=statuses.get(run.workflow_id)
+            )
+            for run in reversed(tally.recent)
+        ]
+    except ZoneInfoNotFoundError:
+        view.error = f"This machine's time zone database has no {timetable.zone!r}."
+    return view

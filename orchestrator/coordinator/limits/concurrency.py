@@ -1,0 +1,138 @@
+"""Concurrency limits. A slot is a mark on a live node, so it ends when the node moves on."""
+
+from collections.abc import Iterator
+from functools import partial
+from hashlib import blake2s
+
+from orchestrator.coordinator import nodes
+from orchestrator.coordinator.batch import Batch, Slots
+from orchestrator.coordinator.limits.lines import Line
+from orchestrator.model import documents, results
+from orchestrator.model.errors import Conflict
+from orchestrator.model.events import EventType
+from orchestrator.model.failure import storable
+from orchestrator.model.spec import ROOT, LimitSpec, Template
+from orchestrator.model.state import SLOT_LANE, Node, Run, State, Status, Waiter
+
+LONGEST_KEY = 200
+PRIORITY_STEP = 2**54
+"""Each point of priority moves a place in line forward by more than any difference in arrival."""
+FOR_GOOD = 2**62  # a cell that is booked until then is not swept away
+
+
+class Deadlock(Conflict):
+    """Every slot is held by a run that waits for a task or descendant in the same line."""
+
+
+def key_of(scope: str, template: Template, args: str) -> str:
+    if not template:
+        return scope
+    key = documents.render(template, args)
+    if len(key) > LONGEST_KEY or not key.isprintable():
+        key = f"{storable(key[:40])}~{blake2s(key.encode()).hexdigest()}"
+    return f"{scope}/{key}"
+
+
+def key_for(batch: Batch, run: Run, node: Node, limit: LimitSpec) -> str:
+    return key_of(limit.scope, limit.key, results.arguments(batch.lookup(run), node))
+
+
+def _slots(batch: Batch, key: str) -> Slots:
+    if key not in batch.slots:
+        # The cell is read first, so its version covers the count.
+        line = Line(partial(batch.source.waiters, SLOT_LANE + key))
+        batch.slots[key] = Slots(batch.cell(SLOT_LANE + key), batch.source.holders(key), line)
+    slots = batch.slots[key]
+    slots.cell.changed = True
+    return slots
+
+
+def admit(batch: Batch, run: Run, node: Node) -> bool:
+    """Give the node a slot, or put it in line for one."""
+    limit = node.spec.limit
+    if limit is None or node.slot:
+        return True
+    key = key_for(batch, run, node, limit)
+    slots = _slots(batch, key)
+    lane = SLOT_LANE + key
+    # While a deploy changes a limit, there can be room for this node though an earlier one has to wait.
+    if slots.holders < limit.count and key not in batch.freed and not (slots.holders and _head(batch, slots, lane)):
+        slots.holders += 1
+        node.slot = key
+        batch.change(run, node)
+        return True
+    _refuse_deadlock(batch, run, node, slots, limit.count, key)
+    slots.cell.tally.next = max(batch.now, slots.cell.tally.next + 1)
+    place = slots.cell.tally.next - node.spec.priority * PRIORITY_STEP
+    nodes.move(batch, run, node, State.THROTTLED, lane, place)
+    batch.record(run, EventType.THROTTLED, node, key)
+    slots.line.join(Waiter(0, place, run.id, node.seq))
+    return False
+
+
+def _refuse_deadlock(batch: Batch, run: Run, node: Node, slots: Slots, count: int, key: str) -> None:
+    """Note the holders that cannot close until this node has had a slot. If that is all of them, refuse it."""
+    stalled = {holder.id: name_of(run, node) for holder in _waiting_for(batch, run) if _holds(batch, holder, key)}
+    if not stalled:
+        return
+    tally = slots.cell.tally
+    for holder_id, waiter in tally.stalled.items():
+        holder = batch.find_run(holder_id)
+        if holder and _holds(batch, holder, key) and is_throttled(batch, waiter):
+            stalled[holder_id] = waiter
+    if len(stalled) >= count:
+        raise Deadlock(
+            f"It needs a slot of limit {key!r}, but every slot ({count}) is held by a run that waits for a child "
+            "or task with the same key. Give that another key, or raise the limit."
+        )
+    tally.stalled, tally.booked = stalled, FOR_GOOD
+
+
+def _waiting_for(batch: Batch, run: Run) -> Iterator[Run]:
+    """The run, and the ancestors that cannot close before it does."""
+    waiting: Run | None = run
+    while waiting:
+        yield waiting
+        link = waiting.tally.parent
+        waiting = batch.find_run(waiting.parent_run_id) if waiting.parent_run_id and link and link.waits else None
+
+
+def _holds(batch: Batch, run: Run, key: str) -> bool:
+    return run.status is Status.RUNNING and run.tally.limited and batch.node(run, ROOT).slot == key
+
+
+def name_of(run: Run, node: Node) -> str:
+    return f"{run.id}/{node.seq}"
+
+
+def is_throttled(batch: Batch, name: str) -> bool:
+    run_id, _, seq = name.rpartition("/")
+    run = batch.find_run(run_id)
+    return run is not None and run.status is Status.RUNNING and batch.node(run, int(seq)).state is State.THROTTLED
+
+
+def hand_on(batch: Batch, key: str) -> list[tuple[Run, Node]]:
+    """A slot was freed. Give it to the head of the line, and return the nodes that now hold one."""
+    slots = _slots(batch, key)
+    slots.holders -= 1
+    admitted = []
+    while waiter := _head(batch, slots, SLOT_LANE + key):
+        run, node = waiter
+        if node.spec.limit and slots.holders >= node.spec.limit.count:
+            break
+        slots.holders += 1
+        node.slot = key
+        nodes.move(batch, run, node, State.THROTTLED)
+        admitted.append(waiter)
+    else:
+        slots.cell.tally.stalled, slots.cell.tally.booked = {}, 0
+    return admitted
+
+
+def _head(batch: Batch, slots: Slots, lane: str) -> tuple[Run, Node] | None:
+    def if_waiting(waiter: Waiter) -> tuple[Run, Node] | None:
+        run = batch.find_run(waiter.run_id)
+        node = run and batch.node(run, waiter.seq)
+        return (run, node) if run and node and (node.lane, node.due) == (lane, waiter.since) else None
+
+    return slots.line.first(if_waiting)

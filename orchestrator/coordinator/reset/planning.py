@@ -1,0 +1,227 @@
+"""Decides which of a run's nodes a reset keeps, and which start afresh."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from orchestrator.coordinator import edges
+from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.sagas import effects, inheritance
+from orchestrator.coordinator.sagas.effects import Fate
+from orchestrator.model.errors import Conflict, Invalid
+from orchestrator.model.spec import FORWARD, PASSING, ROOT, WAITS, Join, Kind, Role
+from orchestrator.model.state import FINAL, Node, Run, State, Status
+
+
+@dataclass(frozen=True)
+class Choice:
+    nodes: list[Node]
+    redeliver: bool = True
+    mend: bool = False  # a retry or skip of these very nodes: the waits in front of them are not repeated
+    rejoined: set[int] = field(default_factory=set)  # chosen nodes whose child goes on instead of starting again
+    repeat_standing: bool = False
+
+
+@dataclass(frozen=True)
+class Cut:
+    """How a reset divides a run's forward nodes."""
+
+    nodes: dict[int, Node]
+    afresh: set[int]
+    reopened: set[int]  # maps that keep some of their items, and nodes that keep their child
+    dropped: set[int]  # afresh, and made again only if the new run gets that far
+    undone: set[int]
+    turn: int  # a script goes on from this yield
+    mends: bool
+    standing: dict[int, Node]  # Afresh although they may have taken effect, and an undo has not run.
+    unsure: list[Node]  # Those of them that a retry can neither keep nor safely repeat.
+
+
+def cut(batch: Batch, old: Run, choice: Choice) -> Cut:
+    everything = batch.all_nodes(old)
+    forward: dict[int, Node] = {}
+    for node in everything:  # an undo's or hook's own effects stay behind with it
+        if node.spec.role in FORWARD and (node.spec.owner is None or node.spec.owner in forward):
+            forward[node.seq] = node
+    for node in choice.nodes:
+        if node.seq not in forward:
+            raise Invalid(f"{node.spec.name!r} is not a step. Reset at the step that it belongs to.", "node")
+    steps = list(effects.with_undos(batch, old))
+    undone = {step.seq for step, undo in steps if _is_undone(old, step, undo) and step.seq in forward}
+    if choice.mend:  # without the start node: a script that failed by its own code decides again
+        firsts = {node.seq for node in choice.nodes} - {ROOT}
+    else:
+        firsts = {_step_of(forward, node.seq) for node in choice.nodes}
+        firsts |= _waits_in_front(forward, firsts)
+    afresh, reopened = _following(forward, firsts | undone)
+    rejoined = (
+        choice.rejoined - _following(forward, (firsts - choice.rejoined) | undone)[0] if choice.rejoined else set()
+    )
+    if losers := _losers(forward, afresh):
+        afresh, reopened = _following(forward, afresh | losers)
+
+    last_turn = max(node.spec.turn for node in forward.values())
+    turn = min((forward[seq].spec.turn for seq in afresh), default=last_turn)
+    if old.tally.script and turn and not choice.mend:
+        beside = [n for n in forward.values() if n.spec.turn == turn and n.spec.kind not in PASSING]
+        if all(node.seq in afresh for node in beside):
+            turn -= 1  # nothing of this yield is kept, so the script is free to yield something else
+    dropped = {seq for seq, node in forward.items() if node.spec.turn > turn}
+    rejoined -= dropped
+    afresh, reopened = (afresh | dropped) - rejoined, reopened | rejoined
+    for seq, node in forward.items():
+        owner = node.spec.owner
+        if owner in afresh and owner is not None and (node.spec.role is Role.EFFECT or forward[owner].spec.item):
+            dropped.add(seq)
+    repeated = [(step, undo) for step, undo in steps if step.seq in afresh or step.spec.role is Role.INHERITED]
+    repeated += ((forward[seq], None) for seq in sorted(afresh) if forward[seq].spec.role is Role.EFFECT)
+    return Cut(forward, afresh, reopened - afresh, dropped, undone, turn, choice.mend, *_standing(batch, old, repeated))
+
+
+def _standing(batch: Batch, run: Run, steps: list[tuple[Node, Node | None]]) -> tuple[dict[int, Node], list[Node]]:
+    children = sorted(batch.children(run, only_open=False), key=lambda child: (child.started_at, child.generation))
+    newest = {child.tally.parent.node: child for child in children if child.tally.parent}
+    standing, unsure = {}, []
+    for step, undo in steps:
+        fate, child = effects.fate(step, undo), newest.get(step.seq)
+        inside = fate is not Fate.UNDONE and child is not None and _has_standing_steps(batch, child)
+        inherited = fate is not Fate.UNDONE and step.tally.evidence is not None and not step.tally.evidence.event
+        if inside or inherited or fate in (Fate.STANDS, Fate.IN_DOUBT):
+            standing[step.seq] = step
+            is_partial = (inside or step.tally.partial) and not effects.took_effect(step)
+            # A child that is unfinished, or whose handler runs again and may ask for another, cannot be kept.
+            if inside and child and (child.status is not Status.COMPLETED or step.spec.role is Role.EFFECT):
+                is_partial = True
+            if is_partial or effects.may_be_reversed(step, undo):
+                unsure.append(step)
+    return standing, unsure
+
+
+def _has_standing_steps(batch: Batch, run: Run) -> bool:
+    """Whether the run, or one below it, has done work that has an undo and that starting it again would repeat."""
+    ahead = [run]
+    while ahead:
+        run = ahead.pop()
+        if run.status in (Status.RUNNING, Status.COMPLETED):
+            fates = (effects.fate(*pair) for pair in effects.with_undos(batch, run)) if run.tally.undoable else ()
+            if any(fate in (Fate.STANDS, Fate.IN_DOUBT) for fate in fates):
+                return True
+            ahead += batch.children(run, only_open=False)
+        elif run.tally.standing or run.tally.in_doubt:
+            return True
+    return False
+
+
+def unreached(batch: Batch, run: Run) -> list[str]:
+    """The steps that an open run has inherited and not come to yet, and that a reset would therefore repeat."""
+    earlier = (inheritance.earlier(batch, run, name)[1] for name in run.tally.inherited)
+    return [step.spec.name for step in earlier if step.spec.undo or effects.took_effect(step)]
+
+
+def _step_of(forward: dict[int, Node], seq: int) -> int:
+    """A handler's effect can only be made again by its handler."""
+    spec = forward[seq].spec
+    return spec.owner if spec.role is Role.EFFECT and spec.owner in forward and spec.owner is not None else seq
+
+
+def _is_undone(run: Run, step: Node, undo: Node | None) -> bool:
+    """Whether an undo has, or may have, reversed the step."""
+    if undo and effects.is_half_done(undo) and run.status is Status.RUNNING:
+        raise Conflict(
+            f"{undo.spec.name!r} has begun but not ended, so it is unknown whether its step still stands. "
+            "Wait for it, retry it or skip it, and then reset."
+        )
+    return effects.fate(step, undo) is Fate.UNDONE or effects.may_be_reversed(step, undo)
+
+
+def _waits_in_front(forward: dict[int, Node], chosen: set[int]) -> set[int]:
+    waits: set[int] = set()
+    seen: set[int] = set()
+    ahead = [source for seq in chosen for source in forward[seq].spec.sources]
+    while ahead:
+        seq = ahead.pop()
+        spec = forward[seq].spec
+        if spec.kind in WAITS:
+            waits.add(seq)
+        elif spec.kind in PASSING and seq not in seen:
+            seen.add(seq)
+            ahead += spec.sources
+    return waits
+
+
+def _losers(forward: dict[int, Node], afresh: set[int]) -> set[int]:
+    """The waits that were canceled, and the failures that were excused, by a race which is now to be run again."""
+    losers: set[int] = set()
+    seen = set(afresh)
+    ahead = [source for seq in afresh if forward[seq].spec.join is Join.ANY for source in forward[seq].spec.sources]
+    while ahead:
+        node = forward[ahead.pop()]
+        canceled = node.state is State.CANCELED and node.spec.kind in PASSING | WAITS
+        lost = canceled or node.state is State.SKIPPED or node.tally.outrun
+        if lost and node.seq not in seen:
+            seen.add(node.seq)
+            ahead += node.spec.sources
+            if node.tally.outrun or (canceled and not node.tally.halted):
+                losers.add(node.seq)
+    return losers
+
+
+def _following(forward: dict[int, Node], firsts: set[int]) -> tuple[set[int], set[int]]:
+    after: dict[int, list[int]] = defaultdict(list)
+    owns: dict[int, list[int]] = defaultdict(list)
+    for seq, node in forward.items():
+        for source in node.spec.sources:
+            after[source].append(seq)
+        if node.spec.owner is not None:
+            owns[node.spec.owner].append(seq)
+    afresh: set[int] = set()
+    reopened: set[int] = set()
+    ahead = list(firsts) + (list(forward) if ROOT in firsts else [])
+    while ahead:
+        seq = ahead.pop()
+        if seq in afresh:
+            continue
+        afresh.add(seq)
+        ahead += after[seq] + owns[seq]
+        spec = forward[seq].spec
+        if spec.role is Role.ITEM and spec.owner is not None and spec.owner not in reopened:
+            reopened.add(spec.owner)
+            ahead += after[spec.owner]
+    return afresh, reopened
+
+
+def is_kept(batch: Batch, old: Run, node: Node, cut: Cut) -> bool:
+    if node.seq == ROOT or node.seq in cut.afresh or node.seq in cut.reopened:
+        return False
+    if node.state not in FINAL or node.tally.halted:  # unless it is an item of a map whose own outcome stands
+        owner = node.spec.owner
+        return node.spec.role is Role.ITEM and owner is not None and is_kept(batch, old, cut.nodes[owner], cut)
+    if node.state is State.FAILED:
+        owner = node.spec.owner
+        if node.spec.role is Role.ITEM and owner is not None and not cut.nodes[owner].spec.collect:
+            return is_kept(batch, old, cut.nodes[owner], cut)
+        return edges.handled(batch, old, node)
+    return True
+
+
+def mending(batch: Batch, run: Run, failed: list[Node]) -> Choice:
+    """The choice that tries these failures again, and repeats nothing else."""
+    nodes = list({node.seq: node for node in (_culprit(batch, run, one) for one in failed)}.values())
+    return Choice(nodes, mend=True, rejoined={n.seq for n in nodes if n.tally.child and n.state is State.FAILED})
+
+
+def causes(batch: Batch, run: Run) -> list[Node]:
+    """The failures that stopped the run."""
+    if run.tally.ending is None:
+        return []
+    everything = batch.all_nodes(run)
+    forward = {node.seq for node in everything if node.spec.role in FORWARD}
+    failed = [n for n in everything if n.state is State.FAILED and {n.seq, n.spec.owner or ROOT} <= forward]
+    return [node for node in failed if not edges.handled(batch, run, node)]
+
+
+def _culprit(batch: Batch, run: Run, node: Node) -> Node:
+    """A map fails by one of its items, a script by one of its steps, and a join by a wait. The others' work stands."""
+    failure = node.tally.failure
+    if failure and (node.spec.kind in (Kind.MAP, Kind.START) or node.tally.lapsed):
+        return next((other for other in batch.all_nodes(run) if other.spec.name == failure.node), node)
+    return node

@@ -1,0 +1,104 @@
+"""What is known about the effect of a step that has an undo: whether it stands, was undone, or is in doubt."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model import results
+from orchestrator.model.errors import Invalid
+from orchestrator.model.spec import OWNER, Kind, Role, Spec
+from orchestrator.model.state import FINAL, Node, Resolution, Run, State
+
+STEPS = frozenset({Role.STEP, Role.ITEM, Role.INHERITED})
+"""The roles of the nodes that can be undone."""
+
+
+class Fate(Enum):
+    NOTHING = auto()  # It had no effect, or this run no longer answers for it.
+    STANDS = auto()
+    UNDONE = auto()
+    IN_DOUBT = auto()
+
+
+def succeeded(step: Node) -> bool:
+    return step.state is State.SUCCEEDED and not step.tally.timed_out
+
+
+def took_effect(step: Node) -> bool:
+    return succeeded(step) or step.tally.evidence is not None
+
+
+def may_have_run(node: Node) -> bool:
+    """Whether an attempt that has not succeeded may have had its effect all the same."""
+    attempted = node.spec.kind in (Kind.TASK, Kind.CLOSURE) and node.tally.attempt > 0
+    return node.tally.in_doubt or (attempted and node.state not in FINAL)
+
+
+def has_begun(undo: Node) -> bool:
+    return undo.tally.attempt > 0 or undo.tally.in_doubt or undo.tally.child is not None
+
+
+def is_half_done(undo: Node | None) -> bool:
+    """Whether the undo began, and was then neither finished nor skipped."""
+    return undo is not None and has_begun(undo) and undo.state not in (State.SUCCEEDED, State.SKIPPED)
+
+
+def may_be_reversed(step: Node, undo: Node | None) -> bool:
+    """Whether an undo has done some or all of its work. One that raced with a late success may have, too."""
+    return step.tally.half_undone or is_half_done(undo) or (undo is not None and undo.state is State.SUCCEEDED)
+
+
+def was_waived(undo: Node | None) -> bool:
+    """Whether an operator skipped the undo. One that was never due has no key."""
+    return undo is not None and undo.state is State.SKIPPED and undo.tally.key is not None and not undo.tally.halted
+
+
+def fate(step: Node, undo: Node | None) -> Fate:
+    tally, evidence = step.tally, step.tally.evidence
+    if tally.resolution:
+        return Fate.UNDONE if tally.resolution is Resolution.UNDONE else Fate.NOTHING
+    if step.spec.undo is None:
+        return Fate.STANDS if tally.partial else Fate.NOTHING
+    if undo and undo.state is State.SUCCEEDED and not (evidence and evidence.event > (undo.tally.event or 0)):
+        return Fate.STANDS if undo.tally.partial else Fate.UNDONE
+    if is_half_done(undo) or tally.half_undone:
+        return Fate.IN_DOUBT
+    if succeeded(step):
+        return Fate.STANDS
+    if evidence:  # A success that nothing has acted on needs a person just as doubt does.
+        return Fate.IN_DOUBT if evidence.event and not was_waived(undo) else Fate.STANDS
+    return Fate.IN_DOUBT if may_have_run(step) else Fate.NOTHING
+
+
+def with_undos(batch: Batch, run: Run) -> Iterator[tuple[Node, Node | None]]:
+    """Each step of the run, and the node of its undo if compensation has made one."""
+    everything = batch.all_nodes(run)
+    undos = {node.spec.owner: node for node in everything if node.spec.role is Role.UNDO}
+    return ((node, undos.get(node.seq)) for node in everything if node.spec.role in STEPS)
+
+
+def result_of(batch: Batch, run: Run, step: Node) -> str:
+    evidence = step.tally.evidence
+    return evidence.result if evidence and not succeeded(step) else results.result(batch.lookup(run), step)
+
+
+def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) -> Spec:
+    """The step's undo with its arguments filled in, so that it means the same in any run."""
+    undo = step.spec.undo
+    assert undo
+    given = Node(OWNER, step.spec, step.tally, State.SUCCEEDED, result or result_of(batch, run, step))
+    lookup = batch.lookup(run)
+    args = results.arguments(
+        lambda seqs: [given if seq == OWNER else lookup([seq])[0] for seq in seqs], replace(given, spec=undo)
+    )
+    return replace(undo, args=args, refs=())
+
+
+def portable(batch: Batch, run: Run, step: Node) -> Spec | None:
+    """The undo of a step that took effect, for a run in which the steps before it may give other results."""
+    try:
+        return step.spec.undo and bound_undo(batch, run, step)
+    except Invalid:  # It blocks when it is due, and says why.
+        return step.spec.undo

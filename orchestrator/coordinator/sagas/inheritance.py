@@ -1,0 +1,38 @@
+"""Steps that a retry must not repeat blindly: those that stand keep their result, and those in doubt their key."""
+
+from msgspec.structs import replace
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.sagas import effects
+from orchestrator.model import results
+from orchestrator.model.spec import Role
+from orchestrator.model.state import Evidence, Node, Run
+
+
+def inherit(batch: Batch, heir: Node, old: Run, step: Node) -> None:
+    """Give a pending node what is known about the same step of an earlier run, which was not undone."""
+    tally = heir.tally
+    tally.key, tally.child_run = results.idempotency_key(old, step), step.tally.child_run
+    if effects.took_effect(step):
+        tally.preset = effects.result_of(batch, old, step)
+        tally.evidence = Evidence(tally.preset, 0)
+        heir.spec = replace(heir.spec, undo=effects.portable(batch, old, step))
+    else:
+        tally.in_doubt = True
+
+
+def earlier(batch: Batch, run: Run, name: str) -> tuple[Run, Node]:
+    run_id, seq = run.tally.inherited[name]
+    old = batch.find_run(run_id)
+    assert old  # Retention keeps the runs of one lineage together.
+    return old, batch.node(old, seq)
+
+
+def take_up(batch: Batch, run: Run, node: Node) -> None:
+    """A script or a map has made a node with the name of an inherited one. It may be that same step again."""
+    old, step = earlier(batch, run, node.spec.name)
+    was, now = step.spec, node.spec
+    # An item is named by its place, which says nothing if the list has changed.
+    if (was.kind, was.action) == (now.kind, now.action) and (now.role is not Role.ITEM or was.args == now.args):
+        del run.tally.inherited[now.name]
+        inherit(batch, node, old, step)

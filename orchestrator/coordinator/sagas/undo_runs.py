@@ -1,0 +1,71 @@
+"""Undo runs. A final status never changes, so the steps of a closed run are undone by a run of their own."""
+
+from orchestrator.coordinator import nodes, runs
+from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.sagas import compensation, effects
+from orchestrator.coordinator.sagas.effects import Fate
+from orchestrator.model.bounds import MAX_NAME
+from orchestrator.model.commands import Target
+from orchestrator.model.errors import Conflict
+from orchestrator.model.spec import Kind, OnClose, Spec
+from orchestrator.model.state import Node, ParentLink, Run, State, Status
+
+
+def workflow_id(source: Run) -> str:
+    return f"undo-{source.id}"
+
+
+def refuse_while_undoing(batch: Batch, source: Run) -> None:
+    latest = batch.latest(workflow_id(source))
+    if latest and latest.status is Status.RUNNING:
+        raise Conflict(
+            f"The workflow {latest.workflow_id!r} is undoing steps of {source.workflow_id!r}. Wait until it has closed."
+        )
+
+
+def start(batch: Batch, source: Run, undos: dict[int, Spec], parent: Run) -> Run:
+    """`undos` has the bound undo of each step that is to be reversed, by the step's number."""
+    refuse_while_undoing(batch, source)
+    name = workflow_id(source)
+    run = runs.reserve(batch, name, batch.new_id(), batch.latest(name))
+    runs.make_child(batch, run, parent)
+    run.tally.undoes, run.tally.planned, run.tally.compensating = source.id, True, True
+    runs.open_run(
+        batch,
+        run,
+        Spec(
+            Kind.START,
+            "start",
+            f"{compensation.UNDO_PREFIX}{source.workflow}"[:MAX_NAME],
+            source.queue,
+            home=source.tally.home,
+        ),
+    )
+    compensation.reverse(batch, source, run, undos)
+    return run
+
+
+def undo_child(batch: Batch, run: Run, node: Node) -> None:
+    """Begin the undo of a step that asked for its child's own undos."""
+    closed = batch.find_run(node.tally.child_run) if node.tally.child_run else None
+    child = closed and runs.find(batch, Target(closed.workflow_id, closed.id))
+    if child and child.status is Status.RUNNING:
+        raise Conflict(
+            f"The child {child.workflow_id!r} has been reset, and is open. Retry this undo once it has closed."
+        )
+    undos = {
+        step.seq: effects.bound_undo(batch, child, step)
+        for step, own in (effects.with_undos(batch, child) if child else ())
+        if child
+        and compensation.is_due(step)
+        and effects.fate(step, own) is not Fate.UNDONE
+        and not effects.was_waived(own)
+    }
+    if child and undos:
+        undoing = start(batch, child, undos, run)
+        undoing.tally.parent = ParentLink(node.seq, True, OnClose.TERMINATE)
+        node.tally.child = undoing.workflow_id
+        nodes.wait(batch, run, node, None)
+    else:
+        node.tally.partial = bool(child and (child.tally.standing or child.tally.in_doubt))
+        nodes.settle(batch, run, node, State.SUCCEEDED, "null")

@@ -1,0 +1,88 @@
+"""Calls an existing Celery task as a step."""
+
+import ctypes
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from celery.exceptions import Retry, SoftTimeLimitExceeded
+
+from orchestrator.authoring.functions.adoption import soft_limit_of, timeout_of
+from orchestrator.model.bounds import LONGEST_DURATION
+from orchestrator.model.commands import Attempt
+from orchestrator.model.errors import DefinitionError, Fail, Skip
+
+
+class AdoptedCall:
+    """One attempt of a Celery task. `self.request` describes it, and `self.retry()` publishes nothing."""
+
+    def __init__(self, task: Any, attempt: Attempt) -> None:
+        self._task, self._attempt = task, attempt
+        self.retry_in: int | None = None
+        """Set if the task has asked to be retried, and its own rules allow that."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        task, attempt = self._task, self._attempt
+        # For an eager request, Celery applies the task's retry rules and raises `Retry` with the delay.
+        # For a direct call, it raises the error itself, which leaves the decision to the step's policy.
+        own_rules = attempt.own_retries is not None
+        retries = attempt.own_retries if own_rules else attempt.number - 1
+        task.push_request(
+            id=attempt.key, args=args, kwargs=kwargs, retries=retries, is_eager=own_rules, called_directly=not own_rules
+        )
+        try:
+            with _interrupted_after(soft) if (soft := self._soft_limit()) else nullcontext():
+                result = task(*args, **kwargs)
+            if isinstance(result, Retry):
+                raise result
+            return result
+        except Retry as retry:
+            if isinstance(retry.exc, Fail | Skip):  # `autoretry_for=(Exception,)` catches these too.
+                raise retry.exc from None
+            again = getattr(retry, "sig", None)
+            if again is not None and (tuple(again.args), again.kwargs) != (args, kwargs):
+                remedy = "Save what changes with current().heartbeat(), and read it from current().last_progress."
+                raise DefinitionError(f"A step cannot be retried with other arguments. {remedy}") from retry
+            self.retry_in = _delay(retry.when) if own_rules else None
+            if isinstance(retry.exc, Exception):
+                raise retry.exc from retry.exc.__cause__
+            raise
+        finally:
+            task.pop_request()
+
+    def _soft_limit(self) -> float | None:
+        """A step that was given a timeout of its own has no soft limit."""
+        inherited = timeout_of(self._task)
+        kept = inherited is not None and inherited // timedelta.resolution == self._attempt.timeout
+        return soft_limit_of(self._task) if kept else None
+
+
+def _delay(when: Any) -> int:
+    """`when` is a countdown in seconds, or a time."""
+    if isinstance(when, datetime):
+        when = ((when if when.tzinfo else when.replace(tzinfo=UTC)) - datetime.now(UTC)).total_seconds()
+    return timedelta(seconds=min(max(when or 0, 0), LONGEST_DURATION.total_seconds())) // timedelta.resolution
+
+
+@contextmanager
+def _interrupted_after(seconds: float) -> Iterator[None]:
+    """Raise `SoftTimeLimitExceeded` in this thread, as soon as it runs Python code after that time."""
+    thread, lock = ctypes.c_ulong(threading.get_ident()), threading.Lock()
+    running = True
+
+    def interrupt() -> None:
+        with lock:
+            if running:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(SoftTimeLimitExceeded))
+
+    timer = threading.Timer(seconds, interrupt)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        with lock:
+            running = False
+        timer.cancel()

@@ -1,0 +1,186 @@
+"""The group committer: one thread per process that commits every waiting command together."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.commands import Command, Finish, SendSignal, StartRun
+from orchestrator.model.errors import Busy, OrchestratorError, Unavailable
+from orchestrator.runtime.celery.notices import IDS_PER_MESSAGE
+from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.runtime.loops import Loop, Trouble, log
+
+Reply = TypeVar("Reply")
+
+MOST_COMMANDS = 1000
+MOST_BYTES = 16 * 1024 * 1024
+PAUSE_SECONDS = 0.00001
+GATHER_SECONDS = 0.005
+RETRY_SECONDS = 0.2
+CALL_SECONDS = 60
+BUSY_SECONDS = 10
+
+
+@dataclass(slots=True)
+class Ticket:
+    command: Command[Any]
+    done: Callable[[Any], object]  # gets the reply or the error, on the thread that commits
+    patient: bool = False  # waits out an outage, as a worker with a result must
+    repeated: bool = False
+    busy_since: float | None = None
+    withdrawn: bool = False
+
+
+class Committer:
+    def __init__(self, transactor: Transactor, announce: Callable[[Batch], None], inline: bool = False) -> None:
+        self._transactor, self._announce = transactor, announce
+        self._waiting: deque[Ticket] = deque()
+        self._deferred: list[Ticket] = []
+        self._retry_at = 0.0
+        self._crowded = False  # commands have lately come several at a time
+        self._inline = inline
+        self._turn = threading.RLock()  # held by whichever thread is committing
+        self._loop = Loop("committer", self._commit_waiting, None)
+        self._trouble = Trouble("Committing")
+        self._closed = False
+
+    def submit(self, ticket: Ticket, idle: bool = False) -> None:
+        """A thread that will be `idle` until the reply commits a lone ticket itself, which saves two wake-ups."""
+        if self._closed:
+            ticket.done(Unavailable("This engine has been closed."))
+        elif (self._inline or (idle and self._may_commit_here())) and self._turn.acquire(blocking=self._inline):
+            try:
+                self._commit([ticket])
+            finally:
+                self._turn.release()
+            if self._deferred:
+                self._loop.poke()
+        else:
+            self._waiting.append(ticket)
+            self._loop.poke()
+
+    def _may_commit_here(self) -> bool:
+        # The main thread must stay free for signals, however long the database takes.
+        return not self._waiting and threading.current_thread() is not threading.main_thread()
+
+    def call(self, command: Command[Reply], patient: bool = False) -> Reply:
+        [reply] = self.call_many([command], patient)
+        if isinstance(reply, BaseException):
+            raise reply
+        return reply
+
+    def call_many(self, commands: list[Command[Reply]], patient: bool = False) -> list[Reply | BaseException]:
+        """Returns once each command has been committed or refused."""
+        replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in commands]
+        tickets = [Ticket(command, box.put, patient) for command, box in zip(commands, replies, strict=True)]
+        for ticket in tickets:
+            self.submit(ticket, idle=patient and len(tickets) == 1)
+        try:
+            return [box.get(timeout=None if patient else CALL_SECONDS) for box in replies]
+        except Empty:
+            for ticket in tickets:
+                ticket.withdrawn = True
+            raise Unavailable(
+                f"The database {self._transactor.database} did not answer in {CALL_SECONDS} s. The request "
+                "may yet be stored: repeat it with the same workflow id or idempotency key."
+            ) from None
+
+    def close(self) -> None:
+        self._closed = True
+        self._loop.stop(5)
+        for ticket in (*self._deferred, *self._waiting):
+            ticket.done(Unavailable("This engine was closed before the request could be stored."))
+
+    def _commit_waiting(self) -> bool:
+        with self._turn:
+            if self._crowded:
+                self._gather()
+            if self._deferred and time.monotonic() >= self._retry_at:
+                deferred, self._deferred = self._deferred, []
+                self._commit(deferred)
+            tickets: list[Ticket] = []
+            size = 0
+            while self._waiting and len(tickets) < MOST_COMMANDS and size < MOST_BYTES:
+                tickets.append(self._waiting.popleft())
+                size += _size(tickets[-1].command)
+            self._commit(tickets)
+            self._crowded = len(tickets) + len(self._waiting) > 1 if tickets else self._crowded
+            self._loop.interval = RETRY_SECONDS if self._deferred else None
+        return bool(self._waiting)
+
+    def _gather(self) -> None:
+        """Stand aside while other threads are still making commands, and stop at the first pause.
+
+        Threads that woke together take the interpreter in any order. A commit in their midst would split them,
+        and each part would then cost its own statements and messages.
+        """
+        seen, deadline = 0, time.monotonic() + GATHER_SECONDS
+        while seen < len(self._waiting) < IDS_PER_MESSAGE and time.monotonic() < deadline:
+            seen = len(self._waiting)
+            time.sleep(PAUSE_SECONDS)
+
+    def _commit(self, tickets: list[Ticket]) -> None:
+        tickets = [ticket for ticket in tickets if not ticket.withdrawn]
+        if not tickets:
+            return
+        try:
+            done = self._transactor.commit([t.command for t in tickets], any(t.repeated for t in tickets))
+        except Exception as error:
+            self._recover(tickets, error)
+            return
+        self._trouble.ended()
+        try:
+            self._announce(done.batch)
+        except Exception:
+            log.exception("A commit could not be announced. The reaper will pick its work up.")
+        self._transactor.held.remember(done.batch)
+        for ticket, reply in zip(tickets, done.replies, strict=True):
+            ticket.done(reply)
+
+    def _recover(self, tickets: list[Ticket], error: Exception) -> None:
+        busy = isinstance(error, Busy)
+        if isinstance(error, Unavailable) and not busy:
+            self._after_outage(tickets, error)
+        elif len(tickets) > 1 and not (busy and self._transactor.database.is_sqlite):
+            # One bad or blocked command must not take the others with it.
+            self._commit(tickets[: len(tickets) // 2])
+            self._commit(tickets[len(tickets) // 2 :])
+        elif busy:
+            for ticket in tickets:
+                ticket.busy_since = ticket.busy_since or time.monotonic()
+                self._defer(ticket, error, ticket.patient or time.monotonic() - ticket.busy_since < BUSY_SECONDS)
+        else:
+            if not isinstance(error, OrchestratorError):
+                log.error("A %s could not be committed.", type(tickets[0].command).__name__, exc_info=error)
+            tickets[0].done(error)
+
+    def _after_outage(self, tickets: list[Ticket], error: Unavailable) -> None:
+        # The commit may have gone through with its reply lost, or only this connection may be dead.
+        first_time = [ticket for ticket in tickets if not ticket.repeated]
+        for ticket in tickets:
+            if ticket.repeated:
+                if ticket.patient:
+                    self._trouble.began(error)
+                self._defer(ticket, error, ticket.patient)
+            ticket.repeated = True
+        self._commit(first_time)
+
+    def _defer(self, ticket: Ticket, error: Exception, waits: bool) -> None:
+        if waits and not self._inline and not self._closed:
+            self._deferred.append(ticket)
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+        else:
+            ticket.done(error)
+
+
+def _size(command: Command[Any]) -> int:
+    if isinstance(command, Finish):
+        return len(command.outcome.output or "")
+    if isinstance(command, StartRun):
+        return len(command.root.args) + (sum(len(s.args) + 200 for s in command.plan.specs) if command.plan else 0)
+    return len(command.delivery.payload) if isinstance(command, SendSignal) else 0

@@ -1,0 +1,136 @@
+"""Wakes the threads of this process that wait for a run."""
+
+import math
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from queue import Empty, SimpleQueue
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.state import Run, Status
+from orchestrator.runtime.events.bus import Bus, Channel
+from orchestrator.runtime.loops import Loop
+from orchestrator.store import due_work
+from orchestrator.store.connections.database import Database
+
+WITH_BUS_SECONDS = 1.0
+WITHOUT_BUS_SECONDS = 0.05
+MEMORY_SECONDS = 1.0  # for which the watcher remembers that it heard of a close
+
+
+class Watcher:
+    def __init__(self, database: Database, bus_url: str | None, namespace: str) -> None:
+        self._database = database
+        self.bus = Bus(bus_url, namespace, self._heard) if bus_url else None
+        self.recheck = WITH_BUS_SECONDS if bus_url else WITHOUT_BUS_SECONDS
+        """How often to look in SQL unasked. The bus may lose anything."""
+        self._lock = threading.Lock()
+        self._waiters: dict[str, list[SimpleQueue[Run]]] = {}
+        self._followers: dict[str | None, list[threading.Event]] = {}
+        self._to_check: set[str] = set()
+        self._all_due = 0.0
+        self._lately: tuple[set[str], set[str]] = (set(), set())
+        self._forget_at = 0.0
+        self._listening_since = math.inf if bus_url else 0.0
+        self._loop = Loop("result watcher", self._check, None)
+
+    def committed(self, batch: Batch) -> None:
+        if batch.closed:
+            self._deliver(batch.closed)
+        if self._followers and batch.touched:
+            self._heard(Channel.PROGRESS, list(batch.touched))
+        if self.bus and batch.touched:
+            for run in batch.closed:
+                self.bus.publish(Channel.SUCCESS if run.status is Status.COMPLETED else Channel.TERMINATION, (run.id,))
+            self.bus.publish(Channel.PROGRESS, batch.touched)
+
+    def closed(self, run_id: str, timeout: float | None, open_at: float = -math.inf) -> Run | None:
+        """The run once it has closed, or None after the timeout. An outage only makes the wait longer.
+
+        `open_at` is a monotonic time at which it had not closed. If that is recent, SQL need not be asked yet.
+        """
+        box: SimpleQueue[Run] = SimpleQueue()
+        with self._lock:
+            self._waiters.setdefault(run_id, []).append(box)
+            covered = open_at > max(self._listening_since, time.monotonic() - MEMORY_SECONDS)
+            unsure = not covered or run_id in self._lately[0] or run_id in self._lately[1]
+            if unsure:
+                self._to_check.add(run_id)
+        if self.bus:
+            self.bus.subscribe(Channel.SUCCESS, Channel.TERMINATION)
+        if unsure or self._loop.interval is None:
+            self._loop.poke()
+        try:
+            return box.get(timeout=timeout)
+        except Empty:
+            return None
+        finally:
+            with self._lock:
+                if box in (boxes := self._waiters.get(run_id, [])):
+                    boxes.remove(box)
+                    if not boxes:
+                        del self._waiters[run_id]
+
+    @contextmanager
+    def following(self, run_id: str | None) -> Iterator[threading.Event]:
+        """An event that is set whenever the run, or with None any run, may have changed.
+
+        Clear it, read SQL, and then wait on it for at most `recheck` seconds.
+        """
+        changed = threading.Event()
+        with self._lock:
+            self._followers.setdefault(run_id, []).append(changed)
+        if self.bus:
+            self.bus.subscribe(Channel.PROGRESS)
+        try:
+            yield changed
+        finally:
+            with self._lock:
+                self._followers[run_id].remove(changed)
+                if not self._followers[run_id]:
+                    del self._followers[run_id]
+
+    def _heard(self, channel: Channel, run_ids: list[str] | None) -> None:
+        with self._lock:
+            if channel is Channel.PROGRESS:
+                for run_id in self._followers if run_ids is None else (None, *run_ids):
+                    for changed in self._followers.get(run_id, ()):
+                        changed.set()
+                return
+            if run_ids is None:
+                self._listening_since = time.monotonic()
+            self._remember(run_ids or ())
+            self._to_check.update(self._waiters if run_ids is None else self._waiters.keys() & run_ids)
+        if self._to_check:
+            self._loop.poke()
+
+    def _remember(self, run_ids: Iterable[str]) -> None:
+        if time.monotonic() >= self._forget_at:
+            self._forget_at = time.monotonic() + MEMORY_SECONDS
+            self._lately = (self._lately[1], set())
+        self._lately[1].update(run_ids)
+
+    def _check(self) -> None:
+        with self._lock:
+            run_ids, self._to_check = self._to_check, set()
+            if time.monotonic() >= self._all_due:
+                self._all_due = time.monotonic() + self.recheck
+                run_ids = set(self._waiters)
+            self._loop.interval = self.recheck if self._waiters else None
+        if run_ids:
+            with self._database.watching() as connection:
+                closed = due_work.runs_by_id(connection, run_ids, only_closed=True)
+            self._deliver(closed)
+
+    def _deliver(self, closed: list[Run]) -> None:
+        with self._lock:
+            self._remember(run.id for run in closed)
+            boxes = [(box, run) for run in closed for box in self._waiters.pop(run.id, ())]
+        for box, run in boxes:
+            box.put(run)
+
+    def close(self) -> None:
+        self._loop.stop()
+        if self.bus:
+            self.bus.close()

@@ -1,0 +1,102 @@
+"""The outbox relay: publishes what steps have committed, and forgets it only once a queue has it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from kombu import Connection
+
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.outbox import Obstacle
+from orchestrator.model.state import Message
+from orchestrator.runtime.celery.broker import quick_connection
+from orchestrator.runtime.celery.publishing import CONFIRM_SECONDS, Publisher, broker_obstacle
+from orchestrator.runtime.loops import Loop, log
+from orchestrator.store.writes import outbox
+
+if TYPE_CHECKING:
+    from orchestrator.runtime.process import Runtime
+
+BATCH = 200
+LEASE = 5 * SECOND
+"""If a relay dies with messages that it has taken, another takes them after this long."""
+RETRY = 2 * SECOND
+"""How often waiting messages are tried again."""
+WARN_EVERY = 60 * SECOND
+
+
+class Relay:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+        self._loop = Loop("outbox relay", self.publish_due, None)
+        self._retry_at = 0
+        self._warn_at: dict[tuple[str, str], int] = {}
+
+    def poke(self) -> None:
+        self._loop.poke()
+
+    def has_work(self, now: int) -> bool:
+        with self._runtime.database.polling() as connection:
+            due, waiting = outbox.has_work(connection, now)
+        return due or (waiting and now >= self._retry_at)
+
+    def look(self, now: int) -> None:
+        if self.has_work(now):
+            self.poke()
+
+    def publish_due(self) -> bool:
+        """Returns True if there is more to do at once."""
+        database, now = self._runtime.database, self._runtime.clock.now()
+        with database.write() as connection:
+            entries = outbox.take(connection, now, now + LEASE, BATCH)
+            full = len(entries) == BATCH
+            if now >= self._retry_at:
+                self._retry_at = now + RETRY
+                entries += outbox.take_waiting(connection, now, now + LEASE, BATCH)
+        if not entries:
+            return False
+        outcomes = dict(self._publish([entry.message for entry in entries]))
+        held = {id: obstacle for id, obstacle in outcomes.items() if obstacle}
+        gone = [old for one, old in entries if old and (one.id not in held or held[one.id].cause is not old.cause)]
+        with database.write() as connection:
+            outbox.remove(connection, [id for id in outcomes if id not in held])
+            outbox.release(connection, gone)
+            outbox.hold(connection, held, now)
+        if gone:  # Whatever mended these may have mended obstacles that did not fit in this batch.
+            self._retry_at = now
+        for obstacle in held.values():
+            self._warn(obstacle, now)
+        return full or bool(gone)
+
+    def _publish(self, messages: list[Message]) -> Iterator[tuple[str, Obstacle | None]]:
+        """Each exchange gets a connection of its own, because a bad declaration can close one."""
+        by_exchange: dict[str, list[Message]] = defaultdict(list)
+        for message in messages:
+            by_exchange[message.exchange].append(message)
+        for same in by_exchange.values():
+            done = 0
+            try:
+                with self._connect() as connection:
+                    publisher = Publisher(connection)
+                    for message in same:
+                        yield message.id, publisher.publish(message)
+                        done += 1
+            except Exception as error:  # Each transport has errors of its own.
+                yield from ((message.id, broker_obstacle(message, error)) for message in same[done:])
+
+    def _warn(self, obstacle: Obstacle, now: int) -> None:
+        subject = (obstacle.exchange, obstacle.cause)
+        if now >= self._warn_at.get(subject, 0):
+            self._warn_at = {other: at for other, at in self._warn_at.items() if at > now} | {subject: now + WARN_EVERY}
+            log.warning("Publishing from the outbox failed: %s", obstacle)
+
+    def _connect(self) -> Connection:
+        connection = quick_connection(self._runtime.app)
+        options = {**(connection.transport_options or {}), "confirm_publish": True, "read_timeout": CONFIRM_SECONDS}
+        if not self._runtime.joined:  # the user's consumers know nothing of our namespace
+            options.pop("global_keyprefix", None)
+        connection.transport_options = options
+        return connection
+
+    def close(self) -> None:
+        self._loop.stop()

@@ -1,0 +1,128 @@
+"""Counts what this process commits, and adds the counts to the totals in SQL every few seconds."""
+
+import threading
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from contextlib import suppress
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.errors import Unavailable
+from orchestrator.model.events import Event, EventType
+from orchestrator.model.spec import Kind
+from orchestrator.model.state import FINAL, Node, State
+from orchestrator.runtime.loops import Loop
+from orchestrator.runtime.observability import tracing
+from orchestrator.store.writes import counters
+from orchestrator.store.writes.counters import Series
+
+if TYPE_CHECKING:
+    from orchestrator.runtime.process import Runtime
+
+FLUSH_SECONDS = 5
+MOST_NAMES = 200  # for each metric; later ones are counted together
+OTHER = "(other)"
+SUM = "sum"
+BOUNDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600, 86400, float("inf"))
+"""Of every histogram's buckets, in seconds."""
+TASK_OUTCOMES = (EventType.SUCCEEDED, EventType.FAILED, EventType.SKIPPED, EventType.CANCELED, EventType.BLOCKED)
+_COUNTED = frozenset({*TASK_OUTCOMES, EventType.ATTEMPT_FAILED, EventType.RUN_STARTED})
+
+
+class Metric(StrEnum):
+    RUNS_STARTED = "runs_started"
+    RUNS_CLOSED = "runs_closed"
+    TASKS = "tasks"
+    RETRIES = "task_retries"
+    REAPED = "leases_reaped"
+    RUN_DURATION = "run_duration_seconds"
+    TASK_DURATION = "task_duration_seconds"
+    QUEUE_WAIT = "queue_wait_seconds"
+    TIMER_LATENESS = "timer_lateness_seconds"
+
+
+class Meter:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+        self._counts: Counter[tuple[str, str, str]] = Counter()
+        self._times: defaultdict[tuple[str, str], list[int]] = defaultdict(list)  # put in buckets at the flush
+        self._names: defaultdict[str, set[str]] = defaultdict(set)
+        self._counting, self._flushing = threading.Lock(), threading.Lock()
+        self._loop = Loop("meter", self.flush, FLUSH_SECONDS)
+        self._needs_thread = not runtime.eager
+
+    def committed(self, batch: Batch) -> None:
+        """On the committer's thread, which every step waits for: it only appends and adds."""
+        with self._counting:
+            counts, times = self._counts, self._times
+            for run in batch.touched.values():
+                for event in run.news:
+                    if event.type not in _COUNTED:
+                        continue
+                    if event.node is None:
+                        counts[Metric.RUNS_STARTED, run.workflow, ""] += event.type is EventType.RUN_STARTED
+                    elif event.type is EventType.ATTEMPT_FAILED:
+                        self._count_failure(event, run.nodes[event.node])
+                    elif event.attempt and (spec := run.nodes[event.node].spec).kind is Kind.TASK:
+                        counts[Metric.TASKS, spec.action, event.type] += 1
+            for run in batch.closed:
+                counts[Metric.RUNS_CLOSED, run.workflow, run.status] += 1
+                times[Metric.RUN_DURATION, run.workflow].append(batch.now - run.started_at)
+            for queue, waited in batch.waits:
+                times[Metric.QUEUE_WAIT, queue].append(waited)
+            for task, took in batch.durations:
+                times[Metric.TASK_DURATION, task].append(took)
+            if batch.lateness:
+                times[Metric.TIMER_LATENESS, ""] += batch.lateness
+        if batch.closed:
+            tracing.closed(batch.closed)
+        if self._needs_thread:
+            self._needs_thread = False
+            self._loop.poke()
+
+    def _count_failure(self, event: Event, node: Node) -> None:
+        if event.failure and event.failure.type == "WorkerLost":
+            self._counts[Metric.REAPED, "", ""] += 1
+        if node.spec.kind is Kind.TASK and node.state not in FINAL and node.state is not State.BLOCKED:
+            self._counts[Metric.RETRIES, node.spec.action, ""] += 1
+
+    def flush(self) -> None:
+        with self._flushing:
+            with self._counting:
+                counts, times = self._counts, self._times
+                self._counts, self._times = Counter(), defaultdict(list)
+            for (metric, name), observed in times.items():
+                observed.sort()
+                counts[metric, name, SUM] += sum(observed[bisect_right(observed, 0) :])  # a clock can step back
+                for bound in BOUNDS:
+                    counts[metric, name, str(bound)] += bisect_right(observed, bound * SECOND)
+            try:
+                if counts:
+                    self._store(counts)
+            except Unavailable:
+                with self._counting:
+                    self._counts.update(counts)
+                raise
+
+    def _store(self, counts: Counter[tuple[str, str, str]]) -> None:
+        with self._runtime.database.write() as connection:
+            if any(name not in self._names[metric] for metric, name, _ in counts):
+                for series in counters.totals(connection):
+                    self._names[series.metric].add(series.name)
+            amounts: Counter[Series] = Counter()
+            for (metric, name, part), amount in counts.items():
+                names = self._names[metric]
+                if len(names) < MOST_NAMES:
+                    names.add(name)
+                amounts[Series(metric, name if name in names else OTHER, part)] += amount
+            counters.add(connection, amounts)
+
+    def close(self) -> None:
+        """Called as the runtime closes, while the database can still be used."""
+        self._loop.stop()  # its last turn flushes
+        if self._runtime.eager and not self._runtime.database.in_memory:
+            with suppress(Unavailable):
+                self.flush()
+        tracing.flush()

@@ -1,0 +1,169 @@
+"""`current()`: what a handler knows about its attempt, and what it can ask for."""
+
+import re
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from orchestrator.model import documents
+from orchestrator.model.bounds import check_name
+from orchestrator.model.commands import Attempt
+from orchestrator.model.errors import DefinitionError
+from orchestrator.model.spec import UNDO_KEY_SUFFIX, Kind, Spec
+from orchestrator.model.state import Message, Status
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from orchestrator.authoring.signals import Signal
+    from orchestrator.authoring.steps import Step
+    from orchestrator.runtime.process import Runtime
+
+T = TypeVar("T")
+
+_EXCHANGE_TYPE = re.compile(r"direct|topic|fanout|headers|x-[\w.-]{1,200}")  # RabbitMQ's plugins add the last kind.
+
+
+@dataclass(frozen=True)
+class Child:
+    workflow_id: str
+    workflow: str
+    status: Status
+    result: Any
+
+
+def _document(value: object, what: str, *, is_message: bool = False) -> str:
+    from orchestrator.authoring.payloads.codec import to_message, to_plain  # Pydantic is slow to import
+
+    return to_message(value, what) if is_message else to_plain(value, what)
+
+
+class Context:
+    """Children, signals and messages that are asked for here take effect only if the attempt's success commits."""
+
+    __slots__ = (
+        "_connection",
+        "_emit",
+        "_runtime",
+        "canceled",
+        "claim",
+        "effects",
+        "messages",
+        "progress",
+        "refused",
+    )
+
+    def __init__(self, runtime: "Runtime", claim: Attempt, emit: Callable[["Context", str], None]) -> None:
+        self._runtime, self.claim, self._emit = runtime, claim, emit
+        self._connection: Connection | None = None
+        self.canceled = False
+        """The attempt timed out or lost its lease, or its run is stopping. A long handler should look now and then."""
+        self.refused = False  # its result would be
+        self.progress: str | None = None
+        self.effects: list[Spec] = []
+        self.messages: list[Message] = []
+
+    @property
+    def attempt(self) -> int:
+        """From 1."""
+        return self.claim.number
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every attempt of this node. An undo's key is its step's, followed by "-undo"."""
+        return self.claim.key
+
+    @property
+    def step_key(self) -> str:
+        """In an undo: the idempotency key of the step that it reverses. Elsewhere, this node's own."""
+        return self.claim.key.partition(UNDO_KEY_SUFFIX)[0]
+
+    @property
+    def workflow_id(self) -> str:
+        return self.claim.workflow_id
+
+    @property
+    def run_id(self) -> str:
+        return self.claim.run_id
+
+    @property
+    def node(self) -> str:
+        return self.claim.node
+
+    @property
+    def parent_workflow_id(self) -> str | None:
+        return self.claim.parent_workflow_id
+
+    @property
+    def last_progress(self) -> Any:
+        """The last heartbeat of an earlier attempt that was stored, or None."""
+        return documents.parse(self.claim.progress or "null")
+
+    @property
+    def connection(self) -> "Connection":
+        """In a transactional task: writes through it commit with the outcome. Do not commit or close it."""
+        if self._connection is None:
+            raise DefinitionError(f"{self.claim.action} has no connection. Declare it @task(transactional=True).")
+        return self._connection
+
+    def heartbeat(self, progress: object = None) -> None:
+        """Show operators how far the task has got. The lease is renewed with or without this."""
+        self.progress = _document(progress, "progress")
+
+    def emit(self, data: object) -> None:
+        """Add a progress event to the run's history and event stream now, whatever becomes of the attempt."""
+        self._emit(self, documents.plain(_document(data, "progress event")))
+
+    def publish(
+        self, exchange: str, routing_key: str, body: object, *, declare: str | None = None, mandatory: bool = True
+    ) -> str:
+        """Publish JSON through the outbox, at least once. Returns the message id, which is stable across attempts.
+
+        `declare` is an exchange type, such as "topic", with which to declare the exchange.
+        The message waits until a queue is bound for it. With `mandatory=False`, it is dropped if nobody listens.
+        """
+        for what, name in (("exchange", exchange), ("routing key", routing_key)):
+            if not isinstance(name, str) or not name.isprintable() or len(name.encode()) > 255:
+                raise DefinitionError(f"The {what} must be printable text of at most 255 bytes.", what)
+        if declare is not None and not (isinstance(declare, str) and _EXCHANGE_TYPE.fullmatch(declare)):
+            raise DefinitionError(
+                f"declare takes an exchange type, such as 'topic', 'direct' or 'fanout', not {declare!r}.", "declare"
+            )
+        id = f"{self.claim.key}-{len(self.messages)}"
+        self.messages.append(
+            Message(id, exchange, routing_key, _document(body, "message", is_message=True), declare, bool(mandatory))
+        )
+        return id
+
+    def start_child(self, call: "Step[Any]") -> None:
+        """Start a workflow as a child that the run does not wait for."""
+        if call.spec.kind is not Kind.CHILD:
+            raise DefinitionError(f"start_child() needs a call of a workflow, not {call!r}.")
+        self._runtime.registry.add(call.use().declared)
+        self.effects.append((call if call.spec.detached else call.detached()).spec)
+
+    def signal(self, workflow_id: str, signal: "Signal[T]", payload: T | None = None) -> None:
+        """The run fails if that workflow has no open run."""
+        self.effects.append(signal.send(check_name(workflow_id, "workflow id"), payload).use().spec)
+
+    def signal_parent(self, signal: "Signal[T]", payload: T | None = None) -> None:
+        self.effects.append(signal.send_to_parent(payload).use().spec)
+
+    def children(self, *, status: Status | None = None, workflow: str | None = None) -> list[Child]:
+        """The run's children, oldest first."""
+        return [
+            Child(run.workflow_id, run.workflow, run.status, documents.parse(run.result or "null"))
+            for run in self._runtime.children(self.run_id)
+            if status in (None, run.status) and workflow in (None, run.workflow)
+        ]
+
+
+running_attempt: ContextVar[Context] = ContextVar("running_attempt")
+
+
+def current() -> Context:
+    try:
+        return running_attempt.get()
+    except LookupError:
+        raise DefinitionError("current() works only inside a task that the engine is running.") from None

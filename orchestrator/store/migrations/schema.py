@@ -1,0 +1,145 @@
+"""Sets an empty database up, and upgrades an older one.
+
+An upgrade is one transaction. So wherever it is killed, the database is wholly in one format or the other.
+"""
+
+import json
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from sqlalchemy import Connection, Text, column, func, inspect, select, table
+
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.errors import Busy, Conflict, SettingsError
+from orchestrator.store.tables import metadata
+
+if TYPE_CHECKING:
+    from orchestrator.store.connections.database import Database
+
+REVISIONS = ("0001", "0002")
+VERSION_TABLE = "orchestrator_version"
+SILENCE = 10 * SECOND
+"""Workers and beats report every 2 seconds at most. One that has been silent for this long has stopped."""
+POLL_SECONDS = 0.2
+
+_MIGRATION_LOCK = 0x6F72636865737472
+_PRESENCES = select(column("presence", Text)).select_from(table("orchestrator_processes"))
+_alembic = threading.Lock()  # its context is a global
+
+
+class Observer(Protocol):
+    """Is told how an upgrade is going."""
+
+    def waiting(self, reason: str) -> None: ...
+
+    def converted(self, what: str, done: int, total: int) -> None: ...
+
+
+def revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    found: str | None = connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE)))
+    if found is not None and found not in REVISIONS:
+        raise SettingsError(
+            f"The database has schema {found}, from a newer orchestrator. This one knows up to "
+            f"{REVISIONS[-1]}: upgrade the package."
+        )
+    return found
+
+
+def require(database: "Database") -> None:
+    with database.read(check=False) as connection:
+        if database.in_memory:
+            metadata.create_all(connection, checkfirst=not _is_empty(connection))
+            return
+        found = revision(connection)
+    if found is None:
+        _migrate(database, None)
+    elif found != REVISIONS[-1]:
+        raise SettingsError(
+            f"The database {database} has the older schema {found}, and this release needs {REVISIONS[-1]}. "
+            "Stop the older release's processes, and run `orchestrator db upgrade`."
+        )
+
+
+def _is_empty(connection: Connection) -> bool:
+    return not inspect(connection).get_table_names()
+
+
+def upgrade(database: "Database", observer: Observer | None = None) -> tuple[str | None, str]:
+    """Returns the revisions before and after. It waits for other upgrades, and for any transaction in its way."""
+    while True:
+        try:
+            with database.read(check=False) as connection:
+                if revision(connection) == REVISIONS[-1]:
+                    return REVISIONS[-1], REVISIONS[-1]
+                _require_stopped(connection, observer)
+            return _migrate(database, observer), REVISIONS[-1]
+        except Busy:
+            if observer:
+                observer.waiting("Waiting for another transaction to end. It is safe to press Ctrl-C.")
+            time.sleep(POLL_SECONDS)
+
+
+def _require_stopped(connection: Connection, observer: Observer | None) -> None:
+    """A killed process looks alive for a while, so only one that reports again is a reason to refuse."""
+    if revision(connection) is None:
+        return
+    first = latest = _recent_reports(connection)
+    # If another upgrade has finished in the meantime, the reports are those of the new release.
+    while latest and revision(connection) != REVISIONS[-1]:
+        if alive := sorted(name for name, at in latest.items() if at != first.get(name)):
+            raise Conflict(
+                f"An older release is still running on this database: {', '.join(alive)}. Stop every worker and "
+                "beat, and then run `orchestrator db upgrade`. Nothing was changed."
+            )
+        if observer:
+            observer.waiting("Checking that the older release's workers and beats have stopped.")
+        time.sleep(POLL_SECONDS)
+        latest = _recent_reports(connection)
+
+
+def _recent_reports(connection: Connection) -> dict[str, int]:
+    """When each process that may be alive was last seen."""
+    if connection.dialect.name == "postgresql":
+        now = connection.execute(select(func.clock_timestamp())).scalar_one().timestamp() * SECOND
+    else:
+        now = time.time() * SECOND
+    reports = map(json.loads, connection.scalars(_PRESENCES))
+    # A report from the future was made before the clock was set back.
+    return {
+        one["id"]: one["seen_at"] for one in reports if now < one["alive_until"] and abs(now - one["seen_at"]) < SILENCE
+    }
+
+
+def _migrate(database: "Database", observer: Observer | None) -> str | None:
+    """Returns the revision that it found."""
+    from alembic import command  # slow to import, and seldom needed
+    from alembic.config import Config
+
+    with database.write(check=False) as connection:
+        if not database.is_sqlite:
+            _take_turn(connection)
+        before = revision(connection)
+        if before == REVISIONS[-1]:
+            return before
+        if before and not database.is_sqlite:
+            # A process that starts now waits at its check of the schema, and then sees the new one.
+            connection.exec_driver_sql(f"LOCK TABLE {VERSION_TABLE}")
+        config = Config(attributes={"connection": connection, "observer": observer})
+        config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+        with _alembic:
+            command.upgrade(config, "head")
+    return before
+
+
+def _take_turn(connection: Connection) -> None:
+    """The role's own time limits and isolation level are not meant for a migration, which sets them aside."""
+    connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    for limit in ("statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout"):
+        connection.exec_driver_sql(f"SET LOCAL {limit} = 0")
+    connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    connection.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
+    connection.exec_driver_sql("SET LOCAL jit = off")  # Compiling each batch's query takes longer than running it.

@@ -1,0 +1,190 @@
+"""Pages and counts of runs."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, null, or_, select, true, tuple_
+
+from orchestrator.model.commands import NodeId
+from orchestrator.model.state import NodeTally, Run, Status, Tag
+from orchestrator.store.loading import ids
+from orchestrator.store.reads.conditions import (
+    COLUMNS,
+    EVERY_RUN,
+    OPTIONAL,
+    Comparison,
+    Condition,
+    Field,
+    Not,
+    Sql,
+    Subject,
+    TagName,
+    Test,
+    bound,
+    sql,
+)
+from orchestrator.store.rows import IS_RUN, RUN_COLUMNS, to_run
+from orchestrator.store.sql import constant, given
+from orchestrator.store.tables import archived_runs, nodes, runs, tags
+
+Position = Sequence[Tag | None]
+"""A run's values for the sort keys."""
+
+_WITHOUT_RESULT = [null().label("result") if column is runs.c.result else column for column in RUN_COLUMNS]
+
+
+@dataclass(frozen=True)
+class Sort:
+    subject: Subject
+    descending: bool
+
+
+class Match(NamedTuple):
+    workflow_id: str
+    run_id: str
+    status: str
+
+
+class _Key(NamedTuple):
+    column: ColumnElement[Any]
+    descending: bool
+    optional: bool
+
+
+def _keys(order: Sequence[Sort]) -> list[_Key]:
+    """Ties go by start time and then by run id, so that every run has one place."""
+    keys = []
+    ties = [Sort(field, order[-1].descending) for field in (Field.START_TIME, Field.RUN_ID)]
+    for sort in [*order, *(tie for tie in ties if all(tie.subject != sort.subject for sort in order))]:
+        if isinstance(sort.subject, TagName):
+            of_run = (tags.c.run_id == runs.c.id) & (tags.c.name == sort.subject.name)
+            values = (select(column).where(of_run).scalar_subquery() for column in (tags.c.number, tags.c.text))
+            keys += [_Key(value, sort.descending, True) for value in values]
+        else:
+            keys.append(_Key(COLUMNS[sort.subject], sort.descending, sort.subject in OPTIONAL))
+    return keys
+
+
+def fits(order: Sequence[Sort], position: Position) -> bool:
+    keys = _keys(order)
+    return len(keys) == len(position) and all(
+        key.optional if value is None else type(value) is key.column.type.python_type
+        for key, value in zip(keys, position, strict=True)
+    )
+
+
+def page(
+    connection: Connection, condition: Condition, order: Sequence[Sort], after: Position | None, most: int
+) -> list[tuple[Run, Position]]:
+    """The runs come without their results. Those that lack a sort key come last."""
+    keys = _keys(order)
+    statement = select(*_WITHOUT_RESULT, *(key.column.label(f"key_{i}") for i, key in enumerate(keys)))
+    found: list[tuple[Run, Position]] = []
+    for part, part_keys, position in _parts(order[0].subject, keys, after):
+        if len(found) < most:
+            wanted = statement.where(IS_RUN, sql(condition), part, _after(part_keys, position) if position else true())
+            rows = connection.execute(wanted.order_by(*map(_direction, part_keys)).limit(most - len(found)))
+            found += ((to_run(row), row[len(RUN_COLUMNS) :]) for row in rows)
+    return found
+
+
+def _parts(first: Subject, keys: list[_Key], after: Position | None) -> list[tuple[Sql, list[_Key], Position | None]]:
+    """The runs that have the first key and those that lack it are read apart, so that each part can use an index."""
+    if first not in OPTIONAL:
+        return [(true(), keys, after)]
+    present = Comparison(first, Test.PRESENT)
+    if after and after[0] is None:
+        return [(sql(Not(present)), keys[1:], after[1:])]
+    return [(sql(present), [keys[0]._replace(optional=False), *keys[1:]], after), (sql(Not(present)), keys[1:], None)]
+
+
+def _direction(key: _Key) -> ColumnElement[Any]:
+    ordered = key.column.desc() if key.descending else key.column.asc()
+    return ordered.nulls_last() if key.optional else ordered
+
+
+def _after(keys: list[_Key], position: Position) -> Sql:
+    later: list[Sql] = []
+    same: list[Sql] = []
+    for (column, descending, optional), value in zip(keys, position, strict=True):
+        if value is not None:
+            beyond = column < bound(value) if descending else column > bound(value)
+            later.append(and_(*same, beyond | column.is_(None) if optional else beyond))
+        same.append(column.is_(None) if value is None else column == bound(value))
+    first, start = keys[0], position[0]
+    if first.optional or start is None:
+        return or_(false(), *later)
+    # The plain range adds nothing but a place in the index to start from.
+    return (first.column <= bound(start) if first.descending else first.column >= bound(start)) & or_(*later)
+
+
+def counts(connection: Connection, condition: Condition) -> dict[Status, int]:
+    by_status = select(runs.c.status, func.count()).group_by(runs.c.status)
+    if condition != EVERY_RUN:
+        return {Status(status): count for status, count in connection.execute(by_status.where(IS_RUN, sql(condition)))}
+    # Completed runs are in no index by status. They are what is left of a count that needs only an index.
+    others = connection.execute(by_status.where(runs.c.status != constant(Status.COMPLETED)))
+    found = {Status(status): count for status, count in others}
+    found[Status.COMPLETED] = connection.execute(select(func.count()).select_from(runs)).scalar_one() - sum(
+        found.values()
+    )
+    found.pop(Status.RESERVED, None)
+    return found
+
+
+def matches(connection: Connection, condition: Condition) -> list[Match]:
+    """All of them, oldest first."""
+    wanted = select(runs.c.workflow_id, runs.c.id, runs.c.status).where(IS_RUN, sql(condition))
+    return [Match(*row) for row in connection.execute(wanted.order_by(runs.c.started_at, runs.c.id))]
+
+
+def names_in_use(connection: Connection, field: Field, names: Collection[str]) -> set[str]:
+    """Those of these workflow ids or workflow types that some run has. For ids, archived runs count too."""
+    column = runs.c.workflow_id if field is Field.WORKFLOW_ID else runs.c.workflow
+    wanted = given("ids", [column]).c[column.name]
+    used: Sql = exists().where(column == wanted)
+    if field is Field.WORKFLOW_ID:
+        used |= exists().where(archived_runs.c.workflow_id == wanted)
+    return set(connection.scalars(select(wanted).where(used), {"ids": ids(names)}))
+
+
+def latest_among(connection: Connection, run_ids: Sequence[str]) -> set[str]:
+    """Those that no later run of their workflow id has followed."""
+    later = runs.alias("later").c
+    followed = exists().where(
+        later.workflow_id == runs.c.workflow_id,
+        later.generation > runs.c.generation,
+        later.status != constant(Status.RESERVED),
+    )
+    return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), ~followed)))
+
+
+def in_doubt_among(connection: Connection, run_ids: Sequence[str]) -> set[str]:
+    return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), runs.c.in_doubt.is_not(None))))
+
+
+def node_tallies(connection: Connection, wanted: Sequence[NodeId]) -> dict[NodeId, NodeTally]:
+    if not wanted:
+        return {}
+    of_runs = nodes.c.run_id.in_({run_id for run_id, _ in wanted}) & nodes.c.seq.in_({seq for _, seq in wanted})
+    rows = connection.execute(
+        select(nodes.c.run_id, nodes.c.seq, nodes.c.tally).where(
+            of_runs, tuple_(nodes.c.run_id, nodes.c.seq).in_(wanted)
+        )
+    )
+    return {(run_id, seq): msgspec.json.decode(tally, type=NodeTally) for run_id, seq, tally in rows}
+
+
+def first_tag_name(connection: Connection, at_least: str) -> str | None:
+    name: str | None = connection.scalar(select(func.min(tags.c.name)).where(tags.c.name >= at_least))
+    return name
+
+
+def tag_names(connection: Connection, most: int) -> list[str]:
+    """In one index probe for each name."""
+    names: list[str] = []
+    while len(names) < most and (name := first_tag_name(connection, names[-1] + " " if names else "")):
+        names.append(name)
+    return names

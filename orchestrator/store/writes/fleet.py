@@ -1,0 +1,43 @@
+"""The processes that are alive, and the definitions that they serve."""
+
+from collections.abc import Collection
+
+import msgspec
+from sqlalchemy import Connection, delete, select, true
+
+from orchestrator.model.documents import dump
+from orchestrator.model.fleet import Presence
+from orchestrator.model.spec import Definition
+from orchestrator.store.tables import definitions, processes
+from orchestrator.store.writes.saving import Verb, Write
+
+
+def _upsert(connection: Connection, write: Write, rows: list[tuple[object, ...]]) -> None:
+    connection.execute(write.statement("rows", connection.dialect.name, true()), {"rows": dump(rows)})
+
+
+def put_presence(connection: Connection, presence: Presence) -> None:
+    _upsert(connection, Write(Verb.UPSERT, processes), [(presence.id, presence.seen_at, dump(presence))])
+
+
+def remove_presence(connection: Connection, id: str) -> None:
+    connection.execute(delete(processes).where(processes.c.id == id))
+
+
+def forget_presences(connection: Connection, seen_before: int) -> None:
+    connection.execute(delete(processes).where(processes.c.seen_at < seen_before))
+
+
+def presences(connection: Connection) -> list[Presence]:
+    """Dead processes are listed for a while too: check `alive_until`."""
+    documents = connection.scalars(select(processes.c.presence).order_by(processes.c.id))
+    return [msgspec.json.decode(document, type=Presence) for document in documents]
+
+
+def put_definitions(connection: Connection, served: list[Definition]) -> None:
+    _upsert(connection, Write(Verb.UPSERT, definitions), sorted((one.spec.action, dump(one)) for one in served))
+
+
+def recorded_definitions(connection: Connection, names: Collection[str] | None = None) -> dict[str, Definition]:
+    wanted = select(definitions) if names is None else select(definitions).where(definitions.c.name.in_(names))
+    return {name: msgspec.json.decode(document, type=Definition) for name, document in connection.execute(wanted)}
