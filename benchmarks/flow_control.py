@@ -15,7 +15,7 @@ from benchmarks.cluster import Cluster as PlainCluster
 from benchmarks.cluster import require
 from orchestrator import Limit, Node, Rate, Start, Status, days, each, graph, hours, seconds, sleep, task
 from orchestrator.authoring.steps import Step
-from orchestrator.model.state import SLOT_LANE
+from orchestrator.model.state import SLOT_WAITLIST
 from orchestrator.store import due_work
 
 MODULE = "benchmarks.flow_control"
@@ -113,7 +113,7 @@ def hot_key(bare: Cluster, loaded: Cluster, options: argparse.Namespace) -> None
     tasks = options.waiting + 1  # one of them holds the slot
     loaded.start_all((on_key("hot", min(CHUNK, tasks - first)) for first in range(0, tasks, CHUNK)), at_once=1)
     with loaded.engine.runtime.database.read() as connection:
-        line = due_work.due(connection, f"{SLOT_LANE}task:keyed/hot", 2**62, tasks)
+        line = due_work.due(connection, f"{SLOT_WAITLIST}task:keyed/hot", 2**62, tasks)
     require(len(line) == options.waiting, f"{len(line):,} tasks are in line")
     time.sleep(options.settle)
     idle, beside = alternate([bare, loaded], options.samples, Cluster.cold_key_ms)

@@ -69,7 +69,7 @@ def watch(
     while next_run_id:
         handle = engine.run(workflow_id, next_run_id)
         _follow(handle, _events(handle, after, deadline), as_json)
-        next_run_id, after = handle.row().tally.next_run_id, 0
+        next_run_id, after = handle.row().info.next_run_id, 0
         if next_run_id and not as_json:
             note(f"It goes on as run {next_run_id}.")
     if as_json:

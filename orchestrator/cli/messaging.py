@@ -125,8 +125,8 @@ def print_result(handle: "RunHandle[Any]", timeout: timedelta | None, as_json: b
         if reason := handle.describe().waiting_for:
             note(reason)
     run = handle.wait(timeout)
-    value, failure = documents.parse(run.result or "null"), run.tally.failure
-    standing, in_doubt = run.tally.standing, run.tally.in_doubt
+    value, failure = documents.parse(run.result or "null"), run.info.failure
+    standing, in_doubt = run.info.standing, run.info.in_doubt
     if as_json:
         identity = {"workflowId": run.workflow_id, "runId": run.id}
         left = {"standing": standing.names if standing else [], "inDoubt": in_doubt.names if in_doubt else []}

@@ -19,7 +19,7 @@ def target(handle: "RunHandle[Any]") -> Target:
     if handle.run_id:
         return Target(workflow_id, handle.run_id)
     latest = handle.row()
-    if latest.tally.in_doubt:
+    if latest.info.in_doubt:
         return Target(workflow_id, latest.id, exact=True)
     wanted = All((Comparison(Field.WORKFLOW_ID, Test.IN, (workflow_id,)), Comparison(Field.IN_DOUBT, Test.PRESENT)))
     with handle.engine.runtime.database.read() as connection:

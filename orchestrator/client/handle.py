@@ -70,8 +70,8 @@ class RunHandle(Generic[R]):
 
     def find(self, connection: "Connection", follow: bool) -> Run:
         run = loading.find_run(connection, self.workflow_id, self.run_id)
-        while follow and run and run.tally.next_run_id:
-            run = loading.find_run(connection, self.workflow_id, run.tally.next_run_id)
+        while follow and run and run.info.next_run_id:
+            run = loading.find_run(connection, self.workflow_id, run.info.next_run_id)
         if run is None:
             which = f" with the run {self.run_id!r}" if self.run_id else ""
             raise NotFound(f"There is no workflow {self.workflow_id!r}{which}.")
@@ -89,12 +89,12 @@ class RunHandle(Generic[R]):
         if time.monotonic() - open_at > MEMORY_SECONDS:
             open_at, run = time.monotonic(), self.row(follow=True)
         run_id = run.id if run else self.run_id
-        while run_id and (run is None or run.status is Status.RUNNING or run.tally.next_run_id):
+        while run_id and (run is None or run.status is Status.RUNNING or run.info.next_run_id):
             began = runtime.monotonic()
             run = runtime.wait_closed(run_id, left, open_at)
             if run is None:
                 break
-            run_id = run.tally.next_run_id
+            run_id = run.info.next_run_id
             left = None if left is None else max(left - (runtime.monotonic() - began), 0)
         return run or self.row(follow=True)
 
@@ -105,21 +105,21 @@ class RunHandle(Generic[R]):
             why = f"It is blocked: {run.blocked}" if run.blocked else self._of(run.id).describe().waiting_for
             raise StillRunning(f"Workflow {self.workflow_id!r} is still running. {why or ''}".strip())
         if run.status is not Status.COMPLETED:
-            failed = RunFailed(self.workflow_id, run.status, run.tally.failure, run.tally.standing, run.tally.in_doubt)
-            if run.tally.failure and run.tally.failure.traceback:
-                failed.add_note(f"\nWhere it failed:\n{run.tally.failure.traceback}")
+            failed = RunFailed(self.workflow_id, run.status, run.info.failure, run.info.standing, run.info.in_doubt)
+            if run.info.failure and run.info.failure.traceback:
+                failed.add_note(f"\nWhere it failed:\n{run.info.failure.traceback}")
             raise failed
         result: R = self._result.load(run.result or "null", f"result of {run.workflow}")
         return result
 
     def query(self, name: str = "currentStep") -> Any:
         """The run's stage, or a value that its script published. It needs no worker, and works on closed runs."""
-        tally = self.row(follow=self.created).tally
-        if name in tally.published:
-            return documents.parse(tally.published[name])
+        info = self.row(follow=self.created).info
+        if name in info.published:
+            return documents.parse(info.published[name])
         if name in STAGE_QUERIES:
-            return tally.stage
-        known = [*STAGE_QUERIES, *tally.published]
+            return info.stage
+        known = [*STAGE_QUERIES, *info.published]
         hint = nearest(name, known) or f" It has {', '.join(known)}."
         raise Invalid(f"Workflow {self.workflow_id!r} has no query {name!r}.{hint}", "name")
 

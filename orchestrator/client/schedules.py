@@ -81,7 +81,7 @@ class Schedules:
             with self._turn(name) as held:
                 _refuse_declared(held.schedule, "Change it there.")
                 running.redefine(held, spec, None)
-                held.schedule.tally.paused |= paused
+                held.schedule.info.paused |= paused
         return self.describe(name)
 
     def list(self, limit: int = MOST_LISTED, after: str = "") -> builtins.list[ScheduleView]:
@@ -109,8 +109,8 @@ class Schedules:
     def pause(self, name: str, reason: str | None = None) -> ScheduleView:
         """Start no more runs, and drop the occurrences that are in line. Open runs go on."""
         with self._turn(name) as held:
-            tally = held.schedule.tally
-            tally.paused, tally.note = True, storable(reason) if reason else tally.note
+            info = held.schedule.info
+            info.paused, info.note = True, storable(reason) if reason else info.note
             rules.stop(held.schedule)
         return self.describe(name)
 
@@ -118,18 +118,18 @@ class Schedules:
         """Go on from the next occurrence. Those that passed during the pause are left to `backfill`."""
         with self._turn(name) as held:
             schedule = held.schedule
-            if schedule.tally.retired:
+            if schedule.info.retired:
                 raise Conflict(f"Schedule {name!r} is retired. Declare it in {schedule.module} again, or replace it.")
-            if schedule.tally.paused:
+            if schedule.info.paused:
                 rules.go_on_from(schedule, held.now)
-            schedule.tally.paused, schedule.tally.note = False, None
+            schedule.info.paused, schedule.info.note = False, None
         return self.describe(name)
 
     def run_now(self, name: str, *, force: bool = False) -> RunHandle[Any]:
         """One extra run, even if it is paused. `force` starts it beside an open run that it must not overlap."""
         with self._turn(name) as held:
             if rules.is_held_up(held.schedule) and not force:
-                earlier = held.schedule.tally.open[-1].workflow_id
+                earlier = held.schedule.info.open[-1].workflow_id
                 raise Conflict(f"Schedule {name!r} has an open run, {earlier!r}. Wait for it, or use force.")
             started = held.start(Launch(held.now, f"{name}-now-{new_id()}"))
         return RunHandle(self._engine, started.workflow_id, started.run_id, ANY, created=True)
@@ -186,7 +186,7 @@ class Schedules:
 
 
 def _refuse_declared(schedule: StoredSchedule, remedy: str) -> None:
-    if schedule.module is not None and not schedule.tally.retired:
+    if schedule.module is not None and not schedule.info.retired:
         raise Conflict(f"Schedule {schedule.name!r} is declared in the module {schedule.module}. {remedy}")
 
 

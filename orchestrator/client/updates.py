@@ -44,6 +44,6 @@ def _reply(handle: "RunHandle[Any]", name: str, key: str, timeout: float | None)
 def _why(run: Run) -> str:
     if run.blocked:
         return f"It is blocked: {run.blocked}"
-    if run.tally.ending:
+    if run.info.ending:
         return "It is stopping."
-    return "It is paused." if run.tally.paused else "Is a worker running?"
+    return "It is paused." if run.info.paused else "Is a worker running?"

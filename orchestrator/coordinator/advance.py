@@ -38,14 +38,14 @@ def drain(batch: Batch) -> None:
                 _reach(batch, run, node)
         elif batch.idle:
             run = batch.idle.popleft()
-            if run.status is Status.RUNNING and not run.tally.open:
+            if run.status is Status.RUNNING and not run.info.open:
                 _conclude(batch, run)
         else:
             return
 
 
 def _reach(batch: Batch, run: Run, node: Node) -> None:
-    spec, preset = node.spec, node.tally.preset
+    spec, preset = node.spec, node.info.preset
     if preset is not None:
         edges.drop(batch, run, node, State.SUCCEEDED if preset else State.SKIPPED, preset or None)
         return
@@ -53,12 +53,12 @@ def _reach(batch: Batch, run: Run, node: Node) -> None:
         _mark(batch, run, node)
         maps.gather(batch, run, node, spec.sources)
         return
-    if run.tally.unchecked and fixing.holds_back(batch, run, node.seq, [ref.node for ref in spec.refs]):
+    if run.info.unchecked and fixing.holds_back(batch, run, node.seq, [ref.node for ref in spec.refs]):
         return
-    since = node.tally.scheduled_at or batch.now  # a reset keeps the deadlines of unfinished waits
+    since = node.info.scheduled_at or batch.now  # a reset keeps the deadlines of unfinished waits
     if spec.kind is not Kind.START:
         nodes.schedule(batch, run, node)
-    node.tally.scheduled_at = since
+    node.info.scheduled_at = since
     if spec.kind is Kind.TIMER or (spec.delay and spec.kind is not Kind.CHILD):
         nodes.wait(batch, run, node, since + spec.delay)
     else:
@@ -67,7 +67,7 @@ def _reach(batch: Batch, run: Run, node: Node) -> None:
 
 def _mark(batch: Batch, run: Run, node: Node) -> None:
     if node.spec.stage is not None:
-        run.tally.stage = node.spec.stage
+        run.info.stage = node.spec.stage
         batch.record(run, EventType.STAGE, node, node.spec.stage)
     if node.spec.log is not None:
         batch.lines.append((run, node.spec.log))
@@ -77,7 +77,7 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
     """Set a node going whose edges and delay allow it to."""
     kind = node.spec.kind
     try:
-        if run.tally.paused and kind in _PAUSABLE and node.spec.role in FORWARD:
+        if run.info.paused and kind in _PAUSABLE and node.spec.role in FORWARD:
             hold(batch, run, node)
         elif kind in CLAIMABLE:
             if concurrency.admit(batch, run, node):
@@ -88,9 +88,9 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
             maps.open_map(batch, run, node)
         elif kind is Kind.CONDITION:
             nodes.wait(batch, run, node, None if node.spec.timeout is None else batch.now + node.spec.timeout)
-        elif kind is Kind.CHILD and node.tally.child:  # a reset moved the child here
+        elif kind is Kind.CHILD and node.info.child:  # a reset moved the child here
             new_run.revive_child(batch, run, node)
-            runs.rejoin_child(batch, run, node, node.tally.child)
+            runs.rejoin_child(batch, run, node, node.info.child)
         elif kind is Kind.CHILD and node.spec.own_undos:
             undo_runs.undo_child(batch, run, node)
         elif kind is Kind.CHILD:
@@ -113,20 +113,20 @@ def _begin_admitted(batch: Batch, run: Run, node: Node) -> None:
     if node.spec.kind is not Kind.START:
         nodes.make_ready(batch, run, node)
         return
-    if run.tally.planned:
+    if run.info.planned:
         nodes.settle(batch, run, node, State.SUCCEEDED)
     else:
         nodes.make_ready(batch, run, node)
-    if run.tally.carried:
+    if run.info.carried:
         _take_up_carried(batch, run)
 
 
 def _take_up_carried(batch: Batch, run: Run) -> None:
     """Go on from the outcomes that a reset kept, in the order that they first came."""
-    run.tally.carried = False
-    carried = [node for node in batch.all_nodes(run) if node.tally.carried]
-    for node in sorted(carried, key=lambda node: node.tally.closed_event or 0):
-        node.tally.carried = False
+    run.info.carried = False
+    carried = [node for node in batch.all_nodes(run) if node.info.carried]
+    for node in sorted(carried, key=lambda node: node.info.closed_event or 0):
+        node.info.carried = False
         batch.change(run, node)
         (batch.settled if node.state in FINAL else batch.reached).append((run, node))
 
@@ -147,17 +147,17 @@ def _send(batch: Batch, run: Run, node: Node) -> None:
 
 def _conclude(batch: Batch, run: Run) -> None:
     """Every node has settled."""
-    tally = run.tally
-    if tally.ending:
-        if not tally.undoable or tally.compensating:
-            runs.close(batch, run, tally.ending)
-        elif not tally.stragglers:  # A straggler may yet take effect, and the run is looked at again when it ends.
+    info = run.info
+    if info.ending:
+        if not info.undoable or info.compensating:
+            runs.close(batch, run, info.ending)
+        elif not info.stragglers:  # A straggler may yet take effect, and the run is looked at again when it ends.
             doubt.adopt_unreached(batch, run)
             compensation.compensate(batch, run)
             batch.idle.append(run)
-    elif tally.script and tally.script.next_args is not None:
-        starts.continue_as_new(batch, run, tally.script.next_args)
-    elif not (tally.unchecked and tally.result and fixing.holds_back(batch, run, ROOT, [tally.result])):
+    elif info.script and info.script.next_args is not None:
+        starts.continue_as_new(batch, run, info.script.next_args)
+    elif not (info.unchecked and info.result and fixing.holds_back(batch, run, ROOT, [info.result])):
         try:
             _complete(batch, run)
         except TooLarge as error:
@@ -165,17 +165,17 @@ def _conclude(batch: Batch, run: Run) -> None:
 
 
 def _complete(batch: Batch, run: Run) -> None:
-    tally, lookup = run.tally, batch.lookup(run)
-    if tally.result is not None:
-        [node] = lookup([tally.result])
-        if node.state is not State.SUCCEEDED or node.tally.timed_out:
-            how = "timed out" if node.tally.timed_out else f"ended {node.state}"
+    info, lookup = run.info, batch.lookup(run)
+    if info.result is not None:
+        [node] = lookup([info.result])
+        if node.state is not State.SUCCEEDED or node.info.timed_out:
+            how = "timed out" if node.info.timed_out else f"ended {node.state}"
             message = f"The workflow's result is that of {node.spec.name!r}, which {how}.{_skipped_by(lookup, node)}"
             runs.stop(batch, run, Status.FAILED, Failure("NoResult", message, node=node.spec.name))
             return
         run.result = results.result(lookup, node)
-    elif tally.outputs:
-        ran = [node for node in lookup(tally.outputs) if node.state is State.SUCCEEDED]
+    elif info.outputs:
+        ran = [node for node in lookup(info.outputs) if node.state is State.SUCCEEDED]
         run.result = documents.record((node.spec.name, results.result(lookup, node)) for node in ran)
     runs.close(batch, run, Status.COMPLETED)
 
@@ -185,7 +185,7 @@ def _skipped_by(lookup: results.Lookup, node: Node) -> str:
     while node.state is State.SKIPPED and node.spec.sources:
         sources = lookup(node.spec.sources)
         for source in sources:
-            if source.tally.timed_out:
+            if source.info.timed_out:
                 return f" The wait for {source.spec.name!r} timed out."
         node = next((source for source in sources if source.state is State.SKIPPED), sources[0])
     return ""

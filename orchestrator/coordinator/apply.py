@@ -38,7 +38,7 @@ def prepare(batch: Batch, batched: Sequence[Command[Any]]) -> None:
     workflow_ids: list[str] = []
     run_ids: list[str] = []
     for command in batched:
-        if isinstance(command, commands.Held):
+        if isinstance(command, commands.Leased):
             node_ids.append((command.run_id, command.seq))
         elif isinstance(command, commands.Claim | commands.Wake | commands.Resend):
             node_ids += command.nodes

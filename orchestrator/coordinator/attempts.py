@@ -11,7 +11,7 @@ from orchestrator.model.commands import (
     Finish,
     Finished,
     FixArguments,
-    Held,
+    Leased,
     Outcome,
     Renew,
     Renewal,
@@ -20,7 +20,7 @@ from orchestrator.model.commands import (
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FIXER, FORWARD, Kind, RetrySpec, Role
-from orchestrator.model.state import LEASE_LANE, FailedAttempt, Node, Run, State
+from orchestrator.model.state import LEASE_WAITLIST, FailedAttempt, Node, Run, State
 
 MAX_LOSSES = 5
 SPREAD = 3 * SECOND // 2
@@ -32,9 +32,9 @@ def timed_out(timeout: int) -> Failure:
     return Failure("Timeout", f"The attempt took longer than its timeout of {timeout / SECOND:g} s.")
 
 
-def _held(batch: Batch, command: Held[object]) -> tuple[Run, Node] | None:
+def _held(batch: Batch, command: Leased[object]) -> tuple[Run, Node] | None:
     found = batch.find_node((command.run_id, command.seq))
-    if found and found[1].state is State.RUNNING and found[1].tally.token == command.token:
+    if found and found[1].state is State.RUNNING and found[1].info.token == command.token:
         return found
     return None
 
@@ -47,7 +47,7 @@ def finish(batch: Batch, command: Finish) -> Finished:
     run, node = held
     outcome, decided = command.outcome, False
     if node.spec.kind is Kind.TASK and outcome.verdict is not Verdict.RELEASED:
-        batch.durations.append((node.spec.action, batch.now - (node.tally.started_at or batch.now)))
+        batch.durations.append((node.spec.action, batch.now - (node.info.started_at or batch.now)))
     if node.seq == FIXER:
         fixing.finish(batch, run, node, outcome)
     elif node.spec.kind is Kind.START and outcome.decision:
@@ -79,7 +79,7 @@ def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
         nodes.settle(batch, run, node, State.SKIPPED)
     elif failure is None:
         _release(batch, run, node)
-        node.tally.in_doubt |= verdict is Verdict.INTERRUPTED and node.spec.kind is not Kind.START
+        node.info.in_doubt |= verdict is Verdict.INTERRUPTED and node.spec.kind is not Kind.START
         _try_again(batch, run, node)
     elif verdict is Verdict.BLOCKED:
         _release(batch, run, node)
@@ -97,7 +97,7 @@ def _release(batch: Batch, run: Run, node: Node) -> None:
     """The claim ends at no cost in attempts."""
     if node.spec.kind is not Kind.START:
         batch.record(run, EventType.RELEASED, node)
-        node.tally.attempt -= 1
+        node.info.attempt -= 1
 
 
 def _block(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
@@ -105,13 +105,13 @@ def _block(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
     if _unwanted(batch, run, node):
         nodes.halt(batch, run, node)
         return
-    node.tally.rechecks += 1
-    recheck = min(SECOND << min(node.tally.rechecks, 10), LONGEST_RECHECK)
+    node.info.rechecks += 1
+    recheck = min(SECOND << min(node.info.rechecks, 10), LONGEST_RECHECK)
     nodes.block(batch, run, node, failure, batch.now + recheck)
 
 
 def _succeed(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
-    if outcome.effects and run.tally.size + len(outcome.effects) > MAX_NODES:
+    if outcome.effects and run.info.size + len(outcome.effects) > MAX_NODES:
         failure = Failure("TooLarge", f"Its children and signals would take the run past {MAX_NODES:,} nodes.")
         nodes.fail(batch, run, node, failure, in_doubt=True)
         return
@@ -128,17 +128,17 @@ def _succeed(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
     batch.messages += outcome.messages
     nodes.settle(batch, run, node, State.SUCCEEDED, outcome.output)
     if outcome.at is not None:
-        node.tally.closed_at = outcome.at
+        node.info.closed_at = outcome.at
 
 
 def _unwanted(batch: Batch, run: Run, node: Node) -> bool:
     """Whether the node's run, or its map, is stopping."""
     spec = node.spec
-    if run.tally.ending:
+    if run.info.ending:
         return spec.role in FORWARD
     if spec.role is Role.ITEM and spec.owner is not None:
         owner = batch.node(run, spec.owner)
-        return owner.state is not State.WAITING or owner.tally.failure is not None
+        return owner.state is not State.WAITING or owner.info.failure is not None
     return False
 
 
@@ -150,22 +150,22 @@ def _try_again(batch: Batch, run: Run, node: Node) -> None:
 
 
 def _note(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
-    tally = node.tally
-    tally.errors = (*tally.errors[1 - ERRORS_ON_NODE :], FailedAttempt(tally.attempt, batch.now, failure))
+    info = node.info
+    info.errors = (*info.errors[1 - ERRORS_ON_NODE :], FailedAttempt(info.attempt, batch.now, failure))
     batch.record(run, EventType.ATTEMPT_FAILED, node, failure=failure)
 
 
 def _err(batch: Batch, run: Run, node: Node, failure: Failure, retry_in: int | None = None) -> None:
     _note(batch, run, node, failure)
     blocks.clear(batch, run, node)
-    retry, tally = node.spec.retry, node.tally
-    tally.failures += 1
-    if retry_in is None and 0 < retry.attempts <= tally.failures:
+    retry, info = node.spec.retry, node.info
+    info.failures += 1
+    if retry_in is None and 0 < retry.attempts <= info.failures:
         nodes.fail(batch, run, node, failure, in_doubt=True)
     elif _unwanted(batch, run, node):
         nodes.halt(batch, run, node)
     else:
-        delay = backoff(retry, tally.failures, _jitter(run, node)) if retry_in is None else retry_in
+        delay = backoff(retry, info.failures, _jitter(run, node)) if retry_in is None else retry_in
         _back_off(batch, run, node, delay)
 
 
@@ -176,7 +176,7 @@ def _back_off(batch: Batch, run: Run, node: Node, delay: int) -> None:
 
 
 def _jitter(run: Run, node: Node) -> float:
-    return Random(f"{run.id} {node.seq} {node.tally.token}").random()
+    return Random(f"{run.id} {node.seq} {node.info.token}").random()
 
 
 def backoff(retry: RetrySpec, failures: int, jitter: float) -> int:
@@ -196,17 +196,17 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
     if deadline is not None and node.due == deadline:
         _err(batch, run, node, timed_out(node.spec.timeout or 0))
         return
-    tally = node.tally
-    tally.losses += 1
-    failure = Failure("WorkerLost", f"Worker {tally.worker} stopped renewing its lease (loss {tally.losses}).")
+    info = node.info
+    info.losses += 1
+    failure = Failure("WorkerLost", f"Worker {info.worker} stopped renewing its lease (loss {info.losses}).")
     _note(batch, run, node, failure)
-    if tally.losses == 1 or (tally.losses < MAX_LOSSES and _unwanted(batch, run, node)):
+    if info.losses == 1 or (info.losses < MAX_LOSSES and _unwanted(batch, run, node)):
         _try_again(batch, run, node)
-    elif tally.losses < MAX_LOSSES:
+    elif info.losses < MAX_LOSSES:
         # One of the tasks that were lost together may be the cause. Apart, the quick ones escape it.
         _back_off(batch, run, node, int(_jitter(run, node) * SPREAD))
     else:
-        message = f"Its worker was lost {tally.losses} times. The task may be killing its process."
+        message = f"Its worker was lost {info.losses} times. The task may be killing its process."
         nodes.fail(batch, run, node, Failure("WorkerLost", message), in_doubt=True)
 
 
@@ -226,11 +226,11 @@ def renew(batch: Batch, command: Renew) -> Renewal:
         blocks.clear(batch, run, node)
     if command.emit is not None:
         batch.record(run, EventType.PROGRESS, node, command.emit)
-    news = command.progress not in (None, node.tally.progress)
+    news = command.progress not in (None, node.info.progress)
     end = claims.lease_end(batch, node, command.lease)
     if news or end - (node.due or 0) > command.lease // 4:
-        node.tally.progress = command.progress or node.tally.progress
-        nodes.move(batch, run, node, State.RUNNING, LEASE_LANE, end)
+        node.info.progress = command.progress or node.info.progress
+        nodes.move(batch, run, node, State.RUNNING, LEASE_WAITLIST, end)
     return Renewal.STOPPING if _unwanted(batch, run, node) else Renewal.HELD
 
 

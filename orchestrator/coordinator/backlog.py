@@ -16,11 +16,11 @@ _NOTHING = Span(FIRST, 0)
 
 
 def _home(run: Run) -> str:
-    return run.tally.first_run_id or run.id
+    return run.info.first_run_id or run.id
 
 
 def _span(run: Run, name: str) -> Span:
-    return run.tally.backlog.spans.get(name, _NOTHING) if run.tally.backlog else _NOTHING
+    return run.info.backlog.spans.get(name, _NOTHING) if run.info.backlog else _NOTHING
 
 
 def read(batch: Batch, run: Run, name: str, first: int, last: int) -> list[StoredSignal]:
@@ -28,7 +28,7 @@ def read(batch: Batch, run: Run, name: str, first: int, last: int) -> list[Store
     span = _span(run, name)
     if not span.size:
         return batch.stored_signals(run.id, name, first, last)
-    start = max(first, run.tally.inbox[name][1])  # Those before it have been consumed, and so have moved.
+    start = max(first, run.info.inbox[name][1])  # Those before it have been consumed, and so have moved.
     stop = min(last + 1, span.size)
     if start >= stop:
         return batch.stored_signals(run.id, name, first, last)
@@ -43,7 +43,7 @@ def read(batch: Batch, run: Run, name: str, first: int, last: int) -> list[Store
 def row(batch: Batch, run: Run, name: str, seq: int) -> StoredSignal:
     """One signal as it is stored, for a caller that changes it in place."""
     span = _span(run, name)
-    run_id, seq = (_home(run), span.first + seq) if run.tally.inbox[name][1] <= seq < span.size else (run.id, seq)
+    run_id, seq = (_home(run), span.first + seq) if run.info.inbox[name][1] <= seq < span.size else (run.id, seq)
     return batch.stored_signals(run_id, name, seq, seq)[0]
 
 
@@ -62,15 +62,15 @@ def remove(batch: Batch, run: Run, signal: StoredSignal) -> None:
 
 def give_up(batch: Batch, run: Run) -> None:
     """The run's unconsumed signals belong to its successor now."""
-    run.tally.inbox = {name: [consumed, consumed] for name, (_, consumed) in run.tally.inbox.items() if consumed}
-    run.tally.backlog = None
+    run.info.inbox = {name: [consumed, consumed] for name, (_, consumed) in run.info.inbox.items() if consumed}
+    run.info.backlog = None
     batch.touch(run)
 
 
 def pass_on(batch: Batch, old: Run, run: Run) -> None:
     """Give the new run the old one's unconsumed signals. Only those that came during the old run are read."""
-    inbox, spans = old.tally.inbox, {}
-    order = old.tally.backlog.order if old.tally.backlog else FIRST
+    inbox, spans = old.info.inbox, {}
+    order = old.info.backlog.order if old.info.backlog else FIRST
     if order + sum(stored for stored, _ in inbox.values()) < 0:  # Otherwise the numbers have run out, and all move.
         for name, (_, consumed) in inbox.items():
             if (span := _span(old, name)).size > consumed:
@@ -89,5 +89,5 @@ def pass_on(batch: Batch, old: Run, run: Run) -> None:
         spans[signal.name], order = Span(first, count + 1), order + 1
     give_up(batch, old)
     if spans:
-        run.tally.inbox = {name: [span.size, 0] for name, span in spans.items()}
-        run.tally.backlog = Backlog(spans, order)
+        run.info.inbox = {name: [span.size, 0] for name, span in spans.items()}
+        run.info.backlog = Backlog(spans, order)

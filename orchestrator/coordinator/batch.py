@@ -12,7 +12,7 @@ from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.results import Lookup
 from orchestrator.model.spec import ROOT
-from orchestrator.model.state import FINAL, Cell, Message, Node, Run, Status, StoredSignal, Waiter
+from orchestrator.model.state import FINAL, KeyState, Message, Node, Run, Status, StoredSignal, Waiter
 
 
 class Source(Protocol):
@@ -28,9 +28,9 @@ class Source(Protocol):
     def all_nodes(self, run_id: str, only_open: bool) -> list[Node]: ...
     def signals(self, run_id: str, name: str, first: int, last: int) -> list[StoredSignal]: ...
     def signals_with_key(self, workflow_id: str, name: str, key: str) -> list[StoredSignal]: ...
-    def cell(self, key: str) -> Cell: ...
+    def key_state(self, key: str) -> KeyState: ...
     def holders(self, slot: str) -> int: ...
-    def waiters(self, lane: str, after: Waiter) -> list[Waiter]: ...
+    def waiters(self, waitlist: str, after: Waiter) -> list[Waiter]: ...
     def rate_waiters(self, key: str, after: Waiter) -> list[Waiter]: ...
 
 
@@ -41,7 +41,7 @@ READ_AHEAD = 64
 class Slots:
     """One concurrency key: its holders as counted from the rows, and its line."""
 
-    cell: Cell
+    key_state: KeyState
     holders: int
     line: Line
 
@@ -57,7 +57,7 @@ class Batch:
         self.repeated = repeated  # whether its commands may have committed before, with the reply lost
 
         self.runs: dict[str, Run] = {}
-        self.cells: dict[str, Cell] = {}
+        self.key_states: dict[str, KeyState] = {}
         self.slots: dict[str, Slots] = {}
         self._rate_lines: dict[str, Line] = {}
         self._latest: dict[str, str | None] = {}
@@ -116,7 +116,7 @@ class Batch:
         return run
 
     def children(self, parent: Run, only_open: bool) -> list[Run]:
-        if not parent.tally.children:
+        if not parent.info.children:
             return []
         found: dict[str, Run] = {}
         ids = [*self.source.children(parent.id, only_open), *self._adopted.get(parent.id, ())]
@@ -124,7 +124,7 @@ class Batch:
             self.load(ids)
             more = {id: self.runs[id] for id in ids if id in self.runs and id not in found}
             found.update(more)
-            ids = [run.tally.next_run_id for run in more.values() if run.tally.next_run_id]  # since the first read
+            ids = [run.info.next_run_id for run in more.values() if run.info.next_run_id]  # since the first read
         mine = (run for run in found.values() if run.parent_run_id == parent.id)
         return [run for run in mine if run.status is Status.RUNNING or not only_open]
 
@@ -188,10 +188,10 @@ class Batch:
         found = (self._signals[row] for row in dict.fromkeys(rows) if row not in self.removed_signals)
         return [signal for signal in found if signal.key == key]
 
-    def cell(self, key: str) -> Cell:
-        if key not in self.cells:
-            self.cells[key] = self.source.cell(key)
-        return self.cells[key]
+    def key_state(self, key: str) -> KeyState:
+        if key not in self.key_states:
+            self.key_states[key] = self.source.key_state(key)
+        return self.key_states[key]
 
     def rate_line(self, key: str) -> Line:
         if key not in self._rate_lines:
@@ -247,7 +247,7 @@ class Batch:
         if node is None:
             run.news.append(Event(type, None, name, 0, detail, failure))
         else:
-            run.news.append(Event(type, node.seq, node.spec.name, node.tally.attempt, detail, failure))
+            run.news.append(Event(type, node.seq, node.spec.name, node.info.attempt, detail, failure))
         run.events += 1
         self.touched[run.id] = run
         self.writes += 1

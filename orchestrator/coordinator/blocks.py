@@ -11,7 +11,7 @@ from orchestrator.model.state import Node, Run, State
 
 def _reason(node: Node) -> str | None:
     """An open node holds a failure only as its mark, except for a map, which also holds its first item's."""
-    failure = node.tally.failure
+    failure = node.info.failure
     if failure is None or (node.spec.kind is Kind.MAP and node.state is not State.BLOCKED):
         return None
     return str(replace(failure, node=node.spec.name))
@@ -19,7 +19,7 @@ def _reason(node: Node) -> str | None:
 
 def mark(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
     """The node has just become blocked. The history records each cause once, however often it is tried again."""
-    before, node.tally.failure = node.tally.failure, failure
+    before, node.info.failure = node.info.failure, failure
     if before is None or (before.type, before.message) != (failure.type, failure.message):
         batch.record(run, EventType.BLOCKED, node, failure=failure)
     run.blocked = _reason(node)
@@ -28,7 +28,7 @@ def mark(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
 def clear(batch: Batch, run: Run, node: Node) -> None:
     """An open node has got past whatever blocked it. The run stays blocked if another node has not."""
     if reason := _reason(node):
-        node.tally.failure, node.tally.rechecks = None, 0
+        node.info.failure, node.info.rechecks = None, 0
         batch.change(run, node)
         if run.blocked == reason:
             refresh(batch, run)
@@ -47,7 +47,9 @@ def set_aside_reason(run: Run) -> str | None:
 def recover(batch: Batch, run: Run, node: Node) -> None:
     """The node has moved, so if the reaper had set it aside, the engine can handle it again."""
     # The reaper blames the start node for a claim that it cannot read. Such a mark has nothing to wait for.
-    recovered = [seq for seq in run.set_aside if seq == node.seq or (seq == ROOT and not batch.node(run, ROOT).lane)]
+    recovered = [
+        seq for seq in run.set_aside if seq == node.seq or (seq == ROOT and not batch.node(run, ROOT).waitlist)
+    ]
     reasons = [run.set_aside.pop(seq).reason for seq in recovered]
     if run.blocked in reasons:
         run.blocked = set_aside_reason(run)

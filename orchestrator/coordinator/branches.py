@@ -20,7 +20,7 @@ def may_time_out(batch: Batch, run: Run, gate: Node) -> bool:
     """Whether the wait can time out without failing. A script is told of the timeout, and decides for itself."""
     if gate.spec.role is not Role.STEP:
         return False
-    if gate.spec.turn or has_branch(gate, On.TIMED_OUT):
+    if gate.spec.yield_number or has_branch(gate, On.TIMED_OUT):
         return True
     return not has_branch(gate, On.FAILED) and may_be_absorbed(batch, run, gate)
 
@@ -28,8 +28,8 @@ def may_time_out(batch: Batch, run: Run, gate: Node) -> bool:
 def lapse_behind(node: Node) -> int | None:
     """The wait whose unhandled timeout is why this settled node's edges are not taken."""
     if node.state is State.SKIPPED:
-        return node.tally.lapsed
-    timed_out = node.state is State.SUCCEEDED and node.tally.timed_out
+        return node.info.lapsed
+    timed_out = node.state is State.SUCCEEDED and node.info.timed_out
     return node.seq if timed_out and not has_branch(node, On.TIMED_OUT) else None
 
 
@@ -40,14 +40,14 @@ def may_be_absorbed(batch: Batch, run: Run, node: Node) -> bool:
 
 def is_outrun(batch: Batch, run: Run, node: Node) -> bool:
     """Whether the node feeds only races that other branches have already won."""
-    return _always_meets(batch, run, node, lambda join: join.spec.join is Join.ANY and join.tally.taken is not None)
+    return _always_meets(batch, run, node, lambda join: join.spec.join is Join.ANY and join.info.taken is not None)
 
 
 def _always_meets(batch: Batch, run: Run, first: Node, wanted: Callable[[Node], bool]) -> bool:
     lookup, seen, ahead = batch.lookup(run), {first.seq}, [first]
     while ahead:
         node = ahead.pop()
-        if not node.spec.edges or node.seq == run.tally.result:
+        if not node.spec.edges or node.seq == run.info.result:
             return False
         targets = {edge.target for edge in node.spec.edges} - seen
         seen |= targets

@@ -18,7 +18,7 @@ from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.homes import Wanted, is_akin
 from orchestrator.model.spec import FORWARD, Kind
-from orchestrator.model.state import LEASE_LANE, Node, Run, State
+from orchestrator.model.state import LEASE_WAITLIST, Node, Run, State
 
 TIMEOUT_GRACE = SECOND  # the worker reports a timeout itself, unless it is stuck or gone
 
@@ -44,17 +44,17 @@ def _knows(claimant: Claimant, run: Run, node: Node) -> bool:
         return False
     if claimant.home_for is None:
         return True
-    home = claimant.home_for(Wanted.by(spec, run.workflow, run.tally.home))
+    home = claimant.home_for(Wanted.by(spec, run.workflow, run.info.home))
     # A long run follows its script through moves and edits. One that does both at once is not followed, so that
     # the release before it can still be brought back.
-    if home and spec.kind is Kind.START and is_akin(home, run.tally.home):
-        run.tally.home = home
+    if home and spec.kind is Kind.START and is_akin(home, run.info.home):
+        run.info.home = home
     return home is not None
 
 
 def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | None:
-    spec, tally = node.spec, node.tally
-    if run.tally.paused and spec.role in FORWARD:
+    spec, info = node.spec, node.info
+    if run.info.paused and spec.role in FORWARD:
         advance.hold(batch, run, node)
         return None
     try:
@@ -68,20 +68,20 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         nodes.fail(batch, run, node, Failure("Invalid", f"Its arguments cannot be made. {error}"))
         return None
     batch.waits.append((spec.queue, batch.now - (node.due or batch.now)))
-    tally.token += 1
-    tally.started_at, tally.worker = batch.now, claimant.id
+    info.token += 1
+    info.started_at, info.worker = batch.now, claimant.id
     if spec.kind is not Kind.START:
-        tally.attempt += 1
+        info.attempt += 1
         batch.record(run, EventType.STARTED, node)
-    nodes.move(batch, run, node, State.RUNNING, LEASE_LANE, lease_end(batch, node, claimant.lease))
+    nodes.move(batch, run, node, State.RUNNING, LEASE_WAITLIST, lease_end(batch, node, claimant.lease))
     return Attempt(
         run.id,
         node.seq,
-        tally.token,
+        info.token,
         spec.kind,
         spec.action,
         args,
-        tally.attempt,
+        info.attempt,
         results.idempotency_key(run, node),
         spec.name,
         spec.queue,
@@ -89,19 +89,19 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         run.workflow,
         run.workflow_id,
         run.parent_workflow_id,
-        tally.progress,
-        run.tally.trace,
-        scripts.view(batch, run, node) if run.tally.script or spec.kind is Kind.START else None,
+        info.progress,
+        run.info.trace,
+        scripts.view(batch, run, node) if run.info.script or spec.kind is Kind.START else None,
         spec.unchecked,
         positional=spec.positional,
-        own_retries=tally.failures if spec.retry.own else None,
+        own_retries=info.failures if spec.retry.own else None,
     )
 
 
 def attempt_deadline(node: Node) -> int | None:
     if node.spec.timeout is None or node.spec.kind is Kind.START:
         return None
-    return (node.tally.started_at or 0) + node.spec.timeout + TIMEOUT_GRACE
+    return (node.info.started_at or 0) + node.spec.timeout + TIMEOUT_GRACE
 
 
 def lease_end(batch: Batch, node: Node, lease: int) -> int:

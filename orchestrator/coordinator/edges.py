@@ -13,7 +13,7 @@ def resolve(batch: Batch, run: Run, node: Node) -> None:
     spec = node.spec
     if node.state is State.FAILED and not handled(batch, run, node):
         _stop_unless_outrun(batch, run, node)
-    if run.tally.ending and spec.role in FORWARD:
+    if run.info.ending and spec.role in FORWARD:
         return
     if spec.role is Role.ITEM and spec.owner is not None:
         maps.item_settled(batch, run, batch.node(run, spec.owner), node)
@@ -24,9 +24,9 @@ def resolve(batch: Batch, run: Run, node: Node) -> None:
         if target.state is State.PENDING:
             taken = _taken(batch, run, node, edge)
             if not taken:
-                target.tally.lapsed = target.tally.lapsed or branches.lapse_behind(node)
+                target.info.lapsed = target.info.lapsed or branches.lapse_behind(node)
             _arrive(batch, run, target, node.seq if taken else None)
-    if run.tally.script and run.tally.script.awaited == node.seq:
+    if run.info.script and run.info.script.awaited == node.seq:
         signals.rouse_script(batch, run)
 
 
@@ -34,11 +34,11 @@ def _stop_unless_outrun(batch: Batch, run: Run, node: Node) -> None:
     spec = node.spec
     step = batch.node(run, spec.owner) if spec.role is Role.ITEM and spec.owner is not None else node
     if step.spec.role is Role.STEP and branches.is_outrun(batch, run, step):
-        step.tally.outrun = True
+        step.info.outrun = True
         batch.change(run, step)
         return
-    step.tally.failure = step.tally.failure or node.tally.failure
-    runs.stop(batch, run, Status.FAILED, node.tally.failure)
+    step.info.failure = step.info.failure or node.info.failure
+    runs.stop(batch, run, Status.FAILED, node.info.failure)
 
 
 def handled(batch: Batch, run: Run, node: Node) -> bool:
@@ -48,38 +48,38 @@ def handled(batch: Batch, run: Run, node: Node) -> bool:
         owner = batch.node(run, spec.owner)
         return owner.spec.collect or handled(batch, run, owner)
     if spec.role is Role.STEP:  # a script is told of the failure, and decides for itself
-        return spec.turn > 0 or node.tally.outrun or branches.has_branch(node, On.FAILED)
+        return spec.yield_number > 0 or node.info.outrun or branches.has_branch(node, On.FAILED)
     return spec.role is Role.HOOK
 
 
 def _taken(batch: Batch, run: Run, node: Node, edge: Edge) -> bool:
     if edge.on is On.SUCCEEDED:
-        if node.state is not State.SUCCEEDED or node.tally.timed_out:
+        if node.state is not State.SUCCEEDED or node.info.timed_out:
             return False
         return edge.when is None or documents.same(results.result(batch.lookup(run), node), edge.when)
     if edge.on is On.FAILED:
         return node.state is State.FAILED
     if edge.on is On.TIMED_OUT:
-        return node.state is State.SUCCEEDED and node.tally.timed_out
+        return node.state is State.SUCCEEDED and node.info.timed_out
     return True
 
 
 def _arrive(batch: Batch, run: Run, node: Node, taken_from: int | None) -> None:
-    spec, tally = node.spec, node.tally
-    first_taken = taken_from is not None and tally.taken is None
+    spec, info = node.spec, node.info
+    first_taken = taken_from is not None and info.taken is None
     if first_taken:
-        tally.taken = taken_from
-    tally.resolved += 1
+        info.taken = taken_from
+    info.resolved += 1
     batch.change(run, node)
-    last = tally.resolved == spec.indegree
+    last = info.resolved == spec.indegree
     if spec.join is Join.ALL:
         reached, skipped = last and taken_from is not None, taken_from is None
     else:
-        reached = first_taken if spec.join is Join.ANY else last and tally.taken is not None
-        skipped = last and tally.taken is None
-    if skipped and tally.lapsed and spec.join is not Join.ALL and not branches.may_be_absorbed(batch, run, node):
+        reached = first_taken if spec.join is Join.ANY else last and info.taken is not None
+        skipped = last and info.taken is None
+    if skipped and info.lapsed and spec.join is not Join.ALL and not branches.may_be_absorbed(batch, run, node):
         # This join was the last chance to do without the wait that timed out, and no other branch came.
-        drop(batch, run, node, State.FAILED, failure=branches.timeout_of(batch.node(run, tally.lapsed)))
+        drop(batch, run, node, State.FAILED, failure=branches.timeout_of(batch.node(run, info.lapsed)))
     elif skipped:
         drop(batch, run, node, State.SKIPPED)
     elif reached:
@@ -104,7 +104,7 @@ def _cancel_losers(batch: Batch, run: Run, join: Node) -> None:
     while feeders:
         feeder = feeders.pop()
         spec = feeder.spec
-        if feeder.state in FINAL or feeder.seq == run.tally.result or spec.kind not in WAITS | PASSING:
+        if feeder.state in FINAL or feeder.seq == run.info.result or spec.kind not in WAITS | PASSING:
             continue
         if all(edge.target in fed for edge in spec.edges):
             if feeder.seq not in fed and feeder.state is State.PENDING:

@@ -11,7 +11,7 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents
 from orchestrator.model.commands import Fixes, Outcome, Proposal, Verdict
 from orchestrator.model.spec import FIXER, PASSING, ROOT, Kind, Ref, Role, Spec
-from orchestrator.model.state import Node, NodeTally, Run, State
+from orchestrator.model.state import Node, NodeInfo, Run, State
 
 
 def store(batch: Batch, run: Run, fixes: Fixes | None) -> None:
@@ -36,7 +36,7 @@ def store(batch: Batch, run: Run, fixes: Fixes | None) -> None:
 def _store_in_signal(batch: Batch, run: Run, gate: Node) -> None:
     """A reset at the gate delivers its signal again."""
     name = gate.spec.action
-    for seq in reversed(range(run.tally.inbox.get(name, (0, 0))[1])):
+    for seq in reversed(range(run.info.inbox.get(name, (0, 0))[1])):
         signal = backlog.row(batch, run, name, seq)
         if signal.consumer == gate.seq:
             signal.payload = gate.output or signal.payload
@@ -54,10 +54,10 @@ def agree(batch: Batch, run: Run, node: Node, proposal: Proposal) -> str:
     elif node.spec.role in (Role.UNDO, Role.HOOK) and node.spec.owner is not None:
         seq = node.spec.owner
     origin, key = batch.node(run, seq), f"{place} {proposal.digest}"
-    if key not in origin.tally.fixed:
-        origin.tally.fixed = {**origin.tally.fixed, key: proposal.document}
+    if key not in origin.info.fixed:
+        origin.info.fixed = {**origin.info.fixed, key: proposal.document}
         batch.change(run, origin)
-    return origin.tally.fixed[key]
+    return origin.info.fixed[key]
 
 
 def _inputs(batch: Batch, run: Run) -> list[bytes]:
@@ -68,26 +68,26 @@ def note_unchecked(batch: Batch, run: Run, node: Node) -> None:
     """The node's result comes from a client that may not have the code."""
     if node.spec.role is Role.ITEM and node.spec.owner is not None:
         node = batch.node(run, node.spec.owner)
-    if node.spec.needs_fixing and node.seq not in run.tally.unchecked:
-        run.tally.unchecked.append(node.seq)
+    if node.spec.needs_fixing and node.seq not in run.info.unchecked:
+        run.info.unchecked.append(node.seq)
         batch.touch(run)
 
 
 def holds_back(batch: Batch, run: Run, reader: int, sources: list[int]) -> bool:
     """Whether the reader must wait for a worker to fix one of these results. ROOT reads the run's own result."""
-    tally, lookup = run.tally, batch.lookup(run)
+    info, lookup = run.info, batch.lookup(run)
     seen = set(sources)
     unchecked: list[Node] = []
     while sources:
         found = lookup(sources)
-        unchecked += (node for node in found if node.seq in tally.unchecked and node.state is State.SUCCEEDED)
+        unchecked += (node for node in found if node.seq in info.unchecked and node.state is State.SUCCEEDED)
         sources = list({seq for node in found if node.spec.kind in PASSING for seq in node.spec.sources} - seen)
         seen.update(sources)
     if not unchecked:
         return False
-    if not tally.readers:
+    if not info.readers:
         _ask(batch, run, unchecked)
-    tally.readers.append(reader)
+    info.readers.append(reader)
     batch.touch(run)
     return True
 
@@ -100,8 +100,8 @@ def _ask(batch: Batch, run: Run, unchecked: list[Node]) -> None:
     spec.args = documents.record([("input", root.args), ("results", results)])
     spec.refs = tuple(Ref(("results", node.spec.name, 1), node.seq) for node in unchecked)
     batch.load_nodes([(run.id, FIXER)])
-    token = run.nodes[FIXER].tally.token if FIXER in run.nodes else 0
-    fixer = Node(FIXER, spec, NodeTally(token=token, scheduled_at=batch.now))
+    token = run.nodes[FIXER].info.token if FIXER in run.nodes else 0
+    fixer = Node(FIXER, spec, NodeInfo(token=token, scheduled_at=batch.now))
     nodes.put(batch, run, fixer)
     nodes.make_ready(batch, run, fixer)
 
@@ -110,16 +110,16 @@ def finish(batch: Batch, run: Run, fixer: Node, outcome: Outcome) -> None:
     if outcome.verdict in (Verdict.RELEASED, Verdict.INTERRUPTED):
         nodes.make_ready(batch, run, fixer)
         return
-    tally, done = run.tally, {ref.node for ref in fixer.spec.refs}
+    info, done = run.info, {ref.node for ref in fixer.spec.refs}
     store(batch, run, outcome.fixes)
     nodes.move(batch, run, fixer, State.SUCCEEDED)
-    readers, tally.readers = tally.readers, []
-    tally.unchecked = [seq for seq in tally.unchecked if seq not in done]
+    readers, info.readers = info.readers, []
+    info.unchecked = [seq for seq in info.unchecked if seq not in done]
     batch.reached += ((run, reader) for reader in batch.lookup(run)([seq for seq in readers if seq != ROOT]))
     batch.idle.append(run)
 
 
 def after_close(batch: Batch, run: Run) -> None:
-    run.tally.readers = []
+    run.info.readers = []
     [fixer] = batch.lookup(run)([FIXER])
     nodes.move(batch, run, fixer, State.CANCELED)

@@ -15,20 +15,20 @@ from orchestrator.model.state import FINAL, Node, Run, State
 
 
 def open_map(batch: Batch, run: Run, node: Node) -> None:
-    spec, tally = node.spec, node.tally
+    spec, info = node.spec, node.info
     if spec.item is None:
-        tally.first, tally.count = node.seq + 1, spec.items
-    elif tally.first is None:
+        info.first, info.count = node.seq + 1, spec.items
+    elif info.first is None:
         given = documents.members(results.arguments(batch.lookup(run), node))["items"]
         items = documents.items(given)
         if items is None:
             raise Invalid(f"each() needs a list, but got {documents.plain(given)[:80]}.")
-        check_size(run.tally.size + len(items))
+        check_size(run.info.size + len(items))
         specs = [
             nodes.owned(_for_item(spec.item, item), node, Role.ITEM, f"{spec.name}[{i}]")
             for i, item in enumerate(items)
         ]
-        tally.first, tally.count = run.tally.size, len(items)
+        info.first, info.count = run.info.size, len(items)
         nodes.add(batch, run, specs)
     nodes.wait(batch, run, node, None)
     _release(batch, run, node)
@@ -46,21 +46,21 @@ def _for_item(template: Spec, item: str) -> Spec:
 
 
 def _release(batch: Batch, run: Run, node: Node) -> None:
-    tally = node.tally
-    first, width = tally.first or 0, node.spec.width or tally.count
-    while tally.cursor < tally.count and tally.active < width and not tally.failure:
-        item = batch.node(run, first + tally.cursor)
-        tally.cursor += 1
+    info = node.info
+    first, width = info.first or 0, node.spec.width or info.count
+    while info.cursor < info.count and info.active < width and not info.failure:
+        item = batch.node(run, first + info.cursor)
+        info.cursor += 1
         if item.state not in FINAL:  # a reset or an operator may have settled it ahead of its turn
-            tally.active += 1
+            info.active += 1
             batch.reached.append((run, item))
     batch.change(run, node)
-    if tally.active:
+    if info.active:
         return
-    if tally.failure:
-        nodes.fail(batch, run, node, tally.failure)
+    if info.failure:
+        nodes.fail(batch, run, node, info.failure)
     else:
-        gather(batch, run, node, range(first, first + tally.count))
+        gather(batch, run, node, range(first, first + info.count))
 
 
 def gather(batch: Batch, run: Run, node: Node, parts: Sequence[int]) -> None:
@@ -68,10 +68,10 @@ def gather(batch: Batch, run: Run, node: Node, parts: Sequence[int]) -> None:
     required = node.spec.required
     needed = parts if ITEM in required else [parts[index] for index in required if index < len(parts)]
     for part in batch.lookup(run)(needed) if needed else ():
-        if part.state is State.SUCCEEDED and not part.tally.timed_out:
+        if part.state is State.SUCCEEDED and not part.info.timed_out:
             continue
         if part.state is not State.FAILED or Edge(node.seq, On.FAILED) not in part.spec.edges:
-            how = "timed out" if part.tally.timed_out else f"ended {part.state}"
+            how = "timed out" if part.info.timed_out else f"ended {part.state}"
             remedy = ', or use errors="collect"' * (node.spec.kind is Kind.MAP)
             message = (
                 f"{part.spec.name!r} {how}, and the type that the result of {node.spec.name!r} is read as cannot hold "
@@ -83,21 +83,21 @@ def gather(batch: Batch, run: Run, node: Node, parts: Sequence[int]) -> None:
 
 
 def item_settled(batch: Batch, run: Run, node: Node, item: Node) -> None:
-    tally = node.tally
-    if node.state is not State.WAITING or item.seq >= (tally.first or 0) + tally.cursor:
+    info = node.info
+    if node.state is not State.WAITING or item.seq >= (info.first or 0) + info.cursor:
         return
-    tally.active -= 1
-    if item.state is State.FAILED and not node.spec.collect and not tally.failure:
-        tally.failure = item.tally.failure
+    info.active -= 1
+    if item.state is State.FAILED and not node.spec.collect and not info.failure:
+        info.failure = item.info.failure
         abandon_items(batch, run, node)
     _release(batch, run, node)
 
 
 def abandon_items(batch: Batch, run: Run, node: Node) -> None:
-    first, count = (node.seq + 1, node.spec.items) if node.spec.item is None else (node.tally.first, node.tally.count)
+    first, count = (node.seq + 1, node.spec.items) if node.spec.item is None else (node.info.first, node.info.count)
     items = batch.lookup(run)(range(first or 0, (first or 0) + count))
     rest = [item for item in items if item.state not in FINAL]
     for item in rest:
         runs.withdraw(batch, run, item)
-    if waiting := {item.seq for item in rest if item.tally.child}:
+    if waiting := {item.seq for item in rest if item.info.child}:
         runs.cancel_children(batch, run, waiting)

@@ -9,13 +9,13 @@ from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import OWNER, Kind, Role, Spec
 from orchestrator.model.state import (
-    QUEUE_LANE,
+    QUEUE_WAITLIST,
     RETRY_SUFFIX,
-    TIMER_LANE,
-    UNSENT_LANE,
+    TIMER_WAITLIST,
+    UNSENT_WAITLIST,
     LastTask,
     Node,
-    NodeTally,
+    NodeInfo,
     Run,
     State,
 )
@@ -30,18 +30,18 @@ _FINAL_EVENTS = {
 
 def add(batch: Batch, run: Run, specs: list[Spec]) -> list[Node]:
     """Append pending nodes to the run."""
-    tally = run.tally
-    if tally.priority:
-        specs = [spec if spec.priority or not spec.queue else replace(spec, priority=tally.priority) for spec in specs]
-    added = [Node(seq, spec, NodeTally()) for seq, spec in enumerate(specs, tally.size)]
+    info = run.info
+    if info.priority:
+        specs = [spec if spec.priority or not spec.queue else replace(spec, priority=info.priority) for spec in specs]
+    added = [Node(seq, spec, NodeInfo()) for seq, spec in enumerate(specs, info.size)]
     for node in added:
         run.nodes[node.seq] = run.added[node.seq] = node
-        if tally.inherited and node.spec.name in tally.inherited:
+        if info.inherited and node.spec.name in info.inherited:
             inheritance.take_up(batch, run, node)
         if node.spec.undo:
-            tally.undoable = True
-    tally.size += len(added)
-    tally.open += len(added)
+            info.undoable = True
+    info.size += len(added)
+    info.open += len(added)
     batch.touch(run)
     return added
 
@@ -56,12 +56,14 @@ def put(batch: Batch, run: Run, node: Node) -> None:
 def owned(spec: Spec, owner: Node, role: Role, name: str) -> Spec:
     """The spec of a node that exists for another's sake."""
     refs = tuple(replace(ref, node=owner.seq) if ref.node == OWNER else ref for ref in spec.refs)
-    return replace(spec, name=name, role=role, owner=owner.seq, refs=refs, edges=[], turn=owner.spec.turn)
+    return replace(
+        spec, name=name, role=role, owner=owner.seq, refs=refs, edges=[], yield_number=owner.spec.yield_number
+    )
 
 
-def move(batch: Batch, run: Run, node: Node, state: State, lane: str | None = None, due: int | None = None) -> None:
-    node.state, node.lane, node.due = state, lane, due
-    last = run.tally.last_task
+def move(batch: Batch, run: Run, node: Node, state: State, waitlist: str | None = None, due: int | None = None) -> None:
+    node.state, node.waitlist, node.due = state, waitlist, due
+    last = run.info.last_task
     if last and last.seq == node.seq:
         last.state = state
     batch.change(run, node)
@@ -71,24 +73,24 @@ def move(batch: Batch, run: Run, node: Node, state: State, lane: str | None = No
 
 def schedule(batch: Batch, run: Run, node: Node) -> None:
     """Note that the node's turn has come."""
-    node.tally.scheduled_at = batch.now
-    node.tally.event = batch.record(run, EventType.SCHEDULED, node)
+    node.info.scheduled_at = batch.now
+    node.info.event = batch.record(run, EventType.SCHEDULED, node)
     if node.spec.kind is Kind.TASK:
-        run.tally.last_task = LastTask(node.seq, node.spec.action, node.state)
+        run.info.last_task = LastTask(node.seq, node.spec.action, node.state)
 
 
 def wait(batch: Batch, run: Run, node: Node, until: int | None, state: State = State.WAITING) -> None:
-    move(batch, run, node, state, None if until is None else TIMER_LANE, until)
+    move(batch, run, node, state, None if until is None else TIMER_WAITLIST, until)
 
 
 def celery_queue(node: Node) -> str:
-    tally = node.tally
-    return node.spec.queue + RETRY_SUFFIX if tally.failures or tally.losses else node.spec.queue
+    info = node.info
+    return node.spec.queue + RETRY_SUFFIX if info.failures or info.losses else node.spec.queue
 
 
 def make_ready(batch: Batch, run: Run, node: Node) -> None:
-    lane = QUEUE_LANE + celery_queue(node) if batch.sends else UNSENT_LANE
-    move(batch, run, node, State.READY, lane, batch.now)
+    waitlist = QUEUE_WAITLIST + celery_queue(node) if batch.sends else UNSENT_WAITLIST
+    move(batch, run, node, State.READY, waitlist, batch.now)
     batch.readied.append((run, node))
 
 
@@ -108,47 +110,47 @@ def settle(
     failure: Failure | None = None,
 ) -> None:
     """Give the node its one outcome."""
-    spec, tally = node.spec, node.tally
-    if tally.failure:
+    spec, info = node.spec, node.info
+    if info.failure:
         blocks.clear(batch, run, node)
     if spec.kind is Kind.GATE and node.state is State.WAITING:
-        gates = run.tally.gates[spec.action]
+        gates = run.info.gates[spec.action]
         gates.remove(node.seq)
         if not gates:
-            del run.tally.gates[spec.action]
+            del run.info.gates[spec.action]
     if node.slot and spec.kind is not Kind.START:  # a run keeps its slot until it closes
         free_slot(batch, run, node)
     move(batch, run, node, state)
     node.output = output
     if state is State.SUCCEEDED:
-        tally.in_doubt = False
+        info.in_doubt = False
     else:
         _keep_doubt(node)
-        run.tally.doubtful |= tally.partial or bool(spec.undo and (tally.in_doubt or tally.evidence))
-    tally.failure = failure and replace(failure, node=failure.node or spec.name)
-    tally.closed_at = batch.now
-    detail = "timed out" if tally.timed_out and spec.kind is Kind.GATE else None
-    summary = tally.failure and replace(tally.failure, traceback=None)
-    tally.closed_event = batch.record(run, _FINAL_EVENTS[state], node, detail, summary)
+        run.info.doubtful |= info.partial or bool(spec.undo and (info.in_doubt or info.evidence))
+    info.failure = failure and replace(failure, node=failure.node or spec.name)
+    info.closed_at = batch.now
+    detail = "timed out" if info.timed_out and spec.kind is Kind.GATE else None
+    summary = info.failure and replace(info.failure, traceback=None)
+    info.closed_event = batch.record(run, _FINAL_EVENTS[state], node, detail, summary)
     batch.settled.append((run, node))
-    run.tally.open -= 1
-    if not run.tally.open:
+    run.info.open -= 1
+    if not run.info.open:
         batch.idle.append(run)
 
 
 def _keep_doubt(node: Node) -> None:
     """An attempt that erred or was lost may have had its effect, whatever a later attempt says."""
-    if node.spec.kind in (Kind.TASK, Kind.CLOSURE) and (node.tally.failures or node.tally.losses):
-        node.tally.in_doubt = True
+    if node.spec.kind in (Kind.TASK, Kind.CLOSURE) and (node.info.failures or node.info.losses):
+        node.info.in_doubt = True
 
 
 def halt(batch: Batch, run: Run, node: Node) -> None:
     """End a node that is no longer wanted. One that has been attempted may have taken effect."""
-    tally = node.tally
-    tally.halted, tally.in_doubt = True, effects.may_have_run(node)
+    info = node.info
+    info.halted, info.in_doubt = True, effects.may_have_run(node)
     blocks.clear(batch, run, node)
-    if node.spec.kind is Kind.MAP and tally.failure:
-        settle(batch, run, node, State.FAILED, failure=tally.failure)
+    if node.spec.kind is Kind.MAP and info.failure:
+        settle(batch, run, node, State.FAILED, failure=info.failure)
     else:
         settle(batch, run, node, State.SKIPPED if node.state is State.PENDING else State.CANCELED)
 
@@ -171,5 +173,5 @@ def fail(batch: Batch, run: Run, node: Node, failure: Failure, in_doubt: bool = 
     if spec.hook:
         [hook] = add(batch, run, [owned(spec.hook, node, Role.HOOK, f"on_failure:{spec.name}")])
         batch.reached.append((run, hook))
-    node.tally.in_doubt |= in_doubt
+    node.info.in_doubt |= in_doubt
     settle(batch, run, node, State.FAILED, failure=failure)

@@ -34,7 +34,7 @@ def log(batch: Batch, run: Run, verb: str, command: Operation[object], node: Nod
 
 def cancel(batch: Batch, command: Cancel) -> bool:
     run = runs.find(batch, command.target)
-    if run.status is not Status.RUNNING or run.tally.ending:
+    if run.status is not Status.RUNNING or run.info.ending:
         return False
     log(batch, run, "cancel", command)
     runs.stop(batch, run, Status.CANCELED, Failure("Canceled", storable(command.reason or "On request.")))
@@ -49,20 +49,20 @@ def terminate(batch: Batch, command: Terminate) -> None:
 
 def pause(batch: Batch, command: Pause) -> bool:
     run = runs.find_open(batch, command.target)
-    if run.tally.ending:
+    if run.info.ending:
         raise Conflict(f"Workflow {run.workflow_id!r} is already stopping, and compensation cannot be paused.")
-    if run.tally.paused:
+    if run.info.paused:
         return False
-    run.tally.paused = True
+    run.info.paused = True
     log(batch, run, "pause", command)
     return True
 
 
 def resume(batch: Batch, command: Resume) -> bool:
     run = runs.find_open(batch, command.target)
-    if not run.tally.paused:
+    if not run.info.paused:
         return False
-    run.tally.paused = False
+    run.info.paused = False
     log(batch, run, "resume", command)
     for node in batch.open_nodes(run):
         if node.state is State.HELD:
@@ -103,7 +103,7 @@ def _reset(batch: Batch, run: Run, choice: planning.Choice, run_id: str, entry: 
 def reset_run(batch: Batch, command: Reset) -> ResetReport:
     target = command.target
     if made := _already_reset(batch, target.workflow_id, command.run_id):
-        return ResetReport(made.workflow_id, made.tally.reset_from or "", made.id, None, [], [], [], [], [], [], [])
+        return ResetReport(made.workflow_id, made.info.reset_from or "", made.id, None, [], [], [], [], [], [], [])
     run = runs.find(batch, target)
     node = find_node(batch, changeable(run), command.node)
     entry = _entry(f"reset at {node.spec.name}", command)
@@ -122,8 +122,8 @@ def retry(batch: Batch, command: RetryNode) -> str:
     for node in waiting:
         log(batch, run, "retry", command, node)
         if node.state is State.BLOCKED:
-            node.tally.failures = node.tally.losses = 0
-            node.tally.child = None
+            node.info.failures = node.info.losses = 0
+            node.info.child = None
             blocks.clear(batch, run, node)
         advance.begin(batch, run, node)
     aside = [batch.node(run, seq) for seq in run.set_aside if not named or seq == named[0].seq]
@@ -165,17 +165,17 @@ def skip(batch: Batch, command: SkipNode) -> str:
 
 
 def _settle_by_hand(batch: Batch, run: Run, node: Node, result: str | None) -> None:
-    node.tally.in_doubt = effects.may_have_run(node) and result is None and node.spec.role in FORWARD
+    node.info.in_doubt = effects.may_have_run(node) and result is None and node.spec.role in FORWARD
     if node.spec.kind is Kind.CHILD:
         for child, link in runs.cancel_children(batch, run, {node.seq}):
             # Nothing waits for it now, and the run's close must not cut its compensation short.
-            child.tally.parent = replace(link, waits=False, on_close=OnClose.ABANDON)
+            child.info.parent = replace(link, waits=False, on_close=OnClose.ABANDON)
             batch.touch(child)
     if result is not None:
         fixing.note_unchecked(batch, run, node)
     if node.state is State.PENDING:
         # What follows must not run early, so the outcome waits for the node's turn.
-        node.tally.preset = result or ""
+        node.info.preset = result or ""
         batch.change(run, node)
     else:
         edges.drop(batch, run, node, State.SKIPPED if result is None else State.SUCCEEDED, result)

@@ -12,7 +12,7 @@ from orchestrator.model.errors import NotFound
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import DEADLINE, FORWARD, ROOT, Kind, OnClose, Plan, Spec
-from orchestrator.model.state import FORMAT, Node, NodeTally, ParentLink, Run, RunTally, State, Status
+from orchestrator.model.state import FORMAT, Node, NodeInfo, ParentLink, Run, RunInfo, State, Status
 
 
 def find(batch: Batch, target: Target) -> Run:
@@ -39,7 +39,7 @@ def find_open(batch: Batch, target: Target) -> Run:
 
 
 def first_run_id(run: Run) -> str:
-    return run.tally.first_run_id or run.id
+    return run.info.first_run_id or run.id
 
 
 def reserve(batch: Batch, workflow_id: str, run_id: str, latest: Run | None) -> Run:
@@ -47,7 +47,7 @@ def reserve(batch: Batch, workflow_id: str, run_id: str, latest: Run | None) -> 
     if latest and latest.status is Status.RESERVED:
         return latest
     generation = latest.generation + 1 if latest else 1
-    run = Run(run_id, workflow_id, generation, "", "", Status.RESERVED, batch.now, RunTally(), workflow_id)
+    run = Run(run_id, workflow_id, generation, "", "", Status.RESERVED, batch.now, RunInfo(), workflow_id)
     batch.add_run(run)
     return run
 
@@ -55,12 +55,12 @@ def reserve(batch: Batch, workflow_id: str, run_id: str, latest: Run | None) -> 
 def open_run(batch: Batch, run: Run, root: Spec, detail: str | None = None) -> Node:
     """Turn a reserved row into a run, and return its start node."""
     run.workflow, run.queue, run.status, run.started_at = root.action, root.queue, Status.RUNNING, batch.now
-    run.tally.format = FORMAT
-    run.tally.limited, run.tally.priority = root.limit is not None, root.priority
-    run.tally.home = root.home
+    run.info.format = FORMAT
+    run.info.limited, run.info.priority = root.limit is not None, root.priority
+    run.info.home = root.home
     batch.add_run(run)
     batch.record(run, EventType.RUN_STARTED, detail=detail)
-    if run.tally.inbox:
+    if run.info.inbox:
         for kept in signals.of_run(batch, run):
             signals.announce(batch, run, kept)
     [node] = nodes.add(batch, run, [root])
@@ -71,9 +71,9 @@ def open_run(batch: Batch, run: Run, root: Spec, detail: str | None = None) -> N
 
 def set_deadline(batch: Batch, run: Run, root: Spec) -> None:
     if root.timeout is not None:
-        run.tally.timed = True
+        run.info.timed = True
         spec = Spec(Kind.DEADLINE, "deadline", delay=root.timeout)
-        deadline = Node(DEADLINE, spec, NodeTally(scheduled_at=batch.now))
+        deadline = Node(DEADLINE, spec, NodeInfo(scheduled_at=batch.now))
         nodes.put(batch, run, deadline)
         nodes.wait(batch, run, deadline, batch.now + root.delay + root.timeout)
 
@@ -84,17 +84,17 @@ def follow(batch: Batch, old: Run, run_id: str) -> Run:
     run.root_workflow_id = old.root_workflow_id
     run.parent_workflow_id = old.parent_workflow_id
     batch.adopt(run, old.parent_run_id)
-    tally = run.tally
-    tally.parent, tally.tags, tally.trace = old.tally.parent, old.tally.tags, old.tally.trace
-    tally.first_run_id = first_run_id(old)
+    info = run.info
+    info.parent, info.tags, info.trace = old.info.parent, old.info.tags, old.info.trace
+    info.first_run_id = first_run_id(old)
     return run
 
 
 def make_child(batch: Batch, child: Run, parent: Run) -> None:
     child.root_workflow_id, child.parent_workflow_id = parent.root_workflow_id, parent.workflow_id
-    child.tally.trace = parent.tally.trace
+    child.info.trace = parent.info.trace
     batch.adopt(child, parent.id)
-    parent.tally.children += 1
+    parent.info.children += 1
     batch.touch(parent)
 
 
@@ -102,15 +102,15 @@ def lay_out(batch: Batch, run: Run, root: Node, plan: Plan) -> None:
     root.spec = replace(root.spec, edges=plan.edges)
     nodes.put(batch, run, root)
     nodes.add(batch, run, plan.specs)
-    run.tally.planned, run.tally.result, run.tally.outputs = True, plan.result, plan.outputs
+    run.info.planned, run.info.result, run.info.outputs = True, plan.result, plan.outputs
 
 
 def stop(batch: Batch, run: Run, ending: Status, failure: Failure | None) -> None:
     """Start no more forward work. The run compensates and closes once what is in flight has settled."""
-    tally = run.tally
-    if tally.ending or run.status is not Status.RUNNING:
+    info = run.info
+    if info.ending or run.status is not Status.RUNNING:
         return
-    tally.ending, tally.failure, tally.paused = ending, failure, False
+    info.ending, info.failure, info.paused = ending, failure, False
     batch.record(run, EventType.RUN_STOPPING, detail=ending, failure=failure and replace(failure, traceback=None))
     open_nodes = batch.open_nodes(run)
     for node in open_nodes:
@@ -118,16 +118,16 @@ def stop(batch: Batch, run: Run, ending: Status, failure: Failure | None) -> Non
             withdraw(batch, run, node)
     if run.blocked:  # An undo or a hook goes on, and may still be blocked.
         blocks.refresh(batch, run)
-    if not tally.open:
+    if not info.open:
         batch.idle.append(run)
     cancel_children(batch, run, {node.seq for node in open_nodes if node.spec.role in FORWARD})
 
 
 def withdraw(batch: Batch, run: Run, node: Node) -> None:
     """Halt a node, unless it is in flight: a running task and an open child settle by themselves."""
-    if node.spec.kind is Kind.CHILD and node.tally.child:
+    if node.spec.kind is Kind.CHILD and node.info.child:
         if node.state is not State.WAITING:
-            rejoin_child(batch, run, node, node.tally.child)
+            rejoin_child(batch, run, node, node.info.child)
     elif node.state is not State.RUNNING or node.spec.kind is Kind.START:
         nodes.halt(batch, run, node)
 
@@ -144,7 +144,7 @@ def rejoin_child(batch: Batch, run: Run, node: Node, workflow_id: str) -> None:
 
 
 def cancel_children(batch: Batch, run: Run, of_nodes: set[int]) -> list[tuple[Run, ParentLink]]:
-    links = ((child, child.tally.parent) for child in batch.children(run, only_open=True))
+    links = ((child, child.info.parent) for child in batch.children(run, only_open=True))
     waited = [(child, link) for child, link in links if link and link.waits and link.node in of_nodes]
     for child, _ in waited:
         batch.later.append(partial(stop, batch, child, Status.CANCELED, _by_parent("Canceled", run)))
@@ -153,37 +153,37 @@ def cancel_children(batch: Batch, run: Run, of_nodes: set[int]) -> list[tuple[Ru
 
 def terminate(batch: Batch, run: Run, failure: Failure, tell_parent: bool = True) -> None:
     if run.status is Status.RUNNING:
-        run.tally.failure = failure
+        run.info.failure = failure
         close(batch, run, Status.TERMINATED, tell_parent)
 
 
 def close(batch: Batch, run: Run, status: Status, tell_parent: bool = True) -> None:
-    tally = run.tally
-    if tally.open:
+    info = run.info
+    if info.open:
         for node in batch.open_nodes(run):
             nodes.halt(batch, run, node)
-    if tally.inherited:
+    if info.inherited:
         doubt.adopt_unreached(batch, run)
-    if tally.stragglers:
+    if info.stragglers:
         stragglers.after_close(batch, run)
-    if tally.readers:
+    if info.readers:
         fixing.after_close(batch, run)
-    if tally.timed and (deadline := batch.node(run, DEADLINE)).state is State.WAITING:
+    if info.timed and (deadline := batch.node(run, DEADLINE)).state is State.WAITING:
         nodes.move(batch, run, deadline, State.CANCELED)
-    if tally.limited:
+    if info.limited:
         nodes.free_slot(batch, run, batch.node(run, ROOT))
-    run.status, run.closed_at, run.blocked, tally.paused = status, batch.now, None, False
+    run.status, run.closed_at, run.blocked, info.paused = status, batch.now, None, False
     run.set_aside.clear()
     batch.record(run, EventType.RUN_CLOSED, detail=status)
     batch.closed.append(run)
     doubt.after_close(batch, run)
     for child in batch.children(run, only_open=True):
-        policy = child.tally.parent and child.tally.parent.on_close
+        policy = child.info.parent and child.info.parent.on_close
         if policy is OnClose.TERMINATE:
             batch.later.append(partial(terminate, batch, child, _by_parent("Terminated", run)))
         elif policy is OnClose.REQUEST_CANCEL:
             batch.later.append(partial(stop, batch, child, Status.CANCELED, _by_parent("Canceled", run)))
-    if tell_parent and tally.parent and tally.parent.waits:
+    if tell_parent and info.parent and info.parent.waits:
         batch.later.append(partial(_tell_parent, batch, run))
 
 
@@ -193,26 +193,26 @@ def _by_parent(type: str, parent: Run) -> Failure:
 
 def _tell_parent(batch: Batch, child: Run) -> None:
     parent = batch.find_run(child.parent_run_id) if child.parent_run_id else None
-    if parent is None or parent.status is not Status.RUNNING or child.tally.parent is None:
+    if parent is None or parent.status is not Status.RUNNING or child.info.parent is None:
         return
-    node = batch.node(parent, child.tally.parent.node)
-    if node.state is State.WAITING and node.tally.child == child.workflow_id:
+    node = batch.node(parent, child.info.parent.node)
+    if node.state is State.WAITING and node.info.child == child.workflow_id:
         take_outcome(batch, parent, node, child)
 
 
 def take_outcome(batch: Batch, parent: Run, node: Node, child: Run) -> None:
     if node.spec.undo and node.spec.undo.own_undos:
-        node.tally.child_run = child.id
-    if child.status is not Status.COMPLETED or child.tally.undoes:
-        node.tally.partial = bool(child.tally.standing or child.tally.in_doubt)
+        node.info.child_run = child.id
+    if child.status is not Status.COMPLETED or child.info.undoes:
+        node.info.partial = bool(child.info.standing or child.info.in_doubt)
         # A terminated child has not compensated, so part of its work may stand.
-        node.tally.in_doubt |= child.status is Status.TERMINATED or node.tally.partial
+        node.info.in_doubt |= child.status is Status.TERMINATED or node.info.partial
     if child.status is Status.COMPLETED:
         nodes.settle(batch, parent, node, State.SUCCEEDED, child.result)
-    elif child.status is Status.CANCELED and parent.tally.ending and node.spec.role in FORWARD:
+    elif child.status is Status.CANCELED and parent.info.ending and node.spec.role in FORWARD:
         nodes.halt(batch, parent, node)
     else:
-        cause = child.tally.failure or Failure(child.status, "")
+        cause = child.info.failure or Failure(child.status, "")
         if cause.type != "ChildFailed":  # a deep hierarchy passes the first cause up unchanged
             cause = Failure("ChildFailed", f"{child.workflow_id!r} ended {child.status}: {cause}", cause.traceback)
         nodes.fail(batch, parent, node, replace(cause, node=None))

@@ -15,57 +15,57 @@ MOST_OPEN = 100
 
 def take_due(schedule: StoredSchedule, now: int) -> None:
     """Move the cursor up to now, and line up the occurrences that are to run."""
-    spec, tally = schedule.spec, schedule.tally
-    if tally.state is not ScheduleState.ACTIVE or now <= tally.cursor:
+    spec, info = schedule.spec, schedule.info
+    if info.state is not ScheduleState.ACTIVE or now <= info.cursor:
         return
-    late = max(tally.cursor, now - ON_TIME)
+    late = max(info.cursor, now - ON_TIME)
     times = list(spec.timetable.between(late, now))
     if spec.missed is Missed.ALL:
-        room = max(MAX_WAITING - len(tally.backlog), 0)
-        missed = list(islice(spec.timetable.between(tally.cursor, late), room + 1))
-        tally.backlog += missed[:room]
+        room = max(MAX_WAITING - len(info.backlog), 0)
+        missed = list(islice(spec.timetable.between(info.cursor, late), room + 1))
+        info.backlog += missed[:room]
         if len(missed) > room:  # the rest are taken as the backlog shrinks
-            tally.cursor = missed[room] - 1
+            info.cursor = missed[room] - 1
             return
     elif not times:
-        since = tally.cursor if spec.missed is Missed.LATEST else max(tally.cursor, now - GRACE)
+        since = info.cursor if spec.missed is Missed.LATEST else max(info.cursor, now - GRACE)
         latest = spec.timetable.latest(since, late)
         times = [] if latest is None else [latest]
-    tally.cursor = now
+    info.cursor = now
     for time in times:
         _line_up(schedule, time)
 
 
 def _line_up(schedule: StoredSchedule, time: int) -> None:
-    overlap, tally = schedule.spec.overlap, schedule.tally
+    overlap, info = schedule.spec.overlap, schedule.info
     # A run that is catching up on the past never costs a present occurrence its run.
-    busy = tally.waiting or any(not launch.catching_up for launch in tally.open)
-    if (overlap is Overlap.SKIP and busy) or len(tally.waiting) >= MAX_WAITING:
-        tally.skipped += 1
+    busy = info.waiting or any(not launch.catching_up for launch in info.open)
+    if (overlap is Overlap.SKIP and busy) or len(info.waiting) >= MAX_WAITING:
+        info.skipped += 1
     elif overlap is Overlap.CANCEL:
-        tally.skipped += len(tally.waiting)
-        tally.waiting = [time]
+        info.skipped += len(info.waiting)
+        info.waiting = [time]
     else:
-        tally.waiting.append(time)
+        info.waiting.append(time)
 
 
 def to_cancel(schedule: StoredSchedule) -> list[str]:
-    if schedule.spec.overlap is not Overlap.CANCEL or not schedule.tally.waiting:
+    if schedule.spec.overlap is not Overlap.CANCEL or not schedule.info.waiting:
         return []
-    return [launch.workflow_id for launch in schedule.tally.open if not launch.catching_up]
+    return [launch.workflow_id for launch in schedule.info.open if not launch.catching_up]
 
 
 def is_held_up(schedule: StoredSchedule) -> bool:
-    return bool(schedule.tally.open) and schedule.spec.overlap is not Overlap.ALLOW
+    return bool(schedule.info.open) and schedule.spec.overlap is not Overlap.ALLOW
 
 
 def next_launch(schedule: StoredSchedule) -> Launch | None:
     """Take the occurrence whose turn it is out of its line."""
-    tally = schedule.tally
-    if is_held_up(schedule) or not (tally.waiting or tally.backlog):
+    info = schedule.info
+    if is_held_up(schedule) or not (info.waiting or info.backlog):
         return None
-    catching_up = not tally.waiting
-    time = (tally.waiting or tally.backlog).pop(0)
+    catching_up = not info.waiting
+    time = (info.waiting or info.backlog).pop(0)
     return Launch(time, workflow_id(schedule, time), catching_up)
 
 
@@ -75,10 +75,10 @@ def workflow_id(schedule: StoredSchedule, time: int) -> str:
 
 
 def launched(schedule: StoredSchedule, launch: Launch) -> None:
-    tally = schedule.tally
-    tally.started += 1
-    tally.open = [*tally.open[1 - MOST_OPEN :], launch]
-    tally.recent = [*tally.recent[1 - MOST_RECENT :], launch]
+    info = schedule.info
+    info.started += 1
+    info.open = [*info.open[1 - MOST_OPEN :], launch]
+    info.recent = [*info.recent[1 - MOST_RECENT :], launch]
 
 
 def occurrences(schedule: StoredSchedule, first: int, last: int) -> list[int]:
@@ -89,10 +89,10 @@ def occurrences(schedule: StoredSchedule, first: int, last: int) -> list[int]:
 
 def backfill(schedule: StoredSchedule, times: list[int]) -> list[int]:
     """Line occurrences up, and return those that were not in line already."""
-    tally = schedule.tally
-    added = sorted({*times} - {*tally.backlog, *tally.waiting})
-    _check_backlog(len(added) + len(tally.backlog))
-    tally.backlog = sorted([*tally.backlog, *added])
+    info = schedule.info
+    added = sorted({*times} - {*info.backlog, *info.waiting})
+    _check_backlog(len(added) + len(info.backlog))
+    info.backlog = sorted([*info.backlog, *added])
     return added
 
 
@@ -104,21 +104,21 @@ def _check_backlog(count: int) -> None:
 
 
 def stop(schedule: StoredSchedule) -> None:
-    schedule.tally.waiting, schedule.tally.backlog = [], []
+    schedule.info.waiting, schedule.info.backlog = [], []
 
 
 def go_on_from(schedule: StoredSchedule, now: int) -> None:
     """What passed while it was stopped, or had other times, was not missed."""
-    schedule.tally.cursor = max(schedule.tally.cursor, now)
+    schedule.info.cursor = max(schedule.info.cursor, now)
 
 
 def plan_next_look(schedule: StoredSchedule, now: int) -> None:
-    tally = schedule.tally
-    lined_up = bool(tally.waiting or tally.backlog)
-    schedule.waits_for = tally.open[-1].workflow_id if lined_up and is_held_up(schedule) else None
+    info = schedule.info
+    lined_up = bool(info.waiting or info.backlog)
+    schedule.waits_for = info.open[-1].workflow_id if lined_up and is_held_up(schedule) else None
     if lined_up and not schedule.waits_for:
         schedule.due = now
-    elif tally.state is ScheduleState.ACTIVE:
-        schedule.due = next(schedule.spec.timetable.after(max(tally.cursor, now) if lined_up else tally.cursor), None)
+    elif info.state is ScheduleState.ACTIVE:
+        schedule.due = next(schedule.spec.timetable.after(max(info.cursor, now) if lined_up else info.cursor), None)
     else:
         schedule.due = None

@@ -7,13 +7,13 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Decision, ScriptView
 from orchestrator.model.events import EventType
 from orchestrator.model.spec import ROOT, Kind, Role
-from orchestrator.model.state import FINAL, Node, Run, ScriptTally, State, StoredSignal
+from orchestrator.model.state import FINAL, Node, Run, ScriptInfo, State, StoredSignal
 
 SIGNALS_PER_DECISION = 200
 
 
 def view(batch: Batch, run: Run, node: Node) -> ScriptView:
-    script, root = replace(run.tally.script or ScriptTally()), batch.node(run, ROOT).tally
+    script, root = replace(run.info.script or ScriptInfo()), batch.node(run, ROOT).info
     waiting: list[StoredSignal] = []
     if node.spec.kind is Kind.START:
         for name in script.handles:
@@ -23,34 +23,34 @@ def view(batch: Batch, run: Run, node: Node) -> ScriptView:
             # An outcome that comes from now on is for a later decision, which sees the signals that came before it.
             script.awaited = None
     # The start node's key and time survive a reset, so that a script sees the same random numbers and clock.
-    began = root.scheduled_at if run.tally.script else root.started_at
-    return ScriptView(script, run.queue, root.key or run.id, began or 0, run.tally.size, waiting, run.tally.format)
+    began = root.scheduled_at if run.info.script else root.started_at
+    return ScriptView(script, run.queue, root.key or run.id, began or 0, run.info.size, waiting, run.info.format)
 
 
 def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
     """Apply what the script decided, unless the run has moved on since the script looked."""
-    script = run.tally.script or ScriptTally()
-    stale = decision.base != script.decisions or (decision.specs and decision.size != run.tally.size)
+    script = run.info.script or ScriptInfo()
+    stale = decision.base != script.decisions or (decision.specs and decision.size != run.info.size)
     if stale or not _still_unconsumed(run, decision):
         nodes.make_ready(batch, run, root)
         return False
-    if run.tally.script is None:  # its clock starts now, after any delay or wait for a slot
-        root.tally.scheduled_at = root.tally.started_at
-    run.tally.script = script
-    root.tally.failures = root.tally.losses = 0
-    if root.tally.failure:
+    if run.info.script is None:  # its clock starts now, after any delay or wait for a slot
+        root.info.scheduled_at = root.info.started_at
+    run.info.script = script
+    root.info.failures = root.info.losses = 0
+    if root.info.failure:
         blocks.clear(batch, run, root)
     fixing.store(batch, run, decision.fixes)
     script.decisions += 1
-    script.turn, script.awaited, script.handles = decision.turn, decision.awaited, decision.handles
+    script.yield_number, script.awaited, script.handles = decision.yield_number, decision.awaited, decision.handles
     script.flags = {**script.flags, **decision.flags}
-    run.tally.published.update(decision.published)
-    if decision.stage not in (None, run.tally.stage):
-        run.tally.stage = decision.stage
+    run.info.published.update(decision.published)
+    if decision.stage not in (None, run.info.stage):
+        run.info.stage = decision.stage
         batch.record(run, EventType.STAGE, detail=decision.stage)
     for handled in decision.handled:
         [signal] = signals.oldest(batch, run, handled.name)
-        signal.turn, signal.reply = handled.turn, handled.reply
+        signal.yield_number, signal.reply = handled.yield_number, handled.reply
         signals.consume(batch, run, signal, ROOT)
     if decision.met is not None and (met := batch.node(run, decision.met)).state not in FINAL:
         nodes.settle(batch, run, met, State.SUCCEEDED)
@@ -62,7 +62,7 @@ def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
     if decision.failure:
         nodes.fail(batch, run, root, decision.failure)
     elif decision.awaited is None:
-        run.tally.result, script.next_args = ROOT, decision.next_args
+        run.info.result, script.next_args = ROOT, decision.next_args
         nodes.settle(batch, run, root, State.SUCCEEDED, decision.result)
     else:
         nodes.wait(batch, run, root, None)
@@ -76,15 +76,15 @@ def _still_unconsumed(run: Run, decision: Decision) -> bool:
     return all(signals.unconsumed(run, name) >= names.count(name) for name in set(names))
 
 
-def _has_signals(run: Run, script: ScriptTally) -> bool:
+def _has_signals(run: Run, script: ScriptInfo) -> bool:
     return any(signals.unconsumed(run, name) for name in script.handles)
 
 
 def decide_ahead(batch: Batch, run: Run, node: Node, decision: Decision) -> bool:
     """Apply a decision that a worker made from an outcome before its commit, which saves a transaction."""
     advance.drain(batch)
-    script = run.tally.script
-    if script is None or run.tally.ending or node.state is not State.SUCCEEDED or _has_signals(run, script):
+    script = run.info.script
+    if script is None or run.info.ending or node.state is not State.SUCCEEDED or _has_signals(run, script):
         return False
     root = batch.node(run, ROOT)
     return root.state is State.READY and decide(batch, run, root, decision)

@@ -36,31 +36,31 @@ def drop(batch: Batch, run: Run, signal: StoredSignal) -> None:
 
 
 def unconsumed(run: Run, name: str) -> int:
-    stored, consumed = run.tally.inbox.get(name, (0, 0))
+    stored, consumed = run.info.inbox.get(name, (0, 0))
     return stored - consumed
 
 
 def deliver(batch: Batch, run: Run, delivery: Delivery) -> None:
     name = delivery.name
-    if name not in run.tally.inbox and len(run.tally.inbox) >= MAX_SIGNAL_NAMES:
+    if name not in run.info.inbox and len(run.info.inbox) >= MAX_SIGNAL_NAMES:
         raise TooLarge(f"A run may receive signals of {MAX_SIGNAL_NAMES} different names.", "signal")
     if delivery.merge and unconsumed(run, name):
         return
-    if delivery.unchecked and not run.tally.script and name not in run.tally.unchecked_signals:
-        run.tally.unchecked_signals.append(name)
+    if delivery.unchecked and not run.info.script and name not in run.info.unchecked_signals:
+        run.info.unchecked_signals.append(name)
     signal = store(batch, run, name, delivery.payload, delivery.key, batch.now)
-    for seq in list(run.tally.gates.get(name, ())):
+    for seq in list(run.info.gates.get(name, ())):
         gate = batch.node(run, seq)
         if gate.due is None or batch.now < gate.due:
             _pass_gate(batch, run, gate, signal)
             return
         time_out(batch, run, gate)  # the deadline decides, however late its timer is
-    if run.tally.script and name in run.tally.script.handles:
+    if run.info.script and name in run.info.script.handles:
         rouse_script(batch, run)
 
 
 def store(batch: Batch, run: Run, name: str, payload: str, key: str | None, at: int) -> StoredSignal:
-    counts = run.tally.inbox.setdefault(name, [0, 0])
+    counts = run.info.inbox.setdefault(name, [0, 0])
     signal = StoredSignal(run.id, name, counts[0], run.workflow_id, payload, key, at)
     counts[0] += 1
     batch.put_signal(run, signal)
@@ -78,7 +78,7 @@ def of_run(batch: Batch, run: Run, consumed_too: bool = False) -> list[StoredSig
     """The run's signals in the order that they came."""
     found = [
         signal
-        for name, (stored, consumed) in run.tally.inbox.items()
+        for name, (stored, consumed) in run.info.inbox.items()
         for signal in backlog.read(batch, run, name, 0 if consumed_too else consumed, stored - 1)
     ]
     return sorted(found, key=lambda signal: (signal.event, signal.at, signal.seq))
@@ -86,7 +86,7 @@ def of_run(batch: Batch, run: Run, consumed_too: bool = False) -> list[StoredSig
 
 def oldest(batch: Batch, run: Run, name: str, count: int = 1) -> list[StoredSignal]:
     """The first unconsumed signals of a name."""
-    stored, consumed = run.tally.inbox.get(name, (0, 0))
+    stored, consumed = run.info.inbox.get(name, (0, 0))
     return backlog.read(batch, run, name, consumed, min(stored, consumed + count) - 1)
 
 
@@ -95,7 +95,7 @@ def consume(batch: Batch, run: Run, signal: StoredSignal, consumer: int) -> None
         backlog.remove(batch, run, signal)
         batch.record(run, EventType.SIGNAL, detail="sent to an earlier run", name=signal.name)
     signal.consumer = consumer
-    run.tally.inbox[signal.name][1] += 1
+    run.info.inbox[signal.name][1] += 1
     batch.put_signal(run, signal)
 
 
@@ -105,7 +105,7 @@ def is_outrun(batch: Batch, run: Run, gate: Node) -> bool:
     if not batch.reached or not unconsumed(run, name):
         return False
     mine = oldest(batch, run, name)[0].event
-    earlier = {other for other in run.tally.inbox if any(s.event < mine for s in oldest(batch, run, other))}
+    earlier = {other for other in run.info.inbox if any(s.event < mine for s in oldest(batch, run, other))}
     return bool(earlier) and any(
         other is run and node.spec.kind is Kind.GATE and node.state is State.PENDING and node.spec.action in earlier
         for other, node in batch.reached
@@ -117,20 +117,20 @@ def open_gate(batch: Batch, run: Run, gate: Node) -> None:
     if early := oldest(batch, run, name):
         _pass_gate(batch, run, gate, early[0])
         return
-    run.tally.gates.setdefault(name, []).append(gate.seq)
-    opened = gate.tally.scheduled_at or batch.now
+    run.info.gates.setdefault(name, []).append(gate.seq)
+    opened = gate.info.scheduled_at or batch.now
     nodes.wait(batch, run, gate, None if timeout is None else opened + timeout)
 
 
 def _pass_gate(batch: Batch, run: Run, gate: Node, signal: StoredSignal) -> None:
     consume(batch, run, signal, gate.seq)
-    if signal.name in run.tally.unchecked_signals:
+    if signal.name in run.info.unchecked_signals:
         fixing.note_unchecked(batch, run, gate)
     nodes.settle(batch, run, gate, State.SUCCEEDED, signal.payload)
 
 
 def time_out(batch: Batch, run: Run, gate: Node) -> None:
-    gate.tally.timed_out = True
+    gate.info.timed_out = True
     if branches.may_time_out(batch, run, gate):
         nodes.settle(batch, run, gate, State.SUCCEEDED)
     else:
@@ -141,7 +141,7 @@ def rouse_script(batch: Batch, run: Run) -> None:
     """A script has news. If it is already awake, its decision will find the news."""
     root = batch.node(run, ROOT)
     if root.state is State.WAITING:
-        if run.tally.paused:
+        if run.info.paused:
             nodes.move(batch, run, root, State.HELD)
         else:
             nodes.make_ready(batch, run, root)

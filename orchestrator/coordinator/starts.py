@@ -11,7 +11,7 @@ from orchestrator.model.commands import IfClosed, IfOpen, SendSignal, Started, S
 from orchestrator.model.errors import AlreadyStarted, NotFound
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import DEADLINE, ROOT, Kind, Spec
-from orchestrator.model.state import Cell, Node, ParentLink, Run, State, Status
+from orchestrator.model.state import KeyState, Node, ParentLink, Run, State, Status
 
 JOINED_KEY_MEMORY = 365 * 24 * 3600 * SECOND
 
@@ -45,15 +45,15 @@ def start(batch: Batch, command: StartRun) -> Started:
             return Started(run.workflow_id, run.id, created=False)
     elif run:
         return Started(run.workflow_id, run.id, created=run.key == command.run_id)
-    cell = _debounce_cell(batch, command)
-    run = (cell and _debounced(batch, cell, command)) or _existing(batch, command)
+    key_state = _debounce_key_state(batch, command)
+    run = (key_state and _debounced(batch, key_state, command)) or _existing(batch, command)
     created = run is None
     run = run or _create(batch, command)
-    if cell:
-        cell.tally.run_id, cell.tally.next, cell.changed = run.id, batch.now + command.root.delay, True
+    if key_state:
+        key_state.info.run_id, key_state.info.next, key_state.changed = run.id, batch.now + command.root.delay, True
     if command.key and not created:
-        joined = _joined_cell(batch, command)
-        joined.tally.run_id, joined.tally.next, joined.changed = run.id, batch.now + JOINED_KEY_MEMORY, True
+        joined = _joined_key_state(batch, command)
+        joined.info.run_id, joined.info.next, joined.changed = run.id, batch.now + JOINED_KEY_MEMORY, True
     if command.signal and not signals.is_repeat(batch, run.workflow_id, command.signal):
         signals.deliver(batch, run, command.signal)
     return Started(run.workflow_id, run.id, created)
@@ -66,7 +66,7 @@ def _repeated(batch: Batch, command: StartRun) -> Run | None:
     if command.workflow_id == command.run_id:
         return None
     if not (latest := batch.latest(command.workflow_id)):
-        joined = command.key and command.debounce and _joined_cell(batch, command).tally.run_id
+        joined = command.key and command.debounce and _joined_key_state(batch, command).info.run_id
         return batch.find_run(joined) if joined else None
     key = command.key or command.run_id
     if latest.key == key:
@@ -76,15 +76,15 @@ def _repeated(batch: Batch, command: StartRun) -> Run | None:
             return run
     earlier = batch.source.started_with(command.workflow_id, key) if command.key or batch.repeated else None
     if earlier is None and command.key:
-        earlier = _joined_cell(batch, command).tally.run_id
+        earlier = _joined_key_state(batch, command).info.run_id
     if earlier is None and command.signal and signals.is_repeat(batch, command.workflow_id, command.signal):
         return batch.current(command.workflow_id)
     return batch.find_run(earlier) if earlier else None
 
 
-def _joined_cell(batch: Batch, command: StartRun) -> Cell:
+def _joined_key_state(batch: Batch, command: StartRun) -> KeyState:
     """Remembers the key of a start that used an existing run, since that run holds only its own start's."""
-    return batch.cell(f"joined/{command.workflow_id}/{command.key}")
+    return batch.key_state(f"joined/{command.workflow_id}/{command.key}")
 
 
 def _existing(batch: Batch, command: StartRun) -> Run | None:
@@ -114,26 +114,28 @@ def _create(batch: Batch, command: StartRun) -> Run:
     latest = None if command.workflow_id == command.run_id else batch.latest(command.workflow_id)
     run = runs.reserve(batch, command.workflow_id, command.run_id, latest)
     run.key = command.key or command.run_id
-    run.tally.tags, run.tally.trace = command.tags, command.trace
+    run.info.tags, run.info.trace = command.tags, command.trace
     root = runs.open_run(batch, run, command.root)
     if command.plan:
         runs.lay_out(batch, run, root, command.plan)
     return run
 
 
-def _debounce_cell(batch: Batch, command: StartRun) -> Cell | None:
+def _debounce_key_state(batch: Batch, command: StartRun) -> KeyState | None:
     if command.debounce is None:
         return None
-    return batch.cell(concurrency.key_of(f"debounce/{command.root.action}", command.debounce.key, command.root.args))
+    return batch.key_state(
+        concurrency.key_of(f"debounce/{command.root.action}", command.debounce.key, command.root.args)
+    )
 
 
-def _debounced(batch: Batch, cell: Cell, command: StartRun) -> Run | None:
+def _debounced(batch: Batch, key_state: KeyState, command: StartRun) -> Run | None:
     """If the key's run has not begun, give it the newer input and make it wait afresh."""
-    run = batch.find_run(cell.tally.run_id) if cell.tally.run_id else None
+    run = batch.find_run(key_state.info.run_id) if key_state.info.run_id else None
     if run is None or run.status is not Status.RUNNING:
         return None
     root = batch.node(run, ROOT)
-    if root.state is not State.WAITING or root.tally.token:
+    if root.state is not State.WAITING or root.info.token:
         return None
     root.spec = command.root
     nodes.put(batch, run, root)
@@ -152,9 +154,9 @@ def start_child(batch: Batch, parent: Run, node: Node, args: str) -> None:
         raise _taken(latest, "A child needs an id that no open run has.")
     child = runs.reserve(batch, workflow_id, run_id, latest)
     runs.make_child(batch, child, parent)
-    child.tally.parent = ParentLink(node.seq, not spec.detached, spec.on_close)
+    child.info.parent = ParentLink(node.seq, not spec.detached, spec.on_close)
     runs.open_run(batch, child, root_spec(spec, args))
-    node.tally.child = workflow_id
+    node.info.child = workflow_id
     if spec.detached:
         nodes.settle(batch, parent, node, State.SUCCEEDED, documents.payload(workflow_id))
     else:
@@ -163,10 +165,10 @@ def start_child(batch: Batch, parent: Run, node: Node, args: str) -> None:
 
 def continue_as_new(batch: Batch, old: Run, args: str) -> None:
     run = runs.follow(batch, old, batch.new_id())
-    run.tally.continued_from, old.tally.next_run_id = old.id, run.id
-    run.tally.published = dict(old.tally.published)
+    run.info.continued_from, old.info.next_run_id = old.id, run.id
+    run.info.published = dict(old.info.published)
     runs.close(batch, old, Status.CONTINUED_AS_NEW, tell_parent=False)
-    root = replace(batch.node(old, ROOT).spec, args=args, delay=0, home=old.tally.home)
+    root = replace(batch.node(old, ROOT).spec, args=args, delay=0, home=old.info.home)
     runs.open_run(batch, run, root, f"continues {old.id}")
     backlog.pass_on(batch, old, run)
 

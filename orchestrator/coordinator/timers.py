@@ -11,7 +11,7 @@ from orchestrator.model.commands import (
 )
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import Kind
-from orchestrator.model.state import LEASE_LANE, TIMER_LANE, Node, Run, State, Status
+from orchestrator.model.state import LEASE_WAITLIST, TIMER_WAITLIST, Node, Run, State, Status
 
 
 def wake(batch: Batch, command: Wake) -> Claimed:
@@ -21,8 +21,8 @@ def wake(batch: Batch, command: Wake) -> Claimed:
         if found is None:
             continue
         run, node = found
-        if node.lane in (TIMER_LANE, LEASE_LANE) and node.due is not None and node.due <= batch.now:
-            if node.lane == TIMER_LANE:
+        if node.waitlist in (TIMER_WAITLIST, LEASE_WAITLIST) and node.due is not None and node.due <= batch.now:
+            if node.waitlist == TIMER_WAITLIST:
                 batch.lateness.append(batch.now - node.due)
             _fire(batch, run, node)
             if attempt := claims.go_on(batch, command.claimant):
@@ -38,9 +38,9 @@ def take_up(batch: Batch, run: Run, node: Node) -> None:
     if node.state is State.READY:
         nodes.make_ready(batch, run, node)
         return
-    due = mark.due if node.lane and mark.due is not None else node.due
-    nodes.move(batch, run, node, node.state, node.lane, due)
-    if node.lane in (TIMER_LANE, LEASE_LANE) and due is not None and due <= batch.now:
+    due = mark.due if node.waitlist and mark.due is not None else node.due
+    nodes.move(batch, run, node, node.state, node.waitlist, due)
+    if node.waitlist in (TIMER_WAITLIST, LEASE_WAITLIST) and due is not None and due <= batch.now:
         _fire(batch, run, node)
 
 

@@ -31,7 +31,7 @@ def duration(micros: float, most_units: int = 2) -> str:
 
 
 def state_word(node: Node) -> str:
-    return "timed out" if node.tally.timed_out and node.state is State.SUCCEEDED else node.state.value
+    return "timed out" if node.info.timed_out and node.state is State.SUCCEEDED else node.state.value
 
 
 def kind_word(spec: Spec) -> str:
@@ -83,13 +83,13 @@ def _undo_after_doubt(box: Box) -> str | None:
     if box.undo_state not in (None, State.SKIPPED, State.CANCELED):
         return None
     steps = [node for node in (*box.nodes, *box.items) if node.spec.undo]
-    unresolved = [step for step in steps if not step.tally.resolution]
+    unresolved = [step for step in steps if not step.info.resolution]
     if box.undo_state is State.SKIPPED and any(
-        step.tally.in_doubt or step.tally.evidence or (step.state is State.SUCCEEDED and not step.tally.timed_out)
+        step.info.in_doubt or step.info.evidence or (step.state is State.SUCCEEDED and not step.info.timed_out)
         for step in unresolved
     ):
         return "not run"
-    return next((_RESOLUTIONS[step.tally.resolution] for step in steps if step.tally.resolution), None)
+    return next((_RESOLUTIONS[step.info.resolution] for step in steps if step.info.resolution), None)
 
 
 def _planned(box: Box) -> str:
@@ -115,16 +115,16 @@ def _progress(counts: dict[State, int]) -> str:
 
 
 def _progress_of_one(node: Node) -> str:
-    tally = node.tally
-    if node.spec.role is Role.INHERITED or (tally.evidence and not tally.evidence.event):
+    info = node.info
+    if node.spec.role is Role.INHERITED or (info.evidence and not info.evidence.event):
         return "from an earlier run"
-    if tally.evidence and node.state is not State.SUCCEEDED:
+    if info.evidence and node.state is not State.SUCCEEDED:
         return "succeeded late"
     words = [state_word(node)] if node.spec.kind is Kind.TASK else [kind_word(node.spec), state_word(node)]
-    if tally.attempt > 1 and node.spec.kind is Kind.TASK:
-        words.append(f"attempt {tally.attempt}")
-    elif node.spec.kind is Kind.TASK and tally.closed_at and tally.started_at:
-        words.append(duration(tally.closed_at - tally.started_at))
+    if info.attempt > 1 and node.spec.kind is Kind.TASK:
+        words.append(f"attempt {info.attempt}")
+    elif node.spec.kind is Kind.TASK and info.closed_at and info.started_at:
+        words.append(duration(info.closed_at - info.started_at))
     return " · ".join(words)
 
 

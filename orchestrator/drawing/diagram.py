@@ -7,7 +7,7 @@ from orchestrator.drawing.boxes import Box, Diagram, Flow, Link
 from orchestrator.drawing.folding import fold
 from orchestrator.model import documents
 from orchestrator.model.spec import ROOT, Edge, Join, Kind, On, Plan, Role, Spec
-from orchestrator.model.state import FINAL, Node, NodeTally, State
+from orchestrator.model.state import FINAL, Node, NodeInfo, State
 
 MOST_LINKS_INTO_A_BOX = 8
 
@@ -17,7 +17,7 @@ _PRECEDENCE = (Flow.UNTAKEN, Flow.OPEN, Flow.TAKEN)
 
 def of_plan(workflow: str, plan: Plan) -> Diagram:
     specs = [Spec(Kind.START, "start", workflow, edges=plan.edges), *plan.specs]
-    return _diagram([Node(seq, spec, NodeTally()) for seq, spec in enumerate(specs)], live=False)
+    return _diagram([Node(seq, spec, NodeInfo()) for seq, spec in enumerate(specs)], live=False)
 
 
 def of_run(nodes: Sequence[Node]) -> Diagram:
@@ -30,7 +30,7 @@ def _diagram(nodes: Sequence[Node], live: bool) -> Diagram:
     depths: dict[Box, int] = {}
     levels: dict[int, list[Box]] = defaultdict(list)
     # The undos of an undo run belong to another run's steps, so they have boxes of their own.
-    undo_run = any(node.tally.reverses is not None for node in nodes)
+    undo_run = any(node.info.reverses is not None for node in nodes)
     for node in nodes:
         spec = node.spec
         if spec.role in (Role.ITEM, Role.UNDO) and not undo_run:
@@ -95,19 +95,19 @@ def _label(source: Node, edge: Edge) -> str:
 
 
 def _flow(source: Node, edge: Edge, target: Node) -> Flow:
-    if target.state is State.SKIPPED and target.tally.scheduled_at is None:
+    if target.state is State.SKIPPED and target.info.scheduled_at is None:
         return Flow.UNTAKEN
     if source.state not in FINAL:
         return Flow.OPEN
     succeeded = source.state is State.SUCCEEDED
     taken = {
-        On.SUCCEEDED: succeeded and not source.tally.timed_out,
-        On.TIMED_OUT: succeeded and source.tally.timed_out,
+        On.SUCCEEDED: succeeded and not source.info.timed_out,
+        On.TIMED_OUT: succeeded and source.info.timed_out,
         On.FAILED: source.state is State.FAILED,
         On.ALWAYS: succeeded or source.state is State.FAILED,
     }[edge.on]
     if edge.when is not None and target.spec.join is Join.ANY:  # elsewhere, a failed condition skips the target
-        taken = taken and target.tally.taken == source.seq
+        taken = taken and target.info.taken == source.seq
     return Flow.TAKEN if taken else Flow.UNTAKEN
 
 

@@ -191,7 +191,7 @@ class _Drawing:
             look, icon = "planned", icons.KINDS[Kind.MAP if box.folded else box.node.spec.kind]
         elif not box.folded and box.node.spec.kind is Kind.START and box.state in (State.SUCCEEDED, State.WAITING):
             look, icon = "planned", icons.KINDS[Kind.START]
-        elif not box.folded and box.node.tally.timed_out and box.state is State.SUCCEEDED:
+        elif not box.folded and box.node.info.timed_out and box.state is State.SUCCEEDED:
             look, icon = "timed-out", icons.TIMED_OUT
         words = captions.title(box), captions.subtitle(box, live)
         group = self._group(box, False, f"step {look}", *words)

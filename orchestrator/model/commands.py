@@ -9,7 +9,7 @@ from msgspec import Struct
 from orchestrator.model.failure import Failure
 from orchestrator.model.homes import Wanted
 from orchestrator.model.spec import DebounceSpec, Kind, Plan, Spec
-from orchestrator.model.state import Message, ScriptTally, StoredSignal, Tag
+from orchestrator.model.state import Message, ScriptInfo, StoredSignal, Tag
 
 Reply = TypeVar("Reply", covariant=True)
 
@@ -168,10 +168,10 @@ class Claimant(Struct, frozen=True):
     """The home of its function if that is the one wanted, and None if it only has the same name."""
 
 
-class ScriptView(Struct, frozen=True):
+class ScriptView(Struct, frozen=True, rename={"info": "tally"}):
     """Where a script stood when one of its nodes was claimed."""
 
-    tally: ScriptTally
+    info: ScriptInfo
     queue: str
     seed: str
     started_at: int
@@ -237,7 +237,7 @@ class Verdict(StrEnum):
 
 class Handled(Struct, frozen=True):
     name: str
-    turn: int
+    yield_number: int
     reply: str | None = None
 
 
@@ -254,7 +254,7 @@ class Decision(Struct, frozen=True):
 
     base: int  # the number of decisions before it
     size: int  # of the run before it
-    turn: int
+    yield_number: int
     specs: list[Spec] = []
     awaited: int | None = None
     met: int | None = None  # a condition that now holds
@@ -289,7 +289,7 @@ class Finished(Struct, frozen=True):
     next: Attempt | None = None
 
 
-class Held(Command[Reply], frozen=True):
+class Leased(Command[Reply], frozen=True):
     """From the holder of a claim."""
 
     run_id: str
@@ -297,7 +297,7 @@ class Held(Command[Reply], frozen=True):
     token: int
 
 
-class Finish(Held[Finished], frozen=True):
+class Finish(Leased[Finished], frozen=True):
     outcome: Outcome
     claimant: Claimant | None = None  # given if the worker will go on in place
 
@@ -310,7 +310,7 @@ class Proposal(Struct, frozen=True):
     document: str
 
 
-class FixArguments(Held[dict[str, str] | None], frozen=True):
+class FixArguments(Leased[dict[str, str] | None], frozen=True):
     """Replies with the first value that was proposed for each argument, or with None if the claim is lost."""
 
     proposals: list[Proposal]
@@ -322,7 +322,7 @@ class Renewal(StrEnum):
     LOST = "lost"
 
 
-class Renew(Held[Renewal], frozen=True):
+class Renew(Leased[Renewal], frozen=True):
     lease: int
     progress: str | None = None
     emit: str | None = None

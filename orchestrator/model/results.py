@@ -21,17 +21,17 @@ def result(nodes: Lookup, node: Node) -> str:
 
 def _result(nodes: Lookup, node: Node) -> str:
     while node.output is None and node.state is State.SUCCEEDED:
-        spec, tally = node.spec, node.tally
-        if spec.kind is Kind.MAP and tally.first is not None:
-            items = nodes(range(tally.first, tally.first + tally.count))
+        spec, info = node.spec, node.info
+        if spec.kind is Kind.MAP and info.first is not None:
+            items = nodes(range(info.first, info.first + info.count))
             return documents.array((_collected if spec.collect else _result)(nodes, item) for item in items)
         if spec.kind is Kind.JOIN and spec.join is not Join.ANY:
             return documents.array(
                 _failure_for(node, source) or _result(nodes, source) for source in nodes(spec.sources)
             )
-        if spec.kind not in (Kind.JOIN, Kind.MARK) or tally.taken is None:
+        if spec.kind not in (Kind.JOIN, Kind.MARK) or info.taken is None:
             break
-        [source] = nodes([tally.taken])
+        [source] = nodes([info.taken])
         if failure := _failure_for(node, source):
             return failure
         node = source
@@ -50,7 +50,7 @@ def _collected(nodes: Lookup, item: Node) -> str:
 
 
 def failure_document(node: Node) -> str:
-    failure = node.tally.failure
+    failure = node.info.failure
     return documents.payload(failure and Failure(failure.type, failure.message, node=node.spec.name))
 
 
@@ -86,4 +86,4 @@ def filled(args: str, values: Sequence[tuple[Ref, str]]) -> str:
 
 
 def idempotency_key(run: Run, node: Node) -> str:
-    return node.tally.key or f"{run.id}-{node.seq}"
+    return node.info.key or f"{run.id}-{node.seq}"

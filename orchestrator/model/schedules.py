@@ -51,7 +51,7 @@ class Launch(Struct, frozen=True, array_like=True):
     catching_up: bool = False
 
 
-class ScheduleTally(Struct, omit_defaults=True):
+class ScheduleInfo(Struct, omit_defaults=True):
     cursor: int  # every occurrence up to here has been dealt with; it never goes back
     paused: bool = False  # kept while it is retired, in case a rollback brings it back
     retired: bool = False
@@ -72,7 +72,7 @@ class ScheduleTally(Struct, omit_defaults=True):
 class StoredSchedule:
     name: str
     spec: ScheduleSpec
-    tally: ScheduleTally
+    info: ScheduleInfo
     module: str | None = None
     due: int | None = None
     waits_for: str | None = None

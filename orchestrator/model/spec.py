@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from orchestrator.model.bounds import SECOND
 
@@ -131,7 +131,7 @@ class Spec(Struct, omit_defaults=True, gc=False):
     join: Join = Join.ALL
     role: Role = Role.STEP
     owner: int | None = None
-    turn: int = 0  # which of a script's yields made it, from 1
+    yield_number: int = field(default=0, name="turn")  # Which of a script's yields made it, from 1.
 
     delay: int = 0  # a timer's length, or the wait before a task or run begins
     timeout: int | None = None  # of an attempt, a gate, or a run

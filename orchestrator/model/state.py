@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from orchestrator.model.events import Event
@@ -41,12 +42,12 @@ class State(StrEnum):
 
 FINAL = frozenset({State.SUCCEEDED, State.FAILED, State.SKIPPED, State.CANCELED})
 
-# A node that something must come back to is in a lane, ordered by its `due` time.
-TIMER_LANE = "timer"  # due: when to wake it
-LEASE_LANE = "lease"  # due: when its claim lapses
-UNSENT_LANE = "unsent"  # ready, but committed where no message could be sent
-QUEUE_LANE = "queue/"  # + Celery queue; due: when its message was sent
-SLOT_LANE = "slot/"  # + slot key; due: its place in line
+# A node that something must come back to is in a waitlist, ordered by its `due` time.
+TIMER_WAITLIST = "timer"  # due: when to wake it
+LEASE_WAITLIST = "lease"  # due: when its claim lapses
+UNSENT_WAITLIST = "unsent"  # ready, but committed where no message could be sent
+QUEUE_WAITLIST = "queue/"  # + Celery queue; due: when its message was sent
+SLOT_WAITLIST = "slot/"  # + slot key; due: its place in line
 RETRY_SUFFIX = ".retry"
 
 FORMAT = 2
@@ -92,7 +93,7 @@ class Waiter(NamedTuple):
     seq: int
 
 
-class NodeTally(Struct, omit_defaults=True, gc=False):
+class NodeInfo(Struct, omit_defaults=True, gc=False):
     """The part of a node that changes and that no index needs."""
 
     resolved: int = 0  # incoming edges so far
@@ -143,10 +144,10 @@ class NodeTally(Struct, omit_defaults=True, gc=False):
 class Node(Struct, array_like=True, gc=False):
     seq: int
     spec: Spec
-    tally: NodeTally
+    info: NodeInfo
     state: State = State.PENDING
     output: str | None = None
-    lane: str | None = None
+    waitlist: str | None = None
     due: int | None = None
     slot: str | None = None  # the concurrency slot that it holds
 
@@ -156,7 +157,7 @@ class Riding(Struct, array_like=True, gc=False):
 
     seq: int
     due: int
-    tally: NodeTally
+    info: NodeInfo
 
 
 class ParentLink(Struct, frozen=True, array_like=True):
@@ -171,9 +172,9 @@ class LastTask(Struct, array_like=True, gc=False):
     state: State
 
 
-class ScriptTally(Struct, omit_defaults=True):
+class ScriptInfo(Struct, omit_defaults=True):
     decisions: int = 0
-    turn: int = 0  # yields so far
+    yield_number: int = msgspec.field(default=0, name="turn")  # How many yields the script has made.
     awaited: int | None = None  # the node whose outcome ends the current yield
     handles: tuple[str, ...] = ()  # signals that have a handler
     flags: dict[str, int] = {}
@@ -194,7 +195,7 @@ class Backlog(Struct, frozen=True, array_like=True):
     order: int  # The `event` of the next signal to join it.
 
 
-class RunTally(Struct, omit_defaults=True):
+class RunInfo(Struct, omit_defaults=True):
     """The part of a run that no index needs."""
 
     size: int = 0  # the next node's number; a reset can leave gaps below it
@@ -205,7 +206,7 @@ class RunTally(Struct, omit_defaults=True):
     last_task: LastTask | None = None
     stage: str | None = None
     published: dict[str, str] = {}
-    script: ScriptTally | None = None
+    script: ScriptInfo | None = None
 
     format: int = 1  # The stored format in which the run began. A reset keeps it.
     unchecked: list[int] = []  # The nodes of a graph whose results a client may have given without the code.
@@ -255,7 +256,7 @@ class StoredSignal(Struct):
     at: int
     event: int = 0
     consumer: int | None = None  # the gate, or the start node for a script's handler
-    turn: int | None = None
+    yield_number: int | None = msgspec.field(default=None, name="turn")
     reply: str | None = None  # an update's answer: {"value": ...} or {"refusal": "..."}
     dropped_by: str | None = None  # The run whose reset did not deliver it again. Its key may be used once more.
 
@@ -276,7 +277,7 @@ class Run:
     queue: str
     status: Status
     started_at: int
-    tally: RunTally
+    info: RunInfo
     root_workflow_id: str
     parent_workflow_id: str | None = None
     parent_run_id: str | None = None
@@ -301,8 +302,13 @@ class Run:
     changed: dict[int, Node] = field(default_factory=dict)
     news: list[Event] = field(default_factory=list)
 
+    @property
+    def tally(self) -> RunInfo:
+        """Callers get a run from `RunHandle.wait()`, and know `info` by this name too."""
+        return self.info
 
-class CellTally(Struct, omit_defaults=True):
+
+class KeyInfo(Struct, omit_defaults=True):
     next: int = 0  # the last place in line, or the next start that a rate allows
     booked: int = 0
     arrived: int = 0  # When the latest node joined a rate's line.
@@ -311,11 +317,11 @@ class CellTally(Struct, omit_defaults=True):
 
 
 @dataclass(slots=True, eq=False)
-class Cell:
+class KeyState:
     """A versioned row that orders the decisions about one limit, rate, debounce or start key."""
 
     key: str
-    tally: CellTally
+    info: KeyInfo
     version: int = 0
     changed: bool = False
 

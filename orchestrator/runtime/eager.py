@@ -9,7 +9,7 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command
 from orchestrator.model.errors import NotFound
-from orchestrator.model.state import TIMER_LANE, Run
+from orchestrator.model.state import TIMER_WAITLIST, Run
 from orchestrator.runtime.celery import notices
 from orchestrator.runtime.celery.broker import TASK, to_arguments
 from orchestrator.runtime.maintenance import schedules
@@ -90,11 +90,11 @@ class EagerRuntime(Runtime):
 
     def _fire_earliest(self, reaper: Reaper) -> bool:
         due = self.next_due()
-        return due is not None and due <= self.clock.now() and reaper.wake(TIMER_LANE, due) > 0
+        return due is not None and due <= self.clock.now() and reaper.wake(TIMER_WAITLIST, due) > 0
 
     def next_due(self) -> int | None:
         with self.database.polling() as connection:
-            return next((row.due for row in due_work.due(connection, TIMER_LANE, 2**62, 1)), None)
+            return next((row.due for row in due_work.due(connection, TIMER_WAITLIST, 2**62, 1)), None)
 
     def skip_until(self, done: Callable[[], bool], timeout: float | None) -> bool:
         """Move time to each timer and schedule in turn until `done`, or until `timeout` seconds of it have passed."""

@@ -114,7 +114,7 @@ class Runtime:
     def children(self, run_id: str) -> list[Run]:
         with self.database.read() as connection:
             found = due_work.runs_by_id(connection, SqlSource(connection).children(run_id, only_open=False))
-        return sorted(found, key=lambda run: (run.started_at, run.tally.parent.node if run.tally.parent else 0))
+        return sorted(found, key=lambda run: (run.started_at, run.info.parent.node if run.info.parent else 0))
 
     def close(self) -> None:
         made: dict[str, Any] = vars(self)

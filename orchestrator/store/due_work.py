@@ -18,12 +18,12 @@ from sqlalchemy import (
 
 from orchestrator.model.commands import NodeId
 from orchestrator.model.spec import ROOT, Spec
-from orchestrator.model.state import LEASE_LANE, QUEUE_LANE, TIMER_LANE, Run
+from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, TIMER_WAITLIST, Run
 from orchestrator.store import riding
 from orchestrator.store.loading import ids
 from orchestrator.store.rows import RUN_COLUMNS, to_run
 from orchestrator.store.sql import Prepared, Runner, given
-from orchestrator.store.tables import archived_runs, cells, nodes, runs, urgent
+from orchestrator.store.tables import archived_runs, key_states, nodes, runs, urgent
 
 
 class Due(NamedTuple):
@@ -40,13 +40,15 @@ class Timer(NamedTuple):
     queue: str
 
 
-_in_lane = (
+_in_waitlist = (
     select(nodes.c.run_id, nodes.c.seq, nodes.c.due)
-    .where(nodes.c.lane == bindparam("lane"), nodes.c.due > bindparam("after"), nodes.c.due <= bindparam("until"))
+    .where(
+        nodes.c.waitlist == bindparam("waitlist"), nodes.c.due > bindparam("after"), nodes.c.due <= bindparam("until")
+    )
     .order_by(nodes.c.due)
     .limit(bindparam("most", type_=Integer))
 )
-_DUE = Prepared(_in_lane)
+_DUE = Prepared(_in_waitlist)
 _RIDING = Prepared(
     select(runs.c.id, runs.c.riding, runs.c.riding_until)
     .where(runs.c.riding_until <= bindparam("until"))
@@ -54,12 +56,12 @@ _RIDING = Prepared(
     .limit(bindparam("most", type_=Integer))
 )
 _TIMERS = Prepared(
-    _in_lane.add_columns(nodes.c.state, nodes.c.spec, runs.c.queue).join(runs, runs.c.id == nodes.c.run_id)
+    _in_waitlist.add_columns(nodes.c.state, nodes.c.spec, runs.c.queue).join(runs, runs.c.id == nodes.c.run_id)
 )
-_NEXT_LANE = Prepared(
-    select(nodes.c.lane, nodes.c.due)
-    .where(nodes.c.lane > bindparam("after"), nodes.c.lane < bindparam("before"))
-    .order_by(nodes.c.lane, nodes.c.due)
+_NEXT_WAITLIST = Prepared(
+    select(nodes.c.waitlist, nodes.c.due)
+    .where(nodes.c.waitlist > bindparam("after"), nodes.c.waitlist < bindparam("before"))
+    .order_by(nodes.c.waitlist, nodes.c.due)
     .limit(literal_column("1"))
 )
 _urgent = (
@@ -86,9 +88,9 @@ def clock(connection: Connection) -> int:
     return int(_CLOCK(connection)[0][0])
 
 
-def due(connection: Connection, lane: str, until: int, most: int) -> list[Due]:
-    found = [Due(*row) for row in _DUE(connection, lane=lane, after=-(2**62), until=until, most=most)]
-    if lane == LEASE_LANE:
+def due(connection: Connection, waitlist: str, until: int, most: int) -> list[Due]:
+    found = [Due(*row) for row in _DUE(connection, waitlist=waitlist, after=-(2**62), until=until, most=most)]
+    if waitlist == LEASE_WAITLIST:
         for run_id, document, at in _RIDING(connection, until=until, most=most - len(found)):
             claim = riding.if_readable(document)
             found.append(Due(run_id, claim.seq if claim else ROOT, at))  # waking any node gets the run set aside
@@ -97,7 +99,7 @@ def due(connection: Connection, lane: str, until: int, most: int) -> list[Due]:
 
 def timers(connection: Connection, after: int, until: int, most: int) -> list[Timer]:
     """With the queue whose workers should wake each."""
-    rows = _TIMERS(connection, lane=TIMER_LANE, after=after, until=until, most=most)
+    rows = _TIMERS(connection, waitlist=TIMER_WAITLIST, after=after, until=until, most=most)
     return [Timer(run_id, seq, at, state, _queue_in(spec) or queue) for run_id, seq, at, state, spec, queue in rows]
 
 
@@ -108,11 +110,11 @@ def _queue_in(spec: str) -> str:
         return ""
 
 
-def oldest_by_lane(connection: Connection, prefix: str = QUEUE_LANE) -> dict[str, int]:
-    """The earliest `due` of each lane with this prefix, in one index probe per lane."""
+def oldest_by_waitlist(connection: Connection, prefix: str = QUEUE_WAITLIST) -> dict[str, int]:
+    """The earliest `due` of each waitlist with this prefix, in one index probe per waitlist."""
     oldest: dict[str, int] = {}
     after, before = prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
-    while rows := _NEXT_LANE(connection, after=after, before=before):
+    while rows := _NEXT_WAITLIST(connection, after=after, before=before):
         after = rows[0][0]
         oldest[after.removeprefix(prefix)] = rows[0][1]
     return oldest
@@ -130,6 +132,8 @@ def runs_by_id(connection: Runner, run_ids: Collection[str], only_closed: bool =
     return [to_run(row) for row in (_CLOSED if only_closed else _RUNS)(connection, ids=ids(run_ids))]
 
 
-def forget_cells(connection: Connection, needed_before: int, most: int) -> None:
-    idle = cells.c.needed_until < needed_before
-    connection.execute(delete(cells).where(idle, cells.c.key.in_(select(cells.c.key).where(idle).limit(most))))
+def forget_key_states(connection: Connection, needed_before: int, most: int) -> None:
+    idle = key_states.c.needed_until < needed_before
+    connection.execute(
+        delete(key_states).where(idle, key_states.c.key.in_(select(key_states.c.key).where(idle).limit(most)))
+    )

@@ -22,7 +22,7 @@ from orchestrator.model.commands import NodeId
 from orchestrator.model.documents import dump
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import ROOT
-from orchestrator.model.state import SMALL_RUN, Cell, CellTally, Node, Run, Status, StoredSignal, Waiter
+from orchestrator.model.state import SMALL_RUN, KeyInfo, KeyState, Node, Run, Status, StoredSignal, Waiter
 from orchestrator.store import riding
 from orchestrator.store.json_text import Size
 from orchestrator.store.rows import (
@@ -40,8 +40,8 @@ from orchestrator.store.sql import Joined, Prepared, Runner, constant, given
 from orchestrator.store.tables import (
     archived_runs,
     archived_signals,
-    cells,
     history,
+    key_states,
     nodes,
     rate_waiters,
     runs,
@@ -128,7 +128,9 @@ _SIGNALS = Prepared(
     _signals.where(signals.c.name == bindparam("name"), signals.c.seq.between(bindparam("first"), bindparam("last")))
 )
 _HANDLED = Prepared(
-    _signals.where(signals.c.consumer == ROOT, signals.c.turn >= bindparam("turn")).order_by(signals.c.event)
+    _signals.where(signals.c.consumer == ROOT, signals.c.yield_number >= bindparam("yield_number")).order_by(
+        signals.c.event
+    )
 )
 _WITH_KEY = Prepared(
     union_all(
@@ -141,11 +143,11 @@ _WITH_KEY = Prepared(
     )
 )
 
-_CELL = Prepared(select(cells.c.version, cells.c.tally).where(cells.c.key == bindparam("key")))
+_KEY_STATE = Prepared(select(key_states.c.version, key_states.c.info).where(key_states.c.key == bindparam("key")))
 _HOLDERS = Prepared(select(func.count()).where(nodes.c.slot == bindparam("slot")))
 _WAITERS = Prepared(
     select(nodes.c.run_id, nodes.c.seq, nodes.c.due)
-    .where(nodes.c.lane == bindparam("lane"), nodes.c.due > bindparam("after"))
+    .where(nodes.c.waitlist == bindparam("waitlist"), nodes.c.due > bindparam("after"))
     .order_by(nodes.c.due)
     .limit(literal_column("16"))
 )
@@ -172,9 +174,9 @@ def nodes_between(connection: Runner, run_id: str, first: int, last: int = 2**31
     return found
 
 
-def handled_signals(connection: Connection, run_id: str, from_turn: int) -> list[StoredSignal]:
+def handled_signals(connection: Connection, run_id: str, from_yield: int) -> list[StoredSignal]:
     """The signals that a script's handlers got, in order."""
-    return [to_signal(row) for row in _HANDLED(connection, run_id=run_id, turn=from_turn)]
+    return [to_signal(row) for row in _HANDLED(connection, run_id=run_id, yield_number=from_yield)]
 
 
 def replies(connection: Runner, workflow_id: str, name: str, key: str) -> list[str | None]:
@@ -225,7 +227,7 @@ class SqlSource:
             run = to_run(row)
             run.nodes = {node.seq: node for node in to_nodes(row[-1])}
             riding.lay_over(run.riding, run.nodes.values())
-            run.whole = run.tally.size <= SMALL_RUN
+            run.whole = run.info.size <= SMALL_RUN
         return run
 
     def latest(self, workflow_ids: Collection[str]) -> list[Run]:
@@ -263,17 +265,17 @@ class SqlSource:
     def signals_with_key(self, workflow_id: str, name: str, key: str) -> list[StoredSignal]:
         return [to_signal(row) for row in _WITH_KEY(self._connection, workflow_id=workflow_id, name=name, key=key)]
 
-    def cell(self, key: str) -> Cell:
-        for version, tally in _CELL(self._connection, key=key):
-            return Cell(key, msgspec.json.decode(tally, type=CellTally), version)
-        return Cell(key, CellTally())
+    def key_state(self, key: str) -> KeyState:
+        for version, info in _KEY_STATE(self._connection, key=key):
+            return KeyState(key, msgspec.json.decode(info, type=KeyInfo), version)
+        return KeyState(key, KeyInfo())
 
     def holders(self, slot: str) -> int:
         return int(_HOLDERS(self._connection, slot=slot)[0][0])
 
-    def waiters(self, lane: str, after: Waiter) -> list[Waiter]:
+    def waiters(self, waitlist: str, after: Waiter) -> list[Waiter]:
         """They all have one rank, because a place in a limit's line includes the priority."""
-        rows = _WAITERS(self._connection, lane=lane, after=after.since)
+        rows = _WAITERS(self._connection, waitlist=waitlist, after=after.since)
         return [Waiter(0, due, run_id, seq) for run_id, seq, due in rows]
 
     def rate_waiters(self, key: str, after: Waiter) -> list[Waiter]:

@@ -2,7 +2,7 @@
 
 A worker that goes on in place claims a node and, moments later, finishes it. The run's row is written both
 times in any case, so the claim is stored there. The node's own row stays pending until its next change, which
-saves one of a step's two updates, and its entry in the index of lanes. Whatever reads nodes calls `lay_over`.
+saves one of a step's two updates, and its entry in the index of waitlists. Whatever reads nodes calls `lay_over`.
 """
 
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ import msgspec
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.documents import dump
 from orchestrator.model.spec import Role
-from orchestrator.model.state import LEASE_LANE, SMALL_RUN, Node, Riding, Run, State
+from orchestrator.model.state import LEASE_WAITLIST, SMALL_RUN, Node, Riding, Run, State
 
 GRAIN = SECOND // 4
 """The indexed end of the lease is rounded up to this, so that most steps leave the index alone."""
@@ -26,11 +26,11 @@ def choose(run: Run) -> Riding | None:
         return run.riding
     stored_events = run.events - len(run.news)
     for node in run.changed.values():
-        # Its turn came in this batch, so its row is in no lane. Slots and a map's items are counted from the rows.
-        if node.lane == LEASE_LANE and node.due and (node.tally.event or 0) > stored_events:
+        # Its turn came in this batch, so its row is in no waitlist. Slots and a map's items are counted from the rows.
+        if node.waitlist == LEASE_WAITLIST and node.due and (node.info.event or 0) > stored_events:
             plain = node.spec.role is Role.STEP and node.seq < SMALL_RUN and not node.slot
             if plain and node.seq not in run.added and node.seq not in run.rewritten:
-                return Riding(node.seq, node.due, node.tally)
+                return Riding(node.seq, node.due, node.info)
     return None
 
 
@@ -55,4 +55,4 @@ def lay_over(riding: Riding | None, nodes: Iterable[Node]) -> None:
     if riding:
         for node in nodes:
             if node.seq == riding.seq:
-                node.state, node.lane, node.due, node.tally = State.RUNNING, LEASE_LANE, riding.due, riding.tally
+                node.state, node.waitlist, node.due, node.info = State.RUNNING, LEASE_WAITLIST, riding.due, riding.info

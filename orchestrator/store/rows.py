@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement
 
-from orchestrator.model.state import FINAL, Node, Run, RunTally, SetAside, Status, StoredSignal
+from orchestrator.model.state import FINAL, Node, Run, RunInfo, SetAside, Status, StoredSignal
 from orchestrator.store import riding
 from orchestrator.store.sql import Quoted, constant
 from orchestrator.store.tables import nodes, runs
 
 _decode_nodes = msgspec.json.Decoder(list[Node]).decode
-_decode_tally = msgspec.json.Decoder(RunTally).decode
+_decode_info = msgspec.json.Decoder(RunInfo).decode
 _STATUSES = {status.value: status for status in Status}
 
 RUN_COLUMNS = tuple(runs.c)
@@ -25,8 +25,8 @@ IS_OPEN_NODE = nodes.c.state.not_in([constant(state) for state in sorted(FINAL)]
 
 def _node_document() -> ColumnElement[str]:
     c, comma = nodes.c, constant(",")
-    document = constant("[") + Quoted(c.seq) + comma + c.spec + comma + c.tally
-    for column in (c.state, c.output, c.lane, c.due, c.slot):
+    document = constant("[") + Quoted(c.seq) + comma + c.spec + comma + c.info
+    for column in (c.state, c.output, c.waitlist, c.due, c.slot):
         document = document + comma + Quoted(column)
     return document + constant("]")
 
@@ -43,11 +43,11 @@ def to_nodes(documents: str | None) -> list[Node]:
 def to_run(row: Sequence[Any]) -> Run:
     """From a row that begins with `RUN_COLUMNS`."""
     id, workflow_id, generation, workflow, queue, status, started_at, root, parent, key, parent_run_id = row[:11]
-    closed_at, result, blocked, events, version, tally, claim = row[11:18]
+    closed_at, result, blocked, events, version, info, claim = row[11:18]
     identity = (id, workflow_id, generation, workflow, queue, _STATUSES[status], started_at)
     return Run(
         *identity,
-        _decode_tally(tally),
+        _decode_info(info),
         root,
         parent,
         parent_run_id,

@@ -52,7 +52,7 @@ runs = Table(
     Column("blocked", Text),
     _required("events", Integer),
     _required("version", BigInteger),
-    _required("tally", Text),
+    _required("info", Text),
     Column("riding", Text),
     Column("riding_until", BigInteger),
     Column("in_doubt", Integer),  # how many steps of a closed run are in open doubt, if any is
@@ -78,16 +78,16 @@ nodes = Table(
     _key("seq", Integer),
     _required("spec", Text),
     _required("state", Name),
-    Column("lane", Name),
+    Column("waitlist", Name),
     Column("due", BigInteger),
     Column("slot", Name),
     Column("output", Text),
-    _required("tally", Text),
-    CheckConstraint("(lane IS NULL) = (due IS NULL)", name="orchestrator_nodes_due"),
+    _required("info", Text),
+    CheckConstraint("(waitlist IS NULL) = (due IS NULL)", name="orchestrator_nodes_due"),
     CheckConstraint(
-        "lane IS NOT NULL OR state NOT IN ('ready', 'running', 'backoff')", name="orchestrator_nodes_watched"
+        "waitlist IS NOT NULL OR state NOT IN ('ready', 'running', 'backoff')", name="orchestrator_nodes_watched"
     ),
-    _partial("nodes_lane", "lane", "due", where="lane IS NOT NULL"),
+    _partial("nodes_waitlist", "waitlist", "due", where="waitlist IS NOT NULL"),
     _partial("nodes_slot", "slot", where="slot IS NOT NULL"),
 )
 
@@ -137,7 +137,7 @@ signals = Table(
     _required("at", BigInteger),
     _required("event", Integer),
     Column("consumer", Integer),
-    Column("turn", Integer),
+    Column("yield_number", Integer),
     Column("reply", Text),
     Column("dropped_by", Name),
     _partial("signals_key", "workflow_id", "key", where="key IS NOT NULL"),
@@ -154,14 +154,14 @@ tags = Table(
     _partial("tags_number", "name", "number", where="number IS NOT NULL"),
 )
 
-cells = Table(
-    "orchestrator_cells",
+key_states = Table(
+    "orchestrator_key_states",
     metadata,
     _key("key", Name),
     _required("version", BigInteger),
     _required("needed_until", BigInteger),
-    _required("tally", Text),
-    Index("orchestrator_cells_needed", "needed_until"),
+    _required("info", Text),
+    Index("orchestrator_key_states_needed", "needed_until"),
 )
 
 outbox = Table(
@@ -204,7 +204,7 @@ schedules = Table(
     metadata,
     _key("name", Name),
     _required("spec", Text),
-    _required("tally", Text),
+    _required("info", Text),
     _required("state", Name),
     Column("module", Name),  # that declares it
     Column("due", BigInteger),

@@ -62,11 +62,11 @@ def _read(handle: RunHandle[Any]) -> History:
         with archive.reading(connection, run.archived):
             nodes = loading.nodes_between(connection, run.id, ROOT)
             signals = loading.handled_signals(connection, run.id, 0)
-    if run.tally.script is None:
+    if run.info.script is None:
         raise Invalid(f"{handle.workflow_id!r} has no history to replay: it is a graph, or has not begun.", "history")
-    root = nodes[ROOT].tally
+    root = nodes[ROOT].info
     seed, began = root.key or run.id, root.scheduled_at or 0
-    view = ScriptView(run.tally.script, run.queue, seed, began, run.tally.size, [], run.tally.format)
+    view = ScriptView(run.info.script, run.queue, seed, began, run.info.size, [], run.info.format)
     return History(run.workflow, run.workflow_id, view, nodes, signals)
 
 

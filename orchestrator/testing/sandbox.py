@@ -192,7 +192,7 @@ class Sandbox(Orchestrator):
 
 
 def _wait_of(node: Node) -> str | None:
-    spec, failure = node.spec, node.tally.failure
+    spec, failure = node.spec, node.info.failure
     if node.state is State.BLOCKED and failure:
         return f"{spec.name} is blocked.\n{failure.traceback or failure}"
     if node.state is State.READY:
@@ -201,7 +201,7 @@ def _wait_of(node: Node) -> str | None:
         return None
     if spec.kind is Kind.GATE:
         return f"{spec.name} waits for the signal {spec.action!r}."
-    last = f" Its last error was {node.tally.errors[-1].failure}" if node.tally.errors else ""
+    last = f" Its last error was {node.info.errors[-1].failure}" if node.info.errors else ""
     return f"{spec.name} is {node.state}.{last}"
 
 

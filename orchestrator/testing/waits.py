@@ -77,7 +77,11 @@ class Postman:
     def _note(self, place: Place, run: Run, node: Node) -> None:
         is_gate = node.spec.kind is Kind.GATE
         heard = self._heard.get(run.id, ())
-        mine = [one for one in heard if (one.consumer == node.seq if is_gate else one.turn == node.spec.turn)]
+        mine = [
+            one
+            for one in heard
+            if (one.consumer == node.seq if is_gate else one.yield_number == node.spec.yield_number)
+        ]
         if mine and all(wait.place != place for wait in self.waits):
             self.waits.append(Wait(place, mine[-1].name, self._numbers.get(mine[-1].key)))
 
@@ -87,7 +91,7 @@ def _can_time_out(run: Run, node: Node) -> bool:
     joins = {edge.target for edge in node.spec.edges}
     rivals = (other for other in run.nodes.values() if other.spec.kind is Kind.TIMER and other.state is State.CANCELED)
     races = any(edge.target in joins for rival in rivals for edge in rival.spec.edges)
-    return bool(node.spec.timeout) or run.tally.timed or races
+    return bool(node.spec.timeout) or run.info.timed or races
 
 
 class PostedRuntime(SandboxRuntime):

@@ -12,7 +12,7 @@ from random import Random
 from sqlalchemy import func, select
 
 from orchestrator import NotFound, Status, Unavailable, hours
-from orchestrator.model.state import QUEUE_LANE, UNSENT_LANE
+from orchestrator.model.state import QUEUE_WAITLIST, UNSENT_WAITLIST
 from orchestrator.store import tables
 from orchestrator_samples.bank import ledgers, network
 from orchestrator_samples.bank.messages import Account, Bank, TransferRequest
@@ -71,8 +71,11 @@ class Load:
         return insist(read)
 
     def _backlog(self) -> int:
-        lane = tables.nodes.c.lane
-        return self.count(tables.nodes, ((lane > QUEUE_LANE) & (lane < QUEUE_LANE + "~")) | (lane == UNSENT_LANE))
+        waitlist = tables.nodes.c.waitlist
+        return self.count(
+            tables.nodes,
+            ((waitlist > QUEUE_WAITLIST) & (waitlist < QUEUE_WAITLIST + "~")) | (waitlist == UNSENT_WAITLIST),
+        )
 
     def unfinished(self) -> int:
         return self.count(tables.runs, tables.runs.c.status == Status.RUNNING) + self.count(tables.outbox)
@@ -123,7 +126,7 @@ class Load:
             elif row.generation > 1:
                 yield f"{row.workflow_id} was started twice"
             elif n is not None and not _ended_rightly(run, n):
-                yield f"{row.workflow_id} ended {row.status} with {row.result or row.tally.failure or row.tally.stage}"
+                yield f"{row.workflow_id} ended {row.status} with {row.result or row.info.failure or row.info.stage}"
         if left := self.count(tables.outbox):
             yield f"{left} messages are still in the outbox"
         yield from self._money_problems(runs)
@@ -160,5 +163,5 @@ def _ended_rightly(run, n):
     if kind == 0:
         paid = outside.is_paid(str(n // 4)) or any(signal.consumer for signal in run.signals)
         stage = "COMPLETE" if paid and outside.is_delivered(str(n // 4)) else "CANCELLED"
-        return (row.status, row.tally.stage) == (Status.COMPLETED, stage)
+        return (row.status, row.info.stage) == (Status.COMPLETED, stage)
     return row.result == str(sum(i * i for i in range(n, n + flows.WIDTH)) if kind == 2 else n * n + 2)

@@ -73,7 +73,7 @@ def test_slow_items_of_one_message_spread_over_every_slot(embedded):
 
     run = embedded.start(flow())
     run.result(PATIENCE)
-    assert {node.tally.attempt for name, node in nodes(run).items() if "[" in name} == {1}
+    assert {node.info.attempt for name, node in nodes(run).items() if "[" in name} == {1}
 
 
 def test_a_timed_out_thread_is_told_and_its_late_result_is_refused(embedded):
@@ -105,7 +105,7 @@ def test_a_running_handler_shows_progress_and_learns_of_a_cancel(embedded):
         start.then(long()).then(go.wait())
 
     run = embedded.start(flow())
-    eventually(lambda: nodes(run)["long"].tally.progress == '{"done":1}')
+    eventually(lambda: nodes(run)["long"].info.progress == '{"done":1}')
     run.cancel()
     assert (ending(run).status, nodes(run)["long"].state) == ("CANCELED", "succeeded")
 

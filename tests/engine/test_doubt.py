@@ -14,7 +14,7 @@ def lost_then(ending: str) -> str:
 
 
 def in_doubt(run):
-    found = run.row().tally.in_doubt
+    found = run.row().info.in_doubt
     return found.names if found else []
 
 

@@ -39,7 +39,7 @@ def charged_late(blindly):
     if blindly:
         hand.do("undo:charge")
     assert not hand.finish(attempt)
-    assert hand.run().tally.in_doubt.names == ["charge"]
+    assert hand.run().info.in_doubt.names == ["charge"]
     return hand, Target(hand.run_id)
 
 
@@ -85,10 +85,10 @@ def test_a_step_that_may_have_been_reversed_is_not_kept_as_done(make):
 def test_an_undo_that_ran_before_the_late_success_runs_again_under_another_key():
     hand, target = raced_by_its_undo()
     _, again = begin_undo_run(hand, target)
-    assert again.key != hand.nodes()["undo:charge"].tally.key
+    assert again.key != hand.nodes()["undo:charge"].info.key
     assert Context(None, again, None).step_key == f"{hand.run_id}-1"
     hand.finish(again)
-    assert hand.run().tally.in_doubt is None
+    assert hand.run().info.in_doubt is None
 
 
 def test_canceling_an_undo_run_leaves_its_blocked_undo_in_sight():

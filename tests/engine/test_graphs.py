@@ -125,7 +125,7 @@ def test_retries_back_off_keep_their_key_and_keep_every_error(engine):
     broken["a"] = ValueError("not yet")
     run = engine.start(flow())
     assert "ValueError in a: not yet" in str(ending(run))
-    errors = nodes(run)["a"].tally.errors
+    errors = nodes(run)["a"].info.errors
     gaps = [(later.at - earlier.at) / 1e6 for earlier, later in zip(errors, errors[1:], strict=False)]  # noqa: RUF007
     assert all(gap >= least for gap, least in zip(gaps, [10, 20, 30], strict=True))
     assert "raise broken[name]" in errors[0].failure.traceback
@@ -173,7 +173,7 @@ def test_an_async_task_is_canceled_at_its_timeout(engine, calls):
 
     run = engine.start(flow())
     assert ending(run).failure.type == "Timeout"
-    assert [error.failure.type for error in nodes(run)["hang"].tally.errors] == ["Timeout"] * 2
+    assert [error.failure.type for error in nodes(run)["hang"].info.errors] == ["Timeout"] * 2
 
 
 def test_freezegun_moves_timers_and_the_run_timeout(engine, calls):

@@ -49,14 +49,14 @@ def test_compensation_waits_for_a_straggler_and_undoes_its_success_with_its_resu
     hand.finish(undo)
     hand.do("undo:hold")
     run = hand.run()
-    assert (run.status, run.tally.in_doubt, run.tally.standing) == (Status.FAILED, None, None)
+    assert (run.status, run.info.in_doubt, run.info.standing) == (Status.FAILED, None, None)
 
 
 def test_a_straggler_that_fails_leaves_the_step_in_doubt():
     hand, attempt = timed_out(order())
     hand.finish(attempt, State.FAILED)
     hand.do("undo:hold")
-    assert hand.run().tally.in_doubt.names == ["charge"]
+    assert hand.run().info.in_doubt.names == ["charge"]
 
 
 def test_compensation_goes_on_once_the_stragglers_worker_is_lost():
@@ -79,9 +79,9 @@ def test_a_success_that_comes_after_its_undo_opens_the_doubt_again():
     after(hand, LEASE)
     hand.do("undo:charge")
     hand.do("undo:hold")
-    assert hand.run().tally.in_doubt is None
+    assert hand.run().info.in_doubt is None
     hand.finish(attempt)
-    assert (hand.run().status, hand.run().tally.in_doubt.names) == (Status.FAILED, ["charge"])
+    assert (hand.run().status, hand.run().info.in_doubt.names) == (Status.FAILED, ["charge"])
 
 
 def test_the_success_of_a_step_whose_run_was_terminated_is_kept_for_its_undo():
@@ -90,8 +90,8 @@ def test_the_success_of_a_step_whose_run_was_terminated_is_kept_for_its_undo():
     attempt = hand.claim("charge")
     hand.commit(Terminate(Target(hand.run_id), None))
     hand.finish(attempt)
-    assert (hand.run().tally.standing.names, hand.run().tally.in_doubt.names) == (["hold"], ["charge"])
-    assert hand.nodes()["charge"].tally.evidence.result == '"done"'
+    assert (hand.run().info.standing.names, hand.run().info.in_doubt.names) == (["hold"], ["charge"])
+    assert hand.nodes()["charge"].info.evidence.result == '"done"'
 
 
 release = threading.Event()
@@ -121,7 +121,7 @@ def latch():
 
 
 def has_straggler(run):
-    return lambda: run.row().tally.stragglers
+    return lambda: run.row().info.stragglers
 
 
 @graph

@@ -98,5 +98,5 @@ def test_a_reset_does_not_wait_for_an_item_of_a_skipped_map():
     run.commit(SkipNode(Target(run.run_id), None, "unused", "m"))
     workflow_id, run.run_id = run.run_id, run.commit(Reset(Target(run.run_id), None, "new", "other")).run_id
     run.do("other")
-    assert run.nodes()["m[0]"].tally.in_doubt
+    assert run.nodes()["m[0]"].info.in_doubt
     assert not run.commit(Cancel(Target(workflow_id), None))  # it has closed

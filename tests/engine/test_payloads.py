@@ -126,7 +126,7 @@ def very_deep():
 def test_a_result_that_cannot_be_stored_fails_its_task_once_with_the_reason(engine, annotation, make, reason):
     run = engine.start(passing(annotation, make()))
     assert reason in ending(run).failure.message
-    assert nodes(run)["make flow"].tally.attempt == 1
+    assert nodes(run)["make flow"].info.attempt == 1
 
 
 def test_an_error_with_any_text_is_stored(stored):
@@ -169,7 +169,7 @@ def wide(start: Start, size: int) -> None:
 
 
 def test_a_graph_is_stored_up_to_the_node_limit_and_refused_soon_after_it(engine):
-    assert engine.start(wide(bounds.MAX_NODES - 3)).row().tally.size == bounds.MAX_NODES
+    assert engine.start(wide(bounds.MAX_NODES - 3)).row().info.size == bounds.MAX_NODES
     with pytest.raises(TooLarge, match="200,000 nodes"):
         engine.start(wide(10**12))
 

@@ -129,7 +129,7 @@ class Player(ByHand):
 
     def outcomes(self, names):
         nodes = self.nodes()
-        timed_out = {name for name in names if nodes[name].state is State.SUCCEEDED and nodes[name].tally.timed_out}
+        timed_out = {name for name in names if nodes[name].state is State.SUCCEEDED and nodes[name].info.timed_out}
         return {name: TIMED_OUT if name in timed_out else nodes[name].state for name in names}
 
 

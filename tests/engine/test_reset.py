@@ -29,10 +29,10 @@ def order(start: Start) -> Node[str]:
 def test_a_reset_reopens_the_gate_in_front_and_keeps_what_came_before(stored, calls):
     old = stored.start(order())
     assert old.result() == "check"
-    report = old.reset(event_id=nodes(old)["check"].tally.event, reason="paid after all")
+    report = old.reset(event_id=nodes(old)["check"].info.event, reason="paid after all")
     assert (report.kept, report.afresh) == (["placed"], ["go", "ship", "check"])
     new = stored.run("order")
-    assert (new.row().id, new.query(), new.row().tally.first_run_id) == (report.run_id, None, old.run_id)
+    assert (new.row().id, new.query(), new.row().info.first_run_id) == (report.run_id, None, old.run_id)
     new.signal(go)
     assert (new.result(), old.result(), calls) == ("ship", "check", ["placed", "check", "ship"])
 

@@ -7,7 +7,7 @@ import pytest
 from orchestrator import Node, Start, Status, current, graph, task
 from orchestrator.client.reading import detail
 from orchestrator.model.bounds import SECOND
-from orchestrator.model.state import LEASE_LANE, State
+from orchestrator.model.state import LEASE_WAITLIST, State
 from orchestrator.runtime.maintenance.reaper import Reaper
 from orchestrator.store import due_work
 from tests.engine.steps import PATIENCE, double, nodes
@@ -52,17 +52,17 @@ def test_every_reader_shows_it_running(caught, monkeypatch):
 def test_the_reaper_ends_its_lease_when_it_lapses_and_not_before(caught):
     runtime, due = caught.engine.runtime, nodes(caught)["linger"].due
     with runtime.database.read() as connection:
-        assert due_work.due(connection, LEASE_LANE, due - 1, 10) == []
+        assert due_work.due(connection, LEASE_WAITLIST, due - 1, 10) == []
 
     runtime.clock.skew += runtime.lease + SECOND
     Reaper(runtime).sweep()
 
     assert caught.result(PATIENCE) == 12
-    assert (nodes(caught)["linger"].tally.losses, caught.row().riding) == (1, None)
+    assert (nodes(caught)["linger"].info.losses, caught.row().riding) == (1, None)
 
 
 def test_a_terminate_writes_it_to_its_own_row(caught):
     caught.terminate()
     row, node = caught.row(), nodes(caught)["linger"]
     assert (row.status, row.riding) == (Status.TERMINATED, None)
-    assert (node.state, node.tally.attempt, node.tally.in_doubt) == (State.CANCELED, 1, True)
+    assert (node.state, node.info.attempt, node.info.in_doubt) == (State.CANCELED, 1, True)

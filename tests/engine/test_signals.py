@@ -26,7 +26,7 @@ def test_early_signals_wait_and_are_consumed_once_in_order(stored):
         run.signal(number, value, idempotency_key=key)
     run.signal(go)
     assert run.result() == (1, 2)
-    assert run.row().tally.inbox["number"] == [3, 2]
+    assert run.row().info.inbox["number"] == [3, 2]
 
 
 def test_a_repeated_signal_is_acknowledged_even_after_the_run_has_closed(engine):
@@ -47,7 +47,7 @@ def test_a_signal_after_the_deadline_loses_even_if_the_timer_has_not_fired():
         clock.tick(minutes(1))
         run.commit(SendSignal(Target(run.run_id), Delivery("go")))
     assert run.ready() == ["late"]
-    assert run.run().tally.inbox == {"go": [1, 0]}
+    assert run.run().info.inbox == {"go": [1, 0]}
 
 
 def test_a_losing_wait_is_canceled_and_leaves_its_signal_for_the_next_gate(engine):
@@ -86,7 +86,7 @@ def test_a_wrong_payload_is_refused_whether_the_signal_is_typed_or_named(engine)
     for signal in (number, "number"):
         with pytest.raises(Invalid, match="payload of signal 'number'"):
             run.signal(signal, "seven")
-    assert run.row().tally.inbox == {}
+    assert run.row().info.inbox == {}
 
 
 def test_waits_behind_a_losing_join_are_canceled_too(engine):
@@ -107,4 +107,4 @@ def test_signals_that_came_early_race_in_the_order_that_they_came(engine):
     run = engine.start(flow())
     run.signal(number, 7)
     run.signal(go)
-    assert (run.result(), run.query(), run.row().tally.inbox["go"]) == (7, "NUMBER", [1, 0])
+    assert (run.result(), run.query(), run.row().info.inbox["go"]) == (7, "NUMBER", [1, 0])

@@ -75,7 +75,7 @@ def test_a_step_in_doubt_is_undone_only_if_it_asks_to_be(engine, calls, error, i
     run = engine.start(flow())
     ending(run)
     assert ("undo a" in calls) == undone
-    assert nodes(run)["a"].tally.in_doubt == isinstance(error, OSError)
+    assert nodes(run)["a"].info.in_doubt == isinstance(error, OSError)
 
 
 def test_a_step_that_is_canceled_between_attempts_is_in_doubt(engine, calls):

@@ -15,7 +15,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import NodeId
 from orchestrator.model.events import EventType
 from orchestrator.model.results import idempotency_key
-from orchestrator.model.state import FINAL, SLOT_LANE, Status
+from orchestrator.model.state import FINAL, SLOT_WAITLIST, Status
 from orchestrator.store.connections.database import Database
 from tests.faults import history_rules, saga_rules, state_rules
 from tests.faults.stored import StoredRun, read
@@ -101,8 +101,12 @@ def _slots_match_their_limits(runs: Runs) -> Iterator[str]:
         limit = node.spec.limit.count
         if node.slot and holders[node.slot] > limit:
             yield f"{holders[node.slot]} hold the slot {node.slot}, whose limit is {limit}"
-        if node.lane and node.lane.startswith(SLOT_LANE) and holders[node.lane.removeprefix(SLOT_LANE)] < limit:
-            yield f"{node.spec.name} waits in {node.lane}, which has room"
+        if (
+            node.waitlist
+            and node.waitlist.startswith(SLOT_WAITLIST)
+            and holders[node.waitlist.removeprefix(SLOT_WAITLIST)] < limit
+        ):
+            yield f"{node.spec.name} waits in {node.waitlist}, which has room"
 
 
 def _starts_were_claimed(runs: Runs, starts: Iterable[HandlerStart]) -> Iterator[str]:

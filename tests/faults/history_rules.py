@@ -20,7 +20,7 @@ def is_taken(run, source, edge):
         return source.state in FINAL
     if edge.on is On.FAILED:
         return source.state is State.FAILED
-    if source.state is not State.SUCCEEDED or source.tally.timed_out != (edge.on is On.TIMED_OUT):
+    if source.state is not State.SUCCEEDED or source.info.timed_out != (edge.on is On.TIMED_OUT):
         return False
     if edge.when is None:
         return True
@@ -101,12 +101,12 @@ def nothing_begins_before_its_edges(run):
 
 def nothing_happens_before_its_time(run):
     for node in run.nodes.values():
-        spec, tally = node.spec, node.tally
-        length = spec.delay if spec.kind is Kind.TIMER else spec.timeout if tally.timed_out else None
+        spec, info = node.spec, node.info
+        length = spec.delay if spec.kind is Kind.TIMER else spec.timeout if info.timed_out else None
         waited = length is not None and node.state is State.SUCCEEDED and run.events(Type.SCHEDULED, node)
-        if waited and tally.closed_at < tally.scheduled_at + length and not by_hand(run, node):
+        if waited and info.closed_at < info.scheduled_at + length and not by_hand(run, node):
             yield f"{spec.name} fired early"
-        due = tally.scheduled_at + spec.delay if spec.kind is Kind.TASK and tally.scheduled_at else 0
+        due = info.scheduled_at + spec.delay if spec.kind is Kind.TASK and info.scheduled_at else 0
         for one in run.of_node[node.seq]:
             if one.type is Type.ATTEMPT_FAILED and one.event.failure.type != "WorkerLost":
                 due = one.at + spec.retry.delay
@@ -132,19 +132,19 @@ def what_took_effect_is_undone(run):
         undo = undos.get(step.seq)
         # A success that is reported once compensation has begun is left to an operator.
         late = run.events(Type.SUCCEEDED_LATE, step)
-        known = step.tally.evidence and (not late or (undo and undo.tally.key))
-        took_effect = known or (step.state is State.SUCCEEDED and not step.tally.timed_out)
-        due = took_effect or (step.tally.in_doubt and step.spec.undo.in_doubt)
-        if undo and began(run, undo) and not (due and run.row.tally.ending):
+        known = step.info.evidence and (not late or (undo and undo.info.key))
+        took_effect = known or (step.state is State.SUCCEEDED and not step.info.timed_out)
+        due = took_effect or (step.info.in_doubt and step.spec.undo.in_doubt)
+        if undo and began(run, undo) and not (due and run.row.info.ending):
             yield f"{step.spec.name} was undone for no reason"
         done = undo and (undo.state is State.SUCCEEDED or by_hand(run, undo) or began(run, undo))
-        in_time = late and undo and undo.tally.key is None and late[0].id < ended(run, undo)
-        if (due or in_time) and run.row.status in COMPENSATED and not done and not step.tally.resolution:
+        in_time = late and undo and undo.info.key is None and late[0].id < ended(run, undo)
+        if (due or in_time) and run.row.status in COMPENSATED and not done and not step.info.resolution:
             yield f"{step.spec.name} took effect, but was not undone"
 
 
 def undos_go_in_reverse_order(run):
-    undos = {seq: undo for seq, undo in _undos(run).items() if undo.tally.key}
+    undos = {seq: undo for seq, undo in _undos(run).items() if undo.info.key}
     if not undos:
         return
     forward = [node for node in run.nodes.values() if node.spec.role in FORWARD]

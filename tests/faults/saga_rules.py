@@ -27,11 +27,11 @@ class Effects:
         self._undos, self._holders = defaultdict(list), defaultdict(list)
         for run in runs.values():
             for node in run.nodes.values():
-                if node.spec.role is Role.UNDO and node.tally.key:
+                if node.spec.role is Role.UNDO and node.info.key:
                     self._undos[key_undone_by(node)].append((run, node))
-                elif node.tally.key:
-                    self._holders[node.tally.key].append((run.row, node))
-            for run_id, seq in run.row.tally.inherited.values():
+                elif node.info.key:
+                    self._holders[node.info.key].append((run.row, node))
+            for run_id, seq in run.row.info.inherited.values():
                 step = runs[run_id].nodes[seq]
                 self._holders[idempotency_key(runs[run_id].row, step)].append((run.row, step))
 
@@ -51,18 +51,18 @@ class Effects:
         """Whether a later run answers for the step, and knows of its late success if it had one."""
         holders = self._holders[idempotency_key(run.row, step)]
         heirs = [heir for row, heir in holders if row.generation > run.row.generation]
-        return any(succeeded(heir) or heir.tally.evidence or not step.tally.evidence for heir in heirs)
+        return any(succeeded(heir) or heir.info.evidence or not step.info.evidence for heir in heirs)
 
     def is_dismissed(self, run, step):
         """A success that comes after a dismissal opens the matter again. A reset that keeps the step keeps both."""
         late = [one.id for one in run.events(Type.SUCCEEDED_LATE, step)]
         if (asked := _asked(run, step, "dismiss")) or late or not run.events(Type.KEPT, step):
             return max(asked, default=0) > max(late, default=0)
-        return step.tally.resolution is Resolution.DISMISSED
+        return step.info.resolution is Resolution.DISMISSED
 
     def may_have_happened(self, run, step):
         really = self._first.get(idempotency_key(run.row, step), math.inf) <= run.row.generation
-        if really or succeeded(step) or step.tally.evidence or step.tally.in_doubt:
+        if really or succeeded(step) or step.info.evidence or step.info.in_doubt:
             return True
         # Only a handler's own Fail says that an attempt had no effect, and no attempt follows that.
         errors = [one.event.failure.type for one in run.events(Type.ATTEMPT_FAILED, step)]
@@ -70,11 +70,11 @@ class Effects:
 
 
 def key_undone_by(undo):
-    return undo.tally.key.partition(UNDO_KEY_SUFFIX)[0]
+    return undo.info.key.partition(UNDO_KEY_SUFFIX)[0]
 
 
 def succeeded(step):
-    return step.state is State.SUCCEEDED and not step.tally.timed_out
+    return step.state is State.SUCCEEDED and not step.info.timed_out
 
 
 def _asked(run, step, verb):
@@ -86,17 +86,17 @@ def _lists(unresolved, step):
 
 
 def each_effect_is_accounted_for(run, effects):
-    tally = run.row.tally
+    info = run.row.info
     for step in undoable_steps(run) if run.row.closed_at else ():
         if not effects.may_have_happened(run, step) or (run.row.status in DONE and succeeded(step)):
             continue
-        if effects.is_undone(run, step) or _lists(tally.in_doubt, step):
+        if effects.is_undone(run, step) or _lists(info.in_doubt, step):
             continue
-        if _lists(tally.standing, step):
-            if not (succeeded(step) or step.tally.evidence or step.tally.partial):
+        if _lists(info.standing, step):
+            if not (succeeded(step) or step.info.evidence or step.info.partial):
                 yield f"{step.spec.name} is said to stand, though nobody knows that it took effect"
             continue
-        resolution = step.tally.resolution
+        resolution = step.info.resolution
         moved = resolution is Resolution.MOVED and effects.is_taken_over(run, step)
         if not (moved or (resolution is Resolution.DISMISSED and effects.is_dismissed(run, step))):
             yield f"{step.spec.name} may have taken effect, but is neither undone, nor standing, nor in doubt"
@@ -104,7 +104,7 @@ def each_effect_is_accounted_for(run, effects):
 
 def only_open_doubt_is_counted(run, effects):
     """The rule above finds the steps that the count leaves out, and this one those that it should not have."""
-    listed = run.row.tally.in_doubt
+    listed = run.row.info.in_doubt
     if run.in_doubt != (listed.count if listed else None):
         yield f"its column counts {run.in_doubt} steps in doubt, but it lists {listed}"
     if listed is None:
@@ -116,16 +116,16 @@ def only_open_doubt_is_counted(run, effects):
         yield f"it lists {listed} as in doubt, but has {len(steps)} such steps with an undo"
     for step in steps:
         undos = [undo for _, undo in effects.undos(run, step)]
-        cut_short = any(undo.state is State.CANCELED or undo.tally.partial for undo in undos)
+        cut_short = any(undo.state is State.CANCELED or undo.info.partial for undo in undos)
         if not effects.may_have_happened(run, step) or (succeeded(step) and not cut_short):
             yield f"{step.spec.name} is listed as in doubt, though its outcome is known"
-        if step.tally.resolution or effects.is_dismissed(run, step):
+        if step.info.resolution or effects.is_dismissed(run, step):
             yield f"{step.spec.name} is listed as in doubt, though that was resolved"
 
 
 def a_completed_run_handled_its_timeouts(run, effects):
     for wait in run.nodes.values() if run.row.status is Status.COMPLETED else ():
-        if wait.spec.kind is not Kind.GATE or not wait.tally.timed_out or wait.spec.turn:
+        if wait.spec.kind is not Kind.GATE or not wait.info.timed_out or wait.spec.yield_number:
             continue
         if wait.spec.role is not Role.STEP or any(edge.on in (On.TIMED_OUT, On.FAILED) for edge in wait.spec.edges):
             continue
@@ -147,15 +147,15 @@ def _skip_is_stopped(run, node):
 
 def is_reset(run):
     """Whether an operator's reset made this run. A retry or a skip cannot consent to repeat a step."""
-    return bool(run.row.tally.reset_from) and run.events(Type.OPERATOR)[0].event.detail.startswith("reset at")
+    return bool(run.row.info.reset_from) and run.events(Type.OPERATOR)[0].event.detail.startswith("reset at")
 
 
 def what_stands_is_not_repeated(run, effects, has_consent=is_reset):
     """The rows do not say whether a reset had consent, so only a caller who knows can hold it to that."""
     begun = {step.spec.name: step for step in undoable_steps(run) if run.events(Type.SCHEDULED, step)}
     later = run
-    while begun and later.row.tally.reset_from in effects.runs and not has_consent(later):
-        later = old = effects.runs[later.row.tally.reset_from]
+    while begun and later.row.info.reset_from in effects.runs and not has_consent(later):
+        later = old = effects.runs[later.row.info.reset_from]
         for before in undoable_steps(old):
             step = begun.pop(before.spec.name, None)
             if step is None or (step.spec.action, step.spec.args) != (before.spec.action, before.spec.args):
@@ -171,21 +171,21 @@ def what_stands_is_not_repeated(run, effects, has_consent=is_reset):
 
 def _work_of_child(run, step, effects, until):
     """The steps of the node's last child that had succeeded by then, and that nothing has dealt with."""
-    rows = [row for row in run.children if row.tally.parent and row.tally.parent.node == step.seq]
+    rows = [row for row in run.children if row.info.parent and row.info.parent.node == step.seq]
     rows = [row for row in rows if row.started_at < until]
     if not rows or any(undo.state is State.SUCCEEDED for _, undo in effects.undos(run, step)):
         return []
     child = effects.runs[max(rows, key=lambda row: (row.started_at, row.generation)).id]
-    done = [own for own in undoable_steps(child) if succeeded(own) and not own.tally.resolution]
-    return [own for own in done if own.tally.closed_at < until and not effects.is_undone(child, own)]
+    done = [own for own in undoable_steps(child) if succeeded(own) and not own.info.resolution]
+    return [own for own in done if own.info.closed_at < until and not effects.is_undone(child, own)]
 
 
 def what_stands_in_a_child_is_not_repeated(run, effects, has_consent=is_reset):
-    old = effects.runs.get(run.row.tally.reset_from)
+    old = effects.runs.get(run.row.info.reset_from)
     for row in run.children if old and not has_consent(run) else ():
-        if row.tally.parent is None or row.tally.first_run_id or row.started_at < run.row.started_at:
+        if row.info.parent is None or row.info.first_run_id or row.started_at < run.row.started_at:
             continue
-        step, before = run.nodes[row.tally.parent.node], old.nodes.get(row.tally.parent.node)
+        step, before = run.nodes[row.info.parent.node], old.nodes.get(row.info.parent.node)
         same = before and (before.spec.name, before.spec.args) == (step.spec.name, step.spec.args)
         if (
             same

@@ -4,30 +4,39 @@ from collections import Counter
 
 from orchestrator.model.events import EventType
 from orchestrator.model.spec import FORWARD, ROOT, Join, Kind, OnClose, Role
-from orchestrator.model.state import FINAL, LEASE_LANE, QUEUE_LANE, SLOT_LANE, TIMER_LANE, UNSENT_LANE, State, Status
+from orchestrator.model.state import (
+    FINAL,
+    LEASE_WAITLIST,
+    QUEUE_WAITLIST,
+    SLOT_WAITLIST,
+    TIMER_WAITLIST,
+    UNSENT_WAITLIST,
+    State,
+    Status,
+)
 from tests.faults.history_rules import by_hand, is_taken
 
-_LANES = {
-    State.READY: (QUEUE_LANE, UNSENT_LANE),
-    State.RUNNING: LEASE_LANE,
-    State.BACKOFF: TIMER_LANE,
-    State.THROTTLED: (SLOT_LANE, TIMER_LANE),
+_WAITLISTS = {
+    State.READY: (QUEUE_WAITLIST, UNSENT_WAITLIST),
+    State.RUNNING: LEASE_WAITLIST,
+    State.BACKOFF: TIMER_WAITLIST,
+    State.THROTTLED: (SLOT_WAITLIST, TIMER_WAITLIST),
 }
 
 
 def counts_match_the_rows(run):
     still_open = [node for node in run.nodes.values() if node.state not in FINAL]
-    if run.row.tally.open != len(still_open):
-        yield f"it counts {run.row.tally.open} open nodes, but has {len(still_open)}"
-    tally = run.row.tally
-    awaits_stragglers = tally.ending and tally.undoable and tally.stragglers and not run.row.closed_at
+    if run.row.info.open != len(still_open):
+        yield f"it counts {run.row.info.open} open nodes, but has {len(still_open)}"
+    info = run.row.info
+    awaits_stragglers = info.ending and info.undoable and info.stragglers and not run.row.closed_at
     if bool(still_open or awaits_stragglers) != (run.row.status is Status.RUNNING):
         yield f"it is {run.row.status} with {len(still_open)} open nodes"
     for node in still_open:
         edges = run.incoming[node.seq]
-        resolved = sum(source.state in FINAL and not source.tally.carried for source, _ in edges)
-        if node.spec.indegree != len(edges) or (node.state is State.PENDING and node.tally.resolved != resolved):
-            counted = f"{node.tally.resolved} of {node.spec.indegree}"
+        resolved = sum(source.state in FINAL and not source.info.carried for source, _ in edges)
+        if node.spec.indegree != len(edges) or (node.state is State.PENDING and node.info.resolved != resolved):
+            counted = f"{node.info.resolved} of {node.spec.indegree}"
             yield f"{node.spec.name} counts {counted} edges as resolved, but the rows give {resolved} of {len(edges)}"
 
 
@@ -39,31 +48,31 @@ def only_live_nodes_hold_anything(run):
             yield f"{node.spec.name} holds a slot while {node.state}"
         if active and node.spec.limit and not node.slot:
             yield f"{node.spec.name} is {node.state} without a slot"
-        if node.lane and node.state in FINAL:
-            yield f"{node.spec.name} has ended, but is still in the lane {node.lane}"
-    if run.deadline and run.deadline.lane and not is_open:
+        if node.waitlist and node.state in FINAL:
+            yield f"{node.spec.name} has ended, but is still in the waitlist {node.waitlist}"
+    if run.deadline and run.deadline.waitlist and not is_open:
         yield "its deadline outlives it"
 
 
 def stragglers_are_watched(run):
     live = [node for node in run.stragglers if node.state not in FINAL]
-    if sorted(run.row.tally.stragglers.values()) != sorted(node.seq for node in live):
-        yield f"it counts the stragglers {run.row.tally.stragglers}, but has {len(live)}"
+    if sorted(run.row.info.stragglers.values()) != sorted(node.seq for node in live):
+        yield f"it counts the stragglers {run.row.info.stragglers}, but has {len(live)}"
     for node in run.stragglers:
-        if node.state in FINAL and (node.slot or node.lane):
-            yield f"the straggler of {node.spec.name} has ended, but holds a slot or is in a lane"
+        if node.state in FINAL and (node.slot or node.waitlist):
+            yield f"the straggler of {node.spec.name} has ended, but holds a slot or is in a waitlist"
     for node in live:
-        if node.lane != TIMER_LANE:
+        if node.waitlist != TIMER_WAITLIST:
             yield f"nothing will end the wait for the straggler of {node.spec.name}"
         if node.spec.limit and not node.slot:
             yield f"the straggler of {node.spec.name} runs without a slot"
-        if run.row.tally.compensating and run.nodes[node.spec.owner].spec.role in FORWARD:
+        if run.row.info.compensating and run.nodes[node.spec.owner].spec.role in FORWARD:
             yield f"compensation began while {node.spec.name} was still running"
 
 
 def a_blocked_mark_has_a_cause(run):
     marked = [node for node in run.nodes.values() if node.state not in FINAL and run.events(EventType.BLOCKED, node)]
-    causes = [node.tally.failure for node in marked if node.tally.failure]
+    causes = [node.info.failure for node in marked if node.info.failure]
     if run.row.blocked and not any(cause.message in run.row.blocked for cause in causes):
         yield f"it is marked as blocked by no open node: {run.row.blocked}"
 
@@ -75,19 +84,19 @@ def each_open_node_has_a_reason_to_wait(run):
 
 
 def _has_reason(run, node):
-    tally = run.row.tally
-    if node.state in _LANES:
-        return (node.lane or "").startswith(_LANES[node.state])
+    info = run.row.info
+    if node.state in _WAITLISTS:
+        return (node.waitlist or "").startswith(_WAITLISTS[node.state])
     if node.state is State.HELD:
-        return tally.paused
+        return info.paused
     if node.state is State.BLOCKED:
         return run.row.blocked is not None
     if node.state is State.PENDING:
-        return node.seq != ROOT and (tally.carried or _lacks_its_turn(run, node))
+        return node.seq != ROOT and (info.carried or _lacks_its_turn(run, node))
     if node.spec.kind is Kind.GATE:
         unconsumed = any(signal.name == node.spec.action and signal.consumer is None for signal in run.signals)
-        return node.seq in tally.gates.get(node.spec.action, ()) and not unconsumed
-    return node.lane == TIMER_LANE or _waits_for_others(run, node)
+        return node.seq in info.gates.get(node.spec.action, ()) and not unconsumed
+    return node.waitlist == TIMER_WAITLIST or _waits_for_others(run, node)
 
 
 def _lacks_its_turn(run, node):
@@ -101,29 +110,29 @@ def _lacks_its_turn(run, node):
 
 
 def _waits_for_others(run, node):
-    kind, tally = node.spec.kind, node.tally
+    kind, info = node.spec.kind, node.info
     if kind is Kind.CHILD:
-        links = (child.tally.parent for child in run.children if child.status is Status.RUNNING)
+        links = (child.info.parent for child in run.children if child.status is Status.RUNNING)
         return any(link and link.node == node.seq for link in links)
     if kind is Kind.MAP:
-        items = (run.nodes[seq] for seq in range(tally.first, tally.first + tally.count))
+        items = (run.nodes[seq] for seq in range(info.first, info.first + info.count))
         return any(item.state not in FINAL and item.state is not State.PENDING for item in items)
-    script = run.row.tally.script
+    script = run.row.info.script
     if script is None or script.awaited is None:
         return False
     return script.awaited == node.seq if kind is Kind.CONDITION else run.nodes[script.awaited].state not in FINAL
 
 
 def each_signal_is_consumed_once(run):
-    for name, counts in run.row.tally.inbox.items():
+    for name, counts in run.row.info.inbox.items():
         consumed = [signal.consumer is not None for signal in run.signals if signal.name == name]
         if [len(consumed), sum(consumed)] != counts or consumed != sorted(consumed, reverse=True):
             yield f"its {name} signals, counted as {counts}, were consumed as {consumed}"
     consumers = Counter(signal.consumer for signal in run.signals)
     for node in run.nodes.values():
         if node.spec.kind is Kind.GATE and not by_hand(run, node):
-            passed = node.state is State.SUCCEEDED and not node.tally.timed_out
-            stands = passed or bool(node.tally.evidence)
+            passed = node.state is State.SUCCEEDED and not node.info.timed_out
+            stands = passed or bool(node.info.evidence)
             if consumers[node.seq] > stands or (consumers[node.seq] < passed and run.events(EventType.SCHEDULED, node)):
                 yield f"{node.spec.name} is {node.state}, and consumed {consumers[node.seq]} signals"
 
@@ -131,9 +140,9 @@ def each_signal_is_consumed_once(run):
 def children_follow_their_parent(run):
     for child in run.children if run.row.closed_at else ():
         # An operator may reset a child, or start an undo run, after the parent has closed.
-        if child.status is Status.RUNNING and child.tally.first_run_id is None and child.tally.parent:
-            policy = child.tally.parent.on_close
-            if policy is OnClose.TERMINATE or (policy is OnClose.REQUEST_CANCEL and not child.tally.ending):
+        if child.status is Status.RUNNING and child.info.first_run_id is None and child.info.parent:
+            policy = child.info.parent.on_close
+            if policy is OnClose.TERMINATE or (policy is OnClose.REQUEST_CANCEL and not child.info.ending):
                 yield f"its child {child.workflow_id} goes on despite the policy {policy}"
 
 

@@ -75,12 +75,12 @@ def read(connection) -> dict[str, StoredRun]:
         for id, event in enumerate(events, last - len(events) + 1):
             run.history.append(Happened(id, at, event.type, event))
             run.of_node[event.node].append(run.history[-1])
-    heirs = {run.row.tally.first_run_id: run.row for run in runs.values() if run.row.tally.backlog}
+    heirs = {run.row.info.first_run_id: run.row for run in runs.values() if run.row.info.backlog}
     for row in _SIGNALS(connection):
         signal = rows.to_signal(row)
         if signal.seq < 0:  # It is in a backlog, so it counts among the signals of the chain's latest run.
             heir = heirs[signal.run_id]
-            signal.run_id, signal.seq = heir.id, signal.seq - heir.tally.backlog.spans[signal.name].first
+            signal.run_id, signal.seq = heir.id, signal.seq - heir.info.backlog.spans[signal.name].first
         runs[signal.run_id].signals.append(signal)
     for heir in heirs.values():
         runs[heir.id].signals.sort(key=lambda signal: signal.seq)

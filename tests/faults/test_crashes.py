@@ -67,7 +67,7 @@ def test_killing_a_worker_and_wiping_redis_reruns_no_committed_step(new_cluster,
         doomed.pid
     }
     stored = cluster.check()
-    assert all(stored[entry["run"]].node("b").tally.losses for entry in interrupted)
+    assert all(stored[entry["run"]].node("b").info.losses for entry in interrupted)
 
 
 def test_a_zombie_changes_nothing_during_or_after_the_next_attempt(new_cluster):
@@ -105,7 +105,7 @@ def test_a_task_that_kills_its_process_fails_after_five_losses(new_cluster):
     assert worker.running
     stored = cluster.check()[run.run_id]
     assert len(stored.events(EventType.ATTEMPT_FAILED)) == 5
-    assert stored.node("killer").tally.in_doubt
+    assert stored.node("killer").info.in_doubt
 
 
 def test_prefork_kills_a_task_that_times_out(new_cluster):
@@ -118,7 +118,7 @@ def test_prefork_kills_a_task_that_times_out(new_cluster):
 
     first = cluster.ledger.entries("attempt")[0]
     eventually(lambda: not psutil.pid_exists(first.pid), PATIENCE)
-    assert cluster.check()[run.run_id].node("slow").tally.errors[0].failure.type == "Timeout"
+    assert cluster.check()[run.run_id].node("slow").info.errors[0].failure.type == "Timeout"
 
 
 def test_a_worker_whose_threads_have_all_timed_out_replaces_itself(new_cluster):

@@ -25,7 +25,7 @@ def test_a_repeated_message_outcome_or_edge_counts_once(cluster):
     runtime = cluster.engine.runtime
 
     runtime.send([(Address("default", "act"), (run.run_id, a.seq))], runtime.clock.now())
-    again = runtime.call(Finish(run.run_id, a.seq, a.tally.token, Outcome(Verdict.SUCCEEDED, "2")))
+    again = runtime.call(Finish(run.run_id, a.seq, a.info.token, Outcome(Verdict.SUCCEEDED, "2")))
     cluster.engine.start(flows.single("behind-the-repeat")).result(LONG)
 
     assert not again.accepted
@@ -59,10 +59,10 @@ def test_a_join_has_the_same_outcome_in_every_order_of_success_skip_and_failure(
     cases = product(expected, permutations(["succeed", "skip", "fail"]))
     runs = [(join, cluster.engine.start(flows.joined(join, list(order)))) for join, order in cases]
 
-    for turn in turns:
-        cluster.latches.release(turn)
+    for yield_number in turns:
+        cluster.latches.release(yield_number)
         for _, run in runs:
-            cluster.wait_for_state(run, turn, *FINAL)
+            cluster.wait_for_state(run, yield_number, *FINAL)
 
     for join, run in runs:
         run.result(LONG)

@@ -52,7 +52,7 @@ def test_work_in_flight_cannot_touch_the_run_that_two_resets_leave(cluster):
     old = cluster.engine.start(flows.busy())
     cluster.wait_for_attempts(run=old.run_id, node="working")
     due = [cluster.wait_for_state(old, "retrying", State.BACKOFF), cluster.node(old, "sleep")]
-    old_child = cluster.engine.run(cluster.node(old, "gated").tally.child)
+    old_child = cluster.engine.run(cluster.node(old, "gated").info.child)
     errs.unlink()
     cluster.latches.hold("first")
 
@@ -77,7 +77,7 @@ def test_work_in_flight_cannot_touch_the_run_that_two_resets_leave(cluster):
 def test_a_reset_parent_takes_the_result_of_a_child_that_outlived_it(cluster):
     cluster.latches.hold("in-child")
     run = cluster.engine.start(flows.parent())
-    child = cluster.engine.run(cluster.wait_for_state(run, "child", State.WAITING).tally.child)
+    child = cluster.engine.run(cluster.wait_for_state(run, "child", State.WAITING).info.child)
     run.terminate()
     cluster.latches.release("in-child")
     assert child.wait(LONG).closed_at > run.row().closed_at
@@ -113,7 +113,7 @@ def test_retrying_failed_branches_keeps_the_good_one_and_runs_the_join_once(clus
 def test_a_cancel_stops_a_growing_tree_in_one_transaction_at_any_moment(cluster):
     def cancel_after(delay):
         run = cluster.engine.start(flows.tree(3))
-        eventually(lambda: not delay or run.row().tally.children, PATIENCE)
+        eventually(lambda: not delay or run.row().info.children, PATIENCE)
         time.sleep(delay)
         assert run.cancel()
         assert run.wait(LONG).status is Status.CANCELED

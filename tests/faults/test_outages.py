@@ -96,7 +96,7 @@ def test_with_the_database_down_callers_are_told_so_and_nothing_is_stored(new_cl
 
     own_postgres.start()
     stored = cluster.check()
-    assert (len(stored), stored[run.run_id].signals, stored[run.run_id].row.tally.ending) == (2, [], None)
+    assert (len(stored), stored[run.run_id].signals, stored[run.run_id].row.info.ending) == (2, [], None)
     assert http.post("/trigger-workflow", json={"workflowType": "chain"}).status_code == 202
 
 

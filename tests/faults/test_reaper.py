@@ -2,7 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from orchestrator.model.bounds import SECOND
-from orchestrator.model.state import LEASE_LANE, State
+from orchestrator.model.state import LEASE_WAITLIST, State
 from orchestrator.runtime.maintenance.reaper import Reaper
 from tests.faults import flows
 from tests.faults.cluster import LONG, PATIENCE, ready
@@ -16,7 +16,7 @@ def test_two_stale_reapers_leave_a_success_alone_and_count_an_expiry_once(cluste
     cluster.wait_for_attempts(10, node="finishing")
     cluster.wait_for_attempts(10, node="lapsing")
     run_ids = [run.run_id for run in finishing + lapsing]
-    cluster.sql("UPDATE orchestrator_nodes SET due = 1 WHERE lane = 'lease' AND run_id = ANY(%s)", run_ids)
+    cluster.sql("UPDATE orchestrator_nodes SET due = 1 WHERE waitlist = 'lease' AND run_id = ANY(%s)", run_ids)
 
     def let_the_workers_finish():
         cluster.latches.release("finishing")
@@ -28,13 +28,13 @@ def test_two_stale_reapers_leave_a_success_alone_and_count_an_expiry_once(cluste
     def sweep(runtime):
         commit = runtime.committer.call_many
         monkeypatch.setattr(runtime.committer, "call_many", lambda found: (both_have_looked.wait(), commit(found))[1])
-        return Reaper(runtime).wake(LEASE_LANE, runtime.clock.now())
+        return Reaper(runtime).wake(LEASE_WAITLIST, runtime.clock.now())
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(sweep, [cluster.client().runtime for _ in range(2)])) == [20, 20]
 
     assert [run.result(LONG) for run in finishing + lapsing] == [1] * 10 + [2] * 10
-    assert {cluster.node(run, "lapsing").tally.losses for run in lapsing} == {1}
+    assert {cluster.node(run, "lapsing").info.losses for run in lapsing} == {1}
     cluster.check()
 
 

@@ -62,8 +62,8 @@ def test_a_signal_as_its_gate_opens_or_expires_has_one_winner(cluster):
         gate = stored[run.run_id].node("go")
         [signal] = [signal for signal in stored[run.run_id].signals if signal.name == "go"]
         assert consumed == [winner == "received"]
-        if gate.tally.closed_event > signal.event:
-            assert (winner == "received") == (signal.at < gate.tally.scheduled_at + gate.spec.timeout)
+        if gate.info.closed_event > signal.event:
+            assert (winner == "received") == (signal.at < gate.info.scheduled_at + gate.spec.timeout)
 
 
 def test_signals_sent_while_a_script_continues_as_new_are_consumed_once_and_in_order(cluster):

@@ -121,4 +121,4 @@ def test_a_run_follows_todays_definition_except_for_the_options_of_its_call(depl
     with new.runtime.database.write() as connection:
         fleet.put_definitions(connection, new.registry.definitions())
     run = new.schedules.run_now("s").row()
-    assert (run.queue, run.tally.priority) == ("new", 9)
+    assert (run.queue, run.info.priority) == ("new", 9)

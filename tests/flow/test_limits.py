@@ -243,7 +243,7 @@ def test_parents_that_fill_the_limit_between_them_are_reported_however_far_apart
     early, late = stored.start_many([nested(1, minutes(1)), nested(1, days(1))])
     early.wait(minutes(600))
     with stored.runtime.database.write() as connection:
-        due_work.forget_cells(connection, stored.runtime.clock.now(), 100)
+        due_work.forget_key_states(connection, stored.runtime.clock.now(), 100)
     with pytest.raises(RunFailed, match="Deadlock"):
         late.result()
     assert early.result() == "bottom"

@@ -8,7 +8,7 @@ from sqlalchemy import delete, func, select, update
 
 from orchestrator import Limit, Rate, Signal, Start, Steps, each, graph, minutes, script, seconds, task
 from orchestrator.model.documents import dump
-from orchestrator.model.state import NodeTally
+from orchestrator.model.state import NodeInfo
 from orchestrator.store import tables
 from tests.faults.checker import check
 from tests.flow import flows
@@ -110,9 +110,9 @@ def test_waiters_that_the_first_release_stored_keep_their_order_behind_a_priorit
     old = engine.start(many([0, 1, 2, 3]))
     with engine.runtime.database.write() as connection:
         connection.execute(delete(tables.rate_waiters))
-        for seq, document in connection.execute(select(tables.nodes.c.seq, tables.nodes.c.tally)).all():
-            tally = msgspec.structs.replace(msgspec.json.decode(document, type=NodeTally), booking=None)
-            connection.execute(update(tables.nodes).where(tables.nodes.c.seq == seq).values(tally=dump(tally)))
+        for seq, document in connection.execute(select(tables.nodes.c.seq, tables.nodes.c.info)).all():
+            info = msgspec.structs.replace(msgspec.json.decode(document, type=NodeInfo), booking=None)
+            connection.execute(update(tables.nodes).where(tables.nodes.c.seq == seq).values(info=dump(info)))
     later = engine.start(paced_task(4))
     engine.start(paced_task(5), priority=90)
     old.result(), later.result()

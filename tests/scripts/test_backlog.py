@@ -117,7 +117,7 @@ def test_signals_keep_their_order_across_names_and_their_keys(engine, monkeypatc
     monkeypatch.setattr(backlog, "_NOTHING", backlog.Span(first_number, 0))
     draw, sent, seen = random.Random(3), [], 0
     engine.start(stepwise([]), id="w")
-    for turn in range(45):
+    for yield_number in range(45):
         run = engine.run("w")
         for _ in range(draw.randrange(5) if len(sent) - seen < 8 else 0):
             sent.append(draw.choice([a, b]))
@@ -125,7 +125,7 @@ def test_signals_keep_their_order_across_names_and_their_keys(engine, monkeypatc
         if sent:
             repeated = draw.randrange(len(sent))
             run.signal(sent[repeated], -1, idempotency_key=str(repeated))
-        if turn % 20 == 19:
+        if yield_number % 20 == 19:
             run.reset("start")
         elif len(sent) - seen >= 2:
             run.signal(go)

@@ -109,7 +109,7 @@ def test_real_workers_block_an_unflagged_change_and_finish_old_and_new_runs_of_a
         processes.orchestrator("beat", env=cluster_env)
         running = worker("first")
         rolled_back, carried = engine.start(releases.released()), engine.start(releases.released())
-        eventually(lambda: all(run.row().tally.gates for run in (rolled_back, carried)), 60)
+        eventually(lambda: all(run.row().info.gates for run in (rolled_back, carried)), 60)
         running.stop()
 
         running = worker("unflagged")

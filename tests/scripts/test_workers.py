@@ -20,7 +20,7 @@ from orchestrator import (
     until,
 )
 from orchestrator.model.commands import Claim, Claimant, Finish, Wake
-from orchestrator.model.state import TIMER_LANE, UNSENT_LANE
+from orchestrator.model.state import TIMER_WAITLIST, UNSENT_WAITLIST
 from orchestrator.runtime.worker.context import Context
 from orchestrator.runtime.worker.executor import Executor
 from orchestrator.store import due_work
@@ -38,14 +38,14 @@ class Worker:
         self.runtime = self.engine.runtime
         self.executor = Executor(self.runtime)
 
-    def _first_in(self, lane):
+    def _first_in(self, waitlist):
         with self.runtime.database.read() as connection:
-            return [(row.run_id, row.seq) for row in due_work.due(connection, lane, 2**62, 1)]
+            return [(row.run_id, row.seq) for row in due_work.due(connection, waitlist, 2**62, 1)]
 
     def claim(self):
         registry = self.engine.registry
         claimant = Claimant("worker", self.runtime.lease, None, registry.tasks, registry.workflows)
-        return next(iter(self.runtime.call(Claim(self._first_in(UNSENT_LANE), claimant)).attempts), None)
+        return next(iter(self.runtime.call(Claim(self._first_in(UNSENT_WAITLIST), claimant)).attempts), None)
 
     def finish(self, attempt):
         outcome, replay, _ = self.executor.execute(Context(self.runtime, attempt, print))
@@ -57,7 +57,7 @@ class Worker:
         """Returns False if there was nothing to do."""
         if attempt := self.claim():
             self.finish(attempt)
-        elif timers := self._first_in(TIMER_LANE):
+        elif timers := self._first_in(TIMER_WAITLIST):
             self.runtime.call(Wake(timers))
         else:
             return False
@@ -111,7 +111,7 @@ def test_the_result_is_the_same_when_the_engine_restarts_after_every_yield(datab
             with Worker(database_url) as restarted:
                 busy = restarted.step()
         assert run.result(seconds(30)) == EVERYTHING
-        assert len(beginnings) > run.row().tally.script.turn
+        assert len(beginnings) > run.row().info.script.yield_number
 
 
 @pytest.mark.parametrize("count", [2, 3])

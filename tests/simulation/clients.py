@@ -56,8 +56,8 @@ class Clients:
         elif dice < 0.74:
             self._send(commands.RetryNode(target, None, world.new_id()))
         elif run := loading.find_run(world.reader, workflow_id, None):
-            if run.tally.reset_from and dice < 0.82:
-                target = Target(workflow_id, run.tally.reset_from)  # as an old handle does
+            if run.info.reset_from and dice < 0.82:
+                target = Target(workflow_id, run.info.reset_from)  # as an old handle does
             node = random.choice(loading.nodes_between(world.reader, target.run_id or run.id, 0))
             if dice < 0.9:
                 self._reset(target, node)
@@ -74,8 +74,8 @@ class Clients:
         target, dice = Target(run.workflow_id, run.id), random.random()
         nodes = loading.nodes_between(world.reader, run.id, 0)
         amiss = [node for node in nodes if node.state in (State.BLOCKED, State.FAILED)]
-        if run.tally.in_doubt and dice < 0.5:
-            name = random.choice((None, *run.tally.in_doubt.names))
+        if run.info.in_doubt and dice < 0.5:
+            name = random.choice((None, *run.info.in_doubt.names))
             undo = commands.UndoDoubt(target, None, world.new_id(), name, random.choice((None, "1")))
             self._send(undo if dice < 0.35 else commands.DismissDoubt(target, None, name))
         elif (dice := random.random()) < 0.45:
@@ -90,14 +90,14 @@ class Clients:
         target = Target(run.workflow_id)
         nodes = [node for node in loading.nodes_between(self._world.reader, run.id, 0) if node.state not in FINAL]
         blocked = [node for node in nodes if node.state is State.BLOCKED]
-        if run.tally.paused:
+        if run.info.paused:
             self._send(commands.Resume(target, None))
         elif blocked and self._random.random() < 0.5:
             self._send(commands.RetryNode(target, None, self._world.new_id()))
         elif blocked:
             self._skip(target, blocked[0])
-        elif run.tally.gates:
-            self._signal(run.workflow_id, next(iter(run.tally.gates)))
+        elif run.info.gates:
+            self._signal(run.workflow_id, next(iter(run.info.gates)))
         elif any(node.spec.kind is Kind.CONDITION for node in nodes):
             self._signal(run.workflow_id, workflows.HANDLED.name)
         else:

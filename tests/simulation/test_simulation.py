@@ -71,7 +71,7 @@ def a_double_decrement(monkeypatch):
     arrive = edges._arrive
 
     def twice(batch, run, node, taken_from):
-        node.tally.resolved += node.tally.resolved + 1 < node.spec.indegree
+        node.info.resolved += node.info.resolved + 1 < node.spec.indegree
         arrive(batch, run, node, taken_from)
 
     monkeypatch.setattr(edges, "_arrive", twice)

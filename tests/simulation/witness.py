@@ -44,7 +44,7 @@ class Witness:
             node = runs[attempt.run_id].nodes[attempt.seq]
             if (node.state, node.output) != (State.SUCCEEDED, outcome.output):
                 yield f"The accepted success of {attempt.node} ({attempt.key}) is not the stored one"
-            if node.tally.token != attempt.token:
+            if node.info.token != attempt.token:
                 yield f"{attempt.node} ({attempt.key}) was finished by a claim that had been superseded"
         yield from self._signal_problems(runs)
         effects = saga_rules.Effects(runs, self.real)
@@ -59,7 +59,7 @@ class Witness:
             for rule in saga_rules.REPEATS:
                 repeats = rule(run, effects, lambda new: new.row.key in self.consented)
                 yield from (f"{run.row.id}, without consent: {problem}" for problem in repeats)
-            if run.row.tally.reset_from:
+            if run.row.info.reset_from:
                 yield from _reset_problems(run, runs)
 
     def _signal_problems(self, runs):
@@ -73,7 +73,7 @@ class Witness:
         for run in runs.values():
             if run.row.status is Status.CONTINUED_AS_NEW:
                 for signal in run.signals:
-                    passed_on = (signal.payload, run.row.tally.next_run_id) in stored
+                    passed_on = (signal.payload, run.row.info.next_run_id) in stored
                     if signal.payload in self.acknowledged and (passed_on or signal.consumer is None):
                         yield f"The signal {signal.payload} was left or repeated when {run.row.id} continued as new"
 
@@ -86,20 +86,20 @@ def _work(attempt):
 def rare_paths(run):
     """What the run went through that the simulation must not stop reaching."""
     for node in run.nodes.values():
-        tally, is_undo = node.tally, node.spec.role is Role.UNDO
-        errors = [error.failure.type for error in tally.errors]
+        info, is_undo = node.info, node.spec.role is Role.UNDO
+        errors = [error.failure.type for error in info.errors]
         paths = {
-            "unhandled timeout": tally.timed_out and node.state is State.FAILED,
-            "absorbed timeout": tally.lapsed and node.state is State.SUCCEEDED,
-            "late loser": tally.outrun,
+            "unhandled timeout": info.timed_out and node.state is State.FAILED,
+            "absorbed timeout": info.lapsed and node.state is State.SUCCEEDED,
+            "late loser": info.outrun,
             "Fail after an error": errors[-2:] == ["ValueError", "Fail"],
             "late success": run.events(EventType.SUCCEEDED_LATE, node),
             "straggler with a limit": node.spec.limit and any(one.spec.owner == node.seq for one in run.stragglers),
-            "skipped undo": is_undo and tally.key and node.state is State.SKIPPED and not tally.halted,
-            "step kept by a retry": tally.evidence and not tally.evidence.event,
+            "skipped undo": is_undo and info.key and node.state is State.SKIPPED and not info.halted,
+            "step kept by a retry": info.evidence and not info.evidence.event,
             "inherited step": node.spec.role is Role.INHERITED,
-            "child's own undos": node.spec.own_undos and tally.child,
-            f"doubt {tally.resolution}": tally.resolution,
+            "child's own undos": node.spec.own_undos and info.child,
+            f"doubt {info.resolution}": info.resolution,
             "unfit arguments": any(one.event.failure.type == "Unfit" for one in run.events(EventType.BLOCKED, node)),
         }
         yield from (path for path, taken in paths.items() if taken)
@@ -115,17 +115,17 @@ def _reset_problems(run, runs):
     undone = {
         saga_rules.key_undone_by(undo)
         for other in runs.values()
-        if (other.row.tally.undoes or other.row.id) in earlier
+        if (other.row.info.undoes or other.row.id) in earlier
         for undo in other.nodes.values()
-        if undo.spec.role is Role.UNDO and undo.tally.key
-        if undo.state is State.SUCCEEDED or (undo.state is State.CANCELED and undo.tally.attempt)
+        if undo.spec.role is Role.UNDO and undo.info.key
+        if undo.state is State.SUCCEEDED or (undo.state is State.CANCELED and undo.info.attempt)
     }
-    old = runs[run.row.tally.reset_from]
+    old = runs[run.row.info.reset_from]
     for step in run.nodes.values():
         key, before = idempotency_key(run.row, step), old.nodes.get(step.seq)
         if key in undone:
             yield f"{run.row.id} kept {step.spec.name}, though its undo had run"
-        resumed = before and before.tally.in_doubt and key == idempotency_key(old.row, before)
-        remembered = step.tally.in_doubt or step.tally.evidence
-        if resumed and step.state in (State.CANCELED, State.SKIPPED) and step.tally.halted and not remembered:
+        resumed = before and before.info.in_doubt and key == idempotency_key(old.row, before)
+        remembered = step.info.in_doubt or step.info.evidence
+        if resumed and step.state in (State.CANCELED, State.SKIPPED) and step.info.halted and not remembered:
             yield f"{run.row.id} forgot that {step.spec.name} may have taken effect"

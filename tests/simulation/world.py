@@ -8,7 +8,7 @@ from random import Random
 from orchestrator.authoring.registry import Registry
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Resend, Wake
-from orchestrator.model.state import LEASE_LANE, QUEUE_LANE, TIMER_LANE, UNSENT_LANE, Status
+from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, TIMER_WAITLIST, UNSENT_WAITLIST, Status
 from orchestrator.runtime.celery import notices
 from orchestrator.store import due_work
 from tests.faults import checker, stored
@@ -163,7 +163,7 @@ class World:
         """Move the clock to the next thing that is due. Returns False if nothing ever will be."""
         if self._sweep():
             return True
-        rows = chain(*(due_work.due(self.reader, lane, _FAR, 1) for lane in (TIMER_LANE, LEASE_LANE)))
+        rows = chain(*(due_work.due(self.reader, waitlist, _FAR, 1) for waitlist in (TIMER_WAITLIST, LEASE_WAITLIST)))
         times = [*(row.due for row in rows), *(p.frozen_until for p in self.processes if p.frozen_until > self._time)]
         times += (at for p in self.processes for at, _, _ in p.stragglers if at > self._time)
         if times:
@@ -172,11 +172,11 @@ class World:
 
     def _sweep(self):
         """Look as the reaper does. Its commands commit later, by when they may be out of date."""
-        queues = [QUEUE_LANE + queue for queue in due_work.oldest_by_lane(self.reader)]
+        queues = [QUEUE_WAITLIST + queue for queue in due_work.oldest_by_waitlist(self.reader)]
         found = [
-            (Wake if lane in (TIMER_LANE, LEASE_LANE) else Resend)([(row.run_id, row.seq)])
-            for lane in (TIMER_LANE, LEASE_LANE, UNSENT_LANE, *queues)
-            for row in due_work.due(self.reader, lane, self._time, 100)
+            (Wake if waitlist in (TIMER_WAITLIST, LEASE_WAITLIST) else Resend)([(row.run_id, row.seq)])
+            for waitlist in (TIMER_WAITLIST, LEASE_WAITLIST, UNSENT_WAITLIST, *queues)
+            for row in due_work.due(self.reader, waitlist, self._time, 100)
         ]
         awake = [process for process in self.processes if process.frozen_until <= self._time]
         for process in awake[: 1 + self.strikes("second reaper", 0.3)] if found else ():

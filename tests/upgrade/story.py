@@ -19,7 +19,7 @@ PATIENCE = 60
 SHORT_LEASE = {"ORCHESTRATOR_LEASE_SECONDS": "3"}
 KILLED_PART_WAY = """
 import os, signal
-from orchestrator.store import schema
+from orchestrator.store.migrations import schema
 from orchestrator.store.connections.database import Database
 
 class Killer:

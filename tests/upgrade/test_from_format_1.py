@@ -72,9 +72,11 @@ def test_of_two_upgrades_at_once_one_does_the_work_and_shows_its_progress(story)
 
 def test_no_row_is_lost_and_no_payload_is_rewritten(story):
     converted = {"tally", "spec", "riding_due", "version_num"}
+    renamed = {"lane": "waitlist", "turn": "yield_number", "orchestrator_cells": "orchestrator_key_states"}
     for table, old_rows in story.old_contents.items():
-        for old, new in zip(old_rows, story.new_contents[table], strict=True):
-            assert not list(differences({name: old[name] for name in old.keys() - converted}, new, table))
+        for old, new in zip(old_rows, story.new_contents[renamed.get(table, table)], strict=True):
+            kept = {renamed.get(name, name): old[name] for name in old.keys() - converted}
+            assert not list(differences(kept, new, table))
             assert not list(differences(json.loads(old.get("spec", "{}")), json.loads(new.get("spec", "{}")), table))
 
 
@@ -125,7 +127,7 @@ def test_a_script_draws_the_same_random_values_again(story):
     first, second, unused, last = result(story, "drawing")
     assert [entry["text"] for entry in story.ledger.entries("attempt", workflow="drawing")] == [first, second, last]
     exported = story.processes.directory / "drawing.json"
-    assert unused in story.upgraded_runs[story.engine.run("drawing").row().id].row.tally.published["unused"]
+    assert unused in story.upgraded_runs[story.engine.run("drawing").row().id].row.info.published["unused"]
     assert len({value for drawn in (first, second, unused, last) for value in drawn.split()[:4]}) == 16
     check_history(flows.drawing, exported)
     check_history(flows.drawing, story.engine.run("drawing"))
@@ -179,7 +181,7 @@ def test_an_undo_gets_the_stored_result(story, id, status, refunds):
 
 
 def left_behind(run):
-    return tuple(steps.names if steps else [] for steps in (run.tally.standing, run.tally.in_doubt))
+    return tuple(steps.names if steps else [] for steps in (run.info.standing, run.info.in_doubt))
 
 
 def test_closed_runs_say_what_they_left_standing_or_in_doubt(story):

@@ -102,13 +102,13 @@ def result(workflow_id: str, query: ResultOptions) -> Response:
 
     if run.status is Status.RUNNING and query.wait:
         long_poll(query.wait, closed)
-    failure = FailureView.model_validate(run.tally.failure, from_attributes=True) if run.tally.failure else None
+    failure = FailureView.model_validate(run.info.failure, from_attributes=True) if run.info.failure else None
     outcome = Outcome(
         status=run.status,
         result=documents.parse(run.result or "null"),
         failure=failure,
-        standing=run.tally.standing.names if run.tally.standing else [],
-        in_doubt=run.tally.in_doubt.names if run.tally.in_doubt else [],
+        standing=run.info.standing.names if run.info.standing else [],
+        in_doubt=run.info.in_doubt.names if run.info.in_doubt else [],
     )
     return reply(outcome, 202 if run.status is Status.RUNNING else 200)
 

@@ -23,13 +23,13 @@ class Layout:
         self.root_edges: list[Edge] = []
         self.declared: dict[Any, None] = {}  # the tasks and workflows that were placed, in order
         self.codecs: dict[str, Codec] = {}  # By node name, the types of the results that may need fixing.
-        self.turn = 0
+        self.yield_number = 0
         self.recorded = False  # the steps are in a script's history already, so it is too late to refuse them
         self._names: dict[str, int] = {"start": 1, "deadline": 1}
 
-    def restart(self, first: int, turn: int) -> None:
+    def restart(self, first: int, yield_number: int) -> None:
         """Begin a script's next yield. Names stay unique across yields."""
-        self.first, self.turn, self.specs = first, turn, []
+        self.first, self.yield_number, self.specs = first, yield_number, []
 
     def place(self, spec: Spec, ports: Iterable[Port], sources: Iterable[int] | None = None) -> int:
         """Add a node with an edge from each port, and return its number."""
@@ -41,7 +41,14 @@ class Layout:
             edges.append(Edge(seq, port.on, port.when))
         origins = tuple({port.node: None for port in distinct} if sources is None else sources)
         self.specs.append(
-            replace(spec, name=self._name(spec), edges=[], sources=origins, indegree=len(distinct), turn=self.turn)
+            replace(
+                spec,
+                name=self._name(spec),
+                edges=[],
+                sources=origins,
+                indegree=len(distinct),
+                yield_number=self.yield_number,
+            )
         )
         return seq
 
@@ -49,12 +56,12 @@ class Layout:
         step.use()
         for use in () if self.recorded else step.uses:
             if misfit := use.misfit():
-                raise DefinitionError(misfit) if self.turn else mistake(misfit)  # A script adds its own line.
+                raise DefinitionError(misfit) if self.yield_number else mistake(misfit)  # A script adds its own line.
         for declared in step.declared:
             self.declared[declared] = None
         needed = [*ports, *(port for port in step.ports if port.node >= ROOT)] if step.ports else ports
         seq = self.place(step.spec, needed, sources)
-        if not self.turn:
+        if not self.yield_number:
             self._note_types(step, self.specs[-1])
         if isinstance(step, Each) and step.spec.item is None:
             self.place_items(seq, [item.spec for item in step.items])
@@ -98,13 +105,13 @@ class Layout:
         check_size(owner + len(items))
         name = self.specs[owner - self.first].name
         self.specs += (
-            replace(item, name=f"{name}[{i}]", edges=[], role=Role.ITEM, owner=owner, turn=self.turn)
+            replace(item, name=f"{name}[{i}]", edges=[], role=Role.ITEM, owner=owner, yield_number=self.yield_number)
             for i, item in enumerate(items)
         )
 
     def _name(self, spec: Spec) -> str:
         if spec.name:
-            if spec.name in self._names and not self.turn:
+            if spec.name in self._names and not self.yield_number:
                 raise mistake(f"Two nodes are named {spec.name!r}. Give each its own name.")
             base = spec.name
         elif spec.kind is Kind.MAP:

@@ -57,7 +57,7 @@ def handle_again(context: ScriptContext, stored: StoredSignal, payload: Callable
     name, refused = stored.name, is_refused(stored)
     if name not in context.handlers:
         raise Mismatch(
-            f"At yield {context.turn} the history handles the signal {name!r}, "
+            f"At yield {context.yield_number} the history handles the signal {name!r}, "
             f"but the code has no handler for it. {REMEDY}"
         )
     try:
@@ -71,7 +71,8 @@ def handle_again(context: ScriptContext, stored: StoredSignal, payload: Callable
     except (Refused, Fail) as error:
         if not refused:
             raise Mismatch(
-                f"At yield {context.turn} the history accepts a {name!r} that the code now refuses: {error} {REMEDY}"
+                f"At yield {context.yield_number} the history accepts a {name!r} that the code now refuses: "
+                f"{error} {REMEDY}"
             ) from None
     else:
         if refused:

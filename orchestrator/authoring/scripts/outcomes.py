@@ -25,19 +25,19 @@ def outcome(placed: Placed, nodes: dict[int, Node], fixes: dict[int, str]) -> An
     step, node = placed.step, nodes[placed.seq]
     if isinstance(step, Group):
         if step.spec.join is Join.ANY:
-            index = [member.seq for member in placed.members].index(node.tally.taken or 0)
+            index = [member.seq for member in placed.members].index(node.info.taken or 0)
             return Winner(index, outcome(placed.members[index], nodes, fixes))
         results = [outcome(member, nodes, fixes) for member in placed.members]
         return tuple(results) if step.codec.annotation is tuple else results
     if step.spec.kind is Kind.CONDITION:
         return False
     name = node.spec.name
-    if node.state is State.FAILED and node.tally.failure:
-        timed_out = node.tally.failure.type == "SignalTimeout" and _is_map_of_waits(step)
-        raise (SignalTimeout if timed_out else StepFailed)(node.tally.failure)
+    if node.state is State.FAILED and node.info.failure:
+        timed_out = node.info.failure.type == "SignalTimeout" and _is_map_of_waits(step)
+        raise (SignalTimeout if timed_out else StepFailed)(node.info.failure)
     if node.state is not State.SUCCEEDED:
         raise StepSkipped(Failure("Skipped", "The step was skipped.", node=name))
-    if node.tally.timed_out:
+    if node.info.timed_out:
         raise SignalTimeout(Failure("SignalTimeout", f"No {node.spec.action!r} signal came in time.", node=name))
     if isinstance(step, Each) and node.output is None:
         return [_item(step, item, nodes[node.seq + 1 + i], fixes) for i, item in enumerate(step.items)]
@@ -67,7 +67,7 @@ def _item(mapped: Step[Any], step: Step[Any], node: Node, fixes: dict[int, str])
     value = None if node.output is None else _result(step, node, fixes)
     if not mapped.spec.collect:
         return value
-    failure = node.tally.failure
+    failure = node.info.failure
     return Collected(value, Problem(failure.type, failure.message, failure.node) if failure else None)
 
 
@@ -76,6 +76,6 @@ def _raise_for_item(step: Step[Any], node: Node) -> None:
     if current_script().version("items-need-results"):
         name, kind = node.spec.name, show(step.codec.annotation)
         remedy = f'is no {kind}. Annotate its result as {kind} | None, or use errors="collect".'
-        if node.tally.timed_out:
+        if node.info.timed_out:
             raise SignalTimeout(Failure("SignalTimeout", f"No {node.spec.action!r} signal came in time.", node=name))
         raise StepSkipped(Failure("Skipped", f"The item was skipped, and None {remedy}", node=name))

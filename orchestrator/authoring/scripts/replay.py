@@ -74,53 +74,53 @@ class Replay:
 
     def _catch_up(self, view: ScriptView, nodes: dict[int, Node], signals: list[StoredSignal]) -> None:
         context = self.context
-        context.recorded_flags = view.tally.flags
+        context.recorded_flags = view.info.flags
         if context.shared_draws:
             context.shared_draws.read(nodes.values())
         turns: dict[int, list[Node]] = defaultdict(list)
         for node in nodes.values():
             if node.spec.role in (Role.STEP, Role.ITEM):
-                turns[node.spec.turn].append(node)
+                turns[node.spec.yield_number].append(node)
         heard: dict[int | None, list[StoredSignal]] = defaultdict(list)
         for signal in signals:
             if signal.seq > self._heard.get(signal.name, -1):
-                heard[signal.turn].append(signal)
+                heard[signal.yield_number].append(signal)
         with self._running(replaying=True):
             while True:
-                for signal in heard[context.turn]:
+                for signal in heard[context.yield_number]:
                     self._hear_again(signal)
-                if context.turn >= view.tally.turn:
+                if context.yield_number >= view.info.yield_number:
                     break
-                recorded = turns[context.turn + 1]
+                recorded = turns[context.yield_number + 1]
                 self._compare(self._resume(nodes, recorded[0].seq), recorded)
         self._forget_closures(nodes)
-        self.decisions = view.tally.decisions
+        self.decisions = view.info.decisions
 
     def expect_ending(self, view: ScriptView, nodes: dict[int, Node]) -> None:
         """Replay the last stretch of a script that has returned."""
         with self._running(replaying=True):
             if self._resume(nodes, view.size) is None:
                 raise Mismatch(
-                    f"After yield {view.tally.turn} the history ends, but the code now yields "
+                    f"After yield {view.info.yield_number} the history ends, but the code now yields "
                     f"{show(self.layout.specs[0])}{self._where()}. Guard the change with version()."
                 )
 
     def decide(self, view: ScriptView, nodes: dict[int, Node], most_signals: int) -> Decision:
         """Give the script its news: the signals that came first, and then its outcome, if the view has reached that."""
         context, awaited = self.context, self.awaited
-        ended = nodes[awaited.seq] if awaited and view.tally.awaited is not None else None
+        ended = nodes[awaited.seq] if awaited and view.info.awaited is not None else None
         handled: list[Handled] = []
         met, ending, specs = None, None, []
         with self._running(replaying=False):
             try:
                 for signal in view.signals:
-                    later = ended is not None and signal.event > (ended.tally.closed_event or 0)
+                    later = ended is not None and signal.event > (ended.info.closed_event or 0)
                     if later or len(handled) == most_signals or self._holds():
                         break
                     if signal.name in context.handlers:
-                        handled.append(Handled(signal.name, context.turn, self._hear(signal)))
+                        handled.append(Handled(signal.name, context.yield_number, self._hear(signal)))
             except handling.HandlerCrashed as crash:
-                handled.append(Handled(signal.name, context.turn, crash.reply))
+                handled.append(Handled(signal.name, context.yield_number, crash.reply))
                 self.spoiled = True
             except Fail as error:  # its signal stays unconsumed, so that a retry of the run hears it again
                 ending = Ending(failure=Failure.of(error))
@@ -142,13 +142,13 @@ class Replay:
         return Decision(
             self.decisions - 1,
             view.size,
-            context.turn,
+            context.yield_number,
             specs,
             awaiting,
             met,
             handled,
             tuple(context.handlers),
-            {flag: turn for flag, turn in context.flags.items() if turn is not None},
+            {flag: yield_number for flag, yield_number in context.flags.items() if yield_number is not None},
             published,
             context.label,
             ending.result,
@@ -249,7 +249,7 @@ class Replay:
             return next(generator)
         if self._holds():
             return generator.send(True)
-        self.context.time = max(self.context.time, nodes[awaited.seq].tally.closed_at or 0)
+        self.context.time = max(self.context.time, nodes[awaited.seq].info.closed_at or 0)
         try:
             result = outcome(awaited, nodes, self._fixes.results)
         except StepFailed as error:
@@ -262,8 +262,8 @@ class Replay:
                 raise DefinitionError(f"continue_as_new() must call {self.script.name}, not {step.spec.action}.")
             return Ending(next_args=step.spec.args)
         after = self.awaited.seq if self.awaited else ROOT
-        self.context.turn += 1
-        self.layout.restart(first, self.context.turn)
+        self.context.yield_number += 1
+        self.layout.restart(first, self.context.yield_number)
         self.awaited = self._place(step, after)
         return None
 
@@ -292,7 +292,7 @@ class Replay:
             if ending:
                 now = f"fails with {ending.failure}" if ending.failure else "ends"
             raise Mismatch(
-                f"At yield {recorded[0].spec.turn} the history has {found[0]}, but the code now {now}. {REMEDY}"
+                f"At yield {recorded[0].spec.yield_number} the history has {found[0]}, but the code now {now}. {REMEDY}"
             )
 
     def _line(self) -> tuple[str, int] | None:

@@ -186,7 +186,7 @@ class ScriptContext:
     def __init__(self, workflow_id: str, seed: str, started_at: int, format: int) -> None:
         self.workflow_id = workflow_id
         self.replaying = self.handling = False
-        self.time, self.turn = started_at, 0
+        self.time, self.yield_number = started_at, 0
         self.recorded_flags: dict[str, int] = {}
         self.flags: dict[str, int | None] = {}
         self.handlers: dict[str, tuple[Signal[Any] | Update[Any, Any], Callable[..., Any]]] = {}
@@ -230,9 +230,9 @@ class ScriptContext:
         _script_only("version()")
         if flag not in self.flags:
             recorded = self.recorded_flags.get(check_name(flag, "flag"))
-            self.flags[flag] = recorded if self.replaying or recorded is not None else self.turn
+            self.flags[flag] = recorded if self.replaying or recorded is not None else self.yield_number
         taken_at = self.flags[flag]
-        return taken_at is not None and taken_at <= self.turn
+        return taken_at is not None and taken_at <= self.yield_number
 
     def publish(self, name: str, value: object) -> None:
         """Make a value readable by `query(name)`, with no worker and after the run has closed."""

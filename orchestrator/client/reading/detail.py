@@ -23,7 +23,7 @@ from orchestrator.coordinator.signals import unconsumed
 from orchestrator.model import documents
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, Kind, OnClose
-from orchestrator.model.state import FINAL, TIMER_LANE, Node, Run, State, Status, StoredSignal
+from orchestrator.model.state import FINAL, TIMER_WAITLIST, Node, Run, State, Status, StoredSignal
 from orchestrator.store.reads.record import OMITTED, Record
 from orchestrator.store.writes import fleet
 
@@ -42,41 +42,41 @@ _ON_A_WORKER = (State.READY, State.RUNNING, State.BACKOFF, State.BLOCKED)
 def describe(handle: "RunHandle[Any]") -> RunDetail:
     now = handle.engine.runtime.clock.now()
     with records.opened(handle) as record:
-        run, tally = record.run, record.run.tally
+        run, info = record.run, record.run.info
         nodes, excerpt = _nodes(record)
-        signals = record.signals(MOST_SIGNALS + 1) if tally.inbox else []
-        children = record.open_children(MOST_CHILDREN + 1) if tally.children else []
+        signals = record.signals(MOST_SIGNALS + 1) if info.inbox else []
+        children = record.open_children(MOST_CHILDREN + 1) if info.children else []
         is_open = run.status is Status.RUNNING
         effects = Effects(record, nodes)
-        stragglers = record.nodes_at(list(tally.stragglers.values())[:NOTABLE_NODES]) if is_open else []
+        stragglers = record.nodes_at(list(info.stragglers.values())[:NOTABLE_NODES]) if is_open else []
         presences = fleet.presences(record.connection) if is_open and not handle.engine.runtime.eager else None
-    root, last = nodes[0], tally.last_task and excerpt.nodes.get(tally.last_task.seq)
-    begun = sorted((node for node in nodes if _has_begun(node)), key=lambda node: node.tally.event or 0)
+    root, last = nodes[0], info.last_task and excerpt.nodes.get(info.last_task.seq)
+    begun = sorted((node for node in nodes if _has_begun(node)), key=lambda node: node.info.event or 0)
     work = [node for node in begun if node.spec.kind in _WORK]
     alive = None if presences is None else [one for one in presences if one.alive_until > now]
-    cut = tally.size > FIRST_NODES or len(signals) > MOST_SIGNALS or len(children) > MOST_CHILDREN
+    cut = info.size > FIRST_NODES or len(signals) > MOST_SIGNALS or len(children) > MOST_CHILDREN
     arguments = _arguments(root.spec.args)
-    summarized = summary(run, last.tally.failure if last else None)
+    summarized = summary(run, last.info.failure if last else None)
     summarized.in_doubt = effects.in_doubt()
     return RunDetail(
         **dict(summarized),
         waiting_for=waiting.sentence(run, [*nodes, *stragglers], alive, now) if is_open else None,
-        ending=tally.ending if is_open else None,
+        ending=info.ending if is_open else None,
         first_run_id=first_run_id(run),
-        continued_from_run_id=tally.continued_from,
-        reset_from_run_id=tally.reset_from,
-        next_run_id=tally.next_run_id,
-        undoes_run_id=tally.undoes,
+        continued_from_run_id=info.continued_from,
+        reset_from_run_id=info.reset_from,
+        next_run_id=info.next_run_id,
+        undoes_run_id=info.undoes,
         parent=_parent(run),
         root_workflow_id=run.root_workflow_id,
-        child_count=tally.children,
+        child_count=info.children,
         input=list(arguments.values()),
         input_names=list(arguments),
         result=_unless_null(run.result),
-        failure=failure_view(tally.failure),
+        failure=failure_view(info.failure),
         signals=[_signal(signal) for signal in signals[:MOST_SIGNALS]],
-        awaited_signals=sorted({*tally.gates, *(tally.script.handles if tally.script and is_open else ())}),
-        unconsumed_signals={name: count for name in tally.inbox if (count := unconsumed(run, name))},
+        awaited_signals=sorted({*info.gates, *(info.script.handles if info.script and is_open else ())}),
+        unconsumed_signals={name: count for name in info.inbox if (count := unconsumed(run, name))},
         activities=[_activity(excerpt, node) for node in work],
         timers=[timer for node in begun if (timer := _timer(node))],
         execution_timeouts=ExecutionTimeouts(workflow_run_timeout=to_duration(root.spec.timeout)),
@@ -85,25 +85,25 @@ def describe(handle: "RunHandle[Any]") -> RunDetail:
         pending_workflow_task=_workflow_task(root),
         may_have_run=effects.may_have_run(),
         undone=effects.undone(),
-        queries=["currentStep", *tally.published],
-        node_count=tally.size - 1,
+        queries=["currentStep", *info.published],
+        node_count=info.size - 1,
         truncated=cut,
         archived=run.archived,
     )
 
 
 def _nodes(record: Record) -> tuple[list[Node], Excerpt]:
-    nodes, tally = record.nodes_after(ROOT - 1, FIRST_NODES), record.run.tally
-    if tally.size > FIRST_NODES:
+    nodes, info = record.nodes_after(ROOT - 1, FIRST_NODES), record.run.info
+    if info.size > FIRST_NODES:
         nodes += record.notable_nodes(nodes[-1].seq, NOTABLE_NODES)
     excerpt = Excerpt(nodes)
     referred = (ref.node for node in nodes for ref in node.spec.refs[:NOTABLE_NODES])
-    excerpt.widen(record, [*referred, tally.last_task.seq if tally.last_task else None])
+    excerpt.widen(record, [*referred, info.last_task.seq if info.last_task else None])
     return nodes, excerpt
 
 
 def _has_begun(node: Node) -> bool:
-    return node.seq != ROOT and node.tally.event is not None and node.tally.scheduled_at is not None
+    return node.seq != ROOT and node.info.event is not None and node.info.scheduled_at is not None
 
 
 def _arguments(args: str) -> dict[str, str]:
@@ -115,7 +115,7 @@ def _unless_null(payload: str | None) -> list[str]:
 
 
 def _parent(run: Run) -> ParentView | None:
-    link = run.tally.parent  # An undo run that an operator asked for has none, because no step waits for it.
+    link = run.info.parent  # An undo run that an operator asked for has none, because no step waits for it.
     if not (run.parent_workflow_id and run.parent_run_id):
         return None
     return ParentView(
@@ -138,53 +138,53 @@ def _signal(signal: StoredSignal) -> SignalView:
 
 
 def _activity(excerpt: Excerpt, node: Node) -> Activity:
-    spec, tally = node.spec, node.tally
+    spec, info = node.spec, node.info
     input, output = excerpt.input(node), excerpt.output(node)
     return Activity(
         node=spec.name,
         role=spec.role,
-        scheduled_event_id=tally.event or 0,
+        scheduled_event_id=info.event or 0,
         type=spec.action,
         task_queue=spec.queue,
         input=list(_arguments(input).values()),
-        state=activity_state(node.state, tally.failure),
-        attempt=tally.attempt,
-        scheduled_time=to_time(tally.scheduled_at),
-        started_time=to_time(tally.started_at),
-        closed_time=to_time(tally.closed_at),
+        state=activity_state(node.state, info.failure),
+        attempt=info.attempt,
+        scheduled_time=to_time(info.scheduled_at),
+        started_time=to_time(info.started_at),
+        closed_time=to_time(info.closed_at),
         result=_unless_null(output),
-        failure=failure_view(tally.failure, traceback=False),
+        failure=failure_view(info.failure, traceback=False),
         reset_event_id=excerpt.reset_event(node),
-        errors=[attempt_error(failed, traceback=False) for failed in tally.errors],
+        errors=[attempt_error(failed, traceback=False) for failed in info.errors],
         payload_omitted=OMITTED in (input, output),
     )
 
 
 def _timer(node: Node) -> TimerView | None:
-    spec, tally = node.spec, node.tally
+    spec, info = node.spec, node.info
     length = {Kind.TIMER: spec.delay, Kind.GATE: spec.timeout, Kind.CONDITION: spec.timeout}.get(spec.kind)
-    if length is None or tally.scheduled_at is None:
+    if length is None or info.scheduled_at is None:
         return None
-    due = tally.scheduled_at + length
-    ran_out = tally.timed_out if spec.kind is Kind.GATE else (tally.closed_at or 0) >= due
+    due = info.scheduled_at + length
+    ran_out = info.timed_out if spec.kind is Kind.GATE else (info.closed_at or 0) >= due
     fired = node.state is State.SUCCEEDED and ran_out
     return TimerView(
-        event_id=tally.event or 0,
+        event_id=info.event or 0,
         timer_id=spec.name,
         duration=to_duration(length),
-        started_time=to_time(tally.scheduled_at),
+        started_time=to_time(info.scheduled_at),
         due_time=to_time(due),
-        fired_time=to_time(tally.closed_at) if fired else None,
-        canceled_time=None if fired else to_time(tally.closed_at),
+        fired_time=to_time(info.closed_at) if fired else None,
+        canceled_time=None if fired else to_time(info.closed_at),
     )
 
 
 def _last_failure(node: Node) -> Failure | None:
-    return node.tally.failure or (node.tally.errors[-1].failure if node.tally.errors else None)
+    return node.info.failure or (node.info.errors[-1].failure if node.info.errors else None)
 
 
 def _pending_activity(node: Node) -> PendingActivity:
-    spec, tally = node.spec, node.tally
+    spec, info = node.spec, node.info
     running = node.state is State.RUNNING
     return PendingActivity(
         node=spec.name,
@@ -192,19 +192,19 @@ def _pending_activity(node: Node) -> PendingActivity:
         task_queue=spec.queue,
         state=activity_state(node.state, None),
         node_state=node.state,
-        attempt=tally.attempt + (not running),
+        attempt=info.attempt + (not running),
         max_attempts=None if spec.retry.own else spec.retry.attempts or None,
         last_failure=failure_view(_last_failure(node)),
-        scheduled_time=to_time(tally.scheduled_at),
-        last_started_time=to_time(tally.started_at),
-        next_attempt_time=to_time(node.due) if node.lane == TIMER_LANE else None,
-        worker=tally.worker if running else None,
-        progress=documents.parse(tally.progress or "null"),
+        scheduled_time=to_time(info.scheduled_at),
+        last_started_time=to_time(info.started_at),
+        next_attempt_time=to_time(node.due) if node.waitlist == TIMER_WAITLIST else None,
+        worker=info.worker if running else None,
+        progress=documents.parse(info.progress or "null"),
     )
 
 
 def _pending_child(excerpt: Excerpt, child: Run) -> PendingChild:
-    link = child.tally.parent
+    link = child.info.parent
     node = excerpt.nodes.get(link.node) if link else None
     return PendingChild(
         workflow_id=child.workflow_id,
@@ -218,7 +218,7 @@ def _pending_child(excerpt: Excerpt, child: Run) -> PendingChild:
 def _workflow_task(root: Node) -> PendingWorkflowTask | None:
     if root.state not in _ON_A_WORKER:
         return None
-    tries = root.tally.failures + root.tally.losses + root.tally.rechecks
+    tries = root.info.failures + root.info.losses + root.info.rechecks
     return PendingWorkflowTask(
         state=activity_state(root.state, None),
         attempt=tries + 1,

@@ -18,7 +18,7 @@ from orchestrator.model.bounds import MAX_NAME
 from orchestrator.model.errors import NotFound, nearest
 from orchestrator.model.events import EventType
 from orchestrator.model.spec import ROOT, Edge, Kind, Role, Spec
-from orchestrator.model.state import FINAL, TIMER_LANE, FailedAttempt, Node, NodeTally, Run, State, Status
+from orchestrator.model.state import FINAL, TIMER_WAITLIST, FailedAttempt, Node, NodeInfo, Run, State, Status
 from orchestrator.store.reads.record import OMITTED, Record
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def node(handle: "RunHandle[Any]", name: str) -> NodeDetail:
         output = documents.parse(_evident_result(found) or results.result(lookup, found))
         input = documents.parse(records.arguments(lookup, found))
         attempts, errors = _attempts(record, found)
-    spec, tally = found.spec, found.tally
+    spec, info = found.spec, found.info
     is_task = spec.kind in (Kind.TASK, Kind.CLOSURE)
     return NodeDetail(
         **{**dict(drawing.view(found)), "output": output, "output_omitted": False},
@@ -63,8 +63,8 @@ def node(handle: "RunHandle[Any]", name: str) -> NodeDetail:
         errors=[attempt_error(failed) for failed in errors],
         max_attempts=spec.retry.attempts or None if is_task and not spec.retry.own else None,
         timeout=to_duration(spec.timeout),
-        worker=tally.worker,
-        progress=documents.parse(tally.progress or "null"),
+        worker=info.worker,
+        progress=documents.parse(info.progress or "null"),
         idempotency_key=results.idempotency_key(record.run, found) if is_task and stored else None,
         reset_event_id=drawing.excerpt.reset_event(found),
     )
@@ -72,7 +72,7 @@ def node(handle: "RunHandle[Any]", name: str) -> NodeDetail:
 
 def _evident_result(node: Node) -> str | None:
     """The result of a step that is known to have taken effect, although its node did not succeed."""
-    return node.tally.evidence.result if node.tally.evidence and not succeeded(node) else None
+    return node.info.evidence.result if node.info.evidence and not succeeded(node) else None
 
 
 def _find(record: Record, name: str) -> Node:
@@ -98,30 +98,30 @@ def _undo_of(record: Record, step: Node) -> Spec | None:
 def _unstored_undo(run: Run, step: Node, undo: Spec) -> Node:
     """Undos become rows only when compensation starts."""
     state = State.PENDING if run.status is Status.RUNNING else State.SKIPPED
-    return Node(_UNSTORED, owned(undo, step, Role.UNDO, UNDO_PREFIX + step.spec.name), NodeTally(), state)
+    return Node(_UNSTORED, owned(undo, step, Role.UNDO, UNDO_PREFIX + step.spec.name), NodeInfo(), state)
 
 
 def _attempts(record: Record, node: Node) -> tuple[list[AttemptView], list[FailedAttempt]]:
     starts: dict[int, int | None] = {}
     errors: list[FailedAttempt] = []
-    for _, at, event in record.attempts(node) if node.tally.token else ():
+    for _, at, event in record.attempts(node) if node.info.token else ():
         if event.type is EventType.STARTED:
             starts[event.attempt] = at
         elif event.failure:
             errors.append(FailedAttempt(event.attempt, at, event.failure))
-    tally = node.tally
-    errors = errors or list(tally.errors)  # what a reset kept has its events in the earlier run
+    info = node.info
+    errors = errors or list(info.errors)  # what a reset kept has its events in the earlier run
     failed = {error.attempt: error for error in errors}
-    starts[tally.attempt] = starts.get(tally.attempt, tally.started_at)
+    starts[info.attempt] = starts.get(info.attempt, info.started_at)
     attempts = []
     for number in filter(None, sorted({*starts, *failed})):
         error = failed.get(number)
-        if number <= tally.attempt:  # one that was handed back does not count
+        if number <= info.attempt:  # one that was handed back does not count
             attempts.append(
                 AttemptView(
                     attempt=number,
                     started_time=to_time(starts.get(number)),
-                    closed_time=to_time(error.at if error else tally.closed_at),
+                    closed_time=to_time(error.at if error else info.closed_at),
                     failure=failure_view(error.failure if error else None),
                 )
             )
@@ -149,13 +149,13 @@ class _Drawing:
 
     def views(self, node: Node) -> list[GraphNode]:
         """The node, and its undo if no row stands for that."""
-        undo = self._map_undos.get(node.seq) or (None if self._run.tally.compensating else node.spec.undo)
+        undo = self._map_undos.get(node.seq) or (None if self._run.info.compensating else node.spec.undo)
         if undo is None or node.spec.role not in STEPS:
             return [self.view(node)]
         return [self.view(node), self.view(_unstored_undo(self._run, node, undo))]
 
     def view(self, node: Node) -> GraphNode:
-        spec, tally, known = node.spec, node.tally, self.excerpt.nodes
+        spec, info, known = node.spec, node.info, self.excerpt.nodes
         sources = [known[seq] for seq in dict.fromkeys(spec.sources) if seq != ROOT and seq in known]
         owner = known[spec.owner].spec.name if spec.owner is not None and spec.owner in known else None
         edges = {
@@ -169,7 +169,7 @@ class _Drawing:
             id=spec.name,
             kind=spec.kind,
             state=_state_of_all(items.states) if items and items.states and node.seq == _UNSTORED else node.state,
-            attempt=tally.attempt,
+            attempt=info.attempt,
             output=documents.parse(output or "null"),
             output_omitted=output == OMITTED,
             depends_on=list({name: None for name, _, _ in edges}) or ([owner] if owner else []),
@@ -179,17 +179,17 @@ class _Drawing:
             queue=spec.queue or None,
             role=spec.role,
             owner=owner,
-            scheduled_time=to_time(tally.scheduled_at),
-            started_time=to_time(tally.started_at),
-            closed_time=to_time(tally.closed_at),
-            due_time=to_time(node.due) if node.lane == TIMER_LANE else None,
-            timed_out=tally.timed_out,
+            scheduled_time=to_time(info.scheduled_at),
+            started_time=to_time(info.started_at),
+            closed_time=to_time(info.closed_at),
+            due_time=to_time(node.due) if node.waitlist == TIMER_WAITLIST else None,
+            timed_out=info.timed_out,
             in_doubt=self._effects.is_in_doubt(node),
-            resolution=tally.resolution,
-            succeeded_late=bool(tally.evidence and tally.evidence.event),
-            inherited=spec.role is Role.INHERITED or bool(tally.evidence and not tally.evidence.event),
-            failure=failure_view(tally.failure, traceback=False),
-            child_workflow_id=tally.child,
+            resolution=info.resolution,
+            succeeded_late=bool(info.evidence and info.evidence.event),
+            inherited=spec.role is Role.INHERITED or bool(info.evidence and not info.evidence.event),
+            failure=failure_view(info.failure, traceback=False),
+            child_workflow_id=info.child,
             items=items,
         )
 
@@ -204,7 +204,7 @@ class _Drawing:
         if spec.kind is not Kind.MAP:
             return None
         states = self._states[(spec.owner, Role.UNDO) if spec.role is Role.UNDO else (node.seq, Role.ITEM)]
-        is_known = states or node.tally.first is not None or (spec.item is None and spec.role is not Role.UNDO)
+        is_known = states or node.info.first is not None or (spec.item is None and spec.role is not Role.UNDO)
         return MapProgress(total=states.total() if is_known else None, states=states)
 
 

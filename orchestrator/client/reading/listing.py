@@ -102,7 +102,7 @@ def _page(
     found = listing.page(connection, condition, order, after, limit + 1)
     runs = [run for run, _ in found[:limit]]
     failed = [node for run in runs if (node := _failed_last_task(run))]
-    failures = {id: tally.failure for (id, _), tally in listing.node_tallies(connection, failed).items()}
+    failures = {id: info.failure for (id, _), info in listing.node_infos(connection, failed).items()}
     return Page[RunSummary](
         items=[summaries.summary(run, failures.get(run.id)) for run in runs],
         next_cursor=paging.cursor_at(scope, found[limit - 1][1]) if len(found) > limit else None,
@@ -110,7 +110,7 @@ def _page(
 
 
 def _failed_last_task(run: Run) -> tuple[str, int] | None:
-    last = run.tally.last_task
+    last = run.info.last_task
     return (run.id, last.seq) if last and last.state is State.FAILED else None
 
 

@@ -81,7 +81,7 @@ class Excerpt:
                 earlier = self.nodes.get(seq)
                 is_own_map = earlier is not None and seq == spec.owner and earlier.spec.kind is Kind.MAP
                 if earlier is None or not (is_own_map or earlier.spec.kind in (Kind.JOIN, Kind.MARK)):
-                    return node.tally.event
+                    return node.info.event
                 seen.add(seq)
                 ahead.append(earlier)
         return None
@@ -89,7 +89,7 @@ class Excerpt:
 
 def arguments(lookup: results.Lookup, node: Node) -> str:
     """With null for each result that it has not been given."""
-    if node.state is State.PENDING or node.tally.scheduled_at is None:
+    if node.state is State.PENDING or node.info.scheduled_at is None:
         return node.spec.args
     try:
         return results.arguments(lookup, node)

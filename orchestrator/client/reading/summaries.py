@@ -35,7 +35,7 @@ def _view(failure: Failure, traceback: bool) -> FailureView:
 
 def summary(run: Run, last_failure: Failure | None) -> RunSummary:
     """`last_failure` is that of the run's last task."""
-    tally, last = run.tally, run.tally.last_task
+    info, last = run.info, run.info.last_task
     return RunSummary(
         workflow_id=run.workflow_id,
         run_id=run.id,
@@ -48,12 +48,12 @@ def summary(run: Run, last_failure: Failure | None) -> RunSummary:
         task_queue=run.queue,
         history_length=run.events,
         parent_workflow_id=run.parent_workflow_id,
-        stage=tally.stage,
-        paused=tally.paused,
+        stage=info.stage,
+        paused=info.paused,
         blocked=run.blocked,
-        in_doubt=tally.in_doubt.names if tally.in_doubt else [],
-        in_doubt_count=tally.in_doubt.count if tally.in_doubt else 0,
-        standing=tally.standing.names if tally.standing else [],
-        standing_count=tally.standing.count if tally.standing else 0,
-        tags=tally.tags,
+        in_doubt=info.in_doubt.names if info.in_doubt else [],
+        in_doubt_count=info.in_doubt.count if info.in_doubt else 0,
+        standing=info.standing.names if info.standing else [],
+        standing_count=info.standing.count if info.standing else 0,
+        tags=info.tags,
     )

@@ -9,7 +9,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
 from orchestrator.model.homes import Wanted, module_of
 from orchestrator.model.spec import ROOT, Kind, Role, Spec
-from orchestrator.model.state import LEASE_LANE, SLOT_LANE, TIMER_LANE, Node, Run, State
+from orchestrator.model.state import LEASE_WAITLIST, SLOT_WAITLIST, TIMER_WAITLIST, Node, Run, State
 
 MOST_NAMED = 3
 OVERDUE = 5 * SECOND
@@ -49,7 +49,7 @@ def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int
         if stuck := next((node for node in nodes if node.state is State.BLOCKED), None):
             remedy = f" until {_remedy(stuck)}"
         return f"Blocked{remedy}: {_line(run.blocked, 500)}."
-    if run.tally.paused:
+    if run.info.paused:
         return "Paused: no task starts until it is resumed."
     waits = [
         _Wait(node, what, _hindrance(run, node, alive, now))
@@ -59,29 +59,29 @@ def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int
     waits = _with_maps_folded(sorted(waits, key=lambda wait: wait.hindrance is None), nodes)
     named = [f"{wait.what}, but {wait.hindrance}" if wait.hindrance else wait.what for wait in waits[:MOST_NAMED]]
     if len(waits) > MOST_NAMED:
-        at_least = "at least " if len(nodes) < run.tally.size else ""
+        at_least = "at least " if len(nodes) < run.info.size else ""
         named.append(f"{at_least}{len(waits) - MOST_NAMED:,} more")
-    if run.tally.readers:
+    if run.info.readers:
         what = f"a worker of workflow {run.workflow} to read what a client gave it"
-        wanted = Wanted.by(Spec(Kind.START, queue=run.queue), run.workflow, run.tally.home)
+        wanted = Wanted.by(Spec(Kind.START, queue=run.queue), run.workflow, run.info.home)
         hindrance = alive is not None and unserved(alive, wanted)
         named.insert(0, f"{what}, but {hindrance}" if hindrance else what)
     listed = "; and for ".join(named) or "its next step"
-    if run.tally.ending:
-        doing = "Undoing its steps" if run.tally.compensating else "Stopping"
-        return f"{doing} before it ends {run.tally.ending}, and waiting for {listed}."
+    if run.info.ending:
+        doing = "Undoing its steps" if run.info.compensating else "Stopping"
+        return f"{doing} before it ends {run.info.ending}, and waiting for {listed}."
     return f"Waiting for {listed}."
 
 
 def _remedy(blocked: Node) -> str:
-    if blocked.tally.rechecks and blocked.seq != ROOT:
+    if blocked.info.rechecks and blocked.seq != ROOT:
         return "code that fits what the run has stored is deployed, or an operator skips the step"
     return "an operator retries or skips it" if blocked.spec.role is Role.UNDO else "mended code is deployed"
 
 
 def _with_maps_folded(waits: list[_Wait], nodes: list[Node]) -> list[_Wait]:
     """The items of a wide map become one wait, which takes the place and the hindrance of the first."""
-    wide = {node.seq: node for node in nodes if node.spec.kind is Kind.MAP and node.tally.active > MOST_NAMED}
+    wide = {node.seq: node for node in nodes if node.spec.kind is Kind.MAP and node.info.active > MOST_NAMED}
     groups: dict[int, list[_Wait]] = defaultdict(list)
     for wait in waits:
         spec = wait.node.spec
@@ -90,29 +90,29 @@ def _with_maps_folded(waits: list[_Wait], nodes: list[Node]) -> list[_Wait]:
 
 
 def _wait_of_map(node: Node, items: list[_Wait]) -> _Wait:
-    what = f"the map {node.spec.name}, with {node.tally.active:,} of its {node.tally.count:,} items under way"
+    what = f"the map {node.spec.name}, with {node.info.active:,} of its {node.info.count:,} items under way"
     if held := next((item for item in items if item.node.state in (State.BACKOFF, State.THROTTLED)), None):
         what += f" (one waits for {held.what})"
     return replace(items[0], what=what)
 
 
 def _wait_of(run: Run, node: Node) -> str | None:
-    spec, tally = node.spec, node.tally
+    spec, info = node.spec, node.info
     name = f"workflow {run.workflow}" if node.seq == ROOT else spec.name
-    if spec.kind is Kind.STRAGGLER and not (run.tally.ending and run.tally.undoable and not run.tally.compensating):
+    if spec.kind is Kind.STRAGGLER and not (run.info.ending and run.info.undoable and not run.info.compensating):
         return None  # Only compensation that has yet to start waits for a straggler.
     if node.state is State.READY:
         return f"a worker on queue {spec.queue} to take {name}"
     if node.state is State.RUNNING:
-        attempt = f"attempt {tally.attempt} of " if tally.attempt > 1 else ""
-        return f"{attempt}{name} to finish on worker {tally.worker}"
+        attempt = f"attempt {info.attempt} of " if info.attempt > 1 else ""
+        return f"{attempt}{name} to finish on worker {info.worker}"
     if node.state is State.BACKOFF:
-        cause = f", after {_line(str(tally.errors[-1].failure), 200)}" if tally.errors else ""
-        return f"attempt {tally.attempt + 1} of {name} at {_clock(node.due)}{cause}"
+        cause = f", after {_line(str(info.errors[-1].failure), 200)}" if info.errors else ""
+        return f"attempt {info.attempt + 1} of {name} at {_clock(node.due)}{cause}"
     if node.state is State.THROTTLED:
-        if node.lane == TIMER_LANE:
+        if node.waitlist == TIMER_WAITLIST:
             return f"the rate limit to let {name} start at {_clock(node.due)}"
-        return f"a free slot of limit {(node.lane or '').removeprefix(SLOT_LANE)} for {name}"
+        return f"a free slot of limit {(node.waitlist or '').removeprefix(SLOT_WAITLIST)} for {name}"
     return _rest_of(node, name) if node.state is State.WAITING else None
 
 
@@ -126,13 +126,13 @@ def _rest_of(node: Node, name: str) -> str | None:
     if kind is Kind.TIMER:
         return f"the timer {name}{until}"
     if kind is Kind.STRAGGLER:
-        bound = _clock((node.tally.scheduled_at or 0) + LONGEST_WAIT)
+        bound = _clock((node.info.scheduled_at or 0) + LONGEST_WAIT)
         return (
-            f"attempt {node.tally.attempt} of {name}, which timed out but is still running on worker "
-            f"{node.tally.worker}, until {bound} at the latest"
+            f"attempt {node.info.attempt} of {name}, which timed out but is still running on worker "
+            f"{node.info.worker}, until {bound} at the latest"
         )
     if kind is Kind.CHILD:
-        return f"the child workflow {node.tally.child}"
+        return f"the child workflow {node.info.child}"
     if node.due is not None:
         return f"the delayed start of {name} at {_clock(node.due)}"
     return None  # a map or a script, whose own nodes say more
@@ -142,10 +142,10 @@ def _hindrance(run: Run, node: Node, alive: list[Presence] | None, now: int) -> 
     if alive is None:
         return None
     if node.state is State.READY:
-        return unserved(alive, Wanted.by(node.spec, run.workflow, run.tally.home))
-    overdue = node.lane in (TIMER_LANE, LEASE_LANE) and (node.due or now) < now - OVERDUE
+        return unserved(alive, Wanted.by(node.spec, run.workflow, run.info.home))
+    overdue = node.waitlist in (TIMER_WAITLIST, LEASE_WAITLIST) and (node.due or now) < now - OVERDUE
     if overdue and not any(one.duty is Duty.REAPER for one in alive):
-        lapsed = "its lease has lapsed" if node.lane == LEASE_LANE else "that time has passed"
+        lapsed = "its lease has lapsed" if node.waitlist == LEASE_WAITLIST else "that time has passed"
         return f"{lapsed} and no reaper is running"
     return None
 

@@ -53,7 +53,7 @@ class ScheduleView(View):
 
 
 def describe(connection: Connection, found: Sequence[StoredSchedule | Unreadable], now: int) -> list[ScheduleView]:
-    launches = (launch for one in found if isinstance(one, StoredSchedule) for launch in one.tally.recent)
+    launches = (launch for one in found if isinstance(one, StoredSchedule) for launch in one.info.recent)
     statuses = schedules.statuses(connection, [launch.workflow_id for launch in launches])
     views = []
     for one in found:
@@ -65,11 +65,11 @@ def describe(connection: Connection, found: Sequence[StoredSchedule | Unreadable
 
 
 def _view(schedule: StoredSchedule, statuses: Mapping[str, Status], now: int) -> ScheduleView:
-    spec, tally, timetable = schedule.spec, schedule.tally, schedule.spec.timetable
+    spec, info, timetable = schedule.spec, schedule.info, schedule.spec.timetable
     every = duration(timetable.every, most_units=4)
     view = ScheduleView(
         name=schedule.name,
-        state=tally.state,
+        state=info.state,
         error=schedule.error,
         workflow=spec.call.action,
         arguments={name: v for name, v in documents.parse(spec.call.args).items() if (name,) not in spec.time_at},
@@ -79,20 +79,20 @@ def _view(schedule: StoredSchedule, statuses: Mapping[str, Status], now: int) ->
         every_seconds=timetable.every // SECOND or None,
         overlap=spec.overlap,
         missed=spec.missed,
-        note=tally.note,
+        note=info.note,
         declared_in=schedule.module,
-        waiting=len(tally.waiting) + len(tally.backlog),
-        started=tally.started,
-        skipped=tally.skipped,
+        waiting=len(info.waiting) + len(info.backlog),
+        started=info.started,
+        skipped=info.skipped,
     )
     try:
-        upcoming = next(timetable.after(now), None) if tally.state is ScheduleState.ACTIVE else None
+        upcoming = next(timetable.after(now), None) if info.state is ScheduleState.ACTIVE else None
         view.next_at = None if upcoming is None else timetable.local(upcoming)
         view.recent = [
             ScheduledRun(
                 scheduled_at=timetable.local(run.at), workflow_id=run.workflow_id, status=statuses.get(run.workflow_id)
             )
-            for run in reversed(tally.recent)
+            for run in reversed(info.recent)
         ]
     except ZoneInfoNotFoundError:
         view.error = f"This machine's time zone database has no {timetable.zone!r}."

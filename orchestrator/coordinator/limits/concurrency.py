@@ -12,12 +12,12 @@ from orchestrator.model.errors import Conflict
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import storable
 from orchestrator.model.spec import ROOT, LimitSpec, Template
-from orchestrator.model.state import SLOT_LANE, Node, Run, State, Status, Waiter
+from orchestrator.model.state import SLOT_WAITLIST, Node, Run, State, Status, Waiter
 
 LONGEST_KEY = 200
 PRIORITY_STEP = 2**54
 """Each point of priority moves a place in line forward by more than any difference in arrival."""
-FOR_GOOD = 2**62  # a cell that is booked until then is not swept away
+FOR_GOOD = 2**62  # a key_state that is booked until then is not swept away
 
 
 class Deadlock(Conflict):
@@ -39,11 +39,11 @@ def key_for(batch: Batch, run: Run, node: Node, limit: LimitSpec) -> str:
 
 def _slots(batch: Batch, key: str) -> Slots:
     if key not in batch.slots:
-        # The cell is read first, so its version covers the count.
-        line = Line(partial(batch.source.waiters, SLOT_LANE + key))
-        batch.slots[key] = Slots(batch.cell(SLOT_LANE + key), batch.source.holders(key), line)
+        # The key_state is read first, so its version covers the count.
+        line = Line(partial(batch.source.waiters, SLOT_WAITLIST + key))
+        batch.slots[key] = Slots(batch.key_state(SLOT_WAITLIST + key), batch.source.holders(key), line)
     slots = batch.slots[key]
-    slots.cell.changed = True
+    slots.key_state.changed = True
     return slots
 
 
@@ -54,17 +54,17 @@ def admit(batch: Batch, run: Run, node: Node) -> bool:
         return True
     key = key_for(batch, run, node, limit)
     slots = _slots(batch, key)
-    lane = SLOT_LANE + key
+    waitlist = SLOT_WAITLIST + key
     # While a deploy changes a limit, there can be room for this node though an earlier one has to wait.
-    if slots.holders < limit.count and key not in batch.freed and not (slots.holders and _head(batch, slots, lane)):
+    if slots.holders < limit.count and key not in batch.freed and not (slots.holders and _head(batch, slots, waitlist)):
         slots.holders += 1
         node.slot = key
         batch.change(run, node)
         return True
     _refuse_deadlock(batch, run, node, slots, limit.count, key)
-    slots.cell.tally.next = max(batch.now, slots.cell.tally.next + 1)
-    place = slots.cell.tally.next - node.spec.priority * PRIORITY_STEP
-    nodes.move(batch, run, node, State.THROTTLED, lane, place)
+    slots.key_state.info.next = max(batch.now, slots.key_state.info.next + 1)
+    place = slots.key_state.info.next - node.spec.priority * PRIORITY_STEP
+    nodes.move(batch, run, node, State.THROTTLED, waitlist, place)
     batch.record(run, EventType.THROTTLED, node, key)
     slots.line.join(Waiter(0, place, run.id, node.seq))
     return False
@@ -75,8 +75,8 @@ def _refuse_deadlock(batch: Batch, run: Run, node: Node, slots: Slots, count: in
     stalled = {holder.id: name_of(run, node) for holder in _waiting_for(batch, run) if _holds(batch, holder, key)}
     if not stalled:
         return
-    tally = slots.cell.tally
-    for holder_id, waiter in tally.stalled.items():
+    info = slots.key_state.info
+    for holder_id, waiter in info.stalled.items():
         holder = batch.find_run(holder_id)
         if holder and _holds(batch, holder, key) and is_throttled(batch, waiter):
             stalled[holder_id] = waiter
@@ -85,7 +85,7 @@ def _refuse_deadlock(batch: Batch, run: Run, node: Node, slots: Slots, count: in
             f"It needs a slot of limit {key!r}, but every slot ({count}) is held by a run that waits for a child "
             "or task with the same key. Give that another key, or raise the limit."
         )
-    tally.stalled, tally.booked = stalled, FOR_GOOD
+    info.stalled, info.booked = stalled, FOR_GOOD
 
 
 def _waiting_for(batch: Batch, run: Run) -> Iterator[Run]:
@@ -93,12 +93,12 @@ def _waiting_for(batch: Batch, run: Run) -> Iterator[Run]:
     waiting: Run | None = run
     while waiting:
         yield waiting
-        link = waiting.tally.parent
+        link = waiting.info.parent
         waiting = batch.find_run(waiting.parent_run_id) if waiting.parent_run_id and link and link.waits else None
 
 
 def _holds(batch: Batch, run: Run, key: str) -> bool:
-    return run.status is Status.RUNNING and run.tally.limited and batch.node(run, ROOT).slot == key
+    return run.status is Status.RUNNING and run.info.limited and batch.node(run, ROOT).slot == key
 
 
 def name_of(run: Run, node: Node) -> str:
@@ -116,7 +116,7 @@ def hand_on(batch: Batch, key: str) -> list[tuple[Run, Node]]:
     slots = _slots(batch, key)
     slots.holders -= 1
     admitted = []
-    while waiter := _head(batch, slots, SLOT_LANE + key):
+    while waiter := _head(batch, slots, SLOT_WAITLIST + key):
         run, node = waiter
         if node.spec.limit and slots.holders >= node.spec.limit.count:
             break
@@ -125,14 +125,14 @@ def hand_on(batch: Batch, key: str) -> list[tuple[Run, Node]]:
         nodes.move(batch, run, node, State.THROTTLED)
         admitted.append(waiter)
     else:
-        slots.cell.tally.stalled, slots.cell.tally.booked = {}, 0
+        slots.key_state.info.stalled, slots.key_state.info.booked = {}, 0
     return admitted
 
 
-def _head(batch: Batch, slots: Slots, lane: str) -> tuple[Run, Node] | None:
+def _head(batch: Batch, slots: Slots, waitlist: str) -> tuple[Run, Node] | None:
     def if_waiting(waiter: Waiter) -> tuple[Run, Node] | None:
         run = batch.find_run(waiter.run_id)
         node = run and batch.node(run, waiter.seq)
-        return (run, node) if run and node and (node.lane, node.due) == (lane, waiter.since) else None
+        return (run, node) if run and node and (node.waitlist, node.due) == (waitlist, waiter.since) else None
 
     return slots.line.first(if_waiting)

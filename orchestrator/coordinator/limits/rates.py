@@ -6,7 +6,7 @@ from orchestrator.coordinator.limits import concurrency
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.events import EventType
 from orchestrator.model.spec import Kind
-from orchestrator.model.state import TIMER_LANE, Booking, Node, Run, State, Waiter
+from orchestrator.model.state import TIMER_WAITLIST, Booking, Node, Run, State, Waiter
 
 LONG_LINE = 5 * SECOND
 
@@ -14,37 +14,37 @@ LONG_LINE = 5 * SECOND
 def within_rate(batch: Batch, run: Run, node: Node) -> bool:
     """Take the node's place under its rate limit, or book a later one and make it wait."""
     rate = node.spec.rate
-    if rate is None or (node.spec.kind is Kind.START and node.tally.token):
+    if rate is None or (node.spec.kind is Kind.START and node.info.token):
         return True
     key = concurrency.key_for(batch, run, node, rate)
-    cell = batch.cell(f"rate/{key}")
-    cell.changed = True
+    key_state = batch.key_state(f"rate/{key}")
+    key_state.changed = True
     # Booked nodes wake a little unevenly. The spacing pays for that slack, so no period exceeds the count.
     slack = rate.per // 20
     spacing = -(-(rate.per + slack) // rate.count)
-    tally, now = cell.tally, batch.now
-    if tally.run_id and tally.booked > now + LONG_LINE and not concurrency.is_throttled(batch, tally.run_id):
-        tally.booked = 0  # the end of the line was canceled, and its places must not keep new work waiting
-    if now >= tally.next - slack and (node.tally.booked or now >= tally.booked):
-        tally.next = max(tally.next, now) + spacing
-        node.tally.booked, node.tally.booking = False, None
+    info, now = key_state.info, batch.now
+    if info.run_id and info.booked > now + LONG_LINE and not concurrency.is_throttled(batch, info.run_id):
+        info.booked = 0  # the end of the line was canceled, and its places must not keep new work waiting
+    if now >= info.next - slack and (node.info.booked or now >= info.booked):
+        info.next = max(info.next, now) + spacing
+        node.info.booked, node.info.booking = False, None
         return True
-    place = max(tally.booked, tally.next, now)
-    tally.booked, tally.run_id = place + spacing, concurrency.name_of(run, node)
-    if not node.tally.booked:
+    place = max(info.booked, info.next, now)
+    info.booked, info.run_id = place + spacing, concurrency.name_of(run, node)
+    if not node.info.booked:
         batch.record(run, EventType.THROTTLED, node, key)
-    node.tally.booked = True
-    if node.tally.booking is None:
-        tally.arrived = max(now, tally.arrived + 1)
-        node.tally.booking = Booking(key, tally.arrived)
+    node.info.booked = True
+    if node.info.booking is None:
+        info.arrived = max(now, info.arrived + 1)
+        node.info.booking = Booking(key, info.arrived)
     _wait(batch, run, node, place)
     return False
 
 
 def _wait(batch: Batch, run: Run, node: Node, until: int | None) -> None:
-    assert node.tally.booking
+    assert node.info.booking
     nodes.wait(batch, run, node, until, State.THROTTLED)
-    batch.rate_line(node.tally.booking.key).join(_waiter(run, node, node.tally.booking))
+    batch.rate_line(node.info.booking.key).join(_waiter(run, node, node.info.booking))
 
 
 def _waiter(run: Run, node: Node, booking: Booking) -> Waiter:
@@ -55,15 +55,15 @@ def first_in_line(batch: Batch, run: Run, node: Node) -> tuple[Run, Node]:
     """The node's booked time has come. If another is ahead of it in line, the two swap times. Returns the one to go."""
     assert node.spec.rate
     # A node that format 1 stored has no booking. It came before all that have one, and its time gives its order.
-    booking = node.tally.booking or Booking(
+    booking = node.info.booking or Booking(
         concurrency.key_for(batch, run, node, node.spec.rate), (node.due or 0) - 2**60
     )
-    node.tally.booking = booking
+    node.info.booking = booking
 
     def if_waiting(waiter: Waiter) -> tuple[Run, Node] | None:
         other = batch.find_run(waiter.run_id)
         found = other and batch.node(other, waiter.seq)
-        booked = found and found.state is State.THROTTLED and found.lane == TIMER_LANE and found.tally.booking
+        booked = found and found.state is State.THROTTLED and found.waitlist == TIMER_WAITLIST and found.info.booking
         return (other, found) if other and found and booked and booked.since == waiter.since else None
 
     line = batch.rate_line(booking.key)
@@ -71,7 +71,7 @@ def first_in_line(batch: Batch, run: Run, node: Node) -> tuple[Run, Node]:
     first_run, first = line.first(if_waiting) or (run, node)
     if first is not node:
         _wait(batch, run, node, first.due)
-        cell = batch.cell(f"rate/{booking.key}")
-        if cell.tally.run_id == concurrency.name_of(first_run, first):
-            cell.tally.run_id, cell.changed = concurrency.name_of(run, node), True
+        key_state = batch.key_state(f"rate/{booking.key}")
+        if key_state.info.run_id == concurrency.name_of(first_run, first):
+            key_state.info.run_id, key_state.changed = concurrency.name_of(run, node), True
     return first_run, first

@@ -22,7 +22,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Cut:
+class ResetPlan:
     """How a reset divides a run's forward nodes."""
 
     nodes: dict[int, Node]
@@ -30,13 +30,13 @@ class Cut:
     reopened: set[int]  # maps that keep some of their items, and nodes that keep their child
     dropped: set[int]  # afresh, and made again only if the new run gets that far
     undone: set[int]
-    turn: int  # a script goes on from this yield
+    yield_number: int  # a script goes on from this yield
     mends: bool
     standing: dict[int, Node]  # Afresh although they may have taken effect, and an undo has not run.
     unsure: list[Node]  # Those of them that a retry can neither keep nor safely repeat.
 
 
-def cut(batch: Batch, old: Run, choice: Choice) -> Cut:
+def reset_plan(batch: Batch, old: Run, choice: Choice) -> ResetPlan:
     everything = batch.all_nodes(old)
     forward: dict[int, Node] = {}
     for node in everything:  # an undo's or hook's own effects stay behind with it
@@ -59,13 +59,13 @@ def cut(batch: Batch, old: Run, choice: Choice) -> Cut:
     if losers := _losers(forward, afresh):
         afresh, reopened = _following(forward, afresh | losers)
 
-    last_turn = max(node.spec.turn for node in forward.values())
-    turn = min((forward[seq].spec.turn for seq in afresh), default=last_turn)
-    if old.tally.script and turn and not choice.mend:
-        beside = [n for n in forward.values() if n.spec.turn == turn and n.spec.kind not in PASSING]
+    last_yield = max(node.spec.yield_number for node in forward.values())
+    yield_number = min((forward[seq].spec.yield_number for seq in afresh), default=last_yield)
+    if old.info.script and yield_number and not choice.mend:
+        beside = [n for n in forward.values() if n.spec.yield_number == yield_number and n.spec.kind not in PASSING]
         if all(node.seq in afresh for node in beside):
-            turn -= 1  # nothing of this yield is kept, so the script is free to yield something else
-    dropped = {seq for seq, node in forward.items() if node.spec.turn > turn}
+            yield_number -= 1  # nothing of this yield is kept, so the script is free to yield something else
+    dropped = {seq for seq, node in forward.items() if node.spec.yield_number > yield_number}
     rejoined -= dropped
     afresh, reopened = (afresh | dropped) - rejoined, reopened | rejoined
     for seq, node in forward.items():
@@ -74,20 +74,22 @@ def cut(batch: Batch, old: Run, choice: Choice) -> Cut:
             dropped.add(seq)
     repeated = [(step, undo) for step, undo in steps if step.seq in afresh or step.spec.role is Role.INHERITED]
     repeated += ((forward[seq], None) for seq in sorted(afresh) if forward[seq].spec.role is Role.EFFECT)
-    return Cut(forward, afresh, reopened - afresh, dropped, undone, turn, choice.mend, *_standing(batch, old, repeated))
+    return ResetPlan(
+        forward, afresh, reopened - afresh, dropped, undone, yield_number, choice.mend, *_standing(batch, old, repeated)
+    )
 
 
 def _standing(batch: Batch, run: Run, steps: list[tuple[Node, Node | None]]) -> tuple[dict[int, Node], list[Node]]:
     children = sorted(batch.children(run, only_open=False), key=lambda child: (child.started_at, child.generation))
-    newest = {child.tally.parent.node: child for child in children if child.tally.parent}
+    newest = {child.info.parent.node: child for child in children if child.info.parent}
     standing, unsure = {}, []
     for step, undo in steps:
         fate, child = effects.fate(step, undo), newest.get(step.seq)
         inside = fate is not Fate.UNDONE and child is not None and _has_standing_steps(batch, child)
-        inherited = fate is not Fate.UNDONE and step.tally.evidence is not None and not step.tally.evidence.event
+        inherited = fate is not Fate.UNDONE and step.info.evidence is not None and not step.info.evidence.event
         if inside or inherited or fate in (Fate.STANDS, Fate.IN_DOUBT):
             standing[step.seq] = step
-            is_partial = (inside or step.tally.partial) and not effects.took_effect(step)
+            is_partial = (inside or step.info.partial) and not effects.took_effect(step)
             # A child that is unfinished, or whose handler runs again and may ask for another, cannot be kept.
             if inside and child and (child.status is not Status.COMPLETED or step.spec.role is Role.EFFECT):
                 is_partial = True
@@ -102,18 +104,18 @@ def _has_standing_steps(batch: Batch, run: Run) -> bool:
     while ahead:
         run = ahead.pop()
         if run.status in (Status.RUNNING, Status.COMPLETED):
-            fates = (effects.fate(*pair) for pair in effects.with_undos(batch, run)) if run.tally.undoable else ()
+            fates = (effects.fate(*pair) for pair in effects.with_undos(batch, run)) if run.info.undoable else ()
             if any(fate in (Fate.STANDS, Fate.IN_DOUBT) for fate in fates):
                 return True
             ahead += batch.children(run, only_open=False)
-        elif run.tally.standing or run.tally.in_doubt:
+        elif run.info.standing or run.info.in_doubt:
             return True
     return False
 
 
 def unreached(batch: Batch, run: Run) -> list[str]:
     """The steps that an open run has inherited and not come to yet, and that a reset would therefore repeat."""
-    earlier = (inheritance.earlier(batch, run, name)[1] for name in run.tally.inherited)
+    earlier = (inheritance.earlier(batch, run, name)[1] for name in run.info.inherited)
     return [step.spec.name for step in earlier if step.spec.undo or effects.took_effect(step)]
 
 
@@ -156,11 +158,11 @@ def _losers(forward: dict[int, Node], afresh: set[int]) -> set[int]:
     while ahead:
         node = forward[ahead.pop()]
         canceled = node.state is State.CANCELED and node.spec.kind in PASSING | WAITS
-        lost = canceled or node.state is State.SKIPPED or node.tally.outrun
+        lost = canceled or node.state is State.SKIPPED or node.info.outrun
         if lost and node.seq not in seen:
             seen.add(node.seq)
             ahead += node.spec.sources
-            if node.tally.outrun or (canceled and not node.tally.halted):
+            if node.info.outrun or (canceled and not node.info.halted):
                 losers.add(node.seq)
     return losers
 
@@ -189,16 +191,20 @@ def _following(forward: dict[int, Node], firsts: set[int]) -> tuple[set[int], se
     return afresh, reopened
 
 
-def is_kept(batch: Batch, old: Run, node: Node, cut: Cut) -> bool:
-    if node.seq == ROOT or node.seq in cut.afresh or node.seq in cut.reopened:
+def is_kept(batch: Batch, old: Run, node: Node, reset_plan: ResetPlan) -> bool:
+    if node.seq == ROOT or node.seq in reset_plan.afresh or node.seq in reset_plan.reopened:
         return False
-    if node.state not in FINAL or node.tally.halted:  # unless it is an item of a map whose own outcome stands
+    if node.state not in FINAL or node.info.halted:  # unless it is an item of a map whose own outcome stands
         owner = node.spec.owner
-        return node.spec.role is Role.ITEM and owner is not None and is_kept(batch, old, cut.nodes[owner], cut)
+        return (
+            node.spec.role is Role.ITEM
+            and owner is not None
+            and is_kept(batch, old, reset_plan.nodes[owner], reset_plan)
+        )
     if node.state is State.FAILED:
         owner = node.spec.owner
-        if node.spec.role is Role.ITEM and owner is not None and not cut.nodes[owner].spec.collect:
-            return is_kept(batch, old, cut.nodes[owner], cut)
+        if node.spec.role is Role.ITEM and owner is not None and not reset_plan.nodes[owner].spec.collect:
+            return is_kept(batch, old, reset_plan.nodes[owner], reset_plan)
         return edges.handled(batch, old, node)
     return True
 
@@ -206,12 +212,12 @@ def is_kept(batch: Batch, old: Run, node: Node, cut: Cut) -> bool:
 def mending(batch: Batch, run: Run, failed: list[Node]) -> Choice:
     """The choice that tries these failures again, and repeats nothing else."""
     nodes = list({node.seq: node for node in (_culprit(batch, run, one) for one in failed)}.values())
-    return Choice(nodes, mend=True, rejoined={n.seq for n in nodes if n.tally.child and n.state is State.FAILED})
+    return Choice(nodes, mend=True, rejoined={n.seq for n in nodes if n.info.child and n.state is State.FAILED})
 
 
 def causes(batch: Batch, run: Run) -> list[Node]:
     """The failures that stopped the run."""
-    if run.tally.ending is None:
+    if run.info.ending is None:
         return []
     everything = batch.all_nodes(run)
     forward = {node.seq for node in everything if node.spec.role in FORWARD}
@@ -221,7 +227,7 @@ def causes(batch: Batch, run: Run) -> list[Node]:
 
 def _culprit(batch: Batch, run: Run, node: Node) -> Node:
     """A map fails by one of its items, a script by one of its steps, and a join by a wait. The others' work stands."""
-    failure = node.tally.failure
-    if failure and (node.spec.kind in (Kind.MAP, Kind.START) or node.tally.lapsed):
+    failure = node.info.failure
+    if failure and (node.spec.kind in (Kind.MAP, Kind.START) or node.info.lapsed):
         return next((other for other in batch.all_nodes(run) if other.spec.name == failure.node), node)
     return node

@@ -24,9 +24,9 @@ Mirror = Callable[[Node, set[int]], set[int]]
 def is_due(step: Node) -> bool:
     """Whether the step's undo must run."""
     undo = step.spec.undo
-    if undo is None or step.tally.resolution:
+    if undo is None or step.info.resolution:
         return False
-    return effects.took_effect(step) or (step.tally.in_doubt and undo.in_doubt)
+    return effects.took_effect(step) or (step.info.in_doubt and undo.in_doubt)
 
 
 def compensate(batch: Batch, run: Run) -> None:
@@ -35,7 +35,7 @@ def compensate(batch: Batch, run: Run) -> None:
     def mirror(step: Node, before: set[int]) -> set[int]:
         if step.spec.undo is None:
             return before
-        undo = (step.tally.evidence and effects.portable(batch, run, step)) or step.spec.undo
+        undo = (step.info.evidence and effects.portable(batch, run, step)) or step.spec.undo
         spec = nodes.owned(undo, step, Role.UNDO, UNDO_PREFIX + step.spec.name)
         if is_due(step):
             return {_place_undo(batch, run, spec, before, run, step).seq}
@@ -43,24 +43,24 @@ def compensate(batch: Batch, run: Run) -> None:
         nodes.settle(batch, run, skipped, State.SKIPPED)
         return before
 
-    run.tally.compensating = True
+    run.info.compensating = True
     _in_reverse(batch, run, run, mirror)
 
 
 def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, Spec]) -> None:
     """Lay out, in an undo run, the given undos of another run's steps."""
     tried = effects.with_undos(batch, source)
-    undone_too_soon = {step.seq for step, undo in tried if step.tally.evidence and effects.may_be_reversed(step, undo)}
+    undone_too_soon = {step.seq for step, undo in tried if step.info.evidence and effects.may_be_reversed(step, undo)}
 
     def mirror(step: Node, before: set[int]) -> set[int]:
         if step.seq not in undos:
             return before
         spec = replace(undos[step.seq], name=UNDO_PREFIX + step.spec.name, role=Role.UNDO, edges=[])
         undo = _place_undo(batch, run, spec, before, source, step)
-        undo.tally.reverses = step.seq
+        undo.info.reverses = step.seq
         # An undo that ran in doubt may have found nothing. Under the same key, this one would pass for its repeat.
         if spec.in_doubt and step.seq in undone_too_soon:
-            undo.tally.key = f"{undo.tally.key}{UNDO_KEY_SUFFIX}"
+            undo.info.key = f"{undo.info.key}{UNDO_KEY_SUFFIX}"
         return {undo.seq}
 
     _in_reverse(batch, source, run, mirror)
@@ -104,14 +104,14 @@ def _joined(batch: Batch, run: Run, undos: set[int]) -> set[int]:
     """One node that stands for several, which keeps the number of edges linear."""
     if len(undos) < 2:
         return undos
-    spec = Spec(Kind.JOIN, f"{UNDO_PREFIX}join-{run.tally.size}", role=Role.UNDO)
+    spec = Spec(Kind.JOIN, f"{UNDO_PREFIX}join-{run.info.size}", role=Role.UNDO)
     return {_place(batch, run, spec, undos).seq}
 
 
 def _place_undo(batch: Batch, run: Run, spec: Spec, before: set[int], source: Run, step: Node) -> Node:
     undo = _place(batch, run, spec, before)
-    undo.tally.key = results.idempotency_key(source, step) + UNDO_KEY_SUFFIX
-    undo.tally.child_run = step.tally.child_run
+    undo.info.key = results.idempotency_key(source, step) + UNDO_KEY_SUFFIX
+    undo.info.child_run = step.info.child_run
     return undo
 
 

@@ -18,12 +18,12 @@ _DONE = (Status.COMPLETED, Status.CONTINUED_AS_NEW)
 
 def adopt_unreached(batch: Batch, run: Run) -> None:
     """The run has no more steps to make, so the inherited steps that it never came to get nodes of their own."""
-    earlier = [inheritance.earlier(batch, run, name) for name in run.tally.inherited]
-    run.tally.inherited = {}
+    earlier = [inheritance.earlier(batch, run, name) for name in run.info.inherited]
+    run.info.inherited = {}
     for old, step in earlier:
         if step.spec.undo:
             spec = replace(
-                step.spec, role=Role.INHERITED, edges=[], sources=(), refs=(), indegree=0, owner=None, turn=0
+                step.spec, role=Role.INHERITED, edges=[], sources=(), refs=(), indegree=0, owner=None, yield_number=0
             )
             [heir] = nodes.add(batch, run, [replace(spec, undo=effects.portable(batch, old, step))])
             inheritance.inherit(batch, heir, old, step)
@@ -31,10 +31,10 @@ def adopt_unreached(batch: Batch, run: Run) -> None:
 
 
 def after_close(batch: Batch, run: Run) -> None:
-    tally = run.tally
-    if tally.undoes:
-        _report_back(batch, run, tally.undoes)
-    elif tally.doubtful or (tally.undoable and run.status not in _DONE):
+    info = run.info
+    if info.undoes:
+        _report_back(batch, run, info.undoes)
+    elif info.doubtful or (info.undoable and run.status not in _DONE):
         take_stock(batch, run)
 
 
@@ -46,9 +46,9 @@ def take_stock(batch: Batch, run: Run) -> None:
             in_doubt.append(step)
         elif fate is Fate.STANDS and not (run.status in _DONE and effects.succeeded(step)):
             standing.append(step)
-        elif fate is Fate.UNDONE and step.tally.in_doubt and not step.tally.resolution:
+        elif fate is Fate.UNDONE and step.info.in_doubt and not step.info.resolution:
             resolve(batch, run, step, Resolution.UNDONE)
-    run.tally.standing, run.tally.in_doubt = _summary(standing), _summary(in_doubt)
+    run.info.standing, run.info.in_doubt = _summary(standing), _summary(in_doubt)
     batch.touch(run)
 
 
@@ -57,12 +57,12 @@ def _summary(steps: list[Node]) -> Unresolved | None:
 
 
 def open_in(batch: Batch, run: Run) -> list[Node]:
-    found = effects.with_undos(batch, run) if run.tally.in_doubt else ()
+    found = effects.with_undos(batch, run) if run.info.in_doubt else ()
     return [step for step, undo in found if effects.fate(step, undo) is Fate.IN_DOUBT]
 
 
 def resolve(batch: Batch, run: Run, step: Node, resolution: Resolution) -> None:
-    step.tally.resolution = resolution
+    step.info.resolution = resolution
     batch.change(run, step)
 
 
@@ -73,29 +73,29 @@ def _report_back(batch: Batch, undo_run: Run, source_id: str) -> None:
         return
     steps, missed = {step.seq: step for step in batch.all_nodes(source)}, []
     for undo in batch.all_nodes(undo_run):
-        if undo.tally.reverses is None:
+        if undo.info.reverses is None:
             continue
-        step = steps[undo.tally.reverses]
-        if undo.state is State.SUCCEEDED and not undo.tally.partial:
+        step = steps[undo.info.reverses]
+        if undo.state is State.SUCCEEDED and not undo.info.partial:
             resolve(batch, source, step, Resolution.UNDONE)
         else:
             missed.append(step)
-            step.tally.half_undone |= effects.is_half_done(undo) or undo.tally.partial
+            step.info.half_undone |= effects.is_half_done(undo) or undo.info.partial
             batch.change(source, step)
-    undo_run.tally.standing = _summary(missed)
+    undo_run.info.standing = _summary(missed)
     take_stock(batch, source)
 
 
 def succeeded_late(batch: Batch, run: Run, step: Node, result: str) -> None:
     """An attempt that was given up has succeeded. That is not the step's outcome, but its undo now has to run."""
-    tally = step.tally
+    info = step.info
     if effects.took_effect(step) or step.spec.undo is None:
         return
-    tally.evidence = Evidence(result, batch.record(run, EventType.SUCCEEDED_LATE, step))
+    info.evidence = Evidence(result, batch.record(run, EventType.SUCCEEDED_LATE, step))
     batch.change(run, step)
-    if tally.resolution is not Resolution.MOVED:
-        tally.half_undone |= tally.resolution is Resolution.UNDONE
-        tally.resolution, run.tally.doubtful = None, True
+    if info.resolution is not Resolution.MOVED:
+        info.half_undone |= info.resolution is Resolution.UNDONE
+        info.resolution, run.info.doubtful = None, True
         if run.status is not Status.RUNNING:
             take_stock(batch, run)
     elif heir := _heir_of(batch, run, step):
@@ -106,10 +106,10 @@ def _heir_of(batch: Batch, run: Run, step: Node) -> tuple[Run, Node] | None:
     """The same step in the latest run that has taken it over, which is the one that goes by its key."""
     key, later = results.idempotency_key(run, step), batch.current(run.workflow_id)
     while later and later.generation > run.generation:
-        if later.tally.reset_from and not later.archived:
+        if later.info.reset_from and not later.archived:
             for node in batch.all_nodes(later):
-                if node.tally.key == key:
+                if node.info.key == key:
                     return later, node
-        previous = later.tally.reset_from or batch.source.previous(later.workflow_id, later.generation)
+        previous = later.info.reset_from or batch.source.previous(later.workflow_id, later.generation)
         later = batch.find_run(previous) if previous else None
     return None

@@ -12,7 +12,7 @@ from orchestrator.model.state import Node, Resolution, Run, Status
 def _find(batch: Batch, target: Target) -> Run:
     """Doubt belongs to one run, which later runs of its workflow id may have followed."""
     named = batch.find_run(target.run_id) if target.run_id else None
-    if named and named.workflow_id == target.workflow_id and (named.tally.in_doubt or target.exact):
+    if named and named.workflow_id == target.workflow_id and (named.info.in_doubt or target.exact):
         return named
     if target.exact:
         raise NotFound(f"There is no workflow {target.workflow_id!r} with the run {target.run_id!r}.")

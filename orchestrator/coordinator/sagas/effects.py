@@ -23,21 +23,21 @@ class Fate(Enum):
 
 
 def succeeded(step: Node) -> bool:
-    return step.state is State.SUCCEEDED and not step.tally.timed_out
+    return step.state is State.SUCCEEDED and not step.info.timed_out
 
 
 def took_effect(step: Node) -> bool:
-    return succeeded(step) or step.tally.evidence is not None
+    return succeeded(step) or step.info.evidence is not None
 
 
 def may_have_run(node: Node) -> bool:
     """Whether an attempt that has not succeeded may have had its effect all the same."""
-    attempted = node.spec.kind in (Kind.TASK, Kind.CLOSURE) and node.tally.attempt > 0
-    return node.tally.in_doubt or (attempted and node.state not in FINAL)
+    attempted = node.spec.kind in (Kind.TASK, Kind.CLOSURE) and node.info.attempt > 0
+    return node.info.in_doubt or (attempted and node.state not in FINAL)
 
 
 def has_begun(undo: Node) -> bool:
-    return undo.tally.attempt > 0 or undo.tally.in_doubt or undo.tally.child is not None
+    return undo.info.attempt > 0 or undo.info.in_doubt or undo.info.child is not None
 
 
 def is_half_done(undo: Node | None) -> bool:
@@ -47,23 +47,23 @@ def is_half_done(undo: Node | None) -> bool:
 
 def may_be_reversed(step: Node, undo: Node | None) -> bool:
     """Whether an undo has done some or all of its work. One that raced with a late success may have, too."""
-    return step.tally.half_undone or is_half_done(undo) or (undo is not None and undo.state is State.SUCCEEDED)
+    return step.info.half_undone or is_half_done(undo) or (undo is not None and undo.state is State.SUCCEEDED)
 
 
 def was_waived(undo: Node | None) -> bool:
     """Whether an operator skipped the undo. One that was never due has no key."""
-    return undo is not None and undo.state is State.SKIPPED and undo.tally.key is not None and not undo.tally.halted
+    return undo is not None and undo.state is State.SKIPPED and undo.info.key is not None and not undo.info.halted
 
 
 def fate(step: Node, undo: Node | None) -> Fate:
-    tally, evidence = step.tally, step.tally.evidence
-    if tally.resolution:
-        return Fate.UNDONE if tally.resolution is Resolution.UNDONE else Fate.NOTHING
+    info, evidence = step.info, step.info.evidence
+    if info.resolution:
+        return Fate.UNDONE if info.resolution is Resolution.UNDONE else Fate.NOTHING
     if step.spec.undo is None:
-        return Fate.STANDS if tally.partial else Fate.NOTHING
-    if undo and undo.state is State.SUCCEEDED and not (evidence and evidence.event > (undo.tally.event or 0)):
-        return Fate.STANDS if undo.tally.partial else Fate.UNDONE
-    if is_half_done(undo) or tally.half_undone:
+        return Fate.STANDS if info.partial else Fate.NOTHING
+    if undo and undo.state is State.SUCCEEDED and not (evidence and evidence.event > (undo.info.event or 0)):
+        return Fate.STANDS if undo.info.partial else Fate.UNDONE
+    if is_half_done(undo) or info.half_undone:
         return Fate.IN_DOUBT
     if succeeded(step):
         return Fate.STANDS
@@ -80,7 +80,7 @@ def with_undos(batch: Batch, run: Run) -> Iterator[tuple[Node, Node | None]]:
 
 
 def result_of(batch: Batch, run: Run, step: Node) -> str:
-    evidence = step.tally.evidence
+    evidence = step.info.evidence
     return evidence.result if evidence and not succeeded(step) else results.result(batch.lookup(run), step)
 
 
@@ -88,7 +88,7 @@ def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) ->
     """The step's undo with its arguments filled in, so that it means the same in any run."""
     undo = step.spec.undo
     assert undo
-    given = Node(OWNER, step.spec, step.tally, State.SUCCEEDED, result or result_of(batch, run, step))
+    given = Node(OWNER, step.spec, step.info, State.SUCCEEDED, result or result_of(batch, run, step))
     lookup = batch.lookup(run)
     args = results.arguments(
         lambda seqs: [given if seq == OWNER else lookup([seq])[0] for seq in seqs], replace(given, spec=undo)

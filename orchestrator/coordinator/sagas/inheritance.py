@@ -11,18 +11,18 @@ from orchestrator.model.state import Evidence, Node, Run
 
 def inherit(batch: Batch, heir: Node, old: Run, step: Node) -> None:
     """Give a pending node what is known about the same step of an earlier run, which was not undone."""
-    tally = heir.tally
-    tally.key, tally.child_run = results.idempotency_key(old, step), step.tally.child_run
+    info = heir.info
+    info.key, info.child_run = results.idempotency_key(old, step), step.info.child_run
     if effects.took_effect(step):
-        tally.preset = effects.result_of(batch, old, step)
-        tally.evidence = Evidence(tally.preset, 0)
+        info.preset = effects.result_of(batch, old, step)
+        info.evidence = Evidence(info.preset, 0)
         heir.spec = replace(heir.spec, undo=effects.portable(batch, old, step))
     else:
-        tally.in_doubt = True
+        info.in_doubt = True
 
 
 def earlier(batch: Batch, run: Run, name: str) -> tuple[Run, Node]:
-    run_id, seq = run.tally.inherited[name]
+    run_id, seq = run.info.inherited[name]
     old = batch.find_run(run_id)
     assert old  # Retention keeps the runs of one lineage together.
     return old, batch.node(old, seq)
@@ -34,5 +34,5 @@ def take_up(batch: Batch, run: Run, node: Node) -> None:
     was, now = step.spec, node.spec
     # An item is named by its place, which says nothing if the list has changed.
     if (was.kind, was.action) == (now.kind, now.action) and (now.role is not Role.ITEM or was.args == now.args):
-        del run.tally.inherited[now.name]
+        del run.info.inherited[now.name]
         inherit(batch, node, old, step)

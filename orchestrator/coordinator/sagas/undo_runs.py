@@ -29,7 +29,7 @@ def start(batch: Batch, source: Run, undos: dict[int, Spec], parent: Run) -> Run
     name = workflow_id(source)
     run = runs.reserve(batch, name, batch.new_id(), batch.latest(name))
     runs.make_child(batch, run, parent)
-    run.tally.undoes, run.tally.planned, run.tally.compensating = source.id, True, True
+    run.info.undoes, run.info.planned, run.info.compensating = source.id, True, True
     runs.open_run(
         batch,
         run,
@@ -38,7 +38,7 @@ def start(batch: Batch, source: Run, undos: dict[int, Spec], parent: Run) -> Run
             "start",
             f"{compensation.UNDO_PREFIX}{source.workflow}"[:MAX_NAME],
             source.queue,
-            home=source.tally.home,
+            home=source.info.home,
         ),
     )
     compensation.reverse(batch, source, run, undos)
@@ -47,7 +47,7 @@ def start(batch: Batch, source: Run, undos: dict[int, Spec], parent: Run) -> Run
 
 def undo_child(batch: Batch, run: Run, node: Node) -> None:
     """Begin the undo of a step that asked for its child's own undos."""
-    closed = batch.find_run(node.tally.child_run) if node.tally.child_run else None
+    closed = batch.find_run(node.info.child_run) if node.info.child_run else None
     child = closed and runs.find(batch, Target(closed.workflow_id, closed.id))
     if child and child.status is Status.RUNNING:
         raise Conflict(
@@ -63,9 +63,9 @@ def undo_child(batch: Batch, run: Run, node: Node) -> None:
     }
     if child and undos:
         undoing = start(batch, child, undos, run)
-        undoing.tally.parent = ParentLink(node.seq, True, OnClose.TERMINATE)
-        node.tally.child = undoing.workflow_id
+        undoing.info.parent = ParentLink(node.seq, True, OnClose.TERMINATE)
+        node.info.child = undoing.workflow_id
         nodes.wait(batch, run, node, None)
     else:
-        node.tally.partial = bool(child and (child.tally.standing or child.tally.in_doubt))
+        node.info.partial = bool(child and (child.info.standing or child.info.in_doubt))
         nodes.settle(batch, run, node, State.SUCCEEDED, "null")

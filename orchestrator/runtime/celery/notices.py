@@ -8,7 +8,7 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import NodeId
 from orchestrator.model.spec import Kind
-from orchestrator.model.state import QUEUE_LANE, RETRY_SUFFIX, TIMER_LANE, State
+from orchestrator.model.state import QUEUE_WAITLIST, RETRY_SUFFIX, TIMER_WAITLIST, State
 
 IDS_PER_MESSAGE = 32
 TIMERS_PER_MESSAGE = 128
@@ -47,14 +47,14 @@ def timer_address(queue: str, state: str, due: int, now: int) -> Address:
 def wanted_after(batch: Batch) -> Iterator[tuple[Address, NodeId]]:
     for run in batch.touched.values():
         for node in run.changed.values():
-            lane, spec = node.lane, node.spec
-            if lane is None or node.due is None:
+            waitlist, spec = node.waitlist, node.spec
+            if waitlist is None or node.due is None:
                 continue
-            if lane.startswith(QUEUE_LANE):
+            if waitlist.startswith(QUEUE_WAITLIST):
                 # One that was handed back is slow, and one whose worker was lost may be why.
-                alone = node.tally.token > 0 and spec.kind is not Kind.START
-                yield Address(lane[len(QUEUE_LANE) :], spec.action, spec.priority, alone), (run.id, node.seq)
-            elif lane == TIMER_LANE and node.due <= batch.now + HORIZON:
+                alone = node.info.token > 0 and spec.kind is not Kind.START
+                yield Address(waitlist[len(QUEUE_WAITLIST) :], spec.action, spec.priority, alone), (run.id, node.seq)
+            elif waitlist == TIMER_WAITLIST and node.due <= batch.now + HORIZON:
                 yield timer_address(spec.queue or run.queue, node.state, node.due, batch.now), (run.id, node.seq)
 
 

@@ -11,7 +11,7 @@ HELD_FOR = 10 * SECOND
 LARGE_OUTPUT = 4096
 
 
-class HeldRuns:
+class RunCache:
     def __init__(self) -> None:
         self._runs: dict[str, tuple[Run, int]] = {}  # with when it was written, oldest first
 
@@ -40,7 +40,7 @@ class HeldRuns:
 def _saved(run: Run) -> bool:
     """Make it as if it had just been read, less what is costly to keep. Returns whether a node is running."""
     run.version += 1
-    small = run.tally.size <= SMALL_RUN
+    small = run.info.size <= SMALL_RUN
     running = False
     for node in (*run.changed.values(), *run.added.values()):
         if node.state is State.RUNNING:

@@ -9,10 +9,10 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from orchestrator.coordinator.apply import apply, prepare
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model.commands import Command, Held
+from orchestrator.model.commands import Command, Leased
 from orchestrator.model.errors import Busy, OrchestratorError, Unavailable
 from orchestrator.runtime.clock import Clock, new_id
-from orchestrator.runtime.commit.run_cache import HeldRuns
+from orchestrator.runtime.commit.run_cache import RunCache
 from orchestrator.store.connections.database import Database
 from orchestrator.store.loading import SqlSource
 from orchestrator.store.sql import Runner
@@ -34,19 +34,19 @@ class Transactor:
     def __init__(self, database: Database, clock: Clock, sends: Callable[[], bool]) -> None:
         self.database, self.clock, self._sends = database, clock, sends
         self.new_id = new_id
-        self.held = HeldRuns()
+        self.held = RunCache()
 
     def commit(self, commands: Sequence[Command[Any]], repeated: bool = False) -> Done:
         """The first try takes no lock before its save. Later ones lock what the tries before them read."""
         run_ids: set[str] = set()
-        cell_keys: set[str] = set()
-        trusted = {command.run_id for command in commands if isinstance(command, Held)}
+        state_keys: set[str] = set()
+        trusted = {command.run_id for command in commands if isinstance(command, Leased)}
         self.clock.now()  # it may need the database, so let it do that outside the transaction
         for tried in range(TRIES):
             batch = None
             try:
                 with self.database.committing(locking=tried > 0) as connection:
-                    saving.lock(connection, run_ids, cell_keys)
+                    saving.lock(connection, run_ids, state_keys)
                     source = SqlSource(connection, self.held.get, trusted)
                     batch = Batch(source, self.clock.now(), self.new_id, self._sends(), repeated)
                     return Done(batch, _decide_and_save(connection, batch, commands))
@@ -55,22 +55,22 @@ class Transactor:
                 if not isinstance(error, saving.Stale) or batch is None:
                     raise
                 run_ids.update(batch.runs)
-                cell_keys.update(batch.cells)
+                state_keys.update(batch.key_states)
         raise Busy("Other processes keep changing the same runs.")
 
     def within(self, connection: Connection, command: Command[Any], sends: bool = False) -> Done:
         """Apply a command inside somebody else's transaction, which stays usable whatever happens."""
         run_ids: set[str] = set()
-        cell_keys: set[str] = set()
+        state_keys: set[str] = set()
         for _ in range(TRIES):
-            saving.lock(connection, run_ids, cell_keys)
+            saving.lock(connection, run_ids, state_keys)
             batch = Batch(SqlSource(connection), self.clock.now(), self.new_id, sends)
             try:
                 with saving.savepoint(connection):
                     return Done(batch, _decide_and_save(connection, batch, [command]))
             except saving.Stale:
                 run_ids.update(batch.runs)
-                cell_keys.update(batch.cells)
+                state_keys.update(batch.key_states)
         raise Busy("Another process changed the same run. Roll back, and try the transaction again.")
 
 

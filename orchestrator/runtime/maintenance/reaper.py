@@ -8,7 +8,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command, NodeId, Resend, Wake
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.fleet import Duty, Presence
-from orchestrator.model.state import LEASE_LANE, QUEUE_LANE, TIMER_LANE, UNSENT_LANE
+from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, TIMER_WAITLIST, UNSENT_WAITLIST
 from orchestrator.runtime.celery.notices import HORIZON, timer_address
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.loops import Loop, Trouble, log
@@ -73,24 +73,24 @@ class Reaper:
         """Returns True if there is more to do at once."""
         now = self._runtime.clock.now()
         self._announce_timers(now)
-        more = self.wake(TIMER_LANE, now - LATE) == BATCH
+        more = self.wake(TIMER_WAITLIST, now - LATE) == BATCH
         if time.monotonic() >= self._spare_leases_until:
-            more |= self.wake(LEASE_LANE, now) == BATCH
+            more |= self.wake(LEASE_WAITLIST, now) == BATCH
         self._resend_lost(now)
         self._report(now)
         self._runtime.relay.look(now)
         return more
 
-    def wake(self, lane: str, until: int) -> int:
-        return self._apply(Wake, lane, until, BATCH)
+    def wake(self, waitlist: str, until: int) -> int:
+        return self._apply(Wake, waitlist, until, BATCH)
 
     def send_unsent(self) -> bool:
         """Send what a process with no broker, or a caller's own transaction, has made ready."""
-        return self._apply(Resend, UNSENT_LANE, self._runtime.clock.now() + SECOND, BATCH) == BATCH
+        return self._apply(Resend, UNSENT_WAITLIST, self._runtime.clock.now() + SECOND, BATCH) == BATCH
 
-    def _apply(self, command: Callable[[list[NodeId]], Command[object]], lane: str, until: int, most: int) -> int:
+    def _apply(self, command: Callable[[list[NodeId]], Command[object]], waitlist: str, until: int, most: int) -> int:
         with self._runtime.database.polling() as connection:
-            found = [(row.run_id, row.seq) for row in due_work.due(connection, lane, until, most)]
+            found = [(row.run_id, row.seq) for row in due_work.due(connection, waitlist, until, most)]
         # One command each, so that the committer can single a bad row out.
         replies = self._runtime.committer.call_many([command([node]) for node in found])
         for node, reply in zip(found, replies, strict=True):
@@ -116,7 +116,9 @@ class Reaper:
     def _resend_lost(self, now: int) -> None:
         """A backlog is not a loss: while a queue has messages, only what they have overtaken is sent again."""
         with self._runtime.database.polling() as connection:
-            overdue = {queue: sent for queue, sent in due_work.oldest_by_lane(connection).items() if sent < now - LOST}
+            overdue = {
+                queue: sent for queue, sent in due_work.oldest_by_waitlist(connection).items() if sent < now - LOST
+            }
             workers = fleet.presences(connection) if overdue else []
         for queue, oldest in overdue.items():
             try:
@@ -128,15 +130,15 @@ class Reaper:
             reached = max((worker.reached.get(queue, 0) for worker in workers), default=0)
             lost_until = now - LOST if empty else reached - OVERTAKEN
             if oldest <= lost_until:
-                self._apply(Resend, QUEUE_LANE + queue, lost_until, MOST_RESENT)
+                self._apply(Resend, QUEUE_WAITLIST + queue, lost_until, MOST_RESENT)
 
     def resend_all(self) -> None:
         """For a broker that is known to be empty."""
         now = self._runtime.clock.now()
         with self._runtime.database.polling() as connection:
-            queues = due_work.oldest_by_lane(connection)
+            queues = due_work.oldest_by_waitlist(connection)
         for queue in queues:
-            self._apply(Resend, QUEUE_LANE + queue, now, MOST_RESENT)
+            self._apply(Resend, QUEUE_WAITLIST + queue, now, MOST_RESENT)
 
     def _report(self, now: int) -> None:
         self._started_at = self._started_at or now
@@ -146,5 +148,5 @@ class Reaper:
             fleet.put_presence(connection, presence)
             if self._sweeps % 60 == 0:
                 fleet.forget_presences(connection, now - FORGET)
-                due_work.forget_cells(connection, now - FORGET, 100 * BATCH)
+                due_work.forget_key_states(connection, now - FORGET, 100 * BATCH)
         self._sweeps += 1

@@ -17,7 +17,7 @@ from orchestrator.model.commands import Cancel, Command, IfClosed, Started, Star
 from orchestrator.model.errors import AlreadyStarted, Busy, Conflict, NotFound, Unavailable, nearest
 from orchestrator.model.failure import storable
 from orchestrator.model.homes import is_akin
-from orchestrator.model.schedules import SCHEDULE_TAG, Launch, ScheduleSpec, ScheduleTally, StoredSchedule
+from orchestrator.model.schedules import SCHEDULE_TAG, Launch, ScheduleInfo, ScheduleSpec, StoredSchedule
 from orchestrator.model.spec import Kind, Spec
 from orchestrator.model.state import Tag
 from orchestrator.runtime.clock import new_id
@@ -40,8 +40,8 @@ class Turn:
     def __init__(self, runtime: "Runtime", connection: Connection, schedule: StoredSchedule, now: int) -> None:
         self._runtime, self.connection, self.schedule, self.now = runtime, connection, schedule, now
         self.batches: list[Batch] = []
-        still_open = schedules.open_among(connection, [launch.workflow_id for launch in schedule.tally.open])
-        schedule.tally.open = [launch for launch in schedule.tally.open if launch.workflow_id in still_open]
+        still_open = schedules.open_among(connection, [launch.workflow_id for launch in schedule.info.open])
+        schedule.info.open = [launch for launch in schedule.info.open if launch.workflow_id in still_open]
 
     def advance(self) -> None:
         schedule = self.schedule
@@ -133,7 +133,7 @@ def tick(runtime: "Runtime") -> bool:
 def add(runtime: "Runtime", name: str, spec: ScheduleSpec, module: str | None = None, paused: bool = False) -> bool:
     """Returns False, and changes nothing, if the name is taken."""
     now = runtime.clock.now()
-    schedule = StoredSchedule(name, spec, ScheduleTally(now, paused), module)
+    schedule = StoredSchedule(name, spec, ScheduleInfo(now, paused), module)
     rules.plan_next_look(schedule, now)
     with runtime.database.write() as connection:
         return schedules.add(connection, schedule)
@@ -142,9 +142,9 @@ def add(runtime: "Runtime", name: str, spec: ScheduleSpec, module: str | None = 
 def redefine(held: Turn, spec: ScheduleSpec, module: str | None) -> None:
     """Its pause and its record of runs stay."""
     schedule = held.schedule
-    if schedule.tally.retired or schedule.spec.timetable != spec.timetable:
+    if schedule.info.retired or schedule.spec.timetable != spec.timetable:
         rules.go_on_from(schedule, held.now)
-    schedule.spec, schedule.module, schedule.error, schedule.tally.retired = spec, module, None, False
+    schedule.spec, schedule.module, schedule.error, schedule.info.retired = spec, module, None, False
 
 
 def declare(runtime: "Runtime") -> None:
@@ -169,7 +169,7 @@ def declare(runtime: "Runtime") -> None:
     for name in sorted(gone):
         with _tolerated(name), turn(runtime, name) as held:
             log.warning("Schedule %r is retired: %s no longer declares it.", name, held.schedule.module)
-            held.schedule.tally.retired = True
+            held.schedule.info.retired = True
             rules.stop(held.schedule)
 
 

@@ -143,12 +143,12 @@ def closed(runs: list[Run]) -> None:
         attributes = _identity(run.workflow, run.workflow_id, run.id, run.parent_workflow_id)
         span = on.start_span(
             f"run {run.workflow}",
-            _below(run.tally.trace),
+            _below(run.info.trace),
             attributes={**attributes, "orchestrator.status": run.status.value},
             start_time=run.started_at * 1000,
         )
         if run.status in (Status.FAILED, Status.TIMED_OUT):
-            fail(span, run.tally.failure.type if run.tally.failure else run.status.value)
+            fail(span, run.info.failure.type if run.info.failure else run.status.value)
         span.end((run.closed_at or run.started_at) * 1000)
 
 

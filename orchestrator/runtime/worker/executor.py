@@ -61,7 +61,7 @@ class Executor:
     def _start(self, attempt: Attempt) -> Executed:
         workflow, view = self._registry.workflows[attempt.workflow], attempt.script
         assert view
-        if isinstance(workflow, Graph) and view.tally.turn:
+        if isinstance(workflow, Graph) and view.info.yield_number:
             failure = Failure("Mismatch", f"This run began as a script, but {workflow.name} is now a graph.")
             return Executed(Outcome(Verdict.BLOCKED, failure=failure))
         try:
@@ -70,7 +70,7 @@ class Executor:
                 plan, declared = workflow.build(fixed or attempt.args, positional=attempt.positional)
                 self._registry.add(declared)
                 return Executed(Outcome(Verdict.SUCCEEDED, plan=plan, fixes=Fixes(fixed)))
-            if not view.tally.turn:
+            if not view.info.yield_number:
                 workflow.parameters.load(attempt.args)
         except Exception as error:
             # No deploy can mend a bad input. An input that the code once accepted waits for code that accepts it.

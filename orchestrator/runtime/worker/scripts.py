@@ -17,7 +17,7 @@ from orchestrator.model.commands import Attempt, Outcome, ScriptView, Verdict
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, Spec
-from orchestrator.model.state import Node, NodeTally, State
+from orchestrator.model.state import Node, NodeInfo, State
 from orchestrator.runtime.clock import Clock
 from orchestrator.store import loading
 from orchestrator.store.connections.database import Database
@@ -67,19 +67,19 @@ class Scripts:
 
     def decide_ahead(self, attempt: Attempt, view: ScriptView, outcome: Outcome) -> tuple[Outcome, Replay | None]:
         """Tell a waiting script of a success before the commit, so that one transaction holds both."""
-        if view.tally.awaited != attempt.seq or outcome.verdict is not Verdict.SUCCEEDED or outcome.effects:
+        if view.info.awaited != attempt.seq or outcome.verdict is not Verdict.SUCCEEDED or outcome.effects:
             return outcome, None
-        if view.tally.handles:  # a signal may have come first, and a wrong guess costs a whole replay
+        if view.info.handles:  # a signal may have come first, and a wrong guess costs a whole replay
             return outcome, None
         replay = self._take(attempt.run_id)
-        if replay is None or replay.decisions != view.tally.decisions:
+        if replay is None or replay.decisions != view.info.decisions:
             if replay:
                 self._keep(attempt.run_id, replay)
             return outcome, None
         try:
             now = self._clock.now()
             spec = Spec(attempt.kind, attempt.node)
-            node = Node(attempt.seq, spec, NodeTally(closed_at=now), State.SUCCEEDED, outcome.output)
+            node = Node(attempt.seq, spec, NodeInfo(closed_at=now), State.SUCCEEDED, outcome.output)
             decision = replay.decide(view, {attempt.seq: node}, SIGNALS_PER_DECISION)
             self._registry.add(replay.layout.declared)
         except BUGS:  # it comes up again, and is reported, when the script has its ordinary turn
@@ -99,19 +99,19 @@ class Scripts:
         self, script: Workflow[..., Any], attempt: Attempt, view: ScriptView
     ) -> tuple[Replay, dict[int, Node]]:
         replay = self._take(attempt.run_id)
-        if replay and replay.has_uncommitted_fixes() and replay.decisions != view.tally.decisions:
+        if replay and replay.has_uncommitted_fixes() and replay.decisions != view.info.decisions:
             replay.drop()  # Another worker has fixed those values in its own way.
             replay = None
-        if replay is None and not view.tally.turn:
+        if replay is None and not view.info.yield_number:
             return Replay(script, attempt.args, attempt.workflow_id, view, attempt.positional), {}
-        if replay and replay.decisions == view.tally.decisions and view.tally.awaited is None:
+        if replay and replay.decisions == view.info.decisions and view.info.awaited is None:
             return replay, {}
         try:
             with self._database.read() as connection:
-                first, turn = (replay.layout.first, replay.context.turn) if replay else (ROOT, 0)
+                first, yield_number = (replay.layout.first, replay.context.yield_number) if replay else (ROOT, 0)
                 nodes = {node.seq: node for node in loading.nodes_between(connection, attempt.run_id, first)}
-                behind = replay is None or replay.decisions < view.tally.decisions
-                signals = loading.handled_signals(connection, attempt.run_id, turn) if behind else []
+                behind = replay is None or replay.decisions < view.info.decisions
+                signals = loading.handled_signals(connection, attempt.run_id, yield_number) if behind else []
             replay = replay or Replay(
                 script, nodes[ROOT].spec.args, attempt.workflow_id, view, nodes[ROOT].spec.positional
             )

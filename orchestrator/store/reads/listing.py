@@ -8,7 +8,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, null, or_, select, true, tuple_
 
 from orchestrator.model.commands import NodeId
-from orchestrator.model.state import NodeTally, Run, Status, Tag
+from orchestrator.model.state import NodeInfo, Run, Status, Tag
 from orchestrator.store.loading import ids
 from orchestrator.store.reads.conditions import (
     COLUMNS,
@@ -165,16 +165,16 @@ def in_doubt_among(connection: Connection, run_ids: Sequence[str]) -> set[str]:
     return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), runs.c.in_doubt.is_not(None))))
 
 
-def node_tallies(connection: Connection, wanted: Sequence[NodeId]) -> dict[NodeId, NodeTally]:
+def node_infos(connection: Connection, wanted: Sequence[NodeId]) -> dict[NodeId, NodeInfo]:
     if not wanted:
         return {}
     of_runs = nodes.c.run_id.in_({run_id for run_id, _ in wanted}) & nodes.c.seq.in_({seq for _, seq in wanted})
     rows = connection.execute(
-        select(nodes.c.run_id, nodes.c.seq, nodes.c.tally).where(
+        select(nodes.c.run_id, nodes.c.seq, nodes.c.info).where(
             of_runs, tuple_(nodes.c.run_id, nodes.c.seq).in_(wanted)
         )
     )
-    return {(run_id, seq): msgspec.json.decode(tally, type=NodeTally) for run_id, seq, tally in rows}
+    return {(run_id, seq): msgspec.json.decode(info, type=NodeInfo) for run_id, seq, info in rows}
 
 
 def first_tag_name(connection: Connection, at_least: str) -> str | None:

@@ -22,7 +22,7 @@ from sqlalchemy import (
 from orchestrator.model.documents import dump
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import ROOT, Role, Spec
-from orchestrator.model.state import FINAL, Node, NodeTally, Run, State, Status, StoredSignal
+from orchestrator.model.state import FINAL, Node, NodeInfo, Run, State, Status, StoredSignal
 from orchestrator.store import riding, tables
 from orchestrator.store.json_text import Member, Size, has_member
 from orchestrator.store.rows import to_run, to_signal
@@ -35,7 +35,7 @@ OMITTED = ""
 """Stands for a payload that was left out. No JSON text is empty."""
 
 _decode_spec = msgspec.json.Decoder(Spec).decode
-_decode_tally = msgspec.json.Decoder(NodeTally).decode
+_decode_info = msgspec.json.Decoder(NodeInfo).decode
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 _LAST = 2**31 - 1
 
@@ -67,11 +67,11 @@ class Record:
         c = wanted.subquery().c
         output = _budgeted(c.output, c.seq) if outputs is None else c.output if outputs else null()
         rows = self.connection.execute(
-            select(c.seq, c.spec, c.tally, c.state, output, c.lane, c.due, c.slot).order_by(c.seq)
+            select(c.seq, c.spec, c.info, c.state, output, c.waitlist, c.due, c.slot).order_by(c.seq)
         )
         found = [
-            Node(seq, _decode_spec(spec), _decode_tally(tally), State(state), *rest)
-            for seq, spec, tally, state, *rest in rows
+            Node(seq, _decode_spec(spec), _decode_info(info), State(state), *rest)
+            for seq, spec, info, state, *rest in rows
         ]
         riding.lay_over(self.run.riding, found)
         return found
@@ -103,8 +103,8 @@ class Record:
         under_way: ColumnElement[bool] = c.state.not_in([constant(state) for state in (State.PENDING, *sorted(FINAL))])
         if self.run.riding:
             under_way |= c.seq == self.run.riding.seq
-        amiss = (c.state == constant(State.FAILED)) | has_member(c.tally, "in_doubt", True)
-        undo = has_member(c.spec, "role", Role.UNDO) if self.run.tally.compensating else false()
+        amiss = (c.state == constant(State.FAILED)) | has_member(c.info, "in_doubt", True)
+        undo = has_member(c.spec, "role", Role.UNDO) if self.run.info.compensating else false()
         rank = case((c.state == constant(State.BLOCKED), 0), (under_way, 1), (amiss, 2), else_=3)
         return self._read(self._select(c.seq > after, or_(under_way, amiss, undo)).order_by(rank, c.seq).limit(most))
 
@@ -141,8 +141,8 @@ class Record:
         table = tables.signals
         # Rows with a negative number are the backlog of a chain of runs, and belong to the latest.
         mine = (table.c.run_id == self.run.id) & (table.c.seq >= 0)
-        if self.run.tally.backlog:
-            mine |= (table.c.run_id == self.run.tally.first_run_id) & (table.c.seq < 0)
+        if self.run.info.backlog:
+            mine |= (table.c.run_id == self.run.info.first_run_id) & (table.c.seq < 0)
         first = select(table).where(mine).order_by(table.c.event).limit(most).subquery()
         columns = (_budgeted(c, first.c.event) if c.name == "payload" else c for c in first.c)
         return [to_signal(row) for row in self.connection.execute(select(*columns).order_by(first.c.event))]
@@ -166,7 +166,7 @@ class Record:
         c = tables.history.c
         kinds = (EventType.STARTED, EventType.ATTEMPT_FAILED)
         about = or_(*(c.events.contains(f'["{kind}",{node.seq},') for kind in kinds))
-        entries = self._entries(c.last >= (node.tally.event or 0), about)
+        entries = self._entries(c.last >= (node.info.event or 0), about)
         return [entry for entry in entries if entry.event.node == node.seq and entry.event.type in kinds]
 
     def _entries(self, *conditions: ColumnElement[bool]) -> Iterator[Entry]:

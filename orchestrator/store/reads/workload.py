@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Integer, func, literal_column,
 
 from orchestrator.model.homes import Wanted
 from orchestrator.model.spec import Spec
-from orchestrator.model.state import LEASE_LANE, QUEUE_LANE, RETRY_SUFFIX, SLOT_LANE, UNSENT_LANE
+from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, RETRY_SUFFIX, SLOT_WAITLIST, UNSENT_WAITLIST
 from orchestrator.store import due_work, riding
 from orchestrator.store.json_text import Member
 from orchestrator.store.tables import nodes, runs
@@ -17,7 +17,7 @@ MOST_UNSENT = 5000
 
 
 class Head(NamedTuple):
-    """The node that has been ready longest in a lane."""
+    """The node that has been ready longest in a waitlist."""
 
     queue: str
     since: int
@@ -32,18 +32,20 @@ class Slot(NamedTuple):
 
 
 def _within(prefix: str) -> ColumnElement[bool]:
-    return (nodes.c.lane > prefix) & (nodes.c.lane < prefix[:-1] + chr(ord(prefix[-1]) + 1))
+    return (nodes.c.waitlist > prefix) & (nodes.c.waitlist < prefix[:-1] + chr(ord(prefix[-1]) + 1))
 
 
 def heads(connection: Connection) -> list[Head]:
     """In a few index probes for each queue, however long the queues are."""
-    oldest = select(nodes.c.spec, nodes.c.due, runs.c.workflow, Member(runs.c.tally, "home")).join(
+    oldest = select(nodes.c.spec, nodes.c.due, runs.c.workflow, Member(runs.c.info, "home")).join(
         runs, runs.c.id == nodes.c.run_id
     )
-    wanted = {QUEUE_LANE + queue: 1 for queue in due_work.oldest_by_lane(connection)} | {UNSENT_LANE: MOST_UNSENT}
+    wanted = {QUEUE_WAITLIST + queue: 1 for queue in due_work.oldest_by_waitlist(connection)} | {
+        UNSENT_WAITLIST: MOST_UNSENT
+    }
     found: dict[str, Head] = {}
-    for lane, most in wanted.items():
-        rows = connection.execute(oldest.where(nodes.c.lane == lane).order_by(nodes.c.due).limit(most))
+    for waitlist, most in wanted.items():
+        rows = connection.execute(oldest.where(nodes.c.waitlist == waitlist).order_by(nodes.c.due).limit(most))
         for document, due, workflow, home in rows:
             spec = msgspec.json.decode(document, type=Spec)
             if spec.queue not in found or due < found[spec.queue].since:
@@ -53,22 +55,22 @@ def heads(connection: Connection) -> list[Head]:
 
 def depths(connection: Connection) -> Counter[str]:
     """The ready nodes of each queue, with its retries."""
-    sent = select(nodes.c.lane, func.count()).where(_within(QUEUE_LANE)).group_by(nodes.c.lane)
-    found = _counted_by(connection, Member(nodes.c.spec, "queue"), UNSENT_LANE)
-    for lane, count in connection.execute(sent):
-        found[lane.removeprefix(QUEUE_LANE).removesuffix(RETRY_SUFFIX)] += count
+    sent = select(nodes.c.waitlist, func.count()).where(_within(QUEUE_WAITLIST)).group_by(nodes.c.waitlist)
+    found = _counted_by(connection, Member(nodes.c.spec, "queue"), UNSENT_WAITLIST)
+    for waitlist, count in connection.execute(sent):
+        found[waitlist.removeprefix(QUEUE_WAITLIST).removesuffix(RETRY_SUFFIX)] += count
     return found
 
 
 def running(connection: Connection) -> Counter[str]:
     """The claims of each worker."""
-    found = _counted_by(connection, Member(nodes.c.tally, "worker"), LEASE_LANE)
+    found = _counted_by(connection, Member(nodes.c.info, "worker"), LEASE_WAITLIST)
     claims = map(riding.if_readable, connection.scalars(select(runs.c.riding).where(runs.c.riding_until.is_not(None))))
-    return found + Counter(claim.tally.worker for claim in claims if claim and claim.tally.worker)
+    return found + Counter(claim.info.worker for claim in claims if claim and claim.info.worker)
 
 
-def _counted_by(connection: Connection, key: ColumnElement[str], lane: str) -> Counter[str]:
-    rows = connection.execute(select(key, func.count()).where(nodes.c.lane == lane).group_by(key))
+def _counted_by(connection: Connection, key: ColumnElement[str], waitlist: str) -> Counter[str]:
+    rows = connection.execute(select(key, func.count()).where(nodes.c.waitlist == waitlist).group_by(key))
     return Counter({name: count for name, count in rows})  # noqa: C416 - dict() takes a result for a mapping
 
 
@@ -76,8 +78,10 @@ def slots(connection: Connection, most: int) -> list[Slot]:
     """The concurrency keys in use, those with the most waiters first."""
     none = literal_column("0", Integer())
     held = select(nodes.c.slot.label("key"), func.count().label("holders"), none.label("waiters"))
-    lined = select(func.substr(nodes.c.lane, len(SLOT_LANE) + 1), none, func.count()).where(_within(SLOT_LANE))
-    both = union_all(held.where(nodes.c.slot.is_not(None)).group_by(nodes.c.slot), lined.group_by(nodes.c.lane))
+    lined = select(func.substr(nodes.c.waitlist, len(SLOT_WAITLIST) + 1), none, func.count()).where(
+        _within(SLOT_WAITLIST)
+    )
+    both = union_all(held.where(nodes.c.slot.is_not(None)).group_by(nodes.c.slot), lined.group_by(nodes.c.waitlist))
     c = both.subquery().c
     holders, waiters = func.sum(c.holders).label("holders"), func.sum(c.waiters).label("waiters")
     top = select(c.key, holders, waiters).group_by(c.key).order_by(waiters.desc(), c.key).limit(most).subquery()

@@ -40,30 +40,28 @@ def reading(connection: Connection, archived: bool = True) -> Iterator[None]:
         event.remove(connection, "before_cursor_execute", redirect)
 
 
-class _Tally(msgspec.Struct):
-    """The members of a run's tally that retention reads."""
+class _Info(msgspec.Struct):
+    """The members of a run's info that retention reads."""
 
     first_run_id: str | None = None
     in_doubt: Unresolved | None = None
     stragglers: dict[str, int] = {}
 
 
-_members = select(*(runs.c[name] for name in Member._fields[:-2]), runs.c.tally)
+_members = select(*(runs.c[name] for name in Member._fields[:-2]), runs.c.info)
 _newest = given("newest", [runs.c.workflow_id, runs.c.generation])
 _BY_ID = _members.where(runs.c.id.in_(_IDS))
 _CHILDREN = _members.where(runs.c.parent_run_id.in_(_IDS))
 _GENERATIONS = _members.join(_newest, runs.c.workflow_id == _newest.c.workflow_id).where(
-    (runs.c.generation < _newest.c.generation) | runs.c.tally.contains('"first_run_id":')
+    (runs.c.generation < _newest.c.generation) | runs.c.info.contains('"first_run_id":')
 )
 
 
 def _to_members(rows: Any) -> list[Member]:
     found = []
     for *columns, document in rows:
-        tally = msgspec.json.decode(document, type=_Tally)
-        found.append(
-            Member._make((*columns, tally.first_run_id or columns[0], bool(tally.in_doubt or tally.stragglers)))
-        )
+        info = msgspec.json.decode(document, type=_Info)
+        found.append(Member._make((*columns, info.first_run_id or columns[0], bool(info.in_doubt or info.stragglers))))
     return found
 
 

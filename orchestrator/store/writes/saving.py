@@ -1,4 +1,4 @@
-"""Writes a batch, if every run and cell that it read still has the version that it saw.
+"""Writes a batch, if every run and key_state that it read still has the version that it saw.
 
 On PostgreSQL that is one statement, which locks the rows in a fixed order and then writes all or nothing.
 """
@@ -33,11 +33,11 @@ from sqlalchemy.sql.dml import UpdateBase
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.documents import dump
-from orchestrator.model.state import TIMER_LANE, Node, Run, State
+from orchestrator.model.state import TIMER_WAITLIST, Node, Run, State
 from orchestrator.store import riding
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import Prepared, Runner, given
-from orchestrator.store.tables import cells, history, nodes, outbox, rate_waiters, runs, signals, tags, urgent
+from orchestrator.store.tables import history, key_states, nodes, outbox, rate_waiters, runs, signals, tags, urgent
 
 EVENTS_PER_ROW = 500
 
@@ -103,15 +103,15 @@ _WRITES = {
     "not_urgent": Write(Verb.DELETE, urgent),
     "rate_waiters": Write(Verb.UPSERT, rate_waiters),
     "not_rate_waiters": Write(Verb.DELETE, rate_waiters),
-    "new_cells": Write(Verb.INSERT, cells),
-    "changed_cells": Write(Verb.UPDATE, cells),
+    "new_key_states": Write(Verb.INSERT, key_states),
+    "changed_key_states": Write(Verb.UPDATE, key_states),
     "messages": Write(Verb.UPSERT, outbox),
 }
-_VERSIONED = {"seen_runs": (runs.c.id, runs.c.version), "seen_cells": (cells.c.key, cells.c.version)}
+_VERSIONED = {"seen_runs": (runs.c.id, runs.c.version), "seen_key_states": (key_states.c.key, key_states.c.version)}
 
 
 def save(connection: Runner, batch: Batch) -> None:
-    """Raises `Stale`, or `IntegrityError` if another process inserted the same run or cell first."""
+    """Raises `Stale`, or `IntegrityError` if another process inserted the same run or key_state first."""
     writes = {name: dump(rows) for name, rows in _rows(batch).items()}
     if connection.dialect.name == "postgresql" and writes:
         expected, checks = _seen(batch)
@@ -133,7 +133,9 @@ def check(connection: Runner, batch: Batch) -> None:
 def _seen(batch: Batch) -> tuple[int, dict[str, str]]:
     seen = {
         "seen_runs": [(run.id, run.version) for run in batch.runs.values() if run.version],
-        "seen_cells": [(cell.key, cell.version) for cell in batch.cells.values() if cell.version],
+        "seen_key_states": [
+            (key_state.key, key_state.version) for key_state in batch.key_states.values() if key_state.version
+        ],
     }
     return sum(map(len, seen.values())), {name: dump(rows) for name, rows in seen.items() if rows}
 
@@ -182,15 +184,15 @@ def _rows(batch: Batch) -> Rows:
         rows["signals"].append(msgspec.structs.astuple(signal))
     if batch.removed_signals:
         rows["removed_signals"] += batch.removed_signals
-    for cell in batch.cells.values():
-        if cell.changed:
-            # A version is never used twice, even if the cell is swept away and made again.
+    for key_state in batch.key_states.values():
+        if key_state.changed:
+            # A version is never used twice, even if the key_state is swept away and made again.
             version, needed_until = (
-                max(cell.version + 1, batch.now),
-                max(batch.now, cell.tally.next, cell.tally.booked),
+                max(key_state.version + 1, batch.now),
+                max(batch.now, key_state.info.next, key_state.info.booked),
             )
-            row = (cell.key, version, needed_until, dump(cell.tally))
-            rows["changed_cells" if cell.version else "new_cells"].append(row)
+            row = (key_state.key, version, needed_until, dump(key_state.info))
+            rows["changed_key_states" if key_state.version else "new_key_states"].append(row)
     for message in batch.messages:
         rows["messages"].append((message.id, batch.now, dump(message), None))
     return rows
@@ -207,16 +209,16 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
         run.blocked,
         run.events,
         run.version + 1,
-        dump(run.tally),
+        dump(run.info),
         *riding.to_columns(run.riding),
-        run.tally.in_doubt and run.tally.in_doubt.count,
+        run.info.in_doubt and run.info.in_doubt.count,
         dump(run.set_aside) if run.set_aside else None,
     )
     if run.fresh:
         identity = (id, run.workflow_id, run.generation, run.workflow, run.queue, run.status, run.started_at)
         row = (*identity, run.root_workflow_id, run.parent_workflow_id, run.key, *changing)
         rows["opened_runs" if run.version else "new_runs"].append(row)
-        for name, value in run.tally.tags.items():
+        for name, value in run.info.tags.items():
             number = None if isinstance(value, str | bool) else value
             rows["tags"].append((id, name, value if isinstance(value, str) else dump(value), number))
     else:
@@ -224,10 +226,10 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
 
     for name, whole in (("new_nodes", run.added), ("rewritten_nodes", run.rewritten)):
         for n in whole.values():
-            rows[name].append((id, n.seq, dump(n.spec), n.state, n.lane, n.due, n.slot, n.output, dump(n.tally)))
+            rows[name].append((id, n.seq, dump(n.spec), n.state, n.waitlist, n.due, n.slot, n.output, dump(n.info)))
     for seq, n in run.changed.items():
         if seq != riding_seq and seq not in run.added and seq not in run.rewritten:
-            rows["changed_nodes"].append((id, seq, n.state, n.lane, n.due, n.slot, n.output, dump(n.tally)))
+            rows["changed_nodes"].append((id, seq, n.state, n.waitlist, n.due, n.slot, n.output, dump(n.info)))
         if n.spec.priority:
             _urgency_row(rows, run, n, now)
         if n.spec.rate:
@@ -241,15 +243,15 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
 
 def _urgency_row(rows: Rows, run: Run, node: Node, now: int) -> None:
     if node.state is State.READY:
-        since = node.tally.scheduled_at or now
+        since = node.info.scheduled_at or now
         rows["urgent"].append((run.id, node.seq, node.spec.queue, -node.spec.priority, since))
     elif node.seq not in run.added:
         rows["not_urgent"].append((run.id, node.seq))
 
 
 def _rate_row(rows: Rows, run: Run, node: Node) -> None:
-    booking = node.tally.booking
-    if booking and node.state is State.THROTTLED and node.lane == TIMER_LANE:
+    booking = node.info.booking
+    if booking and node.state is State.THROTTLED and node.waitlist == TIMER_WAITLIST:
         rows["rate_waiters"].append((run.id, node.seq, booking.key, -node.spec.priority, booking.since))
     elif node.seq not in run.added:
         rows["not_rate_waiters"].append((run.id, node.seq))
@@ -261,9 +263,9 @@ _LOCKS = [
 ]
 
 
-def lock(connection: Runner, run_ids: Collection[str], cell_keys: Collection[str]) -> None:
+def lock(connection: Runner, run_ids: Collection[str], state_keys: Collection[str]) -> None:
     """Hold rows until the transaction ends, in the order that `save` takes them."""
-    for statement, keys in zip(_LOCKS, (run_ids, cell_keys), strict=True):
+    for statement, keys in zip(_LOCKS, (run_ids, state_keys), strict=True):
         if keys and connection.dialect.name == "postgresql":
             statement(connection, ids=ids(keys))
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, bindparam, delete, exists, func, literal
 from sqlalchemy.dialects import postgresql, sqlite
 
 from orchestrator.model.documents import dump
-from orchestrator.model.schedules import ScheduleSpec, ScheduleState, ScheduleTally, StoredSchedule
+from orchestrator.model.schedules import ScheduleInfo, ScheduleSpec, ScheduleState, StoredSchedule
 from orchestrator.model.state import Status
 from orchestrator.store.connections.tuning import tune_transaction
 from orchestrator.store.loading import ids
@@ -55,10 +55,10 @@ def earliest(connection: Connection) -> int | None:
 def _decode(row: Row[*tuple[object, ...]]) -> StoredSchedule | Unreadable:
     try:
         spec = msgspec.json.decode(row.spec, type=ScheduleSpec)
-        tally = msgspec.json.decode(row.tally, type=ScheduleTally)
+        info = msgspec.json.decode(row.info, type=ScheduleInfo)
     except msgspec.DecodeError as error:
         return Unreadable(row.name, ScheduleState(row.state), f"Its stored form cannot be read: {error}")
-    return StoredSchedule(row.name, spec, tally, row.module, row.due, row.waits_for, row.error)
+    return StoredSchedule(row.name, spec, info, row.module, row.due, row.waits_for, row.error)
 
 
 def find(connection: Connection, name: str) -> StoredSchedule | Unreadable | None:
@@ -92,8 +92,8 @@ def declared_by(connection: Connection, modules: Collection[str]) -> list[str]:
 def _values(schedule: StoredSchedule) -> dict[str, object]:
     return {
         "spec": dump(schedule.spec),
-        "tally": dump(schedule.tally),
-        "state": schedule.tally.state,
+        "info": dump(schedule.info),
+        "state": schedule.info.state,
         "module": schedule.module,
         "due": schedule.due,
         "waits_for": schedule.waits_for,

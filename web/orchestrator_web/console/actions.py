@@ -116,7 +116,7 @@ def act(workflow_id: str, verb: str) -> Response:
 
     def apply() -> None:
         # A run that was reset keeps its own doubt, and can still be relieved of it.
-        chosen.apply(handle if chosen.for_doubt and handle.row().tally.in_doubt else _still_current(handle))
+        chosen.apply(handle if chosen.for_doubt and handle.row().info.in_doubt else _still_current(handle))
 
     return _on_run("act", handle, apply, name=verb, verb=chosen)
 
@@ -166,7 +166,7 @@ def _pinned(workflow_id: str) -> Handle:
 def _still_current(handle: Handle) -> Handle:
     """A handle follows a reset to the new run, which the person who asked has not seen."""
     run = handle.row()
-    if run.tally.next_run_id and run.status is not Status.CONTINUED_AS_NEW:
+    if run.info.next_run_id and run.status is not Status.CONTINUED_AS_NEW:
         raise Conflict("This run has been reset since the page showed it. Nothing was changed. Look at the new run.")
     return handle
 

@@ -65,7 +65,7 @@ def _steps(handle: RunHandle[Any], run: Run, tab: str) -> dict[str, object]:
 
 
 def _attempts(handle: RunHandle[Any], nodes: list[Node]) -> AttemptStarts:
-    if not any(node.tally.errors and node.state is not State.SKIPPED for node in nodes):
+    if not any(node.info.errors and node.state is not State.SKIPPED for node in nodes):
         return {}
     events = handle.history(limit=EVENTS_FOR_ATTEMPTS).items
     return {(e.node, e.attempt): display.micros(e.time) for e in events if e.type is EventType.STARTED and e.node}

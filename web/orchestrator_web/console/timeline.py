@@ -83,33 +83,33 @@ class Timeline:
 
     def _row(self, title: str, nodes: list[Node], whole: Phase | None, nested: bool = False) -> Iterator[Row]:
         """No row for what has not begun. With `whole`, one span covers all the nodes."""
-        if not (begun := [node for node in nodes if node.tally.scheduled_at is not None]):
+        if not (begun := [node for node in nodes if node.info.scheduled_at is not None]):
             return
         if whole:
-            start = min(node.tally.scheduled_at or 0 for node in begun)
-            spans = [Span(whole, start, max(node.tally.closed_at or self.end for node in begun), title)]
+            start = min(node.info.scheduled_at or 0 for node in begun)
+            spans = [Span(whole, start, max(node.info.closed_at or self.end for node in begun), title)]
         else:
             spans = list(self._spans(begun[0]))
         look = next(iter(count_states(begun))).value if whole else captions.state_word(begun[0]).replace(" ", "_")
         yield Row(title, begun[0].spec.name, look, spans, nested, begun[0].spec.role is Role.UNDO)
 
     def _spans(self, node: Node) -> Iterator[Span]:
-        tally = node.tally
-        at, end = tally.scheduled_at or 0, tally.closed_at or self.end
+        info = node.info
+        at, end = info.scheduled_at or 0, info.closed_at or self.end
         if node.spec.kind not in (Kind.TASK, Kind.CLOSURE):
             yield Span(Phase.WAIT, at, end, f"Waits: {captions.kind_word(node.spec)}")
             return
         before = "Queued"
-        for error in tally.errors:
-            known = tally.started_at if error.attempt == tally.attempt else None
+        for error in info.errors:
+            known = info.started_at if error.attempt == info.attempt else None
             began = known or self._attempts.get((node.spec.name, error.attempt), error.at)
             yield Span(Phase.QUEUED, at, began, before)
             yield Span(Phase.ERROR, began, error.at, f"Attempt {error.attempt}: {error.failure.type}")
             at, before = error.at, "Backing off"
-        erred_last = bool(tally.errors) and tally.errors[-1].attempt == tally.attempt
-        if tally.started_at and not erred_last and (node.state is State.RUNNING or node.state in FINAL):
-            yield Span(Phase.QUEUED, at, tally.started_at, before)
+        erred_last = bool(info.errors) and info.errors[-1].attempt == info.attempt
+        if info.started_at and not erred_last and (node.state is State.RUNNING or node.state in FINAL):
+            yield Span(Phase.QUEUED, at, info.started_at, before)
             phase = Phase.ERROR if node.state is State.FAILED else Phase.WORK
-            yield Span(phase, tally.started_at, end, f"Attempt {tally.attempt}")
-        elif end > at or not tally.errors:
+            yield Span(phase, info.started_at, end, f"Attempt {info.attempt}")
+        elif end > at or not info.errors:
             yield Span(Phase.QUEUED, at, end, before)

@@ -24,6 +24,7 @@ def upgrade() -> None:
     _add_outbox_errors()
     _add_dropped_signals()
     _convert_runs()
+    _rename()
 
 
 def _shut_out_format_1() -> None:
@@ -76,6 +77,22 @@ def _convert_runs() -> None:
 def _add_dropped_signals() -> None:
     for table in ("orchestrator_signals", "orchestrator_archived_signals"):
         op.add_column(table, sa.Column("dropped_by", NAME))
+
+
+def _rename() -> None:
+    """This goes last, because the conversions above use the old names."""
+    for prefix in ("orchestrator_", "orchestrator_archived_"):
+        op.alter_column(f"{prefix}runs", "tally", new_column_name="info")
+        op.alter_column(f"{prefix}nodes", "tally", new_column_name="info")
+        op.alter_column(f"{prefix}nodes", "lane", new_column_name="waitlist")
+        op.alter_column(f"{prefix}signals", "turn", new_column_name="yield_number")
+    op.alter_column("orchestrator_schedules", "tally", new_column_name="info")
+    op.alter_column("orchestrator_cells", "tally", new_column_name="info")
+    op.drop_index("orchestrator_cells_needed", "orchestrator_cells")
+    op.rename_table("orchestrator_cells", "orchestrator_key_states")
+    op.create_index("orchestrator_key_states_needed", "orchestrator_key_states", ["needed_until"])
+    op.drop_index("orchestrator_nodes_lane", "orchestrator_nodes")
+    _partial_index("orchestrator_nodes_waitlist", "orchestrator_nodes", ["waitlist", "due"], "waitlist IS NOT NULL")
 
 
 def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
