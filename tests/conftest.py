@@ -4,13 +4,15 @@ import os
 import resource
 import signal
 import uuid
+from contextlib import ExitStack
 
 import psutil
 import pytest
 
 from tests.support.ledger import LEDGER_VARIABLE, Ledger
 from tests.support.processes import Processes
-from tests.support.services import MissingProgram, Postgres, RabbitMQ, Redis, find_program
+from tests.support.proxy import Proxy
+from tests.support.services import MissingProgram, PgBouncer, Postgres, RabbitMQ, Redis, find_program
 
 CHROMIUM_FLAGS = [
     "--disable-gpu",
@@ -96,6 +98,13 @@ def rabbitmq():
         yield server
 
 
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    """A pooler in transaction mode, in front of the shared `postgres`."""
+    with _or_skip(PgBouncer, postgres) as server:
+        yield server
+
+
 @pytest.fixture
 def own_postgres():
     with _or_skip(Postgres) as server:
@@ -114,6 +123,19 @@ def postgres_url(postgres):
     url = postgres.new_database()
     yield url
     postgres.drop_database(url)
+
+
+@pytest.fixture
+def pooled_url(pgbouncer, postgres_url):
+    """The database of `postgres_url`, reached through PgBouncer."""
+    return pgbouncer.url_for(postgres_url)
+
+
+@pytest.fixture
+def proxy_to():
+    """`proxy_to(url)` starts a proxy in front of one of the tests' servers."""
+    with ExitStack() as proxies:
+        yield lambda url: proxies.enter_context(Proxy(url))
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -1,4 +1,4 @@
-"""Private PostgreSQL, Redis and RabbitMQ servers, started from the installed programs on loopback."""
+"""Private PostgreSQL, PgBouncer, Redis and RabbitMQ servers, started from the installed programs on loopback."""
 
 import os
 import shutil
@@ -99,6 +99,13 @@ class Service(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _give_up_root(self) -> dict[str, Any]:
+        """The options that start a program which refuses to run as root."""
+        if os.geteuid() != 0:
+            return {}
+        shutil.chown(self.directory, "nobody")
+        return {"user": "nobody", "group": 65534, "extra_groups": []}
+
     def _spawn(self, *command: str | int | Path, **options: Any) -> Process:
         log = self.directory / f"{Path(str(command[0])).name}.log"
         self._launched.append(Process(command, log, cwd=self.directory, **options))
@@ -124,10 +131,7 @@ class Postgres(Service):
             "dynamic_shared_memory_type": "mmap",
             **settings,
         }
-        self._owner: dict[str, Any] = {}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            self._owner = {"user": "nobody", "group": 65534, "extra_groups": []}
-            shutil.chown(self.directory, "nobody")
+        self._owner = self._give_up_root()
 
     @property
     def url(self) -> str:
@@ -149,6 +153,11 @@ class Postgres(Service):
             "AND pid <> pg_backend_pid() AND datname = coalesce({}, datname)"
         )
         return self._execute(statement.format(url and _database_of(url)))
+
+    def set_read_only(self, url: str, read_only: bool) -> None:
+        """Make one database refuse writes, or accept them again, in the sessions that begin from now on."""
+        statement = sql.SQL("ALTER DATABASE {} SET default_transaction_read_only = {}")
+        self._execute(statement.format(sql.Identifier(_database_of(url)), read_only))
 
     def close(self) -> None:
         if self.running:  # An immediate shutdown, which unlike SIGKILL frees its System V segment.
@@ -177,6 +186,48 @@ class Postgres(Service):
 
 def _database_of(url: str) -> str:
     return urlsplit(url).path.removeprefix("/")
+
+
+class PgBouncer(Service):
+    """PgBouncer in transaction mode, in front of every database of `postgres`. Keywords are extra settings."""
+
+    ready_text = "process up"
+
+    def __init__(self, postgres: Postgres, **settings: str | int) -> None:
+        self._program = find_program("pgbouncer", "pgbouncer", Path("/usr/sbin"))
+        super().__init__()
+        self._postgres = postgres
+        self._owner = self._give_up_root()
+        self._settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "trust",
+            "auth_file": "users.txt",
+            "pool_mode": "transaction",
+            "max_client_conn": 500,
+            # Idle sessions are used in rotation, so code that relies on keeping its session soon fails.
+            "server_round_robin": 1,
+            "server_login_retry": 1,
+            "log_connections": 0,
+            "log_disconnections": 0,
+            **settings,
+        }
+
+    @property
+    def url(self) -> str:
+        return self.url_for(self._postgres.url)
+
+    def url_for(self, direct_url: str) -> str:
+        """The URL that reaches the same database through the pooler."""
+        return direct_url.replace(f":{self._postgres.port}/", f":{self.port}/", 1)
+
+    def _launch(self) -> Process:
+        lines = ["[databases]", f"* = host=127.0.0.1 port={self._postgres.port}", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in self._settings.items()]
+        (self.directory / "pgbouncer.ini").write_text("\n".join([*lines, ""]))
+        (self.directory / "users.txt").write_text('"postgres" ""\n')
+        return self._spawn(self._program, "pgbouncer.ini", **self._owner)
 
 
 class Redis(Service):

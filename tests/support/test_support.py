@@ -44,18 +44,40 @@ def test_redis_is_silent_while_frozen_and_empty_after_a_restart(own_redis):
     assert own_redis.client().get("key") is None
 
 
-def test_servers_listen_on_loopback_only(postgres, redis, rabbitmq):
+def test_the_pooler_hands_one_session_to_two_clients(pooled_url):
+    with psycopg.connect(pooled_url, autocommit=True) as one, psycopg.connect(pooled_url, autocommit=True) as other:
+        one.execute("SET lock_timeout = '7s'")
+        assert other.execute("SHOW lock_timeout").fetchone() == ("7s",)
+
+
+def test_a_silenced_connection_stays_open_and_unanswered_while_a_new_one_works(redis, proxy_to):
+    proxy = proxy_to(redis.url)
+    old = Redis.from_url(proxy.url).connection_pool.make_connection()
+    old.send_command("CLIENT", "ID")
+    session = str(old.read_response())
+    assert proxy.silence() == 1
+    old.send_command("PING")
+    new = Redis.from_url(proxy.url)
+    assert new.ping()
+    assert not old.can_read(timeout=0.1)
+    old.disconnect()
+    assert new.client_list(client_id=[session])
+    proxy.cut()
+    eventually(lambda: not redis.client().client_list(client_id=[session]))
+
+
+def test_servers_listen_on_loopback_only(postgres, pgbouncer, redis, rabbitmq):
     with Connection(rabbitmq.url) as connection:
         connection.connect()
     listening = [
         socket.laddr
         for process in psutil.Process().children(recursive=True)
-        if process.name() in {"postgres", "redis-server", "beam.smp", "epmd"}
+        if process.name() in {"postgres", "pgbouncer", "redis-server", "beam.smp", "epmd"}
         and "postgres:" not in "".join(process.cmdline())
         for socket in process.net_connections()
         if socket.status == psutil.CONN_LISTEN
     ]
-    assert {postgres.port, redis.port, rabbitmq.port} <= {address.port for address in listening}
+    assert {postgres.port, pgbouncer.port, redis.port, rabbitmq.port} <= {address.port for address in listening}
     assert all(ipaddress.ip_address(address.ip).is_loopback for address in listening)
 
 
