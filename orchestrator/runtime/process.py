@@ -21,9 +21,7 @@ from orchestrator.runtime.events.watcher import Watcher
 from orchestrator.runtime.observability import telemetry
 from orchestrator.runtime.once import once
 from orchestrator.settings import MEMORY, Settings
-from orchestrator.store import due_work
-from orchestrator.store.connections.database import Database
-from orchestrator.store.loading import SqlSource
+from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -46,7 +44,8 @@ class Runtime:
         self.name = f"{socket.gethostname()}-{self.pid}"
         self.lease = int(settings.lease_seconds * SECOND)
         self.has_worker = False
-        self.database = Database(settings.database_url, patience=max(settings.lease_seconds, 10))
+        self.store = Store.open(settings)
+        self.database = self.store.database
         self.clock = Clock(None if self.database.is_sqlite or self.eager else self.database)
         self.transactor = Transactor(self.database, self.clock, self.sends)
         self.committer = Committer(self.transactor, self.announce, inline=self.eager)
@@ -112,9 +111,7 @@ class Runtime:
         self.relay.poke()
 
     def children(self, run_id: str) -> list[Run]:
-        with self.database.read() as connection:
-            found = due_work.runs_by_id(connection, SqlSource(connection).children(run_id, only_open=False))
-        return sorted(found, key=lambda run: (run.started_at, run.info.parent.node if run.info.parent else 0))
+        return self.store.runs.children(run_id)
 
     def close(self) -> None:
         made: dict[str, Any] = vars(self)

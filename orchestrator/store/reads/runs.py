@@ -1,0 +1,24 @@
+"""Finds runs by their ids, in the live tables or in the archive."""
+
+from sqlalchemy import Connection
+
+from orchestrator.model.errors import NotFound
+from orchestrator.model.state import Run
+from orchestrator.store import due_work, loading
+
+
+def find(connection: Connection, workflow_id: str, run_id: str | None, follow: bool = False) -> Run:
+    """That run of the workflow id, or its latest. `follow` goes on to any run that took over from it."""
+    run = loading.find_run(connection, workflow_id, run_id)
+    while follow and run and run.info.next_run_id:
+        run = loading.find_run(connection, workflow_id, run.info.next_run_id)
+    if run is None:
+        which = f" with the run {run_id!r}" if run_id else ""
+        raise NotFound(f"There is no workflow {workflow_id!r}{which}.")
+    return run
+
+
+def children(connection: Connection, run_id: str) -> list[Run]:
+    """In the order in which they started."""
+    found = due_work.runs_by_id(connection, loading.SqlSource(connection).children(run_id, only_open=False))
+    return sorted(found, key=lambda run: (run.started_at, run.info.parent.node if run.info.parent else 0))

@@ -1,0 +1,189 @@
+"""`Store`: all that the other layers can ask of the database. Its methods take and give model values.
+
+Each line below names a function that holds the SQL, and the kind of connection that it runs on.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection
+
+from orchestrator.settings import Settings
+from orchestrator.store import due_work, loading
+from orchestrator.store.access import Access, Part, poll, read, snapshot, watch, write
+from orchestrator.store.connections.database import Database
+from orchestrator.store.reads import listing, runs, workload
+from orchestrator.store.reads.record import Record
+from orchestrator.store.writes import archive, counters, fleet, outbox, schedules
+from orchestrator.store.writes.set_aside import set_aside
+
+
+class Runs(Part):
+    """Runs whose ids are known."""
+
+    find = read(runs.find)
+    by_id = watch(due_work.runs_by_id)
+    children = read(runs.children)
+    nodes_between = read(loading.nodes_between)
+    handled_signals = read(loading.handled_signals)
+    replies = read(loading.replies)
+
+    @contextmanager
+    def record(self, workflow_id: str, run_id: str | None, follow: bool = False) -> Iterator[Record]:
+        """Opens a run, live or archived, for reads that all see the same moment."""
+        with self._access.connect(Database.snapshot) as connection:
+            run = runs.find(connection, workflow_id, run_id, follow)
+            with archive.reading(connection, run.archived):
+                yield Record(connection, run)
+
+
+class Search(Part):
+    """The live runs that match a condition."""
+
+    page = read(listing.page)
+    counts = snapshot(listing.counts)
+    matches = read(listing.matches)
+    names_in_use = read(listing.names_in_use)
+    latest_among = read(listing.latest_among)
+    in_doubt_among = read(listing.in_doubt_among)
+    first_tag_name = read(listing.first_tag_name)
+    tag_names = read(listing.tag_names)
+
+
+class DueWork(Part):
+    """What the reaper and the workers look for."""
+
+    due = poll(due_work.due)
+    timers = poll(due_work.timers)
+    oldest_by_waitlist = poll(due_work.oldest_by_waitlist)
+    most_urgent = watch(due_work.most_urgent)
+    set_aside = write(set_aside)
+    forget_key_states = write(due_work.forget_key_states)
+
+
+class Workload(Part):
+    """What waits and what runs, across all runs."""
+
+    heads = read(workload.heads)
+    depths = read(workload.depths)
+    running = read(workload.running)
+    slots = read(workload.slots)
+
+
+class Fleet(Part):
+    """The processes that are alive, and the definitions that they serve."""
+
+    presences = read(fleet.presences)
+    put_presence = write(fleet.put_presence)
+    remove_presence = write(fleet.remove_presence)
+    forget_presences = write(fleet.forget_presences)
+    recorded_definitions = read(fleet.recorded_definitions)
+    put_definitions = write(fleet.put_definitions)
+
+
+class Outbox(Part):
+    """Messages that steps have committed and that are yet to be published."""
+
+    has_work = poll(outbox.has_work)
+    take = write(outbox.take)
+    take_waiting = write(outbox.take_waiting)
+    remove = write(outbox.remove)
+    postpone = write(outbox.hold)
+    release = write(outbox.release)
+    discard = write(outbox.discard)
+    waiting = read(outbox.waiting)
+    first_obstacle = read(outbox.first_obstacle)
+    obstacles = read(outbox.obstacles)
+    counts_by_cause = read(outbox.counts_by_cause)
+    count = read(counters.unpublished)
+
+
+class Counters(Part):
+    """Totals that every process adds to."""
+
+    add = write(counters.add)
+    totals = read(counters.totals)
+
+
+class Schedules(Part):
+    """To change a schedule, `lock` and `save` it in one transaction."""
+
+    due = poll(schedules.due)
+    earliest = poll(schedules.earliest)
+    find = read(schedules.find)
+    page = read(schedules.page)
+    names = read(schedules.names)
+    declared_by = read(schedules.declared_by)
+    open_among = read(schedules.open_among)
+    statuses = read(schedules.statuses)
+    add = write(schedules.add)
+    lock = write(schedules.hold)
+    save = write(schedules.save)
+    set_aside = write(schedules.set_aside)
+    remove = write(schedules.remove)
+
+
+class Retention(Part):
+    """Closed hierarchies, in the live tables or in the archive."""
+
+    @contextmanager
+    def reading(self, archived: bool) -> Iterator[archive.ClosedRuns]:
+        with self._access.connect(Database.polling) as connection, archive.reading(connection, archived):
+            yield archive.ClosedRuns(connection)
+
+    @contextmanager
+    def changing(self, archived: bool) -> Iterator[archive.ClosedRuns]:
+        """One transaction, in which hierarchies are locked, read again, and then moved or removed."""
+        with self._access.connect(Database.write) as connection, archive.reading(connection, archived):
+            yield archive.ClosedRuns(connection)
+
+
+class Store(Part):
+    """Each call takes a connection and gives it back, unless it is made inside a `snapshot` or a `transaction`."""
+
+    def __init__(self, access: Access) -> None:
+        super().__init__(access)
+        self.database = access.database
+        self.runs = Runs(access)
+        self.search = Search(access)
+        self.due_work = DueWork(access)
+        self.workload = Workload(access)
+        self.fleet = Fleet(access)
+        self.outbox = Outbox(access)
+        self.counters = Counters(access)
+        self.schedules = Schedules(access)
+        self.retention = Retention(access)
+
+    @staticmethod
+    def open(settings: Settings) -> "Store":
+        """Nothing connects until it is needed."""
+        return Store(Access(Database(settings.database_url, patience=max(settings.lease_seconds, 10))))
+
+    clock = read(due_work.clock)
+
+    def check(self) -> None:
+        """Sets an empty database up. Refuses one that is down, or that this process must not use."""
+        with self.database.read():
+            pass
+
+    @contextmanager
+    def snapshot(self) -> Iterator["Store"]:
+        """A store whose reads all see the same moment."""
+        with self._access.connect(Database.snapshot) as connection:
+            yield Store(Access(self.database, connection))
+
+    @contextmanager
+    def transaction(self) -> Iterator["Transaction"]:
+        """A store whose writes commit together, if the block ends without an error."""
+        with self._access.connect(Database.write) as connection:
+            yield Transaction(self.database, connection)
+
+    def close(self) -> None:
+        self.database.close()
+
+
+class Transaction(Store):
+    def __init__(self, database: Database, connection: Connection) -> None:
+        super().__init__(Access(database, connection))
+        self.connection = connection
+        """Only to be handed on, to a transactional task or to the transactor."""
