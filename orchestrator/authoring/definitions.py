@@ -45,7 +45,21 @@ from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
 from orchestrator.model.errors import DefinitionError, Invalid, OrchestratorError, nearest
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import OWNER, ROOT, DebounceSpec, Kind, LimitSpec, On, Plan, Ref, RetrySpec, Spec
+from orchestrator.model.spec import (
+    OWNER,
+    ROOT,
+    ChildSpec,
+    DebounceSpec,
+    DeclaredSpec,
+    Kind,
+    LimitSpec,
+    MarkSpec,
+    On,
+    Plan,
+    Ref,
+    RetrySpec,
+    TaskSpec,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -79,8 +93,7 @@ class Declared:
         self.home = home_of(fn)
         self._as_written = self.parameters.decorated or self.handler is None
         """Whether a wrapper may be there to tell a positional argument from a keyword."""
-        self._spec = Spec(
-            kind,
+        self._spec: DeclaredSpec = (TaskSpec if kind is Kind.TASK else ChildSpec)(
             home=self.home if self.handler else "",
             positional=None if self._as_written else 0,
             action=self.name,
@@ -102,12 +115,12 @@ class Declared:
         return LimitSpec(scope, policy.count, self.parameters.template(policy.key, "key"), per)
 
     @cached_property
-    def spec(self) -> Spec:
+    def spec(self) -> DeclaredSpec:
         return self._spec
 
     def _called(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step[Any]:
         step = self.step(self.parameters.bind(args, kwargs))
-        if self._as_written:
+        if self._as_written and isinstance(step.spec, DeclaredSpec):
             step.spec.positional = len(args)
         return step
 
@@ -164,6 +177,8 @@ class Declared:
 
 
 class Task(Declared, Generic[P, R]):
+    _spec: TaskSpec
+
     def __init__(self, fn: Callable[..., Any], options: TaskOptions) -> None:
         celery_task: Any = fn if hasattr(fn, "apply_async") else None
         self._celery_task, self._options = celery_task, options
@@ -192,7 +207,7 @@ class Task(Declared, Generic[P, R]):
             self._spec.hook = self._companion(options["on_failure"], Ref(("failure",), OWNER, failure=True))
 
     @cached_property
-    def spec(self) -> Spec:
+    def spec(self) -> TaskSpec:
         """It is completed at the first use, because a Celery app may be configured after its tasks are adopted."""
         spec, options = copy(self._spec), self._options
         if task := self._celery_task:
@@ -213,7 +228,7 @@ class Task(Declared, Generic[P, R]):
         """Whether its queue comes from a Celery route."""
         return self.adopted and self.spec.queue != self._spec.queue
 
-    def _companion(self, other: Declared, special: Ref) -> Spec:
+    def _companion(self, other: Declared, special: Ref) -> TaskSpec:
         if not isinstance(other, Task):
             raise DefinitionError(f"The undo or hook of {self.name} must itself be a @task.")
         names = other.parameters.declared
@@ -241,11 +256,12 @@ class Task(Declared, Generic[P, R]):
         return self._implemented(fn)
 
 
-def _completed(companion: Spec, full: Spec) -> Spec:
+def _completed(companion: DeclaredSpec, full: TaskSpec) -> DeclaredSpec:
     return replace(companion, queue=full.queue, timeout=full.timeout, rate=full.rate, retry=full.retry)
 
 
 class Workflow(Declared, Generic[P, R]):
+    _spec: ChildSpec
     is_script: bool
 
     def __init__(self, fn: Callable[..., Any], options: WorkflowOptions) -> None:
@@ -320,7 +336,7 @@ class Graph(Workflow[P, R]):
         if last is not None and not isinstance(last, Node):
             raise DefinitionError(f"The graph {self.name} must return a node or None, not a {type(last).__name__}.")
         if last is not None and (last.port.on is not On.SUCCEEDED or last.port.when is not None):
-            last = last._mark(Spec(Kind.MARK, action="result"))
+            last = last._mark(MarkSpec(action="result"))
         if last is not None:
             layout.require(last.port.node, (), self.result.annotation)
         return layout, None if last is None else last.port.node

@@ -17,7 +17,7 @@ from orchestrator.model.bounds import SECOND, check_name
 from orchestrator.model.cron import Crontab
 from orchestrator.model.errors import DefinitionError, Invalid, TooLarge, nearest
 from orchestrator.model.schedules import MAX_SCHEDULE_NAME, Missed, Overlap, ScheduleSpec
-from orchestrator.model.spec import OWNER, Kind, Spec
+from orchestrator.model.spec import OWNER, ChildSpec, Kind
 from orchestrator.model.timetable import Timetable, timetable
 
 Policy = TypeVar("Policy", Overlap, Missed)
@@ -112,7 +112,7 @@ def _with_time(call: Callable[[Any], Step[Any]]) -> Step[Any]:
         raise DefinitionError(_TIME_IS_LATER) from None
 
 
-def spec_of(call: Spec, options: ScheduleOptions) -> ScheduleSpec:
+def spec_of(call: ChildSpec, options: ScheduleOptions) -> ScheduleSpec:
     known = ScheduleOptions.__optional_keys__
     for option in options.keys() - known:
         raise DefinitionError(f"There is no schedule option {option!r}.{nearest(option, known)}", option)

@@ -9,7 +9,7 @@ from orchestrator.authoring.payloads.codec import ANY, codec_of
 from orchestrator.authoring.steps import NOTHING, Step
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
-from orchestrator.model.spec import Kind, Ref, Spec
+from orchestrator.model.spec import GateSpec, Ref, SendSpec
 
 T = TypeVar("T")
 Reply = TypeVar("Reply")
@@ -42,7 +42,7 @@ class Signal(Generic[T]):
     def wait(self, timeout: timedelta | None = None) -> Wait[T]:
         """A step that takes the next such signal, including one that came earlier."""
         limit = None if timeout is None else micros(timeout, "timeout")
-        return Wait(Spec(Kind.GATE, action=self.name, timeout=limit), self.codec)
+        return Wait(GateSpec(action=self.name, timeout=limit), self.codec)
 
     def send(self, workflow_id: str, payload: T | None = None) -> Step[None]:
         """A step that sends the signal to another workflow. It fails if that has no open run."""
@@ -60,7 +60,7 @@ class Signal(Generic[T]):
         args = documents.record(
             (name, dump_with_refs(codec, value, (name,), what, refs, ports)) for name, codec, value, what in parts
         )
-        spec = Spec(Kind.SEND, action=self.name, args=args, refs=tuple(refs), merge=self.merge)
+        spec = SendSpec(action=self.name, args=args, refs=tuple(refs), merge=self.merge)
         step: Step[None] = Step(spec, NOTHING, ports)
         step.uses = tuple(uses_in(payload, self.codec.annotation, f"signal {self.name!r}")) if refs else ()
         return step

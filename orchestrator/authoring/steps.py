@@ -16,7 +16,7 @@ from orchestrator.authoring.payloads.codec import Codec, codec_of
 from orchestrator.authoring.payloads.members import element
 from orchestrator.authoring.policies import Retry, check_count, check_period, check_priority, check_queue
 from orchestrator.model.bounds import check_name, check_size, micros
-from orchestrator.model.spec import ITEM, OWNER, Kind, OnClose, Ref, Spec
+from orchestrator.model.spec import ITEM, OWNER, ChildSpec, Kind, MapSpec, OnClose, Ref, Spec, TimerSpec
 
 if TYPE_CHECKING:
     from orchestrator.authoring.definitions import Declared
@@ -146,7 +146,8 @@ class Step(Generic[R]):
         The child outlives its parent, unless a later `.options(on_close=...)` says otherwise.
         """
         self._only("detached()", Kind.CHILD)
-        if self.spec.undo and self.spec.undo.own_undos:
+        assert isinstance(self.spec, ChildSpec)
+        if isinstance(self.spec.undo, ChildSpec) and self.spec.undo.own_undos:
             raise mistake("A detached child cannot be reversed by its own undos. Wait for it, or give undo() a step.")
         policy = OnClose.ABANDON if self.spec.on_close is OnClose.TERMINATE else self.spec.on_close
         step: Step[Any] = self._with(detached=True, on_close=policy)
@@ -164,7 +165,7 @@ class Step(Generic[R]):
         if undo is None:
             if self.spec.kind is not Kind.CHILD or self.spec.detached:
                 raise mistake("Only a child that is waited for has undos of its own. Give undo() a step.")
-            own = Spec(Kind.CHILD, action=self.spec.action, queue=self.spec.queue, in_doubt=True, own_undos=True)
+            own = ChildSpec(action=self.spec.action, queue=self.spec.queue, in_doubt=True, own_undos=True)
             return self._with(undo=own)
         if not isinstance(undo, Step):
             undo = undo(Pending(Port(OWNER), self.codec.annotation))  # type: ignore[arg-type]
@@ -200,7 +201,7 @@ def _remedy(no_step: object) -> str:
 
 def sleep(duration: timedelta) -> Step[None]:
     """A durable timer. It holds no worker."""
-    return Step(Spec(Kind.TIMER, delay=micros(duration, "duration")), NOTHING)
+    return Step(TimerSpec(delay=micros(duration, "duration")), NOTHING)
 
 
 @dataclass(frozen=True)
@@ -251,7 +252,7 @@ def each(
         raise mistake("each() needs the items first, and then a task or a function that makes each one's step.")
     if isinstance(items, str | bytes):
         raise mistake("each() needs a list, not one piece of text.")
-    spec = Spec(Kind.MAP, width=None if limit is None else check_count(limit, "limit"), collect=errors == "collect")
+    spec = MapSpec(width=None if limit is None else check_count(limit, "limit"), collect=errors == "collect")
     ports: list[Port] = []
     made: list[Step[Any]] = []
     later = items if isinstance(items, Pending) else None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.model.spec import ROOT, Kind, Spec
+from orchestrator.model.spec import ROOT, Kind, Spec, nested
 from orchestrator.store import loading
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def open_run_that_needs(engine: "Orchestrator", source: Path, root: Path) -> str
 def _actions(spec: Spec) -> Iterator[str]:
     if spec.kind in (Kind.TASK, Kind.CHILD):
         yield spec.action
-    for inner in filter(None, (spec.undo, spec.hook, spec.item)):
+    for inner in nested(spec):
         yield from _actions(inner)
 
 

@@ -18,7 +18,7 @@ from orchestrator.coordinator import schedules as rules
 from orchestrator.model.errors import Conflict, Invalid, nearest
 from orchestrator.model.failure import storable
 from orchestrator.model.schedules import Launch, ScheduleSpec, StoredSchedule
-from orchestrator.model.spec import Kind
+from orchestrator.model.spec import ChildSpec, Kind
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.maintenance import schedules as running
 from orchestrator.store.writes import schedules
@@ -59,6 +59,7 @@ class Schedules:
         self, workflow: str, input: Any, time_parameter: str | None, options: ScheduleOptions
     ) -> ScheduleSpec:
         definition = self._engine.catalog.find(workflow, Kind.CHILD, "workflowType")
+        assert isinstance(definition.spec, ChildSpec)
         spec, parameters = spec_of(definition.spec, options), definition.parameters
         if time_parameter is not None:
             if time_parameter not in parameters:

@@ -21,7 +21,7 @@ from orchestrator.model import documents
 from orchestrator.model.bounds import MAX_NAME, MAX_TAGS, check_name, micros
 from orchestrator.model.commands import Delivery, IfClosed, IfOpen, StartRun
 from orchestrator.model.errors import Invalid, TooLarge, nearest
-from orchestrator.model.spec import DebounceSpec, Kind, Plan, Spec
+from orchestrator.model.spec import ChildSpec, DebounceSpec, Kind, Plan
 from orchestrator.model.state import Tag
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.observability import tracing
@@ -53,6 +53,7 @@ def from_step(registry: Registry, step: Step[Any], options: StartOptions) -> Sta
     assert isinstance(declared, Workflow)
     registry.add(step.declared)
     workflow = registry.workflows.get(declared.name)
+    assert isinstance(step.spec, ChildSpec)
     command = from_spec(step.spec, declared.debounce, options)
     # Building here saves a transaction. A run that may wait before it begins is built by a worker, then.
     if isinstance(workflow, Graph) and not (step.spec.rate or declared.debounce):
@@ -73,6 +74,7 @@ def from_name(catalog: Catalog, workflow: str, input: Any, options: StartOptions
             arguments = own.parameters.load(ANY.dump(named_arguments(workflow, own.parameters.names, input), "input"))
         return from_step(registry, own.step(arguments), options)
     definition = catalog.find(workflow, Kind.CHILD, "workflowType")
+    assert isinstance(definition.spec, ChildSpec)
     with _noticing_a_wrapper(definition.parameters, input):
         spec = replace(definition.spec, args=catalog.arguments(definition, input), unchecked=True)
     return from_spec(spec, definition.debounce, options)
@@ -89,7 +91,9 @@ def _noticing_a_wrapper(parameters: list[str], input: Any) -> Iterator[None]:
         raise
 
 
-def from_spec(spec: Spec, debounce: DebounceSpec | None, options: StartOptions, plan: Plan | None = None) -> StartRun:
+def from_spec(
+    spec: ChildSpec, debounce: DebounceSpec | None, options: StartOptions, plan: Plan | None = None
+) -> StartRun:
     """`spec` is a workflow's, with its arguments."""
     root = root_spec(spec, spec.args)
     run_id = new_id()

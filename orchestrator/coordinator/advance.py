@@ -11,11 +11,22 @@ from orchestrator.model.commands import Delivery, Target
 from orchestrator.model.errors import Conflict, Invalid, NotFound, TooLarge, Unfit
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import FORWARD, ROOT, Kind
+from orchestrator.model.spec import (
+    FORWARD,
+    ROOT,
+    CallSpec,
+    ChildSpec,
+    ClaimedSpec,
+    ConditionSpec,
+    GateSpec,
+    JoinSpec,
+    MapSpec,
+    MarkSpec,
+    SendSpec,
+    StartSpec,
+    TimerSpec,
+)
 from orchestrator.model.state import FINAL, Node, Run, State, Status
-
-CLAIMABLE = frozenset({Kind.TASK, Kind.START, Kind.CLOSURE})
-_PAUSABLE = CLAIMABLE | {Kind.CHILD, Kind.SEND}
 
 
 def drain(batch: Batch) -> None:
@@ -32,7 +43,7 @@ def drain(batch: Batch) -> None:
                 begin(batch, run, node)
         elif batch.reached:
             run, node = batch.reached.popleft()
-            if node.spec.kind is Kind.GATE and signals.is_outrun(batch, run, node):
+            if isinstance(node.spec, GateSpec) and signals.is_outrun(batch, run, node):
                 batch.reached.append((run, node))
             elif node.state is State.PENDING:
                 _reach(batch, run, node)
@@ -49,54 +60,55 @@ def _reach(batch: Batch, run: Run, node: Node) -> None:
     if preset is not None:
         edges.drop(batch, run, node, State.SUCCEEDED if preset else State.SKIPPED, preset or None)
         return
-    if spec.kind is Kind.JOIN or spec.kind is Kind.MARK:
-        _mark(batch, run, node)
+    if isinstance(spec, (JoinSpec, MarkSpec)):
+        if isinstance(spec, MarkSpec):
+            _mark(batch, run, node, spec)
         maps.gather(batch, run, node, spec.sources)
         return
     if run.info.unchecked and fixing.holds_back(batch, run, node.seq, [ref.node for ref in spec.refs]):
         return
     since = node.info.scheduled_at or batch.now  # a reset keeps the deadlines of unfinished waits
-    if spec.kind is not Kind.START:
+    if not isinstance(spec, StartSpec):
         nodes.schedule(batch, run, node)
     node.info.scheduled_at = since
-    if spec.kind is Kind.TIMER or (spec.delay and spec.kind is not Kind.CHILD):
+    if isinstance(spec, TimerSpec) or (isinstance(spec, ClaimedSpec) and spec.delay):
         nodes.wait(batch, run, node, since + spec.delay)
     else:
         begin(batch, run, node)
 
 
-def _mark(batch: Batch, run: Run, node: Node) -> None:
-    if node.spec.stage is not None:
-        run.info.stage = node.spec.stage
-        batch.record(run, EventType.STAGE, node, node.spec.stage)
-    if node.spec.log is not None:
-        batch.lines.append((run, node.spec.log))
+def _mark(batch: Batch, run: Run, node: Node, spec: MarkSpec) -> None:
+    if spec.stage is not None:
+        run.info.stage = spec.stage
+        batch.record(run, EventType.STAGE, node, spec.stage)
+    if spec.log is not None:
+        batch.lines.append((run, spec.log))
 
 
 def begin(batch: Batch, run: Run, node: Node) -> None:
     """Set a node going whose edges and delay allow it to."""
-    kind = node.spec.kind
+    spec = node.spec
     try:
-        if run.info.paused and kind in _PAUSABLE and node.spec.role in FORWARD:
+        if run.info.paused and isinstance(spec, CallSpec | SendSpec) and spec.role in FORWARD:
             hold(batch, run, node)
-        elif kind in CLAIMABLE:
+        elif isinstance(spec, ClaimedSpec):
             if concurrency.admit(batch, run, node):
                 _begin_admitted(batch, run, node)
-        elif kind is Kind.GATE:
+        elif isinstance(spec, GateSpec):
             signals.open_gate(batch, run, node)
-        elif kind is Kind.MAP:
+        elif isinstance(spec, MapSpec):
             maps.open_map(batch, run, node)
-        elif kind is Kind.CONDITION:
-            nodes.wait(batch, run, node, None if node.spec.timeout is None else batch.now + node.spec.timeout)
-        elif kind is Kind.CHILD and node.info.child:  # a reset moved the child here
+        elif isinstance(spec, ConditionSpec):
+            nodes.wait(batch, run, node, None if spec.timeout is None else batch.now + spec.timeout)
+        elif isinstance(spec, ChildSpec) and node.info.child:  # a reset moved the child here
             new_run.revive_child(batch, run, node)
             runs.rejoin_child(batch, run, node, node.info.child)
-        elif kind is Kind.CHILD and node.spec.own_undos:
+        elif isinstance(spec, ChildSpec) and spec.own_undos:
             undo_runs.undo_child(batch, run, node)
-        elif kind is Kind.CHILD:
-            starts.start_child(batch, run, node, results.arguments(batch.lookup(run), node))
-        else:
-            _send(batch, run, node)
+        elif isinstance(spec, ChildSpec):
+            starts.start_child(batch, run, node, spec, results.arguments(batch.lookup(run), node))
+        elif isinstance(spec, SendSpec):
+            _send(batch, run, node, spec)
     except Unfit as error:
         nodes.block(batch, run, node, Failure("Unfit", str(error)))
     except (Invalid, Conflict, NotFound) as error:
@@ -104,13 +116,13 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
 
 
 def hold(batch: Batch, run: Run, node: Node) -> None:
-    if node.spec.kind is not Kind.START:
+    if not isinstance(node.spec, StartSpec):
         nodes.free_slot(batch, run, node)
     nodes.move(batch, run, node, State.HELD)
 
 
 def _begin_admitted(batch: Batch, run: Run, node: Node) -> None:
-    if node.spec.kind is not Kind.START:
+    if not isinstance(node.spec, StartSpec):
         nodes.make_ready(batch, run, node)
         return
     if run.info.planned:
@@ -131,9 +143,9 @@ def _take_up_carried(batch: Batch, run: Run) -> None:
         (batch.settled if node.state in FINAL else batch.reached).append((run, node))
 
 
-def _send(batch: Batch, run: Run, node: Node) -> None:
+def _send(batch: Batch, run: Run, node: Node, spec: SendSpec) -> None:
     args = documents.members(results.arguments(batch.lookup(run), node))
-    delivery = Delivery(node.spec.action, args["payload"].decode(), merge=node.spec.merge)
+    delivery = Delivery(spec.action, args["payload"].decode(), merge=spec.merge)
     if "to" in args:
         receiver = runs.find_open(batch, Target(check_name(documents.parse(args["to"]), "workflow id")))
         signals.deliver(batch, receiver, delivery)

@@ -19,7 +19,7 @@ from orchestrator.model.commands import (
 )
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import FIXER, FORWARD, Kind, RetrySpec, Role
+from orchestrator.model.spec import FIXER, FORWARD, ClaimedSpec, Kind, RetrySpec, Role, timeout_of
 from orchestrator.model.state import LEASE_WAITLIST, FailedAttempt, Node, Run, State
 
 MAX_LOSSES = 5
@@ -158,6 +158,7 @@ def _note(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
 def _err(batch: Batch, run: Run, node: Node, failure: Failure, retry_in: int | None = None) -> None:
     _note(batch, run, node, failure)
     blocks.clear(batch, run, node)
+    assert isinstance(node.spec, ClaimedSpec)
     retry, info = node.spec.retry, node.info
     info.failures += 1
     if retry_in is None and 0 < retry.attempts <= info.failures:
@@ -194,7 +195,7 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
         return
     deadline = claims.attempt_deadline(node)
     if deadline is not None and node.due == deadline:
-        _err(batch, run, node, timed_out(node.spec.timeout or 0))
+        _err(batch, run, node, timed_out(timeout_of(node.spec) or 0))
         return
     info = node.info
     info.losses += 1

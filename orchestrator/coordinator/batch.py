@@ -11,7 +11,7 @@ from orchestrator.model.commands import NodeId
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.results import Lookup
-from orchestrator.model.spec import ROOT
+from orchestrator.model.spec import ROOT, StartSpec
 from orchestrator.model.state import FINAL, KeyState, Message, Node, Run, Status, StoredSignal, Waiter
 
 
@@ -138,6 +138,11 @@ class Batch:
         if seq not in run.nodes:
             self._take(run, self.source.nodes_from(run.id, seq, seq + READ_AHEAD))
         return run.nodes[seq]
+
+    def start_spec(self, run: Run) -> StartSpec:
+        spec = self.node(run, ROOT).spec
+        assert isinstance(spec, StartSpec)
+        return spec
 
     def lookup(self, run: Run) -> Lookup:
         def nodes(seqs: Sequence[int]) -> list[Node]:

@@ -17,7 +17,7 @@ from orchestrator.model.errors import Invalid, Unfit
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.homes import Wanted, is_akin
-from orchestrator.model.spec import FORWARD, Kind
+from orchestrator.model.spec import FORWARD, ClaimedSpec, ClosureSpec, StartSpec, TaskSpec
 from orchestrator.model.state import LEASE_WAITLIST, Node, Run, State
 
 TIMEOUT_GRACE = SECOND  # the worker reports a timeout itself, unless it is stuck or gone
@@ -40,20 +40,21 @@ def claim(batch: Batch, command: Claim) -> Claimed:
 
 def _knows(claimant: Claimant, run: Run, node: Node) -> bool:
     spec = node.spec
-    if spec.action not in claimant.tasks if spec.kind is Kind.TASK else run.workflow not in claimant.workflows:
+    if spec.action not in claimant.tasks if isinstance(spec, TaskSpec) else run.workflow not in claimant.workflows:
         return False
     if claimant.home_for is None:
         return True
     home = claimant.home_for(Wanted.by(spec, run.workflow, run.info.home))
     # A long run follows its script through moves and edits. One that does both at once is not followed, so that
     # the release before it can still be brought back.
-    if home and spec.kind is Kind.START and is_akin(home, run.info.home):
+    if home and isinstance(spec, StartSpec) and is_akin(home, run.info.home):
         run.info.home = home
     return home is not None
 
 
 def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | None:
     spec, info = node.spec, node.info
+    assert isinstance(spec, ClaimedSpec)
     if run.info.paused and spec.role in FORWARD:
         advance.hold(batch, run, node)
         return None
@@ -70,7 +71,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
     batch.waits.append((spec.queue, batch.now - (node.due or batch.now)))
     info.token += 1
     info.started_at, info.worker = batch.now, claimant.id
-    if spec.kind is not Kind.START:
+    if not isinstance(spec, StartSpec):
         info.attempt += 1
         batch.record(run, EventType.STARTED, node)
     nodes.move(batch, run, node, State.RUNNING, LEASE_WAITLIST, lease_end(batch, node, claimant.lease))
@@ -85,21 +86,21 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         results.idempotency_key(run, node),
         spec.name,
         spec.queue,
-        None if spec.kind is Kind.START else spec.timeout,
+        None if isinstance(spec, StartSpec) else spec.timeout,
         run.workflow,
         run.workflow_id,
         run.parent_workflow_id,
         info.progress,
         run.info.trace,
-        scripts.view(batch, run, node) if run.info.script or spec.kind is Kind.START else None,
-        spec.unchecked,
+        scripts.view(batch, run, node) if run.info.script or isinstance(spec, StartSpec) else None,
+        isinstance(spec, StartSpec) and spec.unchecked,
         positional=spec.positional,
         own_retries=info.failures if spec.retry.own else None,
     )
 
 
 def attempt_deadline(node: Node) -> int | None:
-    if node.spec.timeout is None or node.spec.kind is Kind.START:
+    if not isinstance(node.spec, (TaskSpec, ClosureSpec)) or node.spec.timeout is None:
         return None
     return (node.info.started_at or 0) + node.spec.timeout + TIMEOUT_GRACE
 

@@ -46,7 +46,7 @@ def handled(batch: Batch, run: Run, node: Node) -> bool:
     spec = node.spec
     if spec.role is Role.ITEM and spec.owner is not None:
         owner = batch.node(run, spec.owner)
-        return owner.spec.collect or handled(batch, run, owner)
+        return maps.collects(owner) or handled(batch, run, owner)
     if spec.role is Role.STEP:  # a script is told of the failure, and decides for itself
         return spec.yield_number > 0 or node.info.outrun or branches.has_branch(node, On.FAILED)
     return spec.role is Role.HOOK

@@ -10,15 +10,15 @@ from orchestrator.coordinator import backlog, nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents
 from orchestrator.model.commands import Fixes, Outcome, Proposal, Verdict
-from orchestrator.model.spec import FIXER, PASSING, ROOT, Kind, Ref, Role, Spec
+from orchestrator.model.spec import FIXER, PASSING, ROOT, Kind, Ref, Role, StartSpec
 from orchestrator.model.state import Node, NodeInfo, Run, State
 
 
 def store(batch: Batch, run: Run, fixes: Fixes | None) -> None:
     """A worker that has the workflow's code has read the run's input, and perhaps other payloads."""
-    root = batch.node(run, ROOT)
-    if root.spec.unchecked or (fixes and fixes.args):
-        root.spec = replace(root.spec, args=(fixes and fixes.args) or root.spec.args, unchecked=False)
+    root, spec = batch.node(run, ROOT), batch.start_spec(run)
+    if spec.unchecked or (fixes and fixes.args):
+        root.spec = replace(spec, args=(fixes and fixes.args) or spec.args, unchecked=False)
         nodes.put(batch, run, root)
     if fixes is None:
         return
@@ -96,7 +96,7 @@ def _ask(batch: Batch, run: Run, unchecked: list[Node]) -> None:
     """The worker gets the graph's input, from which it finds each node's type, and the results by name."""
     root = batch.node(run, ROOT).spec
     results = documents.record((node.spec.name, f"[{node.seq},null]") for node in unchecked)
-    spec = Spec(Kind.START, "fix", root.action, root.queue, role=Role.HOOK, priority=root.priority)
+    spec = StartSpec("fix", root.action, queue=root.queue, role=Role.HOOK, priority=root.priority)
     spec.args = documents.record([("input", root.args), ("results", results)])
     spec.refs = tuple(Ref(("results", node.spec.name, 1), node.seq) for node in unchecked)
     batch.load_nodes([(run.id, FIXER)])

@@ -2,20 +2,28 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from orchestrator.coordinator import nodes, runs
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents, results
 from orchestrator.model.bounds import check_size
 from orchestrator.model.errors import Invalid
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import ITEM, Edge, Kind, On, Role, Spec
+from orchestrator.model.spec import ITEM, Edge, JoinSpec, Kind, MapSpec, On, Role, Spec, changed
 from orchestrator.model.state import FINAL, Node, Run, State
 
 
+def _spec(node: Node) -> MapSpec:
+    assert isinstance(node.spec, MapSpec)
+    return node.spec
+
+
+def collects(node: Node) -> bool:
+    """Whether this map goes on when one of its items fails."""
+    return _spec(node).collect
+
+
 def open_map(batch: Batch, run: Run, node: Node) -> None:
-    spec, info = node.spec, node.info
+    spec, info = _spec(node), node.info
     if spec.item is None:
         info.first, info.count = node.seq + 1, spec.items
     elif info.first is None:
@@ -36,7 +44,7 @@ def open_map(batch: Batch, run: Run, node: Node) -> None:
 
 def _for_item(template: Spec, item: str) -> Spec:
     args = results.filled(template.args, [(ref, item) for ref in template.refs if ref.node == ITEM])
-    return replace(
+    return changed(
         template,
         args=args,
         refs=tuple(ref for ref in template.refs if ref.node != ITEM),
@@ -47,7 +55,7 @@ def _for_item(template: Spec, item: str) -> Spec:
 
 def _release(batch: Batch, run: Run, node: Node) -> None:
     info = node.info
-    first, width = info.first or 0, node.spec.width or info.count
+    first, width = info.first or 0, _spec(node).width or info.count
     while info.cursor < info.count and info.active < width and not info.failure:
         item = batch.node(run, first + info.cursor)
         info.cursor += 1
@@ -65,7 +73,7 @@ def _release(batch: Batch, run: Run, node: Node) -> None:
 
 def gather(batch: Batch, run: Run, node: Node, parts: Sequence[int]) -> None:
     """Settle a map or a join. It fails if a part has no result where its readers cannot take None."""
-    required = node.spec.required
+    required = node.spec.required if isinstance(node.spec, (MapSpec, JoinSpec)) else ()
     needed = parts if ITEM in required else [parts[index] for index in required if index < len(parts)]
     for part in batch.lookup(run)(needed) if needed else ():
         if part.state is State.SUCCEEDED and not part.info.timed_out:
@@ -87,14 +95,15 @@ def item_settled(batch: Batch, run: Run, node: Node, item: Node) -> None:
     if node.state is not State.WAITING or item.seq >= (info.first or 0) + info.cursor:
         return
     info.active -= 1
-    if item.state is State.FAILED and not node.spec.collect and not info.failure:
+    if item.state is State.FAILED and not collects(node) and not info.failure:
         info.failure = item.info.failure
         abandon_items(batch, run, node)
     _release(batch, run, node)
 
 
 def abandon_items(batch: Batch, run: Run, node: Node) -> None:
-    first, count = (node.seq + 1, node.spec.items) if node.spec.item is None else (node.info.first, node.info.count)
+    spec = _spec(node)
+    first, count = (node.seq + 1, spec.items) if spec.item is None else (node.info.first, node.info.count)
     items = batch.lookup(run)(range(first or 0, (first or 0) + count))
     rest = [item for item in items if item.state not in FINAL]
     for item in rest:

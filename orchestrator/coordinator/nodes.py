@@ -7,7 +7,7 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import effects, inheritance
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import OWNER, Kind, Role, Spec
+from orchestrator.model.spec import OWNER, Kind, Role, Spec, changed
 from orchestrator.model.state import (
     QUEUE_WAITLIST,
     RETRY_SUFFIX,
@@ -56,7 +56,7 @@ def put(batch: Batch, run: Run, node: Node) -> None:
 def owned(spec: Spec, owner: Node, role: Role, name: str) -> Spec:
     """The spec of a node that exists for another's sake."""
     refs = tuple(replace(ref, node=owner.seq) if ref.node == OWNER else ref for ref in spec.refs)
-    return replace(
+    return changed(
         spec, name=name, role=role, owner=owner.seq, refs=refs, edges=[], yield_number=owner.spec.yield_number
     )
 

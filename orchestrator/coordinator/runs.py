@@ -11,7 +11,17 @@ from orchestrator.model.commands import Target
 from orchestrator.model.errors import NotFound
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import DEADLINE, FORWARD, ROOT, Kind, OnClose, Plan, Spec
+from orchestrator.model.spec import (
+    DEADLINE,
+    FORWARD,
+    ROOT,
+    ChildSpec,
+    DeadlineSpec,
+    Kind,
+    OnClose,
+    Plan,
+    StartSpec,
+)
 from orchestrator.model.state import FORMAT, Node, NodeInfo, ParentLink, Run, RunInfo, State, Status
 
 
@@ -52,7 +62,7 @@ def reserve(batch: Batch, workflow_id: str, run_id: str, latest: Run | None) -> 
     return run
 
 
-def open_run(batch: Batch, run: Run, root: Spec, detail: str | None = None) -> Node:
+def open_run(batch: Batch, run: Run, root: StartSpec, detail: str | None = None) -> Node:
     """Turn a reserved row into a run, and return its start node."""
     run.workflow, run.queue, run.status, run.started_at = root.action, root.queue, Status.RUNNING, batch.now
     run.info.format = FORMAT
@@ -69,10 +79,10 @@ def open_run(batch: Batch, run: Run, root: Spec, detail: str | None = None) -> N
     return node
 
 
-def set_deadline(batch: Batch, run: Run, root: Spec) -> None:
+def set_deadline(batch: Batch, run: Run, root: StartSpec) -> None:
     if root.timeout is not None:
         run.info.timed = True
-        spec = Spec(Kind.DEADLINE, "deadline", delay=root.timeout)
+        spec = DeadlineSpec("deadline", delay=root.timeout)
         deadline = Node(DEADLINE, spec, NodeInfo(scheduled_at=batch.now))
         nodes.put(batch, run, deadline)
         nodes.wait(batch, run, deadline, batch.now + root.delay + root.timeout)
@@ -201,7 +211,7 @@ def _tell_parent(batch: Batch, child: Run) -> None:
 
 
 def take_outcome(batch: Batch, parent: Run, node: Node, child: Run) -> None:
-    if node.spec.undo and node.spec.undo.own_undos:
+    if isinstance(node.spec.undo, ChildSpec) and node.spec.undo.own_undos:
         node.info.child_run = child.id
     if child.status is not Status.COMPLETED or child.info.undoes:
         node.info.partial = bool(child.info.standing or child.info.in_doubt)

@@ -6,7 +6,7 @@ from orchestrator.model.bounds import MAX_SIGNAL_NAMES
 from orchestrator.model.commands import Delivery
 from orchestrator.model.errors import TooLarge
 from orchestrator.model.events import EventType
-from orchestrator.model.spec import ROOT, Kind
+from orchestrator.model.spec import ROOT, Kind, timeout_of
 from orchestrator.model.state import Node, Run, State, Status, StoredSignal
 
 
@@ -113,7 +113,7 @@ def is_outrun(batch: Batch, run: Run, gate: Node) -> bool:
 
 
 def open_gate(batch: Batch, run: Run, gate: Node) -> None:
-    name, timeout = gate.spec.action, gate.spec.timeout
+    name, timeout = gate.spec.action, timeout_of(gate.spec)
     if early := oldest(batch, run, name):
         _pass_gate(batch, run, gate, early[0])
         return

@@ -10,20 +10,19 @@ from orchestrator.model.bounds import SECOND, check_name
 from orchestrator.model.commands import IfClosed, IfOpen, SendSignal, Started, StartRun
 from orchestrator.model.errors import AlreadyStarted, NotFound
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import DEADLINE, ROOT, Kind, Spec
+from orchestrator.model.spec import DEADLINE, ROOT, ChildSpec, StartSpec
 from orchestrator.model.state import KeyState, Node, ParentLink, Run, State, Status
 
 JOINED_KEY_MEMORY = 365 * 24 * 3600 * SECOND
 
 
-def root_spec(workflow: Spec, args: str) -> Spec:
+def root_spec(workflow: ChildSpec, args: str) -> StartSpec:
     """The start node for a call of a workflow."""
-    return Spec(
-        Kind.START,
+    return StartSpec(
         "start",
         workflow.action,
-        workflow.queue,
-        args,
+        queue=workflow.queue,
+        args=args,
         delay=workflow.delay,
         timeout=workflow.timeout,
         priority=workflow.priority,
@@ -145,8 +144,7 @@ def _debounced(batch: Batch, key_state: KeyState, command: StartRun) -> Run | No
     return run
 
 
-def start_child(batch: Batch, parent: Run, node: Node, args: str) -> None:
-    spec = node.spec
+def start_child(batch: Batch, parent: Run, node: Node, spec: ChildSpec, args: str) -> None:
     run_id = batch.new_id()
     workflow_id = check_name(documents.render(spec.id, args), "workflow id") if spec.id else run_id
     latest = batch.latest(workflow_id) if spec.id else None
@@ -168,7 +166,7 @@ def continue_as_new(batch: Batch, old: Run, args: str) -> None:
     run.info.continued_from, old.info.next_run_id = old.id, run.id
     run.info.published = dict(old.info.published)
     runs.close(batch, old, Status.CONTINUED_AS_NEW, tell_parent=False)
-    root = replace(batch.node(old, ROOT).spec, args=args, delay=0, home=old.info.home)
+    root = replace(batch.start_spec(old), args=args, delay=0, home=old.info.home)
     runs.open_run(batch, run, root, f"continues {old.id}")
     backlog.pass_on(batch, old, run)
 

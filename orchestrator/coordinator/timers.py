@@ -10,7 +10,7 @@ from orchestrator.model.commands import (
     Wake,
 )
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import Kind
+from orchestrator.model.spec import DeadlineSpec, Kind
 from orchestrator.model.state import LEASE_WAITLIST, TIMER_WAITLIST, Node, Run, State, Status
 
 
@@ -56,7 +56,7 @@ def _fire(batch: Batch, run: Run, node: Node) -> None:
         signals.time_out(batch, run, node)
     elif kind is Kind.STRAGGLER:
         stragglers.end(batch, run, node)
-    elif kind is Kind.DEADLINE:
+    elif isinstance(node.spec, DeadlineSpec):
         nodes.move(batch, run, node, State.SUCCEEDED)
         message = f"The run took longer than its timeout of {node.spec.delay / SECOND:g} s."
         runs.stop(batch, run, Status.TIMED_OUT, Failure("Timeout", message))

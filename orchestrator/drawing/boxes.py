@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
-from orchestrator.model.spec import Kind, Spec
+from orchestrator.model.spec import Kind, Spec, nested
 from orchestrator.model.state import Node, State
 
 _MOST_PRESSING_FIRST = (
@@ -78,7 +78,7 @@ class Box:
     @cached_property
     def undo(self) -> Spec | None:
         """The first undo that it declares, whether or not that has run."""
-        specs = (spec for node in (*self.nodes, *self.items) for spec in (node.spec, node.spec.item) if spec)
+        specs = (spec for node in (*self.nodes, *self.items) for spec in (node.spec, *nested(node.spec)))
         return next((spec.undo for spec in specs if spec.undo), None)
 
     @cached_property

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from orchestrator.drawing.boxes import Box, Diagram, Flow, Link
 from orchestrator.drawing.folding import fold
 from orchestrator.model import documents
-from orchestrator.model.spec import ROOT, Edge, Join, Kind, On, Plan, Role, Spec
+from orchestrator.model.spec import ROOT, Edge, Join, Kind, On, Plan, Role, StartSpec
 from orchestrator.model.state import FINAL, Node, NodeInfo, State
 
 MOST_LINKS_INTO_A_BOX = 8
@@ -16,7 +16,7 @@ _PRECEDENCE = (Flow.UNTAKEN, Flow.OPEN, Flow.TAKEN)
 
 
 def of_plan(workflow: str, plan: Plan) -> Diagram:
-    specs = [Spec(Kind.START, "start", workflow, edges=plan.edges), *plan.specs]
+    specs = [StartSpec("start", workflow, edges=plan.edges), *plan.specs]
     return _diagram([Node(seq, spec, NodeInfo()) for seq, spec in enumerate(specs)], live=False)
 
 

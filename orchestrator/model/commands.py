@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from orchestrator.model.failure import Failure
 from orchestrator.model.homes import Wanted
-from orchestrator.model.spec import DebounceSpec, Kind, Plan, Spec
+from orchestrator.model.spec import DebounceSpec, Kind, Plan, Spec, StartSpec
 from orchestrator.model.state import Message, ScriptInfo, StoredSignal, Tag
 
 Reply = TypeVar("Reply", covariant=True)
@@ -59,7 +59,7 @@ class Started(Struct, frozen=True):
 class StartRun(Command[Started], frozen=True):
     run_id: str
     workflow_id: str  # equal to `run_id` if nobody chose one
-    root: Spec
+    root: StartSpec
     plan: Plan | None = None
     key: str | None = None
     if_open: IfOpen = IfOpen.FAIL

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from orchestrator.model.spec import Path, Spec
+from orchestrator.model.spec import ChildSpec, Path
 from orchestrator.model.timetable import Timetable
 
 MAX_SCHEDULE_NAME = 200  # a run's workflow id is the name and a time
@@ -37,7 +37,7 @@ class ScheduleState(StrEnum):
 
 
 class ScheduleSpec(Struct, frozen=True, omit_defaults=True):
-    call: Spec
+    call: ChildSpec
     timetable: Timetable
     overlap: Overlap = Overlap.SKIP
     missed: Missed = Missed.LATEST

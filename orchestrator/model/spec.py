@@ -1,8 +1,10 @@
 """A graph as plain data. A spec never changes once it is stored."""
 
 from enum import StrEnum
+from typing import ClassVar, Literal, TypeVar
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from orchestrator.model.bounds import SECOND
 
@@ -115,52 +117,203 @@ class LimitSpec(Struct, frozen=True, omit_defaults=True):
     per: int = 0
 
 
-class Spec(Struct, omit_defaults=True, gc=False):
-    kind: Kind
-    name: str = ""  # unique in its run
-    action: str = ""  # the task, workflow or signal
-    queue: str = ""
-    args: str = "{}"
-    refs: tuple[Ref, ...] = ()
-    home: str = ""  # Where the function is defined. See model/homes.py.
-    positional: int | None = 0  # How many arguments to pass by position. None passes the required ones.
+class _Placed(Struct, tag_field="kind", omit_defaults=True, gc=False):
+    """What every kind of node has: a name, and a place in its run."""
 
+    name: str = ""  # It is unique in its run.
+    action: str = ""  # The task, workflow or signal that the node is about.
     edges: list[Edge] = []
     sources: tuple[int, ...] = ()
     indegree: int = 0
     join: Join = Join.ALL
     role: Role = Role.STEP
     owner: int | None = None
-    yield_number: int = field(default=0, name="turn")  # Which of a script's yields made it, from 1.
+    yield_number: int = field(default=0, name="turn")  # Which of a script's yields made the node, from 1.
+    needs_fixing: bool = False  # The type of its result supplies what JSON may leave open, such as defaults.
 
-    delay: int = 0  # a timer's length, or the wait before a task or run begins
-    timeout: int | None = None  # of an attempt, a gate, or a run
-    retry: RetrySpec = DEFAULT_RETRY
+
+class _Uncalled(_Placed):
+    """The coordinator carries these nodes out itself. The options of a call read as empty."""
+
+    queue: ClassVar[str] = ""
+    priority: ClassVar[int] = 0
+    limit: ClassVar[None] = None
+    rate: ClassVar[None] = None
+    hook: ClassVar[None] = None
+
+
+class _Bare(_Uncalled):
+    """These nodes have no arguments and no undo either."""
+
+    args: ClassVar[str] = "{}"
+    refs: ClassVar[tuple[Ref, ...]] = ()
+    undo: ClassVar[None] = None
+
+
+class _Call(_Placed):
+    """A call of the user's code, which a worker makes."""
+
+    args: str = "{}"
+    refs: tuple[Ref, ...] = ()
+    queue: str = ""
+    delay: int = 0  # The wait before it begins.
+    timeout: int | None = None  # It applies to each attempt of a task, and to the whole run of a workflow.
     priority: int = 0
     limit: LimitSpec | None = None
     rate: LimitSpec | None = None
+    home: str = ""  # Where the function is defined. See model/homes.py.
+    positional: int | None = 0  # How many arguments to pass by position. None passes the required ones.
 
-    undo: "Spec | None" = None
-    in_doubt: bool = False  # on an undo: also run it if the step may have taken effect
-    own_undos: bool = False  # On the undo of a child: it runs the undos of that child's own steps.
-    hook: "Spec | None" = None
 
-    id: Template = ()  # of a child or run
+class _StepCall(_Call):
+    undo: "DeclaredSpec | None" = None
+    hook: "DeclaredSpec | None" = None
+    in_doubt: bool = False  # If this call is an undo, it also runs for a step that may have taken effect.
+
+
+class StartSpec(_Call, tag=Kind.START.value):
+    """A run's start node. A worker claims it to build the graph, or to advance the script."""
+
+    kind: ClassVar[Literal[Kind.START]] = Kind.START
+    retry: ClassVar[RetrySpec] = DEFAULT_RETRY
+    undo: ClassVar[None] = None
+    hook: ClassVar[None] = None
+    unchecked: bool = False  # The input came from a client that does not have the workflow's code.
+
+
+class TaskSpec(_StepCall, tag=Kind.TASK.value):
+    kind: ClassVar[Literal[Kind.TASK]] = Kind.TASK
+    retry: RetrySpec = DEFAULT_RETRY
+
+
+class ClosureSpec(_StepCall, tag=Kind.CLOSURE.value):
+    """A side effect: a function that a script yielded."""
+
+    kind: ClassVar[Literal[Kind.CLOSURE]] = Kind.CLOSURE
+    retry: RetrySpec = DEFAULT_RETRY
+
+
+class ChildSpec(_StepCall, tag=Kind.CHILD.value):
+    """A call of a workflow. A client starts it as a run of its own, and a graph or script as a child."""
+
+    kind: ClassVar[Literal[Kind.CHILD]] = Kind.CHILD
+    id: Template = ()
     detached: bool = False
     on_close: OnClose = OnClose.TERMINATE
+    own_undos: bool = False  # This is the undo of a child, and it runs the undos of that child's own steps.
+    unchecked: bool = False  # The input came from a client that does not have the workflow's code.
 
-    items: int = 0  # a map over a known list is followed by this many nodes
-    item: "Spec | None" = None  # a map over an earlier result makes its nodes from this
+
+class GateSpec(_Uncalled, tag=Kind.GATE.value):
+    """A wait for a signal."""
+
+    kind: ClassVar[Literal[Kind.GATE]] = Kind.GATE
+    args: ClassVar[str] = "{}"
+    refs: ClassVar[tuple[Ref, ...]] = ()
+    timeout: int | None = None
+    undo: "DeclaredSpec | None" = None
+
+
+class SendSpec(_Uncalled, tag=Kind.SEND.value):
+    """Sends a signal to another run."""
+
+    kind: ClassVar[Literal[Kind.SEND]] = Kind.SEND
+    undo: ClassVar[None] = None
+    args: str = "{}"
+    refs: tuple[Ref, ...] = ()
+    merge: bool = False
+
+
+class MapSpec(_Uncalled, tag=Kind.MAP.value):
+    kind: ClassVar[Literal[Kind.MAP]] = Kind.MAP
+    undo: ClassVar[None] = None
+    args: str = "{}"
+    refs: tuple[Ref, ...] = ()
+    items: int = 0  # A map over a known list is followed by this many nodes.
+    item: "Spec | None" = None  # A map over an earlier result makes its nodes from this.
     width: int | None = None
     collect: bool = False
-    required: tuple[int, ...] = ()  # The places in a map or join whose readers cannot take None. ITEM means all.
-    needs_fixing: bool = False  # Its result's type supplies what JSON may leave open, such as defaults.
+    required: tuple[int, ...] = ()  # The places whose readers cannot take None. ITEM stands for all of them.
 
-    merge: bool = False  # of a signal that is sent
+
+class JoinSpec(_Bare, tag=Kind.JOIN.value):
+    kind: ClassVar[Literal[Kind.JOIN]] = Kind.JOIN
+    required: tuple[int, ...] = ()  # The places whose readers cannot take None. ITEM stands for all of them.
+
+
+class MarkSpec(_Bare, tag=Kind.MARK.value):
+    """Sets the stage or logs a line, and passes its source's result on."""
+
+    kind: ClassVar[Literal[Kind.MARK]] = Kind.MARK
     stage: str | None = None
     log: str | None = None
 
-    unchecked: bool = False  # On a start node: the input came from a client that does not have the workflow's code.
+
+class TimerSpec(_Bare, tag=Kind.TIMER.value):
+    kind: ClassVar[Literal[Kind.TIMER]] = Kind.TIMER
+    delay: int = 0
+
+
+class ConditionSpec(_Bare, tag=Kind.CONDITION.value):
+    """A script's wait for its own state."""
+
+    kind: ClassVar[Literal[Kind.CONDITION]] = Kind.CONDITION
+    timeout: int | None = None
+
+
+class DeadlineSpec(_Bare, tag=Kind.DEADLINE.value):
+    """The hidden timer that times a run out."""
+
+    kind: ClassVar[Literal[Kind.DEADLINE]] = Kind.DEADLINE
+    delay: int = 0
+
+
+class StragglerSpec(_Placed, tag=Kind.STRAGGLER.value):
+    """The hidden node of an attempt that has timed out, and that a live worker is still running."""
+
+    kind: ClassVar[Literal[Kind.STRAGGLER]] = Kind.STRAGGLER
+    args: ClassVar[str] = "{}"
+    refs: ClassVar[tuple[Ref, ...]] = ()
+    priority: ClassVar[int] = 0
+    rate: ClassVar[None] = None
+    undo: ClassVar[None] = None
+    hook: ClassVar[None] = None
+    queue: str = ""
+    limit: LimitSpec | None = None  # The limit whose slot it holds.
+
+
+DeclaredSpec = TaskSpec | ChildSpec
+"""What a @task or a workflow declares, and so what an undo or a hook can be."""
+ClaimedSpec = StartSpec | TaskSpec | ClosureSpec
+"""The nodes that workers claim."""
+CallSpec = ClaimedSpec | ChildSpec
+Spec = (
+    CallSpec
+    | GateSpec
+    | SendSpec
+    | MapSpec
+    | JoinSpec
+    | MarkSpec
+    | TimerSpec
+    | ConditionSpec
+    | DeadlineSpec
+    | StragglerSpec
+)
+AnySpec = TypeVar("AnySpec", bound=Spec)
+
+
+def nested(spec: Spec) -> list[Spec]:
+    """The specs that this one holds for later: a map's item, an undo and a hook."""
+    return [inner for inner in (spec.item if isinstance(spec, MapSpec) else None, spec.undo, spec.hook) if inner]
+
+
+def timeout_of(spec: Spec) -> int | None:
+    return spec.timeout if isinstance(spec, (_Call, GateSpec, ConditionSpec)) else None
+
+
+def changed(spec: AnySpec, **fields: object) -> AnySpec:
+    """A copy with other values in those of the fields that this kind of node has."""
+    return replace(spec, **{name: value for name, value in fields.items() if name in spec.__struct_fields__})
 
 
 class Plan(Struct, frozen=True):
@@ -180,7 +333,7 @@ class DebounceSpec(Struct, frozen=True):
 class Definition(Struct, frozen=True, omit_defaults=True):
     """What workers record about a task or workflow, so that a process without the code can use it."""
 
-    spec: Spec  # its kind (TASK or CHILD), name and default options
+    spec: DeclaredSpec  # It has the name and the default options.
     parameters: list[str]
     schema: str  # JSON Schema of the arguments object
     signals: dict[str, str] = {}

@@ -12,7 +12,7 @@ from orchestrator.authoring.scripts.replay import Replay
 from orchestrator.client.handle import RunHandle
 from orchestrator.model.commands import ScriptView
 from orchestrator.model.errors import Invalid
-from orchestrator.model.spec import ROOT
+from orchestrator.model.spec import ROOT, StartSpec
 from orchestrator.model.state import Node, State, StoredSignal
 from orchestrator.store import loading
 from orchestrator.store.writes import archive
@@ -42,7 +42,9 @@ def check_history(script: Script[..., Any], history: RunHandle[Any] | File) -> N
     if stored.workflow != script.name:
         raise Invalid(f"That is a history of {stored.workflow}, not of {script.name}.", "history")
     nodes = {node.seq: node for node in stored.nodes}
-    replay = Replay(script, nodes[ROOT].spec.args, stored.workflow_id, stored.view, nodes[ROOT].spec.positional)
+    root = nodes[ROOT].spec
+    assert isinstance(root, StartSpec)
+    replay = Replay(script, root.args, stored.workflow_id, stored.view, root.positional)
     try:
         replay.catch_up(stored.view, nodes, stored.signals)
         if nodes[ROOT].state is State.SUCCEEDED:

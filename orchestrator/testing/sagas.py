@@ -11,7 +11,7 @@ from orchestrator.authoring.steps import Step
 from orchestrator.client.handle import RunHandle
 from orchestrator.model.commands import Attempt
 from orchestrator.model.errors import Fail, Invalid, StillRunning
-from orchestrator.model.spec import FORWARD, Spec
+from orchestrator.model.spec import FORWARD, ClaimedSpec
 from orchestrator.model.state import Status
 from orchestrator.store import loading
 from orchestrator.testing.late import DelayingExecutor
@@ -166,11 +166,11 @@ class SagaCheck:
             run.terminate("The trial is over.")
         return trial
 
-    def _forward_steps(self, calls: list[Call]) -> Iterator[tuple[str, int, Spec]]:
+    def _forward_steps(self, calls: list[Call]) -> Iterator[tuple[str, int, ClaimedSpec]]:
         counts: Counter[str] = Counter()
         for call in first_attempts(calls):
             counts[call.name] += 1
             with self.sandbox.runtime.database.read() as connection:
                 [node] = loading.nodes_between(connection, call.claim.run_id, call.claim.seq, call.claim.seq)
-            if node.spec.role in FORWARD:
+            if node.spec.role in FORWARD and isinstance(node.spec, ClaimedSpec):
                 yield call.name, counts[call.name], node.spec

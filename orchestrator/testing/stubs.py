@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from typing import Any
 
+from msgspec.structs import replace
+
 from orchestrator.authoring.definitions import Declared, Script, Steps, Task, Workflow
 from orchestrator.authoring.policies import Retry
 from orchestrator.authoring.registry import Registry
@@ -58,8 +60,8 @@ class _StubbedWorkflow(Script[..., Any]):
 
     def _steps(self, *args: Any, **kwargs: Any) -> Steps[Any]:
         step = side_effect(lambda: self._fn(*args, **kwargs)).options(retry=Retry(attempts=1))
-        step.codec, step.spec.action = self.result, self.name
-        step.spec.args = self.parameters.dump(self.parameters.bind(args, kwargs), [], [])
+        arguments = self.parameters.dump(self.parameters.bind(args, kwargs), [], [])
+        step.codec, step.spec = self.result, replace(step.spec, action=self.name, args=arguments)
         return (yield from step)
 
 

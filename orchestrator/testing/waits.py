@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Command, SendSignal, Started, StartRun, Target
-from orchestrator.model.spec import Kind
+from orchestrator.model.spec import Kind, timeout_of
 from orchestrator.model.state import FINAL, Node, Run, State, StoredSignal
 from orchestrator.testing.runtime import SandboxRuntime
 
@@ -91,7 +91,7 @@ def _can_time_out(run: Run, node: Node) -> bool:
     joins = {edge.target for edge in node.spec.edges}
     rivals = (other for other in run.nodes.values() if other.spec.kind is Kind.TIMER and other.state is State.CANCELED)
     races = any(edge.target in joins for rival in rivals for edge in rival.spec.edges)
-    return bool(node.spec.timeout) or run.info.timed or races
+    return bool(timeout_of(node.spec)) or run.info.timed or races
 
 
 class PostedRuntime(SandboxRuntime):

@@ -27,7 +27,7 @@ from orchestrator import (
 )
 from orchestrator.authoring.scripts.matching import difference
 from orchestrator.model import documents
-from orchestrator.model.spec import Kind, Spec
+from orchestrator.model.spec import TaskSpec
 from orchestrator.testing import Sandbox
 from tests.engine.steps import ending, go, step
 from tests.values.test_encoding import File, Login, Patch, Wary
@@ -172,7 +172,7 @@ def test_a_branch_is_taken_only_by_an_equal_value(engine, calls, make, value, is
     ],
 )
 def test_replay_compares_values_also_with_a_history_from_the_first_release(call, recorded, replays):
-    history = [Spec(Kind.TASK, action=call.spec.action, args=recorded)]
+    history = [TaskSpec(action=call.spec.action, args=recorded)]
     assert (difference([call.spec], history, call.declared) is None) is replays
 
 

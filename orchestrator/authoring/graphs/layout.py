@@ -13,7 +13,22 @@ from orchestrator.authoring.steps import Each, Step
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_size
 from orchestrator.model.errors import DefinitionError
-from orchestrator.model.spec import ITEM, OWNER, ROOT, Edge, Join, Kind, On, Path, Plan, Role, Spec
+from orchestrator.model.spec import (
+    ITEM,
+    OWNER,
+    ROOT,
+    AnySpec,
+    Edge,
+    Join,
+    Kind,
+    MapSpec,
+    On,
+    Path,
+    Plan,
+    Role,
+    Spec,
+    changed,
+)
 
 
 class Layout:
@@ -63,7 +78,7 @@ class Layout:
         seq = self.place(step.spec, needed, sources)
         if not self.yield_number:
             self._note_types(step, self.specs[-1])
-        if isinstance(step, Each) and step.spec.item is None:
+        if isinstance(step, Each) and isinstance(step.spec, MapSpec) and step.spec.item is None:
             self.place_items(seq, [item.spec for item in step.items])
         return seq
 
@@ -141,11 +156,11 @@ def _parts_read(spec: Spec, path: Path, wanted: Any) -> list[tuple[int, Path, An
     return [(int(index), path[1:], wanted)] if known else []
 
 
-def bind_companions(spec: Spec) -> Spec:
+def bind_companions(spec: AnySpec) -> AnySpec:
     """Give the undo and the hook that a task declares the arguments that they share with this call."""
     if spec.undo is None and spec.hook is None:
         return spec
-    return replace(spec, undo=spec.undo and _bound(spec.undo, spec), hook=spec.hook and _bound(spec.hook, spec))
+    return changed(spec, undo=spec.undo and _bound(spec.undo, spec), hook=spec.hook and _bound(spec.hook, spec))
 
 
 def _bound(companion: Spec, call: Spec) -> Spec:

@@ -11,7 +11,7 @@ from orchestrator.authoring.signals import Wait
 from orchestrator.authoring.steps import NOTHING, Problem, Step, as_step, sleep
 from orchestrator.model.bounds import check_name
 from orchestrator.model.failure import storable
-from orchestrator.model.spec import ROOT, Join, Kind, On, Spec
+from orchestrator.model.spec import ROOT, Join, JoinSpec, Kind, MarkSpec, On, Spec, timeout_of
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
@@ -71,11 +71,11 @@ class Node(Generic[R]):
 
     def stage(self, label: str, log: str | None = None) -> "Node[R]":
         """Set the run's stage when it gets here. Queries read the stage with no worker."""
-        return self._mark(Spec(Kind.MARK, action="stage", stage=check_name(label, "stage"), log=log and storable(log)))
+        return self._mark(MarkSpec(action="stage", stage=check_name(label, "stage"), log=log and storable(log)))
 
     def log(self, text: str) -> "Node[R]":
         """Log a text, to the logger "orchestrator.workflow", when the run gets here."""
-        return self._mark(Spec(Kind.MARK, action="log", log=storable(text)))
+        return self._mark(MarkSpec(action="log", log=storable(text)))
 
     def _mark(self, spec: Spec) -> "Node[R]":
         return Node(self.layout, Port(self.layout.place(spec, (self.port,))), self.codec)
@@ -92,7 +92,7 @@ class Gate(Node[T]):
 
     @property
     def timed_out(self) -> Node[None]:
-        if self.layout.specs[self.port.node - 1].timeout is None:
+        if timeout_of(self.layout.specs[self.port.node - 1]) is None:
             raise mistake("This wait has no timeout, so it never times out. Use wait(timeout=...).")
         return Node(self.layout, Port(self.port.node, On.TIMED_OUT), NOTHING)
 
@@ -118,7 +118,7 @@ def _join(join: Join, name: str, nodes: tuple[Node[Any], ...], codec: Codec) -> 
     if not nodes or not all(isinstance(node, Node) for node in nodes):
         raise mistake(f"{name}() needs one or more nodes. Place each step with .then(), and unpack a list with *.")
     layout = nodes[0].layout
-    spec = Spec(Kind.JOIN, action=name, join=join)
+    spec = JoinSpec(action=name, join=join)
     return Node(layout, Port(layout.place(spec, (n.port for n in nodes), (n.port.node for n in nodes))), codec)
 
 

@@ -10,7 +10,7 @@ from orchestrator.authoring.payloads import fixing
 from orchestrator.authoring.payloads.codec import equal
 from orchestrator.model import documents, marks
 from orchestrator.model.errors import Invalid, OrchestratorError
-from orchestrator.model.spec import Kind, Spec
+from orchestrator.model.spec import ChildSpec, Kind, MapSpec, Spec
 
 SHOWN = 200
 REMEDY = "Put the old code back, guard the change with version(), or reset the run."
@@ -38,7 +38,22 @@ def difference(made: list[Spec], recorded: list[Spec], declared: Iterable[Declar
 
 def _identity(spec: Spec) -> tuple[object, ...]:
     """Options, durations and undos are left out: a change to them is for steps that are yet to be made."""
-    return spec.kind, spec.action, spec.detached, spec.indegree, spec.items, spec.kind is Kind.CLOSURE and spec.name
+    return (
+        spec.kind,
+        spec.action,
+        _is_detached(spec),
+        spec.indegree,
+        _items(spec),
+        spec.kind is Kind.CLOSURE and spec.name,
+    )
+
+
+def _is_detached(spec: Spec) -> bool:
+    return isinstance(spec, ChildSpec) and spec.detached
+
+
+def _items(spec: Spec) -> int:
+    return spec.items if isinstance(spec, MapSpec) else 0
 
 
 def _same_arguments(new: Spec, old: Spec, declared: Iterable[Declared]) -> bool:
@@ -78,8 +93,8 @@ def show(spec: Spec | None, skipped: int = 0) -> str:
     if spec is None:
         return "no more steps"
     if spec.kind is Kind.JOIN or spec.kind is Kind.MAP:
-        return f"{spec.name} of {spec.indegree or spec.items}"
+        return f"{spec.name} of {spec.indegree or _items(spec)}"
     name = spec.name if spec.kind in (Kind.CLOSURE, Kind.TIMER) else spec.action
     args = "" if spec.args == "{}" else documents.plain(spec.args)
     excerpt = "..." * bool(skipped) + args[skipped : skipped + SHOWN] + "..." * (len(args) > skipped + SHOWN)
-    return f"{'detached ' * spec.detached}{spec.kind} {name}({excerpt})"
+    return f"{'detached ' * _is_detached(spec)}{spec.kind} {name}({excerpt})"

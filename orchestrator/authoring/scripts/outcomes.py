@@ -9,7 +9,7 @@ from orchestrator.authoring.scripts.yields import Group, Winner, current_script
 from orchestrator.authoring.steps import Collected, Each, Problem, Step
 from orchestrator.model.errors import Invalid, SignalTimeout, StepFailed, StepSkipped
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import Join, Kind
+from orchestrator.model.spec import Join, Kind, MapSpec
 from orchestrator.model.state import Node, State
 
 
@@ -62,6 +62,7 @@ def _result(step: Step[Any], node: Node, fixes: dict[int, str]) -> Any:
 
 
 def _item(mapped: Step[Any], step: Step[Any], node: Node, fixes: dict[int, str]) -> Any:
+    assert isinstance(mapped.spec, MapSpec)
     if node.output is None and not mapped.spec.collect and refuses_none(step.codec.annotation):
         _raise_for_item(step, node)
     value = None if node.output is None else _result(step, node, fixes)

@@ -20,7 +20,7 @@ from orchestrator.authoring.steps import Each, Origin, Step, check_all_used, ori
 from orchestrator.model.commands import Decision, Fixes, Handled, ScriptView
 from orchestrator.model.errors import DefinitionError, Fail, Invalid, StepFailed
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import ROOT, Kind, On, Role
+from orchestrator.model.spec import ROOT, ClosureSpec, ConditionSpec, Kind, On, Role
 from orchestrator.model.state import FINAL, Node, StoredSignal
 
 MOST_UNWINDS = 100
@@ -130,7 +130,7 @@ class Replay:
                 if awaited is None or met is not None or (ended and len(handled) < most_signals):
                     ending = self._resume(nodes, view.size)
                     specs = [] if ending else self.layout.specs
-                    if not ending and self._holds():
+                    if not ending and self._holds() and isinstance(specs[0], ConditionSpec):
                         specs[0].timeout = 0
         self._forget_closures(nodes)
         published, context.published = context.published, {}
@@ -280,9 +280,9 @@ class Replay:
                 raise DefinitionError(f"{action!r} has a handler, so it cannot also be waited for. Use until().")
             if offset and kind in (Kind.JOIN, Kind.CONDITION, Kind.START):
                 raise DefinitionError("An item of each() must be a single step. Put several in a child workflow.")
-            if isinstance(one, Closure) and kind is Kind.CLOSURE:
+            if isinstance(one, Closure) and isinstance(placed := self.layout.specs[first + offset], ClosureSpec):
                 self.closures[seq + offset] = one
-                self.layout.specs[first + offset].queue = self._queue
+                placed.queue = self._queue
         return Placed(step, seq, [])
 
     def _compare(self, ending: Ending | None, recorded: list[Node]) -> None:

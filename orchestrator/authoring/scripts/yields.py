@@ -22,7 +22,7 @@ from orchestrator.authoring.steps import Each, Step, as_step, sleep
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
 from orchestrator.model.errors import DefinitionError
-from orchestrator.model.spec import Join, Kind, Spec
+from orchestrator.model.spec import ClosureSpec, ConditionSpec, Join, JoinSpec, Kind, StartSpec
 
 T = TypeVar("T")
 A = TypeVar("A")
@@ -85,7 +85,7 @@ def _group(join: Join, name: str, members: Any) -> Group[Any]:
         raise DefinitionError(f"until() and continue_as_new() cannot be part of {name}().")
     if join is Join.ANY and any(map(_maps_waits, steps)):
         raise DefinitionError("A race cannot cancel the waits inside each(). Put them in parallel().")
-    group: Group[Any] = Group(Spec(Kind.JOIN, action=name, join=join), ANY)
+    group: Group[Any] = Group(JoinSpec(action=name, join=join), ANY)
     group.members = steps
     return group
 
@@ -123,7 +123,7 @@ def side_effect(fn: Callable[[], T], result: type[T] | None = None) -> Step[T]:
         raise mistake("side_effect() needs a plain function, not yet called, as in side_effect(secrets.token_hex).")
     inner: Any = fn.func if isinstance(fn, partial) else fn
     name = getattr(inner, "__name__", type(inner).__name__)
-    spec, annotation = Spec(Kind.CLOSURE, action=name), result or Any
+    spec, annotation = ClosureSpec(action=name), result or Any
     if name == "<lambda>":  # replay must be able to tell it from another one
         spec.action, spec.args = "side_effect", documents.dump({"uses": sorted(_names_in(inner.__code__))})
     elif result is None and hasattr(inner, "__code__"):
@@ -144,7 +144,7 @@ def until(holds: Callable[[], object], timeout: timedelta | None = None) -> Step
     if not callable(holds):
         raise mistake("until() needs a function that it can ask again, as in until(lambda: done).")
     limit = None if timeout is None else micros(timeout, "timeout")
-    condition: Closure[bool] = Closure(Spec(Kind.CONDITION, action="until", timeout=limit), ANY)
+    condition: Closure[bool] = Closure(ConditionSpec(action="until", timeout=limit), ANY)
     condition.fn = holds
     return condition
 
@@ -153,7 +153,7 @@ def continue_as_new(call: Step[Any]) -> Step[NoReturn]:
     """End this run and start the script again, as in `yield from continue_as_new(report(total))`."""
     _script_only("continue_as_new()")
     spec = as_step(call, "continue_as_new()").use().spec
-    return Continuation(Spec(Kind.START, action=spec.action, args=spec.args), ANY)
+    return Continuation(StartSpec(action=spec.action, args=spec.args), ANY)
 
 
 class _ScriptLogger(logging.Logger):

@@ -7,8 +7,6 @@ from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from typing import Any
 
-from msgspec.structs import replace
-
 from orchestrator.authoring.graphs.layout import Layout
 from orchestrator.authoring.graphs.pending import Port
 from orchestrator.authoring.payloads.codec import ANY
@@ -21,7 +19,7 @@ from orchestrator.client.starts import StartOptions
 from orchestrator.model.bounds import check_name
 from orchestrator.model.commands import StartRun
 from orchestrator.model.errors import Invalid
-from orchestrator.model.spec import ROOT, Join, Kind, On, Plan, Ref, Spec
+from orchestrator.model.spec import ROOT, ChildSpec, Join, JoinSpec, Kind, MapSpec, On, Plan, Ref, Spec, changed, nested
 
 MOST_NAMED_IN_CYCLE = 10
 
@@ -44,11 +42,11 @@ def command(
     places = _places(document.tasks)
     plan = _plan(document.tasks, _steps(document.tasks, StepReader(catalog, places)))
     # The run's own queue is where its timers go, so it should be one that a worker serves.
-    queue = next(filter(None, ((spec.item or spec).queue for spec in plan.specs)), "default")
+    queue = next(filter(None, ((_item(spec) or spec).queue for spec in plan.specs)), "default")
     own: StartOptions = {"id": document.id, "timeout": document.timeout}
     own.update({name: value for name, value in options.items() if value is not None})  # type: ignore[typeddict-item]
     own["tags"] = {**(document.tags or {}), **(options.get("tags") or {})}
-    start = starts.from_spec(Spec(Kind.CHILD, action=check_name(document.name, "name"), queue=queue), None, own, plan)
+    start = starts.from_spec(ChildSpec(action=check_name(document.name, "name"), queue=queue), None, own, plan)
     while start.root.name in places:
         start.root.name = f"({start.root.name})"
     return start
@@ -111,11 +109,14 @@ def _port(edge: Dependency, place: int, tasks: list[TaskDocument]) -> Port:
     return Port(place, on, ANY.dump(edge.when, "value of when"))
 
 
+def _item(spec: Spec) -> Spec | None:
+    return spec.item if isinstance(spec, MapSpec) else None
+
+
 def _refs(spec: Spec) -> Iterator[Ref]:
     yield from spec.refs
-    for inner in (spec.item, spec.undo, spec.hook):
-        if inner:
-            yield from _refs(inner)
+    for inner in nested(spec):
+        yield from _refs(inner)
 
 
 def _ordered(tasks: list[TaskDocument], steps: list[_Step]) -> Iterator[int]:
@@ -151,7 +152,7 @@ def _plan(tasks: list[TaskDocument], steps: list[_Step]) -> Plan:
         ports, needs = ([port._replace(node=numbers[port.node]) for port in some] for some in (step.ports, step.needs))
         join = Join(task.join) if len(ports) > 1 else Join.ALL
         if needs and join is not Join.ALL:  # a result that it uses must be there, whichever branch is taken
-            ports, join = [Port(place(Spec(Kind.JOIN, action=join.value), f"join:{task.id}", join, ports))], Join.ALL
+            ports, join = [Port(place(JoinSpec(action=join.value), f"join:{task.id}", join, ports))], Join.ALL
         failed = {port.node for port in step.ports if port.on is On.FAILED}
         failed -= {port.node for port in step.ports if port.on is not On.FAILED}
         numbers[index] = place(_numbered(step.spec, numbers, failed), task.id, join, ports + needs)
@@ -160,8 +161,8 @@ def _plan(tasks: list[TaskDocument], steps: list[_Step]) -> Plan:
 
 def _numbered(spec: Spec, numbers: dict[int, int], failed: set[int]) -> Spec:
     """With its references to nodes. One to a task whose failure it follows gets that failure."""
-    if not (spec.refs or spec.item or spec.undo or spec.hook):
+    if not (spec.refs or nested(spec)):
         return spec
     refs = (Ref(r.at, numbers[r.node], r.path, r.node in failed) if r.node >= 0 else r for r in spec.refs)
-    item, undo, hook = (inner and _numbered(inner, numbers, failed) for inner in (spec.item, spec.undo, spec.hook))
-    return replace(spec, refs=tuple(refs), item=item, undo=undo, hook=hook)
+    item, undo, hook = (inner and _numbered(inner, numbers, failed) for inner in (_item(spec), spec.undo, spec.hook))
+    return changed(spec, refs=tuple(refs), item=item, undo=undo, hook=hook)

@@ -17,7 +17,23 @@ from orchestrator.client.times import to_duration
 from orchestrator.model import documents
 from orchestrator.model.bounds import MAX_NAME, check_name, check_size, micros
 from orchestrator.model.errors import Invalid, nearest
-from orchestrator.model.spec import ITEM, OWNER, Kind, OnClose, Path, Ref, RetrySpec, Spec
+from orchestrator.model.spec import (
+    ITEM,
+    OWNER,
+    ChildSpec,
+    DeclaredSpec,
+    GateSpec,
+    Kind,
+    MapSpec,
+    OnClose,
+    Path,
+    Ref,
+    RetrySpec,
+    Spec,
+    TaskSpec,
+    TimerSpec,
+    changed,
+)
 
 THE_ITEM, THE_RESULT, THE_FAILURE = "$item", "$result", "$failure"
 
@@ -75,14 +91,15 @@ class StepReader:
     def spec(self, task: TaskDocument) -> Spec:
         form = _form(task, tuple(_FIELDS))
         if form == "sleep":
-            return Spec(Kind.TIMER, delay=micros(task.sleep, "sleep"))
+            return TimerSpec(delay=micros(task.sleep, "sleep"))
         scope: Scope = {} if task.each is None else {THE_ITEM: (ITEM, False)}
+        spec: GateSpec | DeclaredSpec
         if form == "signal":
             timeout = None if task.timeout is None else micros(task.timeout, "timeout")
-            spec = Spec(Kind.GATE, action=check_name(task.signal, "signal name"), timeout=timeout)
+            spec = GateSpec(action=check_name(task.signal, "signal name"), timeout=timeout)
         else:
             spec = bind_companions(self._call(task, scope))
-        if task.detached:
+        if task.detached and isinstance(spec, ChildSpec):
             spec.detached, spec.on_close = True, OnClose(task.on_close or OnClose.ABANDON)
         if task.undo and task.undo.own_undos:
             with at("undo"):
@@ -93,7 +110,7 @@ class StepReader:
                 if task.undo.in_doubt and any(ref.node == OWNER for ref in undo.refs):
                     raise Invalid("A step in doubt has no result to give its undo. Identify the effect by its input.")
                 spec.undo = replace(undo, in_doubt=task.undo.in_doubt)
-        if task.on_failure:
+        if task.on_failure and not isinstance(spec, GateSpec):
             with at("onFailure"):
                 own = {**scope, THE_FAILURE: (OWNER, True), task.id: (OWNER, True)}
                 spec.hook = self._companion(task.on_failure, own)
@@ -104,12 +121,12 @@ class StepReader:
             raise Invalid("limit and errors apply only with each.")
         return spec
 
-    def _companion(self, call: CallDocument, scope: Scope) -> Spec:
+    def _companion(self, call: CallDocument, scope: Scope) -> DeclaredSpec:
         _form(call, ("action", "workflow"))
         spec = self._call(call, scope)
         return replace(bind_companions(spec), undo=None)
 
-    def _call(self, call: CallDocument, scope: Scope) -> Spec:
+    def _call(self, call: CallDocument, scope: Scope) -> DeclaredSpec:
         with at("action" if call.action else "workflow"):
             signature = self._signature(call.action or call.workflow or "", Kind.TASK if call.action else Kind.CHILD)
         declared = signature.definition.spec
@@ -122,11 +139,11 @@ class StepReader:
             else:
                 raise Invalid("A task's input is an object of its arguments.")
             args = signature.record({str(n): self._value(v, str(n), scope, refs) for n, v in values.items()})
-            spec = replace(declared, args=args, refs=tuple(refs), unchecked=bool(call.workflow))
+            spec = changed(declared, args=args, refs=tuple(refs), unchecked=True)
             self._check(spec)
         if call.timeout is not None:
             spec.timeout = check_period(call.timeout, "timeout")
-        if call.retry:
+        if call.retry and isinstance(spec, TaskSpec):
             spec.retry = _retry(call.retry, spec.retry)
         if call.delay is not None:
             spec.delay = micros(call.delay, "delay")
@@ -134,9 +151,9 @@ class StepReader:
             spec.queue = check_queue(call.queue)
         if call.priority is not None:
             spec.priority = call.priority
-        if call.workflow_id:
+        if call.workflow_id and isinstance(spec, ChildSpec):
             spec.id = (check_name(call.workflow_id, "workflow id"),)
-        if call.on_close:
+        if call.on_close and isinstance(spec, ChildSpec):
             spec.on_close = OnClose(call.on_close)
         return spec
 
@@ -149,8 +166,9 @@ class StepReader:
     def required_items(self, reader: Spec, source: int) -> set[int]:
         """The items of the map `source` in whose place the reader's calls cannot take null. ITEM stands for all."""
         found: set[int] = set()
-        maps_it = reader.item is not None and any(ref.node == source and not ref.path for ref in reader.refs)
-        for call in _called(reader.item or reader):
+        item = reader.item if isinstance(reader, MapSpec) else None
+        maps_it = item is not None and any(ref.node == source and not ref.path for ref in reader.refs)
+        for call in _called(item or reader):
             for ref in call.refs:
                 if ref.node == source and not ref.path:
                     if self._takes(call, ref, "[null]", (*ref.at, 0)) and not self._takes(call, ref, "[null]"):
@@ -187,9 +205,7 @@ class StepReader:
                     self._check(replace(call, args=documents.fill(call.args, picks), refs=rest))
         args = documents.record([("items", items)])
         collect = task.errors == "collect"
-        return Spec(
-            Kind.MAP, "", item.action, args=args, refs=tuple(refs), item=item, width=task.limit, collect=collect
-        )
+        return MapSpec("", item.action, args=args, refs=tuple(refs), item=item, width=task.limit, collect=collect)
 
     def _value(self, value: object, name: str, scope: Scope, refs: list[Ref]) -> str:
         document = ANY.dump(value, f"value of {name[:MAX_NAME]!r}")  # also bounds the depth, for the walk below
@@ -230,13 +246,13 @@ def _form(document: CallDocument, forms: tuple[str, ...]) -> str:
     return found[0]
 
 
-def _own_undos(undo: UndoDocument, child: Spec) -> Spec:
+def _own_undos(undo: UndoDocument, child: Spec) -> ChildSpec:
     if child.kind is not Kind.CHILD or child.detached:
         raise Invalid("ownUndos applies only to a child workflow that the graph waits for.")
     for name in sorted(undo.model_fields_set - {"own_undos"}):
         if getattr(undo, name) not in (None, False):
             raise Misplaced((to_camel(name),), Invalid("It does not apply with ownUndos."))
-    return Spec(Kind.CHILD, action=child.action, queue=child.queue, in_doubt=True, own_undos=True)
+    return ChildSpec(action=child.action, queue=child.queue, in_doubt=True, own_undos=True)
 
 
 def _path(path: object) -> Path:

@@ -22,7 +22,7 @@ from orchestrator.coordinator.runs import first_run_id
 from orchestrator.coordinator.signals import unconsumed
 from orchestrator.model import documents
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import ROOT, Kind, OnClose
+from orchestrator.model.spec import ROOT, ClaimedSpec, ConditionSpec, GateSpec, Kind, OnClose, TimerSpec, timeout_of
 from orchestrator.model.state import FINAL, TIMER_WAITLIST, Node, Run, State, Status, StoredSignal
 from orchestrator.store.reads.record import OMITTED, Record
 from orchestrator.store.writes import fleet
@@ -79,7 +79,7 @@ def describe(handle: "RunHandle[Any]") -> RunDetail:
         unconsumed_signals={name: count for name in info.inbox if (count := unconsumed(run, name))},
         activities=[_activity(excerpt, node) for node in work],
         timers=[timer for node in begun if (timer := _timer(node))],
-        execution_timeouts=ExecutionTimeouts(workflow_run_timeout=to_duration(root.spec.timeout)),
+        execution_timeouts=ExecutionTimeouts(workflow_run_timeout=to_duration(timeout_of(root.spec))),
         pending_activities=[_pending_activity(node) for node in work if node.state not in FINAL],
         pending_children=[_pending_child(excerpt, child) for child in children[:MOST_CHILDREN]],
         pending_workflow_task=_workflow_task(root),
@@ -162,7 +162,9 @@ def _activity(excerpt: Excerpt, node: Node) -> Activity:
 
 def _timer(node: Node) -> TimerView | None:
     spec, info = node.spec, node.info
-    length = {Kind.TIMER: spec.delay, Kind.GATE: spec.timeout, Kind.CONDITION: spec.timeout}.get(spec.kind)
+    length = spec.timeout if isinstance(spec, GateSpec | ConditionSpec) else None
+    if isinstance(spec, TimerSpec):
+        length = spec.delay
     if length is None or info.scheduled_at is None:
         return None
     due = info.scheduled_at + length
@@ -185,6 +187,7 @@ def _last_failure(node: Node) -> Failure | None:
 
 def _pending_activity(node: Node) -> PendingActivity:
     spec, info = node.spec, node.info
+    assert isinstance(spec, ClaimedSpec)
     running = node.state is State.RUNNING
     return PendingActivity(
         node=spec.name,

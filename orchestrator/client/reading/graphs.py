@@ -17,7 +17,7 @@ from orchestrator.model import documents, results
 from orchestrator.model.bounds import MAX_NAME
 from orchestrator.model.errors import NotFound, nearest
 from orchestrator.model.events import EventType
-from orchestrator.model.spec import ROOT, Edge, Kind, Role, Spec
+from orchestrator.model.spec import ROOT, ClosureSpec, Edge, Kind, MapSpec, MarkSpec, Role, Spec, TaskSpec, timeout_of
 from orchestrator.model.state import FINAL, TIMER_WAITLIST, FailedAttempt, Node, NodeInfo, Run, State, Status
 from orchestrator.store.reads.record import OMITTED, Record
 
@@ -61,8 +61,10 @@ def node(handle: "RunHandle[Any]", name: str) -> NodeDetail:
         input=input,
         attempts=attempts,
         errors=[attempt_error(failed) for failed in errors],
-        max_attempts=spec.retry.attempts or None if is_task and not spec.retry.own else None,
-        timeout=to_duration(spec.timeout),
+        max_attempts=spec.retry.attempts or None
+        if isinstance(spec, TaskSpec | ClosureSpec) and not spec.retry.own
+        else None,
+        timeout=to_duration(timeout_of(spec)),
         worker=info.worker,
         progress=documents.parse(info.progress or "null"),
         idempotency_key=results.idempotency_key(record.run, found) if is_task and stored else None,
@@ -92,7 +94,7 @@ def _undo_of(record: Record, step: Node) -> Spec | None:
     if spec.kind is not Kind.MAP:
         return spec.undo
     item = spec.item or next((item.spec for item in record.nodes_at([step.seq + 1] * bool(spec.items))), None)
-    return Spec(Kind.MAP, action=item.undo.action) if item and item.undo else None
+    return MapSpec(action=item.undo.action) if item and item.undo else None
 
 
 def _unstored_undo(run: Run, step: Node, undo: Spec) -> Node:
@@ -175,7 +177,7 @@ class _Drawing:
             depends_on=list({name: None for name, _, _ in edges}) or ([owner] if owner else []),
             edges=[EdgeView(source=source, on=on, when=when) for source, on, when in edges],
             join=spec.join,
-            action=spec.stage or spec.action,
+            action=(spec.stage if isinstance(spec, MarkSpec) else None) or spec.action,
             queue=spec.queue or None,
             role=spec.role,
             owner=owner,

@@ -8,7 +8,7 @@ from orchestrator.coordinator.sagas.stragglers import LONGEST_WAIT
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
 from orchestrator.model.homes import Wanted, module_of
-from orchestrator.model.spec import ROOT, Kind, Role, Spec
+from orchestrator.model.spec import ROOT, Kind, Role, StartSpec
 from orchestrator.model.state import LEASE_WAITLIST, SLOT_WAITLIST, TIMER_WAITLIST, Node, Run, State
 
 MOST_NAMED = 3
@@ -63,7 +63,7 @@ def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int
         named.append(f"{at_least}{len(waits) - MOST_NAMED:,} more")
     if run.info.readers:
         what = f"a worker of workflow {run.workflow} to read what a client gave it"
-        wanted = Wanted.by(Spec(Kind.START, queue=run.queue), run.workflow, run.info.home)
+        wanted = Wanted.by(StartSpec(queue=run.queue), run.workflow, run.info.home)
         hindrance = alive is not None and unserved(alive, wanted)
         named.insert(0, f"{what}, but {hindrance}" if hindrance else what)
     listed = "; and for ".join(named) or "its next step"

@@ -12,7 +12,7 @@ from orchestrator.model.commands import ResetReport
 from orchestrator.model.errors import Conflict
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import PASSING, ROOT, Kind, Role
+from orchestrator.model.spec import PASSING, ROOT, Kind, MarkSpec, Role, StartSpec
 from orchestrator.model.state import FINAL, LastTask, Node, NodeInfo, Resolution, Run, State, Status, StoredSignal
 
 
@@ -179,6 +179,7 @@ def _copy(batch: Batch, old: Run, node: Node, reset_plan: ResetPlan, kept: bool)
 
 def _open(batch: Batch, run: Run, old: Run, copies: list[Node], reset_plan: ResetPlan, reason: str) -> None:
     root, *rest = copies
+    assert isinstance(root.spec, StartSpec)
     runs.open_run(batch, run, replace(root.spec, delay=0), f"reset from {old.id}").info = root.info
     batch.record(run, EventType.OPERATOR, detail=reason)
     info, before = run.info, old.info
@@ -193,7 +194,7 @@ def _open(batch: Batch, run: Run, old: Run, copies: list[Node], reset_plan: Rese
         nodes.put(batch, run, node)
         if node.state in FINAL:
             node.info.event = node.info.closed_event = batch.record(run, EventType.KEPT, node, node.state)
-            if node.state is State.SUCCEEDED and node.spec.stage is not None:
+            if node.state is State.SUCCEEDED and isinstance(node.spec, MarkSpec) and node.spec.stage is not None:
                 info.stage = node.spec.stage
             if node.spec.kind is Kind.TASK and node.info.attempt:
                 info.last_task = LastTask(node.seq, node.spec.action, node.state)

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from orchestrator.coordinator import edges
+from orchestrator.coordinator import edges, maps
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import effects, inheritance
 from orchestrator.coordinator.sagas.effects import Fate
 from orchestrator.model.errors import Conflict, Invalid
-from orchestrator.model.spec import FORWARD, PASSING, ROOT, WAITS, Join, Kind, Role
+from orchestrator.model.spec import FORWARD, PASSING, ROOT, WAITS, Join, Kind, MapSpec, Role
 from orchestrator.model.state import FINAL, Node, Run, State, Status
 
 
@@ -70,8 +70,10 @@ def reset_plan(batch: Batch, old: Run, choice: Choice) -> ResetPlan:
     afresh, reopened = (afresh | dropped) - rejoined, reopened | rejoined
     for seq, node in forward.items():
         owner = node.spec.owner
-        if owner in afresh and owner is not None and (node.spec.role is Role.EFFECT or forward[owner].spec.item):
-            dropped.add(seq)
+        if owner in afresh and owner is not None:
+            maker = forward[owner].spec
+            if node.spec.role is Role.EFFECT or (isinstance(maker, MapSpec) and maker.item):
+                dropped.add(seq)
     repeated = [(step, undo) for step, undo in steps if step.seq in afresh or step.spec.role is Role.INHERITED]
     repeated += ((forward[seq], None) for seq in sorted(afresh) if forward[seq].spec.role is Role.EFFECT)
     return ResetPlan(
@@ -203,7 +205,7 @@ def is_kept(batch: Batch, old: Run, node: Node, reset_plan: ResetPlan) -> bool:
         )
     if node.state is State.FAILED:
         owner = node.spec.owner
-        if node.spec.role is Role.ITEM and owner is not None and not reset_plan.nodes[owner].spec.collect:
+        if node.spec.role is Role.ITEM and owner is not None and not maps.collects(reset_plan.nodes[owner]):
             return is_kept(batch, old, reset_plan.nodes[owner], reset_plan)
         return edges.handled(batch, old, node)
     return True

@@ -12,7 +12,7 @@ from orchestrator.coordinator import nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import effects
 from orchestrator.model import results
-from orchestrator.model.spec import UNDO_KEY_SUFFIX, Edge, Kind, On, Role, Spec
+from orchestrator.model.spec import UNDO_KEY_SUFFIX, DeclaredSpec, Edge, JoinSpec, MapSpec, On, Role, Spec
 from orchestrator.model.state import Node, Run, State
 
 UNDO_PREFIX = "undo:"
@@ -47,7 +47,7 @@ def compensate(batch: Batch, run: Run) -> None:
     _in_reverse(batch, run, run, mirror)
 
 
-def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, Spec]) -> None:
+def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, DeclaredSpec]) -> None:
     """Lay out, in an undo run, the given undos of another run's steps."""
     tried = effects.with_undos(batch, source)
     undone_too_soon = {step.seq for step, undo in tried if step.info.evidence and effects.may_be_reversed(step, undo)}
@@ -59,7 +59,7 @@ def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, Spec]) -> None
         undo = _place_undo(batch, run, spec, before, source, step)
         undo.info.reverses = step.seq
         # An undo that ran in doubt may have found nothing. Under the same key, this one would pass for its repeat.
-        if spec.in_doubt and step.seq in undone_too_soon:
+        if undos[step.seq].in_doubt and step.seq in undone_too_soon:
             undo.info.key = f"{undo.info.key}{UNDO_KEY_SUFFIX}"
         return {undo.seq}
 
@@ -85,7 +85,7 @@ def _in_reverse(batch: Batch, source: Run, run: Run, mirror: Mirror) -> None:
         if step.spec.role is not Role.STEP:
             continue
         after = mirror(step, before.pop(step.seq, first))
-        if step.seq in items:
+        if isinstance(step.spec, MapSpec) and step.seq in items:
             after = _mirror_items(items[step.seq], step.spec.width, _joined(batch, run, after), mirror)
         after = _joined(batch, run, after)
         for earlier in step.spec.sources:
@@ -104,7 +104,7 @@ def _joined(batch: Batch, run: Run, undos: set[int]) -> set[int]:
     """One node that stands for several, which keeps the number of edges linear."""
     if len(undos) < 2:
         return undos
-    spec = Spec(Kind.JOIN, f"{UNDO_PREFIX}join-{run.info.size}", role=Role.UNDO)
+    spec = JoinSpec(f"{UNDO_PREFIX}join-{run.info.size}", role=Role.UNDO)
     return {_place(batch, run, spec, undos).seq}
 
 

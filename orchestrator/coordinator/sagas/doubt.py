@@ -9,7 +9,7 @@ from orchestrator.coordinator.sagas.effects import Fate
 from orchestrator.model import results
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Unresolved
-from orchestrator.model.spec import Role
+from orchestrator.model.spec import Role, changed
 from orchestrator.model.state import Evidence, Node, Resolution, Run, State, Status
 
 MOST_NAMED = 100
@@ -22,7 +22,7 @@ def adopt_unreached(batch: Batch, run: Run) -> None:
     run.info.inherited = {}
     for old, step in earlier:
         if step.spec.undo:
-            spec = replace(
+            spec = changed(
                 step.spec, role=Role.INHERITED, edges=[], sources=(), refs=(), indegree=0, owner=None, yield_number=0
             )
             [heir] = nodes.add(batch, run, [replace(spec, undo=effects.portable(batch, old, step))])

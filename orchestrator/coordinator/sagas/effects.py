@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import results
 from orchestrator.model.errors import Invalid
-from orchestrator.model.spec import OWNER, Kind, Role, Spec
+from orchestrator.model.spec import OWNER, DeclaredSpec, Kind, Role
 from orchestrator.model.state import FINAL, Node, Resolution, Run, State
 
 STEPS = frozenset({Role.STEP, Role.ITEM, Role.INHERITED})
@@ -84,7 +84,7 @@ def result_of(batch: Batch, run: Run, step: Node) -> str:
     return evidence.result if evidence and not succeeded(step) else results.result(batch.lookup(run), step)
 
 
-def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) -> Spec:
+def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) -> DeclaredSpec:
     """The step's undo with its arguments filled in, so that it means the same in any run."""
     undo = step.spec.undo
     assert undo
@@ -96,7 +96,7 @@ def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) ->
     return replace(undo, args=args, refs=())
 
 
-def portable(batch: Batch, run: Run, step: Node) -> Spec | None:
+def portable(batch: Batch, run: Run, step: Node) -> DeclaredSpec | None:
     """The undo of a step that took effect, for a run in which the steps before it may give other results."""
     try:
         return step.spec.undo and bound_undo(batch, run, step)

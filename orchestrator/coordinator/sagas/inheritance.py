@@ -1,11 +1,9 @@
 """Steps that a retry must not repeat blindly: those that stand keep their result, and those in doubt their key."""
 
-from msgspec.structs import replace
-
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import effects
 from orchestrator.model import results
-from orchestrator.model.spec import Role
+from orchestrator.model.spec import Role, changed
 from orchestrator.model.state import Evidence, Node, Run
 
 
@@ -16,7 +14,7 @@ def inherit(batch: Batch, heir: Node, old: Run, step: Node) -> None:
     if effects.took_effect(step):
         info.preset = effects.result_of(batch, old, step)
         info.evidence = Evidence(info.preset, 0)
-        heir.spec = replace(heir.spec, undo=effects.portable(batch, old, step))
+        heir.spec = changed(heir.spec, undo=effects.portable(batch, old, step))
     else:
         info.in_doubt = True
 

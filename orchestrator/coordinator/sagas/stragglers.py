@@ -8,7 +8,7 @@ from orchestrator.coordinator import nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Leased
-from orchestrator.model.spec import FIRST_STRAGGLER, Kind, Spec
+from orchestrator.model.spec import FIRST_STRAGGLER, StragglerSpec
 from orchestrator.model.state import Node, NodeInfo, Run, State
 
 LONGEST_WAIT = 60 * SECOND
@@ -21,9 +21,7 @@ def _name(seq: int | None, token: int) -> str:
 def add(batch: Batch, run: Run, step: Node, lease: int) -> None:
     """The step's running attempt has timed out, and its handler goes on."""
     info, claim = run.info, step.info
-    spec = Spec(
-        Kind.STRAGGLER, step.spec.name, step.spec.action, step.spec.queue, owner=step.seq, limit=step.spec.limit
-    )
+    spec = StragglerSpec(step.spec.name, step.spec.action, queue=step.spec.queue, owner=step.seq, limit=step.spec.limit)
     held = NodeInfo(scheduled_at=batch.now, attempt=claim.attempt, token=claim.token, worker=claim.worker)
     straggler = Node(FIRST_STRAGGLER - info.straggled, spec, held, slot=step.slot)
     step.slot = None

@@ -7,7 +7,7 @@ from orchestrator.coordinator.sagas.effects import Fate
 from orchestrator.model.bounds import MAX_NAME
 from orchestrator.model.commands import Target
 from orchestrator.model.errors import Conflict
-from orchestrator.model.spec import Kind, OnClose, Spec
+from orchestrator.model.spec import DeclaredSpec, OnClose, StartSpec
 from orchestrator.model.state import Node, ParentLink, Run, State, Status
 
 
@@ -23,7 +23,7 @@ def refuse_while_undoing(batch: Batch, source: Run) -> None:
         )
 
 
-def start(batch: Batch, source: Run, undos: dict[int, Spec], parent: Run) -> Run:
+def start(batch: Batch, source: Run, undos: dict[int, DeclaredSpec], parent: Run) -> Run:
     """`undos` has the bound undo of each step that is to be reversed, by the step's number."""
     refuse_while_undoing(batch, source)
     name = workflow_id(source)
@@ -33,11 +33,10 @@ def start(batch: Batch, source: Run, undos: dict[int, Spec], parent: Run) -> Run
     runs.open_run(
         batch,
         run,
-        Spec(
-            Kind.START,
+        StartSpec(
             "start",
             f"{compensation.UNDO_PREFIX}{source.workflow}"[:MAX_NAME],
-            source.queue,
+            queue=source.queue,
             home=source.info.home,
         ),
     )

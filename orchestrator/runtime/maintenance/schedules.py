@@ -18,7 +18,7 @@ from orchestrator.model.errors import AlreadyStarted, Busy, Conflict, NotFound, 
 from orchestrator.model.failure import storable
 from orchestrator.model.homes import is_akin
 from orchestrator.model.schedules import SCHEDULE_TAG, Launch, ScheduleInfo, ScheduleSpec, StoredSchedule
-from orchestrator.model.spec import Kind, Spec
+from orchestrator.model.spec import ChildSpec, Kind
 from orchestrator.model.state import Tag
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.loops import log
@@ -65,7 +65,7 @@ class Turn:
         return started
 
     @cached_property
-    def _call(self) -> Spec:
+    def _call(self) -> ChildSpec:
         """The workflow as workers define it today, with the options that the schedule's call gave."""
         spec, name = self.schedule.spec, self.schedule.spec.call.action
         recorded = fleet.recorded_definitions(self.connection, [name]).get(name)

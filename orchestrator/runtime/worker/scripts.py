@@ -16,7 +16,7 @@ from orchestrator.coordinator.scripts import SIGNALS_PER_DECISION
 from orchestrator.model.commands import Attempt, Outcome, ScriptView, Verdict
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import ROOT, Spec
+from orchestrator.model.spec import ROOT, ClosureSpec, Kind, StartSpec, TaskSpec
 from orchestrator.model.state import Node, NodeInfo, State
 from orchestrator.runtime.clock import Clock
 from orchestrator.store import loading
@@ -78,7 +78,7 @@ class Scripts:
             return outcome, None
         try:
             now = self._clock.now()
-            spec = Spec(attempt.kind, attempt.node)
+            spec = (TaskSpec if attempt.kind is Kind.TASK else ClosureSpec)(attempt.node)
             node = Node(attempt.seq, spec, NodeInfo(closed_at=now), State.SUCCEEDED, outcome.output)
             decision = replay.decide(view, {attempt.seq: node}, SIGNALS_PER_DECISION)
             self._registry.add(replay.layout.declared)
@@ -112,9 +112,10 @@ class Scripts:
                 nodes = {node.seq: node for node in loading.nodes_between(connection, attempt.run_id, first)}
                 behind = replay is None or replay.decisions < view.info.decisions
                 signals = loading.handled_signals(connection, attempt.run_id, yield_number) if behind else []
-            replay = replay or Replay(
-                script, nodes[ROOT].spec.args, attempt.workflow_id, view, nodes[ROOT].spec.positional
-            )
+            if replay is None:
+                root = nodes[ROOT].spec
+                assert isinstance(root, StartSpec)
+                replay = Replay(script, root.args, attempt.workflow_id, view, root.positional)
             if behind:
                 replay.catch_up(view, nodes, signals)
         except BUGS:

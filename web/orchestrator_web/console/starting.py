@@ -3,7 +3,7 @@
 from flask import Response, request, url_for
 
 from orchestrator.model import documents
-from orchestrator.model.spec import Definition, Kind
+from orchestrator.model.spec import ChildSpec, Definition, Kind
 from orchestrator.runtime.clock import new_id
 from orchestrator_web.console.forms import Form
 from orchestrator_web.console.pages import ask, render
@@ -34,5 +34,6 @@ def start(name: str) -> Response:
         )
         return url_for(".run", workflow_id=handle.workflow_id)
 
-    id_format = "".join(p if isinstance(p, str) else f"{{{'.'.join(map(str, p))}}}" for p in definition.spec.id)
+    template = definition.spec.id if isinstance(definition.spec, ChildSpec) else ()
+    id_format = "".join(p if isinstance(p, str) else f"{{{'.'.join(map(str, p))}}}" for p in template)
     return ask("start", submit, name=name, definition=definition, form=form, id_format=id_format, key=new_id())
