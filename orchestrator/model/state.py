@@ -152,14 +152,6 @@ class Node(Struct, array_like=True, gc=False):
     slot: str | None = None  # the concurrency slot that it holds
 
 
-class Riding(Struct, array_like=True, gc=False):
-    """A running node whose state is stored on its run's row. Only the store knows of it."""
-
-    seq: int
-    due: int
-    info: NodeInfo
-
-
 class ParentLink(Struct, frozen=True, array_like=True):
     node: int
     waits: bool
@@ -287,7 +279,6 @@ class Run:
     blocked: str | None = None
     events: int = 0
     version: int = 0  # 0 until it is stored
-    riding: Riding | None = None
     set_aside: dict[int, SetAside] = field(default_factory=dict)  # By node.
     archived: bool = False
 

@@ -17,9 +17,8 @@ from sqlalchemy import (
 )
 
 from orchestrator.model.commands import NodeId
-from orchestrator.model.spec import ROOT, Spec
-from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, TIMER_WAITLIST, Run
-from orchestrator.store import riding
+from orchestrator.model.spec import Spec
+from orchestrator.model.state import QUEUE_WAITLIST, TIMER_WAITLIST, Run
 from orchestrator.store.loading import ids
 from orchestrator.store.rows import RUN_COLUMNS, to_run
 from orchestrator.store.sql import Prepared, Runner, given
@@ -49,12 +48,6 @@ _in_waitlist = (
     .limit(bindparam("most", type_=Integer))
 )
 _DUE = Prepared(_in_waitlist)
-_RIDING = Prepared(
-    select(runs.c.id, runs.c.riding, runs.c.riding_until)
-    .where(runs.c.riding_until <= bindparam("until"))
-    .order_by(runs.c.riding_until)
-    .limit(bindparam("most", type_=Integer))
-)
 _TIMERS = Prepared(
     _in_waitlist.add_columns(nodes.c.state, nodes.c.spec, runs.c.queue).join(runs, runs.c.id == nodes.c.run_id)
 )
@@ -89,12 +82,7 @@ def clock(connection: Connection) -> int:
 
 
 def due(connection: Connection, waitlist: str, until: int, most: int) -> list[Due]:
-    found = [Due(*row) for row in _DUE(connection, waitlist=waitlist, after=-(2**62), until=until, most=most)]
-    if waitlist == LEASE_WAITLIST:
-        for run_id, document, at in _RIDING(connection, until=until, most=most - len(found)):
-            claim = riding.if_readable(document)
-            found.append(Due(run_id, claim.seq if claim else ROOT, at))  # waking any node gets the run set aside
-    return found
+    return [Due(*row) for row in _DUE(connection, waitlist=waitlist, after=-(2**62), until=until, most=most)]
 
 
 def timers(connection: Connection, after: int, until: int, most: int) -> list[Timer]:

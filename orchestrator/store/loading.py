@@ -23,7 +23,6 @@ from orchestrator.model.documents import dump
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import ROOT
 from orchestrator.model.state import SMALL_RUN, KeyInfo, KeyState, Node, Run, Status, StoredSignal, Waiter
-from orchestrator.store import riding
 from orchestrator.store.json_text import Size
 from orchestrator.store.rows import (
     IS_OPEN_NODE,
@@ -119,8 +118,7 @@ _in_range = nodes.c.seq.between(bindparam("first"), bindparam("last"))
 _NODES_FROM = Prepared(
     select(Joined(NODE)).where(_OF_RUN, _in_range, IS_OPEN_NODE | (nodes.c.seq == bindparam("first")))
 )
-_riding = select(runs.c.riding).where(runs.c.id == bindparam("run_id")).scalar_subquery()
-_NODES_BETWEEN = Prepared(select(NODE, _riding).where(_OF_RUN, _in_range).order_by(nodes.c.seq))
+_NODES_BETWEEN = Prepared(select(NODE).where(_OF_RUN, _in_range).order_by(nodes.c.seq))
 _OPEN_NODES = Prepared(select(NODE).where(_OF_RUN, IS_OPEN_NODE))
 
 _signals = select(signals).where(signals.c.run_id == bindparam("run_id"))
@@ -169,9 +167,7 @@ def ids(values: Collection[str]) -> str:
 
 def nodes_between(connection: Runner, run_id: str, first: int, last: int = 2**31 - 1) -> list[Node]:
     rows = _NODES_BETWEEN(connection, run_id=run_id, first=first, last=last)
-    found = to_nodes(",".join(row[0] for row in rows))
-    riding.lay_over(riding.from_column(rows[0][1]) if rows else None, found)
-    return found
+    return to_nodes(",".join(row[0] for row in rows))
 
 
 def handled_signals(connection: Connection, run_id: str, from_yield: int) -> list[StoredSignal]:
@@ -226,7 +222,6 @@ class SqlSource:
         if run is None or run.version != row[VERSION_AT]:
             run = to_run(row)
             run.nodes = {node.seq: node for node in to_nodes(row[-1])}
-            riding.lay_over(run.riding, run.nodes.values())
             run.whole = run.info.size <= SMALL_RUN
         return run
 

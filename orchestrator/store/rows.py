@@ -7,7 +7,6 @@ import msgspec
 from sqlalchemy import ColumnElement
 
 from orchestrator.model.state import FINAL, Node, Run, RunInfo, SetAside, Status, StoredSignal
-from orchestrator.store import riding
 from orchestrator.store.sql import Quoted, constant
 from orchestrator.store.tables import nodes, runs
 
@@ -43,7 +42,7 @@ def to_nodes(documents: str | None) -> list[Node]:
 def to_run(row: Sequence[Any]) -> Run:
     """From a row that begins with `RUN_COLUMNS`."""
     id, workflow_id, generation, workflow, queue, status, started_at, root, parent, key, parent_run_id = row[:11]
-    closed_at, result, blocked, events, version, info, claim = row[11:18]
+    closed_at, result, blocked, events, version, info = row[11:17]
     identity = (id, workflow_id, generation, workflow, queue, _STATUSES[status], started_at)
     return Run(
         *identity,
@@ -57,7 +56,6 @@ def to_run(row: Sequence[Any]) -> Run:
         blocked,
         events,
         version,
-        riding.from_column(claim),
         to_set_aside(row[_SET_ASIDE_AT]),
     )
 

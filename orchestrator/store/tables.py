@@ -53,8 +53,6 @@ runs = Table(
     _required("events", Integer),
     _required("version", BigInteger),
     _required("info", Text),
-    Column("riding", Text),
-    Column("riding_until", BigInteger),
     Column("in_doubt", Integer),  # how many steps of a closed run are in open doubt, if any is
     Column("set_aside", Text),  # the nodes that the reaper has set aside
     CheckConstraint("(closed_at IS NULL) = (status IN ('RUNNING', 'RESERVED'))", name="orchestrator_runs_closed_at"),
@@ -67,7 +65,6 @@ runs = Table(
     _partial("runs_parent", "parent_workflow_id", where="parent_workflow_id IS NOT NULL"),
     _partial("runs_root", "root_workflow_id", where="parent_workflow_id IS NOT NULL"),
     _partial("runs_blocked", "started_at", where="blocked IS NOT NULL"),
-    _partial("runs_riding", "riding_until", where="riding_until IS NOT NULL"),
     _partial("runs_in_doubt", "started_at", where="in_doubt IS NOT NULL"),
 )
 

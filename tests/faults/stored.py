@@ -10,7 +10,7 @@ from sqlalchemy import select
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import DEADLINE, Edge, Kind
 from orchestrator.model.state import Node, Run, StoredSignal
-from orchestrator.store import riding, rows, tables
+from orchestrator.store import rows, tables
 from orchestrator.store.sql import Prepared
 
 _RUNS = Prepared(select(*rows.RUN_COLUMNS))
@@ -60,7 +60,6 @@ def read(connection) -> dict[str, StoredRun]:
         runs[run_id].in_doubt = count
     for run_id, document in _NODES(connection):
         run, node = runs[run_id], _decode_node(document)
-        riding.lay_over(run.row.riding, [node])
         if node.seq == DEADLINE:
             run.deadline = node
             continue

@@ -48,6 +48,12 @@ def attempts(story, workflow_id, node):
     return story.ledger.entries("attempt", workflow=workflow_id, node=node)
 
 
+def claims_on_runs(story):
+    """The claims that the old release stored on their runs' rows, by node."""
+    claims = [(row, *json.loads(row["riding"])) for row in story.old_contents["orchestrator_runs"] if row["riding"]]
+    return {(row["id"], seq): {"of": row["workflow_id"], "due": due, "info": info} for row, seq, due, info in claims}
+
+
 def differences(old, new, path=""):
     """Where the new value lacks something of the old one. It may have more fields."""
     if isinstance(old, dict) and isinstance(new, dict):
@@ -71,10 +77,12 @@ def test_of_two_upgrades_at_once_one_does_the_work_and_shows_its_progress(story)
 
 
 def test_no_row_is_lost_and_no_payload_is_rewritten(story):
-    converted = {"tally", "spec", "riding_due", "version_num"}
+    converted = {"tally", "spec", "riding", "riding_due", "version_num"}
     renamed = {"lane": "waitlist", "turn": "yield_number", "orchestrator_cells": "orchestrator_key_states"}
     for table, old_rows in story.old_contents.items():
         for old, new in zip(old_rows, story.new_contents[renamed.get(table, table)], strict=True):
+            if table == "orchestrator_nodes" and (claim := claims_on_runs(story).get((old["run_id"], old["seq"]))):
+                old = {**old, "state": "running", "lane": "lease", "due": claim["due"]}
             kept = {renamed.get(name, name): old[name] for name in old.keys() - converted}
             assert not list(differences(kept, new, table))
             assert not list(differences(json.loads(old.get("spec", "{}")), json.loads(new.get("spec", "{}")), table))
@@ -99,9 +107,15 @@ def test_parts_of_a_stored_result_arrive_as_they_were_sent(story):
     assert result(story, "parts") == ["equal", ["equal"]]
 
 
+def test_a_claim_that_was_stored_on_its_run_moves_to_its_node(story):
+    claims = claims_on_runs(story)
+    nodes = {(row["run_id"], row["seq"]): row for row in story.new_contents["orchestrator_nodes"]}
+    assert "in-flight" in [claim["of"] for claim in claims.values()]
+    for id, claim in claims.items():
+        assert (nodes[id]["state"], json.loads(nodes[id]["info"])) == ("running", claim["info"])
+
+
 def test_steps_that_were_in_flight_run_again_and_finished_ones_do_not(story):
-    riding = {row["workflow_id"] for row in story.old_contents["orchestrator_runs"] if row["riding"]}
-    assert "in-flight" in riding
     for id in ("in-flight", "in-flight-script", "held-child"):
         assert result(story, id) == "held"
         assert (len(attempts(story, id, "echo")), len(attempts(story, id, "hold"))) == (1, 2)

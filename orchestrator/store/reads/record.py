@@ -23,7 +23,7 @@ from orchestrator.model.documents import dump
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import ROOT, Role, Spec
 from orchestrator.model.state import FINAL, Node, NodeInfo, Run, State, Status, StoredSignal
-from orchestrator.store import riding, tables
+from orchestrator.store import tables
 from orchestrator.store.json_text import Member, Size, has_member
 from orchestrator.store.rows import to_run, to_signal
 from orchestrator.store.sql import constant, given
@@ -69,12 +69,10 @@ class Record:
         rows = self.connection.execute(
             select(c.seq, c.spec, c.info, c.state, output, c.waitlist, c.due, c.slot).order_by(c.seq)
         )
-        found = [
+        return [
             Node(seq, _decode_spec(spec), _decode_info(info), State(state), *rest)
             for seq, spec, info, state, *rest in rows
         ]
-        riding.lay_over(self.run.riding, found)
-        return found
 
     def nodes_after(self, seq: int, most: int, folded: bool = False) -> list[Node]:
         wanted = self._select(tables.nodes.c.seq > seq)
@@ -101,8 +99,6 @@ class Record:
         """Scans for those under way, and then for those that failed or are in doubt, and for undos."""
         c = tables.nodes.c
         under_way: ColumnElement[bool] = c.state.not_in([constant(state) for state in (State.PENDING, *sorted(FINAL))])
-        if self.run.riding:
-            under_way |= c.seq == self.run.riding.seq
         amiss = (c.state == constant(State.FAILED)) | has_member(c.info, "in_doubt", True)
         undo = has_member(c.spec, "role", Role.UNDO) if self.run.info.compensating else false()
         rank = case((c.state == constant(State.BLOCKED), 0), (under_way, 1), (amiss, 2), else_=3)

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Integer, func, literal_column,
 from orchestrator.model.homes import Wanted
 from orchestrator.model.spec import Spec
 from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, RETRY_SUFFIX, SLOT_WAITLIST, UNSENT_WAITLIST
-from orchestrator.store import due_work, riding
+from orchestrator.store import due_work
 from orchestrator.store.json_text import Member
 from orchestrator.store.tables import nodes, runs
 
@@ -64,9 +64,7 @@ def depths(connection: Connection) -> Counter[str]:
 
 def running(connection: Connection) -> Counter[str]:
     """The claims of each worker."""
-    found = _counted_by(connection, Member(nodes.c.info, "worker"), LEASE_WAITLIST)
-    claims = map(riding.if_readable, connection.scalars(select(runs.c.riding).where(runs.c.riding_until.is_not(None))))
-    return found + Counter(claim.info.worker for claim in claims if claim and claim.info.worker)
+    return _counted_by(connection, Member(nodes.c.info, "worker"), LEASE_WAITLIST)
 
 
 def _counted_by(connection: Connection, key: ColumnElement[str], waitlist: str) -> Counter[str]:

@@ -34,7 +34,6 @@ from sqlalchemy.sql.dml import UpdateBase
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.documents import dump
 from orchestrator.model.state import TIMER_WAITLIST, Node, Run, State
-from orchestrator.store import riding
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import Prepared, Runner, given
 from orchestrator.store.tables import history, key_states, nodes, outbox, rate_waiters, runs, signals, tags, urgent
@@ -200,8 +199,6 @@ def _rows(batch: Batch) -> Rows:
 
 def _run_rows(rows: Rows, run: Run, now: int) -> None:
     id = run.id
-    run.riding = riding.choose(run)
-    riding_seq = run.riding and run.riding.seq
     changing = (
         run.parent_run_id,
         run.closed_at,
@@ -210,7 +207,6 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
         run.events,
         run.version + 1,
         dump(run.info),
-        *riding.to_columns(run.riding),
         run.info.in_doubt and run.info.in_doubt.count,
         dump(run.set_aside) if run.set_aside else None,
     )
@@ -228,7 +224,7 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
         for n in whole.values():
             rows[name].append((id, n.seq, dump(n.spec), n.state, n.waitlist, n.due, n.slot, n.output, dump(n.info)))
     for seq, n in run.changed.items():
-        if seq != riding_seq and seq not in run.added and seq not in run.rewritten:
+        if seq not in run.added and seq not in run.rewritten:
             rows["changed_nodes"].append((id, seq, n.state, n.waitlist, n.due, n.slot, n.output, dump(n.info)))
         if n.spec.priority:
             _urgency_row(rows, run, n, now)

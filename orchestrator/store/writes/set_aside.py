@@ -12,17 +12,14 @@ from orchestrator.store.tables import nodes, runs
 def set_aside(connection: Connection, node: NodeId, due_by: int, until: int, reason: str) -> None:
     """Postpone the node, and mark its run as blocked. A node that is no longer due by `due_by` has moved on."""
     run_id, seq = node
-    state = select(runs.c.closed_at, runs.c.blocked, runs.c.set_aside, runs.c.riding_until).where(runs.c.id == run_id)
+    state = select(runs.c.closed_at, runs.c.blocked, runs.c.set_aside).where(runs.c.id == run_id)
     run = connection.execute(state.with_for_update(key_share=True)).first()
     is_due = (nodes.c.run_id == run_id) & (nodes.c.seq == seq) & (nodes.c.due <= due_by)
     due = connection.scalar(select(nodes.c.due).where(is_due))
     connection.execute(update(nodes).where(is_due).values(due=until))
-    rides = run is not None and run.riding_until is not None and run.riding_until <= due_by
-    if run is None or (due is None and not rides):
+    if run is None or due is None:
         return
     changes: dict[str, object] = {"version": runs.c.version + 1}
-    if rides:
-        changes["riding_until"] = until
     if run.closed_at is None:
         marks = to_set_aside(run.set_aside)
         # A block that has another cause stays in view, and this reason takes its place when that has been mended.

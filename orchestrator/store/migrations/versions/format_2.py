@@ -6,7 +6,7 @@ To add a change, write a function and list it in `upgrade`. A new column goes la
 import sqlalchemy as sa
 from alembic import op
 
-from orchestrator.store.migrations.format_2 import doubt, marks
+from orchestrator.store.migrations.format_2 import claims, doubt, marks
 from orchestrator.store.migrations.format_2.stored import Tables
 
 revision = "0002"
@@ -17,7 +17,7 @@ RUNS = ("orchestrator_runs", "orchestrator_archived_runs")
 
 
 def upgrade() -> None:
-    _shut_out_format_1()
+    _move_claims()
     _add_open_doubt()
     _add_set_aside()
     _add_rate_waiters()
@@ -27,13 +27,17 @@ def upgrade() -> None:
     _rename()
 
 
-def _shut_out_format_1() -> None:
-    """A 0.1.0 process checks the schema only once, and would drop the fields that it does not know from a run.
+def _move_claims() -> None:
+    """Dropping the columns also shuts out a 0.1.0 process that outlives the upgrade.
 
-    It names this column whenever it loads or saves a run. So one that outlives the upgrade fails, and harms nothing.
+    Such a process checks the schema only once, and would drop the fields that it does not know from a run. It names
+    these columns whenever it loads or saves a run, so it now fails and harms nothing.
     """
-    for table in RUNS:
-        op.alter_column(table, "riding_due", new_column_name="riding_until")
+    op.drop_index("orchestrator_runs_riding", "orchestrator_runs")
+    for prefix in ("orchestrator_", "orchestrator_archived_"):
+        claims.move_to_nodes(prefix)
+        op.drop_column(f"{prefix}runs", "riding")
+        op.drop_column(f"{prefix}runs", "riding_due")
 
 
 def _add_open_doubt() -> None:
