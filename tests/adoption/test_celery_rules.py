@@ -11,6 +11,7 @@ from kombu import Queue
 
 from orchestrator import DefinitionError, Fail, Rate, Retry, RunFailed, Steps, minutes, script, seconds, task
 from orchestrator.model.bounds import SECOND
+from tests.support import insides
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def delays(workflows, app, body, match, step_options=None, **options):
 
     @app.task(bind=True, shared=False, **options)
     def broken(self):
-        times.append(workflows.runtime.clock.now())
+        times.append(insides.microseconds(workflows))
         return body(self)
 
     step = task(broken)
@@ -132,7 +133,7 @@ def test_a_router_that_needs_the_arguments_asks_for_a_queue(app):
 def test_a_task_keeps_its_rate_limit(workflows, app, limit, given, gap):
     @app.task(shared=False, rate_limit=limit)
     def now():
-        return workflows.runtime.clock.now()
+        return insides.microseconds(workflows)
 
     step = task(now, **{"rate": given} if given else {})
     first, second = run(workflows, lambda: [step(), step()])

@@ -1,5 +1,4 @@
 from contextlib import ExitStack
-from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -7,6 +6,7 @@ from playwright.sync_api import expect
 from orchestrator import Orchestrator
 from orchestrator_web import create_app, server
 from tests.console import flows
+from tests.support import insides
 
 expect.set_options(timeout=30_000)
 
@@ -28,7 +28,7 @@ class Console:
         expect(self.page.get_by_role("dialog")).to_be_hidden()
 
     def let_pass(self, duration):
-        self.engine.runtime.clock.skew += duration // timedelta.resolution
+        insides.jump(self.engine, duration)
 
 
 @pytest.fixture

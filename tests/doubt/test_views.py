@@ -10,7 +10,7 @@ from orchestrator.model.commands import Claim, Claimant, Finish, Outcome, Verdic
 from orchestrator.model.failure import Failure
 from orchestrator.store.connections.database import Database
 from tests.doubt import flows
-from tests.engine.by_hand import ByHand
+from tests.support.by_hand import ByHand
 
 NOW = timedelta(0)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 
 from orchestrator import Fail, RunFailed, Signal, Skip, current, seconds, task
-from orchestrator.store import loading
+from tests.support import insides
 
 calls = []
 keys = defaultdict(list)
@@ -63,8 +63,7 @@ def undoable(name, **options):
 
 def nodes(run):
     row = run.row()
-    with run.engine.runtime.database.read() as connection:
-        return {node.spec.name: node for node in loading.nodes_between(connection, row.id, 1)}
+    return {node.spec.name: node for node in insides.stored_nodes(run.engine, row.id, 1)}
 
 
 def states(run):
@@ -73,5 +72,5 @@ def states(run):
 
 def ending(run):
     with pytest.raises(RunFailed) as raised:
-        run.result(PATIENCE if not run.engine.runtime.eager else None)
+        run.result(None if insides.is_eager(run.engine) else PATIENCE)
     return raised.value

@@ -64,7 +64,7 @@ def test_what_is_never_stored_may_be_imported_for_type_checkers_only(load):
     """)
     with Orchestrator(flows, eager=True) as engine:
         assert engine.start(flows.outer("a")).result() == ("A", "!")
-        assert {tuple(one.parameters) for one in engine._runtime.registry.definitions()} == {("text",)}
+        assert {tuple(one.parameters) for one in engine.registry.definitions()} == {("text",)}
 
 
 def test_a_stored_type_that_is_not_imported_is_refused_with_the_remedy(load):

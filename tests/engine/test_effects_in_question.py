@@ -18,8 +18,8 @@ from orchestrator.model.commands import (
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
 from orchestrator.runtime.worker.context import Context
-from tests.engine.by_hand import ByHand
 from tests.engine.steps import broken, calls, ending, go, step, undoable
+from tests.support.by_hand import ByHand
 from tests.support.waiting import eventually
 
 TIMED_OUT = Outcome(Verdict.ERRED, failure=Failure("Timeout", "by hand"))

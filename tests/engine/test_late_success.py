@@ -12,8 +12,8 @@ from orchestrator.model.commands import Finish, Outcome, Renew, Renewal, Target,
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FIRST_STRAGGLER
 from orchestrator.model.state import State
-from tests.engine.by_hand import ByHand
 from tests.engine.steps import PATIENCE, do, ending, undoable
+from tests.support.by_hand import ByHand
 from tests.support.waiting import eventually
 
 ONCE = Retry(attempts=1)

@@ -3,8 +3,8 @@ import pytest
 from orchestrator import Collected, Fail, Node, Start, Status, each, graph
 from orchestrator.model.commands import Cancel, Reset, SkipNode, Target
 from orchestrator.model.state import State
-from tests.engine.by_hand import ByHand
 from tests.engine.steps import broken, count_to, do, double, ending, skip, states, step, total
+from tests.support.by_hand import ByHand
 
 
 @pytest.mark.parametrize("size", [0, 1, 200])

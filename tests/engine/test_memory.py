@@ -3,8 +3,9 @@
 from orchestrator import Signal, Start, Steps, graph, script
 from orchestrator.runtime.commit import run_cache
 from orchestrator.runtime.worker import scripts
-from tests.engine.by_hand import ByHand
 from tests.engine.steps import do
+from tests.support import insides
+from tests.support.by_hand import ByHand
 
 
 @graph
@@ -33,7 +34,7 @@ def test_a_script_that_has_long_been_idle_is_dropped_and_replayed_when_it_wakes(
         return (yield from go.wait())
 
     kept, dropped = engine.start(waits()), engine.start(waits())
-    cache = engine.runtime.worker.executor.scripts
+    cache = insides.script_cache(engine)
     cache.forget_idle()
     kept.signal(go, 1)
     assert (kept.result(), len(beginnings)) == (1, 2)

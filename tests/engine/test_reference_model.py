@@ -12,8 +12,8 @@ from orchestrator.model.commands import Delivery, SendSignal, Target, Wake
 from orchestrator.model.state import State, Status
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.store.connections.database import Database
-from tests.engine.by_hand import ByHand
 from tests.engine.steps import step
+from tests.support.by_hand import ByHand
 
 JOINS = {"all": all_of, "any": any_of, "settled": settled}
 TIMED_OUT = "timed_out"

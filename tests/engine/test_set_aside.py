@@ -10,11 +10,12 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Finish, Outcome, RetryNode, Target, Verdict
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
-from orchestrator.store import tables
 from orchestrator.store.writes.set_aside import set_aside
-from tests.engine.by_hand import ByHand
 from tests.engine.steps import do
 from tests.faults.checker import check
+from tests.support import insides
+from tests.support.by_hand import ByHand
+from tests.support.insides import tables
 
 go = Signal("go")
 
@@ -32,18 +33,18 @@ def engine(database_url):
 
 
 def pass_time(engine, count):
-    engine.runtime.clock.skew += count * SECOND
-    engine.runtime.settle()
+    insides.jump(engine, seconds(count))
+    insides.settle(engine)
 
 
 @contextmanager
 def damaged(engine, seq):
     node = update(tables.nodes).where(tables.nodes.c.seq == seq)
-    with engine.runtime.database.write() as connection:
+    with insides.writing(engine) as connection:
         spec = connection.scalar(select(tables.nodes.c.spec).where(tables.nodes.c.seq == seq))
         connection.execute(node.values(spec="{}"))
     yield
-    with engine.runtime.database.write() as connection:
+    with insides.writing(engine) as connection:
         connection.execute(node.values(spec=spec))
 
 

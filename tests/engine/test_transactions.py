@@ -18,6 +18,7 @@ from orchestrator import (
     task,
 )
 from tests.engine.steps import PATIENCE, ending, number
+from tests.support import insides
 
 INSERT = text("INSERT INTO orders VALUES (:id)")
 
@@ -120,5 +121,5 @@ def test_a_transactional_task_whose_outcome_is_refused_writes_nothing(postgres_u
 
     with Orchestrator(doomed, eager=True, database_url=postgres_url) as engine:
         assert ending(engine.start(flow())).status == "TERMINATED"
-        with engine.runtime.database.read() as connection:
+        with insides.reading(engine) as connection:
             assert connection.scalar(text("SELECT to_regclass('made')")) is None

@@ -4,8 +4,8 @@ import pytest
 
 from orchestrator import Fail, Node, Start, Status, all_of, any_of, days, each, graph, hours, settled, sleep
 from orchestrator.model.state import State
-from tests.engine.by_hand import ByHand
 from tests.engine.steps import broken, do, ending, go, number, states, step, undoable
+from tests.support.by_hand import ByHand
 
 
 @pytest.mark.parametrize("returns", ["nothing", "the charge", "the last step"])

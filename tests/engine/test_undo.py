@@ -3,8 +3,8 @@ import pytest
 from orchestrator import Conflict, Fail, Problem, Start, Status, all_of, each, graph, hours, task
 from orchestrator.model.commands import Cancel, Finish, Outcome, Reset, Target, Verdict
 from orchestrator.model.state import State
-from tests.engine.by_hand import ByHand
 from tests.engine.steps import broken, count_to, do, ending, fail, go, keys, nodes, skip, states, step, undoable
+from tests.support.by_hand import ByHand
 
 
 @graph(timeout=hours(1))

@@ -2,9 +2,10 @@
 
 import pytest
 
-from orchestrator import Orchestrator, Start, Status, graph, task
+from orchestrator import Orchestrator, Start, Status, graph, seconds, task
 from tests.engine import steps
 from tests.engine.steps import calls, ending, go, undoable
+from tests.support import insides
 
 
 def release(ship_needs=False, undo_needs=False, child_needs=False):
@@ -32,7 +33,7 @@ def release(ship_needs=False, undo_needs=False, child_needs=False):
 @pytest.fixture
 def deploy(database_url):
     def deployed(**mistakes):
-        return Orchestrator(steps, *release(**mistakes), eager=True, database_url=database_url)
+        return Orchestrator(steps, order, *release(**mistakes), eager=True, database_url=database_url)
 
     ship, unpack, notify = definitions = release()
 
@@ -41,7 +42,7 @@ def deploy(database_url):
         packed = start.then(undoable("charge")).then(steps.step("pack").undo(unpack())).then(go.wait())
         packed.then(ship("parcel")).then(notify())
 
-    with Orchestrator(steps, *definitions, eager=True, database_url=database_url) as engine:
+    with Orchestrator(steps, order, *definitions, eager=True, database_url=database_url) as engine:
         engine.start(order(), id="order")
     return deployed
 
@@ -51,7 +52,7 @@ def test_a_task_whose_stored_arguments_no_longer_fit_blocks_until_the_code_is_me
         engine.run("order").signal(go)
         assert "needs the argument 'carrier'" in engine.run("order").row().blocked
     with deploy() as engine:
-        engine.runtime.clock.skew += 60_000_000
+        insides.jump(engine, seconds(60))
         run = engine.run("order")
         run.result()
         assert (calls, run.node("ship").attempt) == (["charge", "pack", "ship"], 1)
@@ -70,7 +71,7 @@ def test_an_undo_whose_stored_arguments_no_longer_fit_goes_on_after_a_deploy(dep
         engine.run("order").cancel()
         assert "undo:pack" in engine.run("order").row().blocked
     with deploy() as engine:
-        engine.runtime.clock.skew += 60_000_000
+        insides.jump(engine, seconds(60))
         assert ending(engine.run("order")).standing == []
     assert calls[-2:] == ["unpack", "undo charge"]
 

@@ -8,9 +8,9 @@ import psycopg
 
 from orchestrator import Orchestrator
 from orchestrator.model.state import State
-from orchestrator.store import loading
 from tests.faults import checker
 from tests.faults.latches import Latches
+from tests.support import insides
 from tests.support.ledger import LEDGER_VARIABLE, Ledger
 from tests.support.processes import Process, Processes
 from tests.support.waiting import eventually
@@ -58,8 +58,7 @@ class Cluster:
             return cursor.fetchall() if cursor.description else cursor.rowcount
 
     def node(self, run, name):
-        with self.engine.runtime.database.read() as connection:
-            nodes = loading.nodes_between(connection, run.run_id, 0)
+        nodes = insides.stored_nodes(self.engine, run.run_id, 0)
         return next((node for node in nodes if node.spec.name == name), None)
 
     def wait_for_state(self, run, name, *states: State):

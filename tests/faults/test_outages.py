@@ -11,6 +11,7 @@ from orchestrator.model.events import EventType
 from orchestrator.model.state import State
 from tests.faults import flows
 from tests.faults.cluster import FLOWS, LONG, NO_EXPIRY, PATIENCE, Cluster, ready
+from tests.support import insides
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
@@ -33,9 +34,9 @@ def test_runs_queued_in_a_redis_that_restarts_empty_finish_at_no_cost_in_attempt
     cluster = new_cluster(broker=own_redis)
     with cluster.client() as starter:  # closing it finishes its publishing
         runs = [cluster.engine.run(run.workflow_id) for run in starter.start_many(flows.chain() for _ in range(50))]
-    assert cluster.engine.runtime.broker.depth("default") > 0
+    assert insides.queue_depth(cluster.engine, "default") > 0
     own_redis.restart()
-    assert cluster.engine.runtime.broker.depth("default") == 0
+    assert insides.queue_depth(cluster.engine, "default") == 0
 
     cluster.worker(), cluster.beat()
 
@@ -69,7 +70,7 @@ def test_a_start_succeeds_while_the_broker_is_out_and_goes_on_later(new_cluster,
 
     run = cluster.engine.start(flows.chain())
 
-    eventually(lambda: cluster.engine.runtime.broker.trouble.error, PATIENCE)
+    eventually(lambda: insides.publishing_has_failed(cluster.engine), PATIENCE)
     assert cluster.node(run, "a").state is State.READY
     getattr(own_redis, mend)()
     assert run.result(LONG) == 1
@@ -141,7 +142,7 @@ def test_a_cluster_outlasts_a_database_outage_and_another_during_its_recovery(ne
 
     for run in runs:
         run.result(LONG)
-    eventually(lambda: (cluster.node(long, "long").due or 0) > cluster.engine.runtime.clock.now(), PATIENCE)
+    eventually(lambda: (cluster.node(long, "long").due or 0) > insides.microseconds(cluster.engine), PATIENCE)
     cluster.latches.release()
     long.result(LONG)
     assert all(process.running for process in fleet)

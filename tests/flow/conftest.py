@@ -2,7 +2,8 @@ import pytest
 
 from orchestrator import Orchestrator
 from tests.flow import flows
-from tests.flow.time_travel import NOON, jump_to
+from tests.flow.flows import NOON
+from tests.support.insides import jump_to
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,10 @@
 """Workflows for the tests of schedules and retention."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from orchestrator import Fail, Node, Signal, Start, Steps, continue_as_new, graph, minutes, script, sleep, task
+
+NOON = datetime(2030, 1, 7, 12, 0, 30, tzinfo=UTC)
 
 go = Signal("go")
 seen: list[object] = []

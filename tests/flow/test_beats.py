@@ -14,7 +14,8 @@ from orchestrator import Orchestrator, Unavailable, hours, minutes, seconds
 from orchestrator.runtime.maintenance import schedules
 from orchestrator.store.writes import schedules as stored_schedules
 from tests.flow import flows
-from tests.flow.time_travel import NOON, jump_to
+from tests.flow.flows import NOON
+from tests.support.insides import jump_to
 from tests.support.waiting import eventually
 
 NEW_YORK = ZoneInfo("America/New_York")

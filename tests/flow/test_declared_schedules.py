@@ -4,8 +4,9 @@ from types import ModuleType
 import pytest
 
 from orchestrator import Conflict, DefinitionError, Orchestrator, minutes
-from orchestrator.store.writes import fleet
-from tests.flow.time_travel import NOON, jump_to, run_until
+from tests.flow.flows import NOON
+from tests.support import insides
+from tests.support.insides import jump_to, run_until
 
 HEADER = "from orchestrator import *\nfrom tests.flow.flows import plain\n"
 HOURLY = "Schedule('s', plain('hourly'), every=hours(1))"
@@ -25,7 +26,7 @@ def deploy(tmp_path):
     def deployed(source, after=0, name="shop"):
         engines.append(Orchestrator(module_of(source, name), eager=True, database_url=f"sqlite:///{tmp_path}/s.db"))
         jump_to(engines[-1], NOON + minutes(after))
-        engines[-1].runtime.settle()
+        insides.settle(engines[-1])
         return engines[-1]
 
     yield deployed
@@ -118,7 +119,6 @@ def test_a_run_follows_todays_definition_except_for_the_options_of_its_call(depl
     old = deploy(source.format("old", 1))
     old.schedules.create("s", old.registry.workflows["moved"]().options(priority=9), cron="@daily")
     new = deploy(source.format("new", 2))
-    with new.runtime.database.write() as connection:
-        fleet.put_definitions(connection, new.registry.definitions())
+    insides.record_definitions(new)
     run = new.schedules.run_now("s").row()
     assert (run.queue, run.info.priority) == ("new", 9)

@@ -11,6 +11,7 @@ from orchestrator.model.events import EventType
 from orchestrator.model.state import State
 from tests.faults.checker import check
 from tests.flow import limited
+from tests.support import insides
 
 PATIENCE = seconds(120)
 READY = "The worker is ready."
@@ -92,7 +93,7 @@ def test_a_hot_key_takes_no_thread_and_no_message_from_another(cluster, ledger):
         hot = cluster.start(limited.on_key("hot", 2000))
         ledger.wait_for("keyed", key="hot")
         assert cluster.start(limited.on_key("cold", 2)).result(PATIENCE) == [0, 1]
-        assert (ledger.count("keyed", key="hot"), cluster.runtime.broker.depth("default")) == (1, 0)
+        assert (ledger.count("keyed", key="hot"), insides.queue_depth(cluster, "default")) == (1, 0)
         hot.cancel()
         ledger.record("release")
         assert hot.wait(PATIENCE).status is Status.CANCELED

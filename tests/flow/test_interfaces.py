@@ -7,9 +7,9 @@ from click.testing import CliRunner
 
 from orchestrator import Orchestrator
 from orchestrator.cli import main
-from orchestrator.store.writes import fleet
 from orchestrator_web import create_app
 from tests.flow import flows
+from tests.support import insides
 
 NIGHTLY = {"name": "nightly", "workflowType": "report", "timeParameter": "at", "cron": "30 2 * * *"}
 
@@ -77,8 +77,7 @@ def cli(tmp_path):
     url = f"sqlite:///{tmp_path}/cli.db"
     with Orchestrator(flows, eager=True, database_url=url) as engine:
         engine.start(flows.plain(), id="w")
-        with engine.runtime.database.write() as connection:
-            fleet.put_definitions(connection, engine.registry.definitions())
+        insides.record_definitions(engine)
 
     def run(line, status=0, input=None):
         result = CliRunner().invoke(main, line, input, env={"ORCHESTRATOR_DATABASE_URL": url})

@@ -42,6 +42,7 @@ from orchestrator.store import due_work, loading
 from orchestrator.store.connections.database import Database
 from tests.faults.checker import check
 from tests.flow.flows import gated, go, note
+from tests.support import insides
 
 CLAIMANT = Claimant("by hand", 15 * SECOND, None, {"work"}, ())
 
@@ -242,8 +243,8 @@ def test_parents_that_fill_the_limit_between_them_are_reported_however_far_apart
     nested = nesting(2)
     early, late = stored.start_many([nested(1, minutes(1)), nested(1, days(1))])
     early.wait(minutes(600))
-    with stored.runtime.database.write() as connection:
-        due_work.forget_key_states(connection, stored.runtime.clock.now(), 100)
+    with insides.writing(stored) as connection:
+        due_work.forget_key_states(connection, insides.microseconds(stored), 100)
     with pytest.raises(RunFailed, match="Deadlock"):
         late.result()
     assert early.result() == "bottom"

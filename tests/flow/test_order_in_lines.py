@@ -4,15 +4,16 @@ import random
 
 import msgspec
 import pytest
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import delete, select, update
 
-from orchestrator import Limit, Rate, Signal, Start, Steps, each, graph, minutes, script, seconds, task
+from orchestrator import Limit, Rate, Signal, Start, Steps, each, graph, hours, minutes, script, seconds, task
 from orchestrator.model.documents import dump
 from orchestrator.model.state import NodeInfo
-from orchestrator.store import tables
 from tests.faults.checker import check
 from tests.flow import flows
 from tests.flow.test_pacing import started, within_rate
+from tests.support import insides
+from tests.support.insides import tables
 
 go = Signal("go")
 PRIORITIES = [0, *random.Random(1).choices([0, 0, 10, 90, 100], k=40)]
@@ -68,8 +69,7 @@ def in_order(labels):
 
 
 def listed(engine):
-    with engine.runtime.database.read() as connection:
-        return connection.scalar(select(func.count()).select_from(tables.rate_waiters))
+    return insides.count_rows(engine, tables.rate_waiters)
 
 
 @pytest.mark.parametrize("workflow", [paced_task, paced_graph, paced_script])
@@ -86,7 +86,7 @@ def test_a_rate_serves_by_priority_and_then_by_arrival_and_is_never_exceeded(sto
 
 def test_a_line_keeps_its_order_through_an_outage(engine, seen):
     runs = [engine.start(paced_task(label), priority=priority) for label, priority in enumerate(PRIORITIES)]
-    engine.runtime.clock.skew += 3600_000_000
+    insides.jump(engine, hours(1))
     for run in runs:
         run.result()
     assert seen == [0, *in_order(range(1, len(runs)))]
@@ -108,7 +108,7 @@ def test_canceled_and_paused_work_does_not_hold_the_head_of_a_line(engine, seen)
 
 def test_waiters_that_the_first_release_stored_keep_their_order_behind_a_priority(engine, seen):
     old = engine.start(many([0, 1, 2, 3]))
-    with engine.runtime.database.write() as connection:
+    with insides.writing(engine) as connection:
         connection.execute(delete(tables.rate_waiters))
         for seq, document in connection.execute(select(tables.nodes.c.seq, tables.nodes.c.info)).all():
             info = msgspec.structs.replace(msgspec.json.decode(document, type=NodeInfo), booking=None)

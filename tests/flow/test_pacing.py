@@ -2,12 +2,28 @@
 
 import pytest
 
-from orchestrator import Debounce, Node, Rate, Retry, Start, Status, Steps, days, each, graph, minutes, script, task
+from orchestrator import (
+    Debounce,
+    Node,
+    Rate,
+    Retry,
+    Start,
+    Status,
+    Steps,
+    days,
+    each,
+    graph,
+    hours,
+    minutes,
+    script,
+    task,
+)
 from orchestrator.model.events import EventType
 from tests.faults.checker import check
 from tests.flow import flows
-from tests.flow.flows import note
-from tests.flow.time_travel import NOON, now, run_until
+from tests.flow.flows import NOON, note
+from tests.support import insides
+from tests.support.insides import now, run_until
 
 
 @task(rate=Rate(5, per=minutes(1), key="{host}"), retry=Retry(attempts=8, factor=1))
@@ -53,7 +69,7 @@ def test_retries_count_against_a_rate(engine):
 
 def test_a_line_that_fell_due_during_an_outage_does_not_burst(engine):
     run = engine.start(crawl("a", list(range(21))))
-    engine.runtime.clock.skew += 3600_000_000
+    insides.jump(engine, hours(1))
     run.result()
     assert len(started(run)) == 21 and within_rate(started(run), 5, minutes(1))
 

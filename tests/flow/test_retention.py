@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from sqlalchemy import func, select
 
 from orchestrator import AlreadyStarted, Conflict, NotFound, Orchestrator, Status, days, seconds
 from orchestrator.runtime.maintenance import retention
@@ -11,15 +10,16 @@ from orchestrator.store.tables import ARCHIVES
 from orchestrator.store.writes import archive, saving
 from tests.faults.checker import check
 from tests.flow import flows
-from tests.flow.time_travel import NOON, jump_to
+from tests.flow.flows import NOON
+from tests.support import insides
+from tests.support.insides import jump_to
 from tests.support.waiting import eventually
 
 NOW = seconds(0)
 
 
 def rows(engine, tables):
-    with engine.runtime.database.read() as connection:
-        return [connection.scalar(select(func.count()).select_from(table)) for table in tables]
+    return [insides.count_rows(engine, table) for table in tables]
 
 
 def family(engine):

@@ -6,7 +6,9 @@ from sqlalchemy import update
 from orchestrator import Conflict, Invalid, NotFound, Status, StillRunning, TooLarge, days, hours, minutes, seconds
 from orchestrator.store.tables import schedules
 from tests.flow import flows
-from tests.flow.time_travel import NOON, jump_to, run_until
+from tests.flow.flows import NOON
+from tests.support import insides
+from tests.support.insides import jump_to, run_until
 
 
 def slow(engine, length, **options):
@@ -81,7 +83,7 @@ def test_the_missed_policy_decides_what_runs_after_an_outage(engine, seen, optio
 def test_a_restart_does_not_count_as_an_outage(engine, seen):
     slow(engine, 0, missed="skip")
     jump_to(engine, NOON + minutes(10))
-    engine.runtime.settle()
+    insides.settle(engine)
     assert seen == ["12:10"]
 
 
@@ -197,7 +199,7 @@ def test_a_broken_schedule_shows_its_error_and_stops_no_other(stored, seen, dama
         stored.schedules.create(name, flows.plain(name), cron="*/10 * * * *", timezone="Europe/Paris")
 
     def edit(old, new):
-        with stored.runtime.database.write() as connection:
+        with insides.writing(stored) as connection:
             spec = connection.scalar(schedules.select().with_only_columns(schedules.c.spec).where(broken))
             connection.execute(update(schedules).where(broken).values(spec=spec.replace(old, new, 1)))
 

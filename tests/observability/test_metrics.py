@@ -16,6 +16,7 @@ from orchestrator.runtime.observability import telemetry
 from orchestrator.store.writes import counters
 from orchestrator_web import create_app
 from tests.observability import flows
+from tests.support import insides
 from tests.support.waiting import eventually
 
 CONFIG = Path(__file__).parents[2] / "config"
@@ -60,7 +61,7 @@ def test_runs_and_tasks_are_counted_by_outcome(workflows):
 
 def test_times_land_in_their_buckets(workflows):
     run = workflows.start(flows.sleepy())
-    workflows.runtime.clock.skew += 105_000_000  # a minute past the timer, in one jump
+    insides.jump(workflows, seconds(105))  # a minute past the timer, in one jump
     run.signal(flows.go)
 
     value = Scrape(workflows)
@@ -73,7 +74,7 @@ def test_times_land_in_their_buckets(workflows):
 def test_gauges_show_what_waits(tmp_path):
     with Orchestrator(flows, database_url=f"sqlite:///{tmp_path}/flows.db") as engine:
         engine.start_many(flows.single("fine") for _ in range(3))
-        engine.runtime.clock.skew += 60_000_000
+        insides.jump(engine, seconds(60))
 
         value = Scrape(engine)
 

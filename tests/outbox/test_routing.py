@@ -7,8 +7,8 @@ import pytest
 from kombu import Connection, Consumer, Exchange, Queue
 
 from orchestrator import Orchestrator, seconds
-from orchestrator.store.writes import counters
 from tests.outbox import flows
+from tests.support import insides
 from tests.support.waiting import eventually
 
 WAIT = seconds(60)
@@ -49,8 +49,7 @@ def listen(broker_url):
 
 
 def unpublished(engine):
-    with engine.runtime.database.read() as connection:
-        return counters.unpublished(connection)
+    return insides.count_rows(engine, insides.tables.outbox)
 
 
 def waiting(engine):

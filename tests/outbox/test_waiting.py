@@ -4,16 +4,17 @@ import pytest
 from kombu import Connection, Exchange, Queue
 from sqlalchemy import insert
 
-from orchestrator import Invalid, NotFound, Orchestrator, RunFailed
+from orchestrator import Invalid, NotFound, Orchestrator, RunFailed, hours, seconds
 from orchestrator.client.metrics import MetricsCollector
 from orchestrator.model.bounds import SECOND
 from orchestrator.runtime.celery import publishing
 from orchestrator.runtime.maintenance import relay
-from orchestrator.store import tables
 from orchestrator.testing import Sandbox
 from orchestrator_web import create_app
 from tests.cli.conftest import Cli
 from tests.outbox import flows
+from tests.support import insides
+from tests.support.insides import tables
 
 
 @pytest.fixture
@@ -29,8 +30,8 @@ def bind(name, key="#"):
 
 
 def retry(engine):
-    engine.runtime.clock.skew += 2 * SECOND
-    engine.runtime.settle()
+    insides.jump(engine, seconds(2))
+    insides.settle(engine)
 
 
 def test_the_fleet_health_and_metrics_give_the_cause_until_a_queue_is_bound(engine, name):
@@ -61,20 +62,20 @@ def test_a_long_line_costs_one_try_at_a_time_and_holds_no_other_message_up(engin
     wanted = engine.start(flows.telling(name, ["wanted"])).result()
     assert received() == tried == wanted
 
-    engine.runtime.clock.skew += SECOND * 3600
-    engine.runtime.settle()
+    insides.jump(engine, hours(1))
+    insides.settle(engine)
     assert len(tried) == 2
 
     bind(name, "stray")
-    engine.runtime.clock.skew += SECOND * 3600
-    engine.runtime.settle()
+    insides.jump(engine, hours(1))
+    insides.settle(engine)
     assert sorted(received()) == sorted(line)
 
 
 def test_a_message_that_the_first_release_stored_goes_out(engine, name):
     received = bind(name)
     stored = f'{{"id":"old","exchange":"{name}","routing_key":"a","body":"1","exchange_type":"topic"}}'
-    with engine.runtime.database.write() as connection:
+    with insides.writing(engine) as connection:
         connection.execute(insert(tables.outbox).values(id="old", due=0, message=stored))
     engine.runtime.relay.publish_due()
     assert received() == ["old"]

@@ -3,14 +3,13 @@
 import pytest
 
 from orchestrator import Invalid, Orchestrator
-from orchestrator.store.writes import fleet
 from tests.reading import flows
+from tests.support import insides
 
 
 @pytest.fixture(params=["own code", "recorded"])
 def client(request, engine, database_url):
-    with engine.runtime.database.write() as connection:
-        fleet.put_definitions(connection, engine.registry.definitions())
+    insides.record_definitions(engine)
     with Orchestrator(flows if request.param == "own code" else flows.echo, database_url=database_url) as client:
         yield client
 

@@ -4,12 +4,12 @@ import uuid
 
 import pytest
 
-from orchestrator import Orchestrator, seconds
+from orchestrator import Orchestrator, hours, seconds
 from orchestrator.client.reading import fleet, health
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
-from orchestrator.store.writes.fleet import put_presence
 from tests.reading import flows
+from tests.support import insides
 from tests.support.waiting import eventually
 
 
@@ -35,7 +35,7 @@ def test_with_nothing_running_a_run_names_its_queue_and_health_names_both_causes
 def test_a_timer_that_nothing_fires_says_so(database_url):
     with Orchestrator(flows, database_url=database_url) as engine:
         run = engine.start(flows.sleepy())
-        engine.runtime.clock.skew += 7200 * SECOND
+        insides.jump(engine, hours(2))
         assert run.describe().waiting_for.endswith("but that time has passed and no reaper is running.")
 
 
@@ -63,10 +63,9 @@ def test_a_working_fleet_shows_its_workers_limits_and_progress_and_what_nobody_s
 
 def test_a_queue_whose_idle_workers_take_nothing_is_stalled(client):
     client.start(flows.quick())
-    with client.runtime.database.write() as connection:
-        put_presence(connection, Presence("deaf", Duty.WORKER, 0, 0, 2**60, ["default"], ["do"]))
+    insides.record_presence(client, Presence("deaf", Duty.WORKER, 0, 0, 2**60, ["default"], ["do"]))
     assert "queues" not in failing(client)
-    client.runtime.clock.skew += 2 * fleet.STALLED
+    insides.jump(client, seconds(2 * fleet.STALLED / SECOND))
     assert "queue default is stalled" in failing(client)["queues"]
 
 

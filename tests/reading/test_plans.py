@@ -9,6 +9,7 @@ from benchmarks import listing
 from orchestrator import Orchestrator
 from orchestrator.client.reading import detail
 from tests.reading import flows
+from tests.support import insides
 
 RUNS = 20_000
 
@@ -50,7 +51,7 @@ def test_no_page_or_detail_reads_more_than_a_small_part_of_the_runs(filled):
         with statements() as seen:
             assert read(), name
         assert len(seen) <= 4, name
-        with filled.runtime.database.read() as connection:
+        with insides.reading(filled) as connection:
             for statement, parameters in seen:
                 [explained] = connection.exec_driver_sql(
                     f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", parameters

@@ -1,6 +1,7 @@
 """Tasks, signals and workflows that the tests of scripts share."""
 
 from orchestrator import Fail, Node, Signal, Skip, Start, Update, graph, task
+from tests.support import insides
 
 go = Signal("go")
 add = Signal("add", int)
@@ -45,5 +46,5 @@ def texts(workflows):
 
 def deploy(workflows, code):
     """Put other code in the place of a script, as restarted workers would have it."""
-    workflows.runtime.worker.executor.scripts.close()
+    insides.script_cache(workflows).close()
     workflows.registry.workflows[code.name] = code

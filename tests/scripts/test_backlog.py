@@ -5,7 +5,6 @@ from uuid import UUID, uuid4
 
 import pytest
 from pydantic import BaseModel, Field
-from sqlalchemy import func, select
 
 from orchestrator import (
     Node,
@@ -25,8 +24,9 @@ from orchestrator import (
 )
 from orchestrator.coordinator import backlog
 from orchestrator.model.commands import Delivery, SendSignal, Target
-from orchestrator.store import tables
 from tests.faults.checker import check
+from tests.support import insides
+from tests.support.insides import tables
 
 a, b, go = Signal("a", int), Signal("b", int), Signal("go")
 add = Update("add", int, int)
@@ -87,8 +87,7 @@ def engine(database_url):
 
 
 def rows(engine, table=tables.signals):
-    with engine.runtime.database.read() as connection:
-        return connection.scalar(select(func.count()).select_from(table))
+    return insides.count_rows(engine, table)
 
 
 def shown(run):

@@ -27,6 +27,7 @@ from orchestrator import (
 )
 from orchestrator.testing import Sandbox
 from tests.scripts.steps import add, deploy, double, go, note, pass_over, quadruple, refuse, texts, unnote
+from tests.support import insides
 
 
 class Declined(Exception):
@@ -263,7 +264,7 @@ def test_dropping_a_suspended_generator_emits_nothing(workflows, caplog):
     with caplog.at_level(logging.DEBUG, "orchestrator.workflow"):
         run = workflows.start(flow())
         version = run.row().version
-        workflows.runtime.worker.executor.scripts.close()
+        insides.script_cache(workflows).close()
         gc.collect()
         assert unwound
         assert (run.row().version, run.query("done"), texts(workflows), caplog.messages) == (version, False, [], [])

@@ -47,7 +47,8 @@ def test_a_repeated_idempotency_key_gets_the_first_run(http):
 
 def test_a_signal_can_come_with_the_start(http, start):
     start("gated", signal="go", payload=4)
-    assert http.get("/workflows/w/result").json() == {"status": "COMPLETED", "result": 8, "failure": None}
+    ending = http.get("/workflows/w/result").json()
+    assert ending == {"status": "COMPLETED", "result": 8, "failure": None, "standing": [], "inDoubt": []}
 
 
 def test_tags_delay_timeout_and_priority_reach_the_run(http, start):
