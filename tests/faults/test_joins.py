@@ -59,10 +59,10 @@ def test_a_join_has_the_same_outcome_in_every_order_of_success_skip_and_failure(
     cases = product(expected, permutations(["succeed", "skip", "fail"]))
     runs = [(join, cluster.engine.start(flows.joined(join, list(order)))) for join, order in cases]
 
-    for yield_number in turns:
-        cluster.latches.release(yield_number)
+    for latch in turns:
+        cluster.latches.release(latch)
         for _, run in runs:
-            cluster.wait_for_state(run, yield_number, *FINAL)
+            cluster.wait_for_state(run, latch, *FINAL)
 
     for join, run in runs:
         run.result(LONG)

@@ -84,7 +84,7 @@ def test_a_beat_that_is_stuck_on_one_schedule_holds_no_other_up(beats_on, postgr
     for name in "ab":
         other.schedules.create(name, flows.plain(), every=hours(1))
     jump_to(other, NOON + hours(1))
-    with schedules.yield_number(stuck.runtime, "a"):
+    with schedules.turn(stuck.runtime, "a"):
         schedules.tick(other.runtime)
     assert [(view.started, view.error) for view in other.schedules.list()] == [(0, None), (1, None)]
 
