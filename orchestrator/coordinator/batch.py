@@ -8,6 +8,7 @@ from typing import Protocol
 
 from orchestrator.coordinator.limits.lines import Line
 from orchestrator.model.commands import NodeId
+from orchestrator.model.commits import Activity, AttemptEnded, Commit, LineLogged, NodeClaimed, RunChanges, TimerFired
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.results import Lookup
@@ -202,6 +203,17 @@ class Batch:
         if key not in self._rate_lines:
             self._rate_lines[key] = Line(partial(self.source.rate_waiters, key))
         return self._rate_lines[key]
+
+    def describe(self) -> Commit:
+        changes = {
+            id: RunChanges(run, run.fresh, run.added, run.rewritten, run.changed, run.news)
+            for id, run in self.touched.items()
+        }
+        activity: list[Activity] = [NodeClaimed(*wait) for wait in self.waits]
+        activity += (AttemptEnded(*duration) for duration in self.durations)
+        activity += map(TimerFired, self.lateness)
+        activity += (LineLogged(*line) for line in self.lines)
+        return Commit(self.now, changes, self.closed, activity)
 
     # Changing
 

@@ -5,7 +5,7 @@ from collections import Counter
 from orchestrator.model.commands import NodeId, Verdict
 from orchestrator.model.events import EventType
 from orchestrator.model.results import idempotency_key
-from orchestrator.model.spec import Kind, Role
+from orchestrator.model.spec import ChildSpec, Kind, Role
 from orchestrator.model.state import State, Status
 from tests.faults import saga_rules
 from tests.faults.checker import HandlerStart
@@ -98,7 +98,7 @@ def rare_paths(run):
             "skipped undo": is_undo and info.key and node.state is State.SKIPPED and not info.halted,
             "step kept by a retry": info.evidence and not info.evidence.event,
             "inherited step": node.spec.role is Role.INHERITED,
-            "child's own undos": node.spec.own_undos and info.child,
+            "child's own undos": isinstance(node.spec, ChildSpec) and node.spec.own_undos and info.child,
             f"doubt {info.resolution}": info.resolution,
             "unfit arguments": any(one.event.failure.type == "Unfit" for one in run.events(EventType.BLOCKED, node)),
         }

@@ -1,0 +1,56 @@
+"""What one transaction changed. The store saves it, and listeners are told of it once it has committed."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec import Struct
+
+from orchestrator.model.events import Event
+from orchestrator.model.state import Node, Run
+
+
+class RunChanges(Struct, gc=False):
+    """What a batch did to one run. Nodes are by their number."""
+
+    run: Run
+    opened: bool = False  # The run was made or started in this batch, so its whole row is written.
+    added: dict[int, Node] = {}
+    rewritten: dict[int, Node] = {}  # Stored nodes that have a new spec.
+    changed: dict[int, Node] = {}  # Nodes that have moved, which may be among those above too.
+    events: list[Event] = []  # These are the last in the run's history.
+
+
+class NodeClaimed(Struct, frozen=True, gc=False):
+    queue: str
+    waited: int  # How long the node had been ready.
+
+
+class AttemptEnded(Struct, frozen=True, gc=False):
+    task: str
+    took: int  # The time since the claim.
+
+
+class TimerFired(Struct, frozen=True, gc=False):
+    late: int
+
+
+class LineLogged(Struct, frozen=True, gc=False):
+    """A graph has come to a `log()`."""
+
+    run: Run
+    text: str
+
+
+Activity = NodeClaimed | AttemptEnded | TimerFired | LineLogged
+"""Something that happened in a batch, and that is not kept in a run's history."""
+
+
+class Commit(Struct, frozen=True, gc=False):
+    """A listener only reads it, and only during the call, because the next batch may change the same runs."""
+
+    now: int
+    changes: Mapping[str, RunChanges]  # By run id.
+    closed: Sequence[Run]
+    activity: Sequence[Activity]
+
+
+Listener = Callable[[Commit], object]
