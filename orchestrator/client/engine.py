@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from orchestrator.client.schedules import Schedules
     from orchestrator.client.views.base import Page, RunSummary
     from orchestrator.client.views.fleet import Fleet, Health
-    from orchestrator.runtime.celery.binding import Binding
+    from orchestrator.runtime.hosts.binding import Binding
 
 R = TypeVar("R")
 
@@ -85,8 +85,8 @@ class Orchestrator:
 
     @once
     def _binding(self) -> "Binding":
-        from orchestrator.runtime.celery.binding import Binding
         from orchestrator.runtime.celery.broker import make_app
+        from orchestrator.runtime.hosts.binding import Binding
 
         app = self._joined or make_app(replace(self.settings, broker_url=MEMORY) if self._eager else self.settings)
         if self._eager and self._joined is None:
@@ -146,7 +146,7 @@ class Orchestrator:
         self, concurrency: int = 16, queues: Sequence[str] | None = None, *, reaper: bool = True
     ) -> AbstractContextManager[None]:
         """Run a worker and the reaper on threads of this process, for the length of a `with` block."""
-        from orchestrator.runtime.celery import embedded
+        from orchestrator.runtime.hosts import embedded
 
         if self.runtime.eager:
             return nullcontext()

@@ -1,6 +1,5 @@
-"""Ties an engine to a Celery app: its one task, and the lives of that app's workers and beats."""
+"""The life of the engine inside one Celery worker: its start, its pool's processes, and its stop."""
 
-import atexit
 import faulthandler
 import logging
 import mmap
@@ -13,15 +12,12 @@ from contextlib import suppress
 from typing import Any
 
 from celery import Celery, signals
-from celery.concurrency import get_implementation
 
-from orchestrator.model.errors import OrchestratorError, Unavailable
+from orchestrator.model.errors import Unavailable
 from orchestrator.model.state import RETRY_SUFFIX
 from orchestrator.runtime.celery import broker
 from orchestrator.runtime.clock import new_id
-from orchestrator.runtime.eager import EagerRuntime
 from orchestrator.runtime.loops import Loop, log
-from orchestrator.runtime.maintenance.reaper import Reaper
 from orchestrator.runtime.process import Runtime
 from orchestrator.runtime.worker.presence import Announcer
 from orchestrator.runtime.worker.worker import Worker
@@ -34,7 +30,7 @@ class Service:
         self._runtime, self.embedded = runtime, embedded
         runtime().registry.rescan()
         self.queues = _select_queues(runtime(), controller.app, embedded)
-        pool = get_implementation(controller.pool_cls).__module__.rpartition(".")[2]
+        pool = controller.pool_cls.__module__.rpartition(".")[2]
         self.pool = "threads" if embedded or pool == "thread" else pool
         self.concurrency = controller.concurrency
         self.id = f"{runtime().name}-{new_id()[-6:]}"
@@ -45,6 +41,34 @@ class Service:
         self._workers: dict[int, Worker] = {}
         self._lock = threading.Lock()
         self.replacing = False
+
+    def follow_signals(self, controller: Any) -> None:
+        """Listen to Celery's signals about this one worker, until it has shut down."""
+        self._receivers = [
+            (signals.worker_ready, self._on_ready, None),
+            (signals.worker_shutting_down, self._on_shutting_down, controller.hostname),
+            (signals.worker_process_shutdown, self._on_child_shutdown, None),
+            (signals.worker_shutdown, self._on_shutdown, controller),
+        ]
+        for event, receiver, sender in self._receivers:
+            event.connect(receiver, sender=sender)
+
+    def _on_ready(self, **_: object) -> None:
+        self.announcer.start()
+
+    def _on_shutting_down(self, **_: object) -> None:
+        self.begin_stop()
+
+    def _on_child_shutdown(self, **_: object) -> None:
+        self._runtime().close()
+
+    def _on_shutdown(self, **_: object) -> None:
+        for event, receiver, sender in self._receivers:
+            event.disconnect(receiver, sender=sender)
+        self.stop()
+        if self.replacing:
+            self._runtime().close()
+            os.execv(sys.executable, sys.orig_argv)
 
     @property
     def worker(self) -> Worker:
@@ -133,86 +157,3 @@ def _select_queues(runtime: Runtime, app: Celery, embedded: bool) -> frozenset[s
     if not runtime.joined:
         queues.select([queue.name for queue in wanted])
     return served
-
-
-class Binding:
-    def __init__(self, app: Celery, runtime: Callable[[], Runtime]) -> None:
-        self.app, self._runtime = app, runtime
-        self.service: Service | None = None
-
-        def work(*arguments: Any) -> None:
-            runtime = self._runtime()
-            worker = runtime.worker if isinstance(runtime, EagerRuntime) else self._service().worker
-            with suppress(Unavailable):  # the reaper sends it again
-                worker.work(broker.from_arguments(*arguments))
-
-        # Late acknowledgement keeps a busy worker from taking messages that an idle one could have.
-        options = {"acks_late": True, "ignore_result": True, "trail": False, "typing": False, "shared": False}
-        app.task(name=broker.TASK, lazy=False, **options)(work)  # type: ignore[call-overload]
-        signals.worker_init.connect(self._worker_init)
-        signals.worker_ready.connect(self._worker_ready)
-        signals.task_received.connect(self._task_received)
-        signals.worker_shutting_down.connect(self._worker_shutting_down)
-        signals.worker_process_shutdown.connect(self._worker_process_shutdown)
-        signals.worker_shutdown.connect(self._worker_shutdown)
-        signals.beat_init.connect(self._beat_init)
-
-    def _service(self) -> Service:
-        if self.service is None:
-            raise OrchestratorError("The prefork pool needs fork(). On this platform, use --pool threads.")
-        return self.service
-
-    def _worker_init(self, sender: Any, **_: object) -> None:
-        if sender.app is not self.app:
-            return
-        embedded = bool(sender.options.get("embedded"))
-        try:
-            if not embedded:
-                broker.require_shared(self.app, "worker")
-            self.service = Service(self._runtime, sender, embedded)
-            with suppress(Unavailable):  # it may come up later
-                self.service.announcer.announce()
-        except OrchestratorError as error:  # Celery would log it and carry on
-            raise SystemExit(str(error)) from error
-
-    def _worker_ready(self, sender: Any, **_: object) -> None:
-        if sender.app is self.app and self.service:
-            self.service.announcer.start()
-
-    def _task_received(self, request: Any, **_: object) -> None:
-        if self.service and request.app is self.app and request.task.name == broker.TASK:
-            address, _nodes, sent_at, _hops = request.args
-            self.service.announcer.reached[address[0]] = sent_at
-            if request.eta and str(self.app.conf.broker_read_url).startswith("amqp"):
-                request.acknowledge()  # RabbitMQ 4 counts a held countdown against the prefetch, and blocks its queue
-            if not self._runtime().joined:  # in an outage kombu would dump what it holds to a file
-                request.message.channel.do_restore = False
-
-    def _worker_shutting_down(self, **_: object) -> None:
-        if self.service:
-            self.service.begin_stop()
-
-    def _worker_process_shutdown(self, **_: object) -> None:
-        if self.service:
-            self._runtime().close()
-
-    def _worker_shutdown(self, sender: Any, **_: object) -> None:
-        if sender.app is not self.app or self.service is None or self.service.embedded:
-            return
-        self.service.stop()
-        if self.service.replacing:
-            self._runtime().close()
-            os.execv(sys.executable, sys.orig_argv)
-
-    def _beat_init(self, sender: Any, **_: object) -> None:
-        """The reaper runs inside beat, so it needs no free worker slot and no message."""
-        if sender.app is self.app:
-            try:
-                broker.require_shared(self.app, "beat")
-                with suppress(Unavailable), self._runtime().database.read():  # refuses a wrong schema
-                    pass
-            except OrchestratorError as error:
-                raise SystemExit(str(error)) from error
-            reaper = Reaper(self._runtime())
-            reaper.start()
-            atexit.register(reaper.stop)

@@ -13,7 +13,7 @@ from celery.exceptions import WorkerShutdown
 
 from orchestrator.model.errors import Conflict, SettingsError
 from orchestrator.runtime.celery import broker
-from orchestrator.runtime.celery.binding import Binding
+from orchestrator.runtime.hosts.binding import Binding
 from orchestrator.runtime.loops import log
 from orchestrator.runtime.maintenance import schedules
 from orchestrator.runtime.maintenance.reaper import Reaper
