@@ -18,11 +18,13 @@ log = logging.getLogger("orchestrator")
 def print_banner(
     engine: "Orchestrator", command: str, facts: Mapping[str, str] | None = None, hints: Sequence[str] = ()
 ) -> None:
-    """The given facts, the database and the broker, and then what to try. With JSON logs, it is one record."""
+    """Print the facts, the database, the broker and what to try next. With JSON logs, log one record instead."""
+    from orchestrator.client.admin import Admin
+
     broker = engine.settings.broker_url
     lines = {
         **(facts or {}),
-        "Database": str(engine.runtime.database),
+        "Database": Admin(engine).database_name,
         "Broker": f"{MEMORY} (inside this process)" if broker.startswith(MEMORY) else broker,
     }
     if engine.settings.log_format == "json":

@@ -1,4 +1,4 @@
-"""A verb on every run that matches: the count first, then a question, then a progress bar."""
+"""Applies a verb to every run that matches. It counts the runs, asks for consent, and then shows progress."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli.exits import Exit
-from orchestrator.cli.options import json_option, reason_option, run_option, yes_option
+from orchestrator.cli.filters import filter_options, given
+from orchestrator.cli.options import Command, json_option, reason_option, run_option, stacked, yes_option
 from orchestrator.cli.output import note, plural, print_json, print_table, say
-from orchestrator.cli.picking import Command, filter_options, given, stacked
 from orchestrator.model.errors import Refused
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ MOST_FAILURES_SHOWN = 20
 
 
 def bulk_options(command: Command) -> Command:
-    """For a verb that takes a workflow id or filters."""
+    """Add the arguments of a verb that takes either a workflow id or filters."""
     return stacked(
         click.argument("target", metavar="[WORKFLOW_ID]", required=False),
         run_option,
@@ -44,7 +44,7 @@ def one_or_many(
     node: str | None = None,
     repeat_standing: bool = False,
 ) -> "RunHandle[Any] | None":
-    """The one run that the caller is to act on. If filters pick the runs, this acts on them and returns None."""
+    """Given a workflow id, return its handle for the caller to act on. Given filters, act here and return None."""
     filters = dict(choice)
     target, run_id, dry_run, yes = (filters.pop(name) for name in ("target", "run_id", "dry_run", "yes"))
     filters = given(filters)
@@ -79,7 +79,7 @@ def one_or_many(
 
 @contextmanager
 def _asking_progress(verb: str, yes: bool, quiet: bool) -> Iterator[Callable[[int, int], None]]:
-    """It asks at the first report of progress, so that the number agreed to is the number acted on."""
+    """A progress callback that asks for consent when it is first called, so the user agrees to the true count."""
     with ExitStack() as stack:
         bar = None
 
@@ -105,7 +105,7 @@ def _confirm(verb: str, total: int, yes: bool, quiet: bool) -> None:
         if not quiet:
             note(f"{plural(total, 'run')} to {verb}.")
         return
-    with suppress(click.Abort):  # as when there is no terminal to ask at
+    with suppress(click.Abort):  # Click aborts when there is no terminal to ask at.
         if click.confirm(f"{_action(verb).capitalize()} {plural(total, 'run')}?", err=True):
             return
     raise Refused("Nothing was changed. Answer y, or pass --yes.")

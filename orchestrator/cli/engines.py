@@ -22,7 +22,7 @@ _NOT_THE_USERS = ("<frozen", str(Path(__file__).parents[1]) + os.sep, *map(sysco
 
 
 def open_engine(modules: Sequence[str] | None = None, **settings: Unpack[Overrides]) -> "Orchestrator":
-    """With the code of `modules` or, if that is empty, of ORCHESTRATOR_MODULES. With None, it loads no code."""
+    """Load the code of `modules`, or of ORCHESTRATOR_MODULES if that is empty. With None, load no code."""
     from orchestrator.client.engine import Orchestrator
 
     engine = Orchestrator(ModuleType("no workflows"), **settings)
@@ -48,17 +48,18 @@ def _load(engine: "Orchestrator", module: str) -> None:
 def process_engine(
     modules: Sequence[str] | None = None, log_level: str = "INFO", **settings: Unpack[Overrides]
 ) -> "Orchestrator":
-    """For a command that keeps running. Logging is set up first, so that the modules' own records are kept."""
+    """The engine of a long-running command. Logging is set up first, to keep what the modules log on import."""
     logs.configure(Settings.load(**settings), log_level)
     return open_engine(modules, **settings)
 
 
 def require_database(engine: "Orchestrator") -> None:
-    """SQLite would make an empty file in the wrong directory, and every answer would be "not found"."""
-    database = engine.runtime.database
-    if database.is_sqlite and not os.path.exists(database.url.database or ""):
+    """Refuse a SQLite file that does not exist. SQLite would create it, and then no run would be found."""
+    from orchestrator.client.admin import Admin
+
+    if (path := Admin(engine).missing_file()) is not None:
         raise SettingsError(
-            f"There is no database at {database.url.database}. Run this in the directory where `orchestrator dev` "
+            f"There is no database at {path}. Run this in the directory where `orchestrator dev` "
             "runs, or set ORCHESTRATOR_DATABASE_URL. To make a new database here: orchestrator db upgrade",
             "database_url",
         )

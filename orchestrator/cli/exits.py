@@ -8,13 +8,13 @@ import click
 
 from orchestrator.model import errors
 
-WANTS_JSON = "orchestrator.json"  # a key of click's `Context.meta`
+WANTS_JSON = "orchestrator.json"  # This is a key of click's `Context.meta`.
 
 
 class Exit(IntEnum):
     OK = 0
     FAILED = 1
-    INVALID = 2  # as click's own usage errors
+    INVALID = 2  # Click's own usage errors have this code too.
     NOT_FOUND = 3
     CONFLICT = 4
     UNAVAILABLE = 5
@@ -23,7 +23,7 @@ class Exit(IntEnum):
 
     @classmethod
     def of(cls, status: str) -> "Exit":
-        """For a command that waited for a run."""
+        """The exit code of a command that waited for a run, given the run's status."""
         return {"COMPLETED": cls.OK, "RUNNING": cls.STILL_RUNNING}.get(status, cls.FAILED)
 
 

@@ -11,7 +11,8 @@ ENTRY_POINTS = "orchestrator.commands"
 
 
 class Listed(NamedTuple):
-    home: str | None  # "module:attribute" in this package, or None if an entry point provides it
+    home: str | None
+    """As "module:attribute" under `commands/`. It is None if an entry point provides the command."""
     summary: str
 
 
@@ -19,37 +20,37 @@ SECTIONS = {
     "Develop": {
         "demo": Listed(None, "Run the samples, with everything in one process."),
         "dev": Listed(None, "Run your workflows, with everything in one process."),
-        "init": Listed("generators:init", "Set up a new project."),
-        "new": Listed("generators:new", "Generate a workflow or a task, with its test."),
-        "delete": Listed("generators:delete", "Remove what `new` generated."),
+        "init": Listed("scaffold:init", "Set up a new project."),
+        "new": Listed("scaffold:new", "Generate a workflow or a task, with its test."),
+        "delete": Listed("scaffold:delete", "Remove what `new` generated."),
         "graph": Listed("graph:graph", "Draw a workflow or a run."),
     },
     "Start and talk to runs": {
-        "start": Listed("starting:start", "Start a workflow by name, or a graph from a JSON file."),
-        "signal": Listed("messaging:signal", "Send a signal."),
-        "update": Listed("messaging:update", "Send an update to a script, and print its reply."),
-        "query": Listed("messaging:query", "Print a run's stage, or a value that it published."),
-        "result": Listed("messaging:result", "Wait for a run to close, and print its result."),
+        "start": Listed("start:start", "Start a workflow by name, or a graph from a JSON file."),
+        "signal": Listed("signals:signal", "Send a signal."),
+        "update": Listed("signals:update", "Send an update to a script, and print its reply."),
+        "query": Listed("signals:query", "Print a run's stage, or a value that it published."),
+        "result": Listed("result:result", "Wait for a run to close, and print its result."),
     },
     "Look": {
-        "list": Listed("listing:list_runs", "List runs."),
-        "count": Listed("listing:count", "Count runs."),
-        "show": Listed("showing:show", "Show a run, and what it waits for."),
+        "list": Listed("list_runs:list_runs", "List runs."),
+        "count": Listed("list_runs:count", "Count runs."),
+        "show": Listed("show:show", "Show a run, and what it waits for."),
         "history": Listed("history:history", "Print a run's events."),
         "watch": Listed("history:watch", "Follow a run until it closes."),
-        "children": Listed("listing:children", "List a run's children."),
+        "children": Listed("list_runs:children", "List a run's children."),
         "definitions": Listed("fleet:definitions", "List the workflows and tasks that workers have recorded."),
         "status": Listed("fleet:status", "Show the workers, beats and queues."),
         "health": Listed("fleet:health", "Check the database, the broker, the workers and the reaper."),
     },
     "Mend": {
-        "cancel": Listed("mending:cancel", "Stop a run, and undo what it did."),
-        "terminate": Listed("mending:terminate", "End a run at once, and undo nothing."),
-        "pause": Listed("mending:pause", "Start no more of a run's tasks."),
-        "resume": Listed("mending:resume", "Let a paused run go on."),
-        "retry": Listed("mending:retry", "Try a failed or backing-off node now."),
-        "skip": Listed("mending:skip", "Skip a node, or give it a result."),
-        "reset": Listed("mending:reset", "Run a workflow again from one of its nodes."),
+        "cancel": Listed("operations:cancel", "Stop a run, and undo what it did."),
+        "terminate": Listed("operations:terminate", "End a run at once, and undo nothing."),
+        "pause": Listed("operations:pause", "Start no more of a run's tasks."),
+        "resume": Listed("operations:resume", "Let a paused run go on."),
+        "retry": Listed("operations:retry", "Try a failed or backing-off node now."),
+        "skip": Listed("operations:skip", "Skip a node, or give it a result."),
+        "reset": Listed("reset:reset", "Run a workflow again from one of its nodes."),
         "undo": Listed("doubts:undo", "Undo the steps that a closed run left in doubt."),
         "dismiss": Listed("doubts:dismiss", "Close the doubt over steps, and undo nothing."),
         "outbox": Listed("outbox:outbox", "List or discard published messages that cannot go out."),
@@ -80,7 +81,7 @@ class LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         listed = COMMANDS.get(ALIASES.get(cmd_name, cmd_name))
-        home = f"{__package__}.{listed.home}" if listed and listed.home else _plugins().get(cmd_name)
+        home = f"{__package__}.commands.{listed.home}" if listed and listed.home else _plugins().get(cmd_name)
         command: click.Command | None = pkgutil.resolve_name(home) if home else None
         return command
 

@@ -2,20 +2,33 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from orchestrator.cli.exits import WANTS_JSON
 from orchestrator.model.errors import Invalid
 
+Command = TypeVar("Command", bound=Callable[..., Any])
+
 MOST_FILE_BYTES = 32 * 1024 * 1024
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*(ms|[smhdw])\s*")
 _SPANS = re.compile(f"(?:{_SPAN.pattern})+")
+
+
+def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several decorators as one, in the order in which they would be written."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 def _remember_json(ctx: click.Context, _: click.Parameter, as_json: bool) -> bool:
@@ -58,7 +71,7 @@ class Duration(click.ParamType[timedelta]):
 
 
 class JsonValue(click.ParamType[Any]):
-    """JSON, @FILE, or - for stdin. A word that cannot be an attempt at JSON is a string."""
+    """JSON, @FILE, or - for stdin. Text that is not JSON, and does not start like JSON, is taken as a string."""
 
     name = "json"
 
@@ -83,7 +96,7 @@ def _refuse_constant(name: str) -> None:
 
 
 def read_file(path: str) -> bytes:
-    """A file, or stdin for "-"."""
+    """Read a file, or stdin if the path is "-"."""
     try:
         with click.open_file(path, "rb") as file:
             content: bytes = file.read(MOST_FILE_BYTES + 1)
@@ -105,7 +118,7 @@ JSON = JsonValue()
 
 @contextmanager
 def suggesting_quotes(value: object) -> Iterator[None]:
-    """The shell drops the quotes of "1001", which then reads as a number."""
+    """If a number is refused where text is wanted, say how to quote it. The shell drops the quotes of "1001"."""
     try:
         yield
     except Invalid as error:

@@ -33,7 +33,7 @@ def print_json(value: object, *, one_line: bool = False) -> None:
 
 
 def print_value(value: object, as_json: bool) -> None:
-    """A result or a reply. People get a string without its quotes, and nothing for null."""
+    """Print a result or a reply. Without --json, a string loses its quotes and null prints nothing."""
     if as_json or not isinstance(value, str | None):
         print_json(value)
     elif value is not None:
@@ -125,7 +125,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, sho
 
 
 def print_section(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """A table under a heading, unless it has no rows."""
+    """Print a table under a heading, unless it has no rows."""
     if rows:
         heading(title)
         print_table(headers, rows)
@@ -143,6 +143,6 @@ def _print(content: Table | Text, width: int) -> None:
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
-    """A name and a value on each line. Empty values are left out."""
+    """Print a name and a value on each line. Empty values are left out."""
     rows = [(Text(name, "dim"), value) for name, value in fields.items() if cell(value).plain]
     print_table(("", ""), rows, show_header=False)

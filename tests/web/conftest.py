@@ -46,7 +46,7 @@ def live(tmp_path_factory):
         Orchestrator(flows, database_url=database) as engine,
         engine.running(),
         server.listen("127.0.0.1", 0, None) as listener,
-        server.serving(create_app(engine), listener) as room,
+        server.serving(create_app(engine), listener) as limiter,
         httpx.Client(base_url=server.url_of(listener), timeout=30, trust_env=False) as http,
     ):
-        yield SimpleNamespace(engine=engine, http=http, room=room, address=listener.getsockname())
+        yield SimpleNamespace(engine=engine, http=http, limiter=limiter, address=listener.getsockname())

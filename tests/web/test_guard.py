@@ -3,7 +3,8 @@ from flask import Flask, Response
 from freezegun import freeze_time
 
 from orchestrator import Orchestrator
-from orchestrator_web import blueprint, create_app, guard
+from orchestrator_web import blueprint, create_app
+from orchestrator_web.http import guard
 from tests.web import flows
 
 TOKEN = "s3cret-token"

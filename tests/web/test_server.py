@@ -8,7 +8,8 @@ from itertools import islice
 
 import pytest
 
-from orchestrator_web import server, waiting
+from orchestrator_web import server
+from orchestrator_web.http import long_requests
 from tests.support.waiting import eventually
 from tests.web import flows
 
@@ -45,34 +46,34 @@ def test_a_stream_resumes_with_no_gap_or_repeat_and_ends_with_the_run(live):
 def test_a_long_poll_answers_when_the_run_closes_and_follows_a_reset(live):
     run = live.engine.start(flows.gated(), id="polled")
     assert live.http.get("/workflows/polled/result?wait=0.05").status_code == 202
-    eventually(lambda: live.room.count == 0)
+    eventually(lambda: live.limiter.count == 0)
     with ThreadPoolExecutor() as pool:
         poll = pool.submit(live.http.get, "/workflows/polled/result?wait=600")
-        eventually(lambda: live.room.count == 1)
+        eventually(lambda: live.limiter.count == 1)
         run.reset("go")
         run.signal(flows.go, 4)
         assert poll.result().json()["result"] == 8
 
 
 def test_waits_starve_nothing_and_free_their_place_when_the_client_leaves(live, monkeypatch):
-    monkeypatch.setattr(waiting, "MAX_WAITS", 3 * server.THREADS)
+    monkeypatch.setattr(long_requests, "MAX_WAITS", 3 * server.THREADS)
     live.engine.start(flows.gated(), id="crowded")
     with ExitStack() as connections:
         for view in ("events", "result?wait=600", "result?wait=600") * server.THREADS:
             connections.enter_context(ask(live, f"GET /workflows/crowded/{view} HTTP/1.1"))
-        eventually(lambda: live.room.count == waiting.MAX_WAITS)
+        eventually(lambda: live.limiter.count == long_requests.MAX_WAITS)
 
         assert live.http.post("/trigger-workflow", json={"workflowType": "echo"}).status_code == 202
         assert live.http.get("/workflows/crowded/result").status_code == 202
         one_more = live.http.get("/workflows/crowded/events")
         assert (one_more.status_code, one_more.headers["Retry-After"]) == (503, "1")
-    eventually(lambda: live.room.count == 0)
+    eventually(lambda: live.limiter.count == 0)
 
 
 def test_a_head_request_for_a_stream_holds_no_place(live):
     live.engine.start(flows.gated(), id="peeked")
     assert live.http.head("/workflows/peeked/events").status_code == 200
-    eventually(lambda: live.room.count == 0)
+    eventually(lambda: live.limiter.count == 0)
 
 
 @pytest.mark.parametrize("expect", ["", "\r\nExpect: 100-continue"])

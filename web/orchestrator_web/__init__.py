@@ -1,4 +1,9 @@
-"""The HTTP API and the console, as a Flask app or as a blueprint for your own app."""
+"""The HTTP API and the console, as a Flask app or as a blueprint for your own app.
+
+`api/` has the API's resources, and `console/` the pages for people. `http/` has what they share: the guard, errors,
+tracing and long requests. `endpoints.py` declares an endpoint, and `app.py` puts the parts together. `server/` and
+`commands.py` serve the app. The engine is reached through `orchestrator.client` alone, never the store or the runtime.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

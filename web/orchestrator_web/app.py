@@ -9,26 +9,15 @@ from werkzeug import Response
 
 from orchestrator.client.engine import Orchestrator
 from orchestrator.model.errors import DefinitionError
-from orchestrator_web import (
-    console,
-    fleet,
-    guard,
-    messages,
-    metrics,
-    operations,
-    problems,
-    reference,
-    runs,
-    schedules,
-    search,
-    starts,
-)
+from orchestrator_web import console
+from orchestrator_web.api import fleet, metrics, operations, reference, runs, schedules, search, signals, starts
+from orchestrator_web.http import guard, problems, tracing
 
 PARTS = [
     starts.routes,
     search.routes,
     runs.routes,
-    messages.routes,
+    signals.routes,
     operations.routes,
     schedules.routes,
     fleet.routes,
@@ -48,7 +37,7 @@ def blueprint(engine: Orchestrator, *, guarded: bool = True) -> Blueprint:
     whole.before_request(partial(_use, engine))
     if guarded:
         _guard(whole, engine)
-    metrics.trace_requests(whole)
+    tracing.trace_requests(whole)
     whole.register_error_handler(Exception, problems.respond)
     for part in PARTS:
         whole.register_blueprint(part)
@@ -65,13 +54,13 @@ def create_app(engine: Orchestrator, routes: Iterable[Blueprint] | None = None, 
     app.config["MAX_CONTENT_LENGTH"] = problems.MAX_REQUEST_BYTES
     app.before_request(partial(_use, engine))
     _guard(app, engine)
-    metrics.trace_requests(app)
+    tracing.trace_requests(app)
     app.register_error_handler(Exception, problems.respond)
     app.register_blueprint(blueprint(engine, guarded=False) if api else fleet.probe)
     for own in _routes_of_modules(engine) if routes is None else routes:
         app.register_blueprint(own)
     if api:
-        app.add_url_rule("/", view_func=_to_console)  # last, so that a route of the user's own wins
+        app.add_url_rule("/", view_func=_to_console)  # It comes last, so that a user's own route wins.
     return app
 
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from orchestrator.cli.banner import log, print_banner
-from orchestrator.cli.cluster import check_database
-from orchestrator.cli.db import upgrade_own_file
+from orchestrator.cli.commands.db import upgrade_own_file
 from orchestrator.cli.engines import process_engine
 from orchestrator.cli.exits import Exit
 from orchestrator.cli.options import log_level_option, modules_argument
+from orchestrator.cli.startup import check_database
 from orchestrator.model.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def _how_to_start(engine: "Orchestrator") -> Iterator[str]:
     import json
 
     from orchestrator.authoring.registry import describe
-    from orchestrator_web.schemas import Schemas
+    from orchestrator_web.console.json_schemas import Schemas
 
     if workflows := engine.registry.workflows.values():
         simplest = min(workflows, key=lambda workflow: len(workflow.parameters.required))
@@ -108,7 +108,7 @@ def serve(
     from orchestrator_web.app import create_app
 
     if concurrency:
-        upgrade_own_file(engine.runtime.database)
+        upgrade_own_file(engine)
     app = create_app(engine, api=api)
     work: AbstractContextManager[None] = engine.running(concurrency) if concurrency else nullcontext()
     with server.listen(host, port, engine.settings.token) as listener, _stop_signal() as stop, work:
@@ -143,7 +143,7 @@ def _stop_signal() -> Iterator[threading.Event]:
         if not stop.is_set():
             stop.set()
         elif number == signal.SIGINT:
-            os._exit(Exit.INTERRUPTED)  # safe: whatever was running is run again when its lease ends
+            os._exit(Exit.INTERRUPTED)  # This is safe: running tasks are run again when their leases end.
 
     before = {number: signal.signal(number, heard) for number in STOP_SIGNALS}
     try:

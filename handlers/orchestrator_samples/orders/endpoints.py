@@ -8,8 +8,8 @@ from orchestrator import NotFound, Orchestrator, RunHandle, Signal, Status
 from orchestrator_samples.orders import contracts, outside
 from orchestrator_samples.orders.banners import announce
 from orchestrator_samples.orders.contracts import OrderId, OrderStep, PlaceOrder
+from orchestrator_web.api.operations import ResetPoint, ResetResult, reset_run
 from orchestrator_web.endpoints import Shape, endpoint, engine, reply
-from orchestrator_web.operations import ResetPoint, ResetResult, reset_run
 
 TAG = "Orders sample"
 OPERATOR_GLYPHS = {

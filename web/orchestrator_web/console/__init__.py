@@ -1,8 +1,11 @@
-"""The console: pages for people, under /ui."""
+"""The console: pages for people, under /ui.
+
+The server renders every page, and the scripts in `static/` only add live updates and dialogs.
+"""
 
 from flask import Blueprint
 
-from orchestrator_web.console import actions, changes, fleet, login, pages, run, runs, starting
+from orchestrator_web.console import actions, changes, fleet, login, pages, run, runs, workflows
 
 routes = Blueprint("console", __name__, url_prefix="/ui", static_folder="static")
 routes.after_request(pages.protect)
@@ -14,8 +17,8 @@ routes.add_url_rule("/runs/<workflow_id>", "run", run.page)
 routes.add_url_rule("/runs/<workflow_id>/signal", "signal", actions.signal, methods=_FORM)
 routes.add_url_rule("/runs/<workflow_id>/reset", "reset", actions.reset, methods=_FORM)
 routes.add_url_rule(f"/runs/<workflow_id>/<any({','.join(actions.VERBS)}):verb>", "act", actions.act, methods=_FORM)
-routes.add_url_rule("/workflows", "workflows", starting.catalog)
-routes.add_url_rule("/workflows/<name>", "start", starting.start, methods=_FORM)
+routes.add_url_rule("/workflows", "workflows", workflows.catalog)
+routes.add_url_rule("/workflows/<name>", "start", workflows.start, methods=_FORM)
 routes.add_url_rule("/fleet", "fleet", fleet.page)
 routes.add_url_rule("/schedules/<name>/<any(pause,resume,run):verb>", "schedule", fleet.schedule, methods=_FORM)
 routes.add_url_rule("/outbox/discard", "discard", fleet.discard, methods=_FORM)

@@ -8,10 +8,10 @@ from typing import Any
 from flask import Response, request, url_for
 
 from orchestrator.client.handle import NO_RESULT, RunHandle
+from orchestrator.client.serving import new_id
 from orchestrator.model import documents
 from orchestrator.model.errors import Conflict, Invalid
 from orchestrator.model.state import Status
-from orchestrator.runtime.clock import new_id
 from orchestrator_web.console.forms import Form, parse_json
 from orchestrator_web.console.pages import ask
 from orchestrator_web.endpoints import engine
@@ -115,7 +115,7 @@ def act(workflow_id: str, verb: str) -> Response:
     handle, chosen = _pinned(workflow_id), VERBS[verb]
 
     def apply() -> None:
-        # A run that was reset keeps its own doubt, and can still be relieved of it.
+        # A run that was reset keeps its own steps in doubt, which can still be undone or dismissed.
         chosen.apply(handle if chosen.for_doubt and handle.row().info.in_doubt else _still_current(handle))
 
     return _on_run("act", handle, apply, name=verb, verb=chosen)
@@ -127,7 +127,7 @@ def signal(workflow_id: str) -> Response:
     definition = engine().catalog.definitions([run.workflow]).get(run.workflow)
     schemas = definition.signals if definition else {}
     names = list(dict.fromkeys([*handle.describe().awaited_signals, *schemas]))
-    # The form says which it showed: by the time that it is sent, the run may wait for another.
+    # The form names the signal that it showed, because the run may wait for another by the time that it is sent.
     name = request.form.get("chosen", request.args.get("name", names[0] if names else ""))
     form = Form(documents.parse(schemas.get(name, "{}")), "Payload")
 
@@ -141,7 +141,7 @@ def signal(workflow_id: str) -> Response:
 def reset(workflow_id: str) -> Response:
     handle, node = _pinned(workflow_id), request.args.get("node", "")
     preview = handle.reset(node, dry_run=True)
-    # The checkbox stands for the steps that it named, and not for any that the run has done since.
+    # The checkbox consents only to the steps that the form named, and not to any that the run has done since.
     consent = sha256(repr(preview.standing).encode()).hexdigest()
 
     def apply() -> None:
@@ -164,7 +164,7 @@ def _pinned(workflow_id: str) -> Handle:
 
 
 def _still_current(handle: Handle) -> Handle:
-    """A handle follows a reset to the new run, which the person who asked has not seen."""
+    """Refuse a run that has been reset. Its handle would act on the new run, which the operator has not seen."""
     run = handle.row()
     if run.info.next_run_id and run.status is not Status.CONTINUED_AS_NEW:
         raise Conflict("This run has been reset since the page showed it. Nothing was changed. Look at the new run.")

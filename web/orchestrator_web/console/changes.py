@@ -5,10 +5,11 @@ from collections.abc import Generator
 
 from flask import Response, request
 
+from orchestrator.client import serving
+from orchestrator.client.engine import Orchestrator
 from orchestrator.client.handle import RunHandle
-from orchestrator.runtime.events.watcher import Watcher
-from orchestrator_web import waiting
 from orchestrator_web.endpoints import engine
+from orchestrator_web.http import long_requests
 
 CHANGED = "data: changed\n\n"
 ONE_RUN_PAUSE = 0.15
@@ -16,30 +17,30 @@ ALL_RUNS_PAUSE = 1.0
 
 
 def stream() -> Response:
-    """Of one run, whose version the page gives as `seen`, or else of all."""
+    """Stream the changes of one run since the version `seen`. If no workflow is named, stream those of all runs."""
     if "workflow" not in request.args:
-        return waiting.event_stream(_of_all(engine().runtime.watcher))
+        return long_requests.event_stream(_of_all(engine()))
     handle = engine().run(request.args["workflow"], request.args.get("run"))
-    return waiting.event_stream(_of_one(handle, request.args.get("seen", 0, int)))
+    return long_requests.event_stream(_of_one(engine(), handle, request.args.get("seen", 0, int)))
 
 
-def _of_all(watcher: Watcher) -> Generator[str | None, None, None]:
-    with watcher.following(None) as changed:
-        changed.set()  # something may have happened between the page and its stream
+def _of_all(engine: Orchestrator) -> Generator[str | None, None, None]:
+    with serving.changes(engine) as changed:
+        changed.set()  # A run may have changed after the page was made, and before this stream began.
         while True:
-            if changed.wait(waiting.LOOK_UP_SECONDS):
+            if changed.wait(long_requests.LOOK_UP_SECONDS):
                 changed.clear()
                 yield CHANGED
                 time.sleep(ALL_RUNS_PAUSE)
             yield None
 
 
-def _of_one(handle: RunHandle[object], seen: int) -> Generator[str | None, None, None]:
-    with handle.engine.runtime.watcher.following(handle.run_id) as changed:
+def _of_one(engine: Orchestrator, handle: RunHandle[object], seen: int) -> Generator[str | None, None, None]:
+    with serving.changes(engine, handle.run_id) as changed:
         while True:
             changed.clear()
             version = handle.row().version
             yield None if version == seen else CHANGED
             seen = version
             time.sleep(ONE_RUN_PAUSE)
-            changed.wait(waiting.LOOK_UP_SECONDS - ONE_RUN_PAUSE)
+            changed.wait(long_requests.LOOK_UP_SECONDS - ONE_RUN_PAUSE)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from flask import g
 
+from orchestrator.client import serving
 from orchestrator.drawing import icons
 from orchestrator.model.state import State, Status
 from orchestrator_web.endpoints import engine
@@ -31,9 +32,9 @@ ICONS: dict[str, str] = {
 
 
 def now() -> int:
-    """By the engine's clock. It is read once for a page."""
+    """The time by the engine's clock, which is read once for each page."""
     if "console_time" not in g:
-        g.console_time = engine().runtime.clock.now()
+        g.console_time = serving.now(engine())
     return int(g.console_time)
 
 
@@ -51,7 +52,7 @@ def words(name: str) -> str:
 
 
 def literal(text: str) -> str:
-    """As a query spells it."""
+    """Quote text as a string of the query language."""
     return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 

@@ -39,7 +39,7 @@ def schedule(name: str, verb: str) -> Response:
 
 
 def discard() -> Response:
-    """The page's address leaves out an empty value, such as the name of the default exchange."""
+    """Discard waiting messages. A missing parameter means an empty name, such as that of the default exchange."""
     exchange, routing_key = request.args.get("exchange", ""), request.args.get("key", "")
     act = partial(engine().outbox.discard, exchange=exchange, routing_key=routing_key)
 

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, NoReturn
 
 from orchestrator.model.errors import Invalid
-from orchestrator_web.schemas import DEEPEST, Schema, Schemas
+from orchestrator_web.console.json_schemas import DEEPEST, Schema, Schemas
 
 Path = tuple[str, ...]
 
@@ -23,11 +23,12 @@ class Control(StrEnum):
 
 @dataclass(frozen=True)
 class Field:
-    name: str  # in the form
+    name: str
+    """The name of the control in the HTML form."""
     path: Path
     label: str
     control: Control
-    required: bool  # it cannot be left empty
+    required: bool
     null_if_empty: bool
     choices: tuple[Any, ...]
     placeholder: str
@@ -38,7 +39,7 @@ class Field:
 
 
 class Form:
-    """Plain values get a control each, and so do the members of an object. Whatever else is typed as JSON."""
+    """Plain values get a control each, and so do the members of an object. Anything else is typed as JSON."""
 
     def __init__(self, schema: Schema, label: str) -> None:
         self._schemas = Schemas(schema)

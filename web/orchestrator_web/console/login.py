@@ -2,9 +2,9 @@
 
 from flask import Response, request, url_for
 
-from orchestrator_web import guard
 from orchestrator_web.console.pages import go_to, render
 from orchestrator_web.endpoints import engine
+from orchestrator_web.http import guard
 
 
 @guard.public

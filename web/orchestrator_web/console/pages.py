@@ -11,9 +11,9 @@ from werkzeug.exceptions import NotFound, Unauthorized
 
 from orchestrator.drawing import captions, svg
 from orchestrator.model.errors import OrchestratorError
-from orchestrator_web import guard, problems
 from orchestrator_web.console import display
 from orchestrator_web.endpoints import engine
+from orchestrator_web.http import guard, problems
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -28,7 +28,7 @@ def here(**changes: object) -> str:
     return url_for(request.endpoint or "", **request.view_args or {}) + (f"?{query}" if query else "")
 
 
-# An environment of its own: an app that mounts the console keeps its templates and filters to itself.
+# The console has its own Jinja environment, so it shares no template or filter with an app that mounts it.
 _templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,

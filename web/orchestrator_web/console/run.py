@@ -22,7 +22,7 @@ EVENTS_FOR_ATTEMPTS = 5000
 
 def page(workflow_id: str) -> Response:
     run = engine().run(workflow_id, request.args.get("run") or None).row()
-    handle = engine().run(workflow_id, run.id)  # so that every part of the page is of the same run
+    handle = engine().run(workflow_id, run.id)  # Every part of the page must show the same run.
     tab, cursor = request.args.get("tab", "graph"), request.args.get("cursor")
     shown: dict[str, object] = {}
     if tab == "history":
@@ -53,7 +53,7 @@ def _steps(handle: RunHandle[Any], run: Run, tab: str) -> dict[str, object]:
         shown["timeline"] = Timeline(drawn, run.started_at, run.closed_at or display.now(), _attempts(handle, nodes))
     else:
         current = (chosen.box, chosen.undo) if chosen and chosen.box else None
-        shown["picture"] = Markup(svg.inline(drawn, selection.address, current))  # ElementTree has escaped its texts
+        shown["picture"] = Markup(svg.inline(drawn, selection.address, current))  # ElementTree has escaped its texts.
     if chosen is None:
         shown["input"] = handle.node("start").input
         shown["result"] = documents.parse(run.result or "null")

@@ -1,13 +1,13 @@
-"""The list of runs. All that it shows is decided by its address."""
+"""The list of runs. Its filters, order and page are all in its address."""
 
 from flask import Response, request
 
 from orchestrator.client.filters import Filters
 from orchestrator.model.errors import Invalid
-from orchestrator_web import problems
 from orchestrator_web.console.pages import render
-from orchestrator_web.console.starting import workflows
+from orchestrator_web.console.workflows import workflows
 from orchestrator_web.endpoints import engine
+from orchestrator_web.http import problems
 
 PAGE_SIZE = 50
 NEWEST_FIRST = "StartTime DESC"

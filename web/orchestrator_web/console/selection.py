@@ -14,7 +14,7 @@ _CLEARED = dict.fromkeys(("node", "group", "undo", "state", "from"))
 
 @dataclass(frozen=True)
 class Members:
-    """A page of what a box has folded away."""
+    """A page of the nodes that one box of the graph stands for."""
 
     counts: dict[State, int]
     shown: list[Node]
@@ -25,9 +25,11 @@ class Members:
 
 @dataclass(frozen=True)
 class Selection:
-    box: Box | None  # None for a node that is not drawn
+    box: Box | None
+    """None for a node that is not drawn."""
     undo: bool
-    node: Node | None  # None for a group, and for an undo that has no node yet
+    node: Node | None
+    """None for a group, and for an undo that has no node yet."""
     members: Members | None
 
 
@@ -54,7 +56,7 @@ def selected(diagram: Diagram, nodes: list[Node]) -> Selection | None:
 
 
 def _page(nodes: list[Node]) -> Members | None:
-    """Those in trouble come first."""
+    """The page of the nodes that the address asks for. Nodes in trouble come first."""
     if not nodes:
         return None
     counts = count_states(nodes)

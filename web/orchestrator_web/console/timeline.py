@@ -41,8 +41,10 @@ class Span:
 @dataclass(frozen=True)
 class Row:
     title: str
-    node: str  # what a click on it shows
-    look: str  # its state, or that it timed out
+    node: str
+    """The name of the node that a click on the row selects."""
+    look: str
+    """The CSS class for the node's state, or for a timeout."""
     spans: list[Span]
     nested: bool
     undo: bool
@@ -82,7 +84,7 @@ class Timeline:
             yield from self._row(undo.spec.name, [undo], None)
 
     def _row(self, title: str, nodes: list[Node], whole: Phase | None, nested: bool = False) -> Iterator[Row]:
-        """No row for what has not begun. With `whole`, one span covers all the nodes."""
+        """Yield the nodes' row, unless none has begun. With `whole`, one span of that phase covers them all."""
         if not (begun := [node for node in nodes if node.info.scheduled_at is not None]):
             return
         if whole:

@@ -1,4 +1,4 @@
-// Every page works without this. It adds live updates, dialogs and keys.
+// Adds live updates, dialogs and keyboard shortcuts. Every page also works without this script.
 import { ask } from "./dialog.js";
 import { visit } from "./live.js";
 

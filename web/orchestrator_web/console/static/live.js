@@ -1,11 +1,11 @@
 // Keeps the page current. <main data-stream> names a stream that says when it has changed, and <main data-every>
-// is the longest that it may go without a look, in seconds. A hidden tab does neither.
+// gives the most seconds between two refreshes. A hidden tab closes its stream and does not refresh.
 import { morph } from "./morph.js";
 
 const main = document.getElementById("main");
 const connection = document.getElementById("connection");
 const LEAST_REST_MS = 150;
-const REST_PER_WORK = 3; // a page that is slow to make is asked for less often
+const REST_PER_WORK = 3; // A page that is slow to load is refreshed less often.
 const IDLE_REST_PER_WORK = 50;
 const RETRY_MS = 3000;
 

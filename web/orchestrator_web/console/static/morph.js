@@ -1,5 +1,6 @@
 // Makes part of the page equal to a newer copy by changing only what differs. Elements stay the same objects,
-// so focus, selection, scrolling and typed text all survive.
+// so focus, selection, scrolling and typed text all survive. An element with `data-keep` is left as it is.
+// Morphing libraries are published only for npm, and the console must install with pip alone.
 
 export function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
@@ -13,13 +14,13 @@ export function morph(old, fresh) {
 function copyAttributes(old, fresh) {
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue; // the reader opens and closes panels
+    if (name === "open" || value === old.getAttribute(name)) continue; // Only the user opens and closes panels.
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
 }
 
-// Not `node.id`: on a form, that is its field named "id".
+// This reads the attribute, because on a form `node.id` is the field named "id".
 function key(node) {
   return `${node.nodeName} ${node.getAttribute?.("id") ?? ""}`;
 }

@@ -1,4 +1,4 @@
-// Not a module, so that it runs before the page is first painted.
+// Applies the chosen theme. This script is not a module, so that it runs before the page is first painted.
 const root = document.documentElement;
 root.dataset.theme = localStorage.getItem("theme") ?? "";
 

@@ -1,0 +1,82 @@
+"""`orchestrator db`."""
+
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeRemainingColumn
+
+from orchestrator.cli.engines import open_engine
+from orchestrator.cli.options import json_option
+from orchestrator.cli.output import note, print_json, say
+
+if TYPE_CHECKING:
+    from orchestrator.client.engine import Orchestrator
+
+
+class _Bars:
+    """Shows an upgrade on stderr: a bar for each conversion, and each reason for waiting once."""
+
+    def __init__(self) -> None:
+        columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+        self.progress = Progress(*columns, console=Console(stderr=True))
+        self._bars: dict[str, TaskID] = {}
+        self._reason = ""
+
+    def waiting(self, reason: str) -> None:
+        if reason != self._reason:
+            self._reason = reason
+            note(reason)
+
+    def converted(self, what: str, done: int, total: int) -> None:
+        if what not in self._bars:
+            self.progress.start()
+            self._bars[what] = self.progress.add_task(what)
+        self.progress.update(self._bars[what], completed=done, total=total)
+
+    def close(self) -> None:
+        if self._bars:
+            self.progress.stop()
+
+
+def _upgrade(engine: "Orchestrator") -> tuple[str, str | None, str]:
+    """Returns the database's name, and its revisions before and after."""
+    from orchestrator.client.admin import Admin
+
+    admin = Admin(engine)
+    with closing(_Bars()) as bars:
+        return admin.database_name, *admin.upgrade_database(bars)
+
+
+def upgrade_own_file(engine: "Orchestrator") -> None:
+    """Upgrade a SQLite file for `dev` and `demo`. A server may be shared, so upgrading that is left to its operator."""
+    from orchestrator.client.admin import Admin
+
+    if Admin(engine).uses_sqlite:
+        database, before, after = _upgrade(engine)
+        if before not in (None, after):
+            note(f"Upgraded {database} from schema {before} to {after}.")
+
+
+@click.group()
+def db() -> None:
+    """Set up or upgrade the database."""
+
+
+@db.command()
+@json_option
+def upgrade(as_json: bool) -> None:
+    """Bring the database to this version's schema. Stop the older release's workers and beats first.
+
+    It is safe to interrupt, to run again, and to run from several processes at once.
+    """
+    database, before, after = _upgrade(open_engine())
+    if as_json:
+        print_json({"database": database, "from": before, "to": after})
+    elif before == after:
+        say(f"{database} is up to date, at schema {after}.")
+    elif before is None:
+        say(f"Set up {database} with schema {after}.")
+    else:
+        say(f"Upgraded {database} from schema {before} to {after}.")

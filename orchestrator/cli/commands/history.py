@@ -1,0 +1,104 @@
+"""A run's events: `history` and `watch`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli.commands.result import print_result
+from orchestrator.cli.commands.show import failure_text
+from orchestrator.cli.engines import pass_engine
+from orchestrator.cli.exits import Exit
+from orchestrator.cli.options import DURATION, json_option, run_option
+from orchestrator.cli.output import note, print_json, print_line, print_table, state
+from orchestrator.cli.paging import paging_options, print_pages
+
+if TYPE_CHECKING:
+    from orchestrator.client.engine import Orchestrator
+    from orchestrator.client.handle import RunHandle
+    from orchestrator.client.views.graphs import HistoryEvent
+
+QUIET = timedelta(milliseconds=500)
+"""After this long with no event, `watch` says what the run waits for."""
+
+
+@click.command()
+@click.argument("workflow_id")
+@run_option
+@click.option("--newest-first", is_flag=True, help="Begin at the end.")
+@paging_options(200)
+@json_option
+@pass_engine
+def history(
+    engine: "Orchestrator", workflow_id: str, run_id: str | None, newest_first: bool, as_json: bool, **paging: Any
+) -> None:
+    """Print a run's events, with each operator's action and its reason."""
+    fetch = partial(engine.run(workflow_id, run_id).history, newest_first=newest_first)
+    print_pages(fetch, _print_events, as_json, **paging)
+
+
+def _print_events(events: "list[HistoryEvent]") -> None:
+    rows = [(e.event_id, e.time, state(e.type), e.node or e.signal, e.attempt or None, _detail(e)) for e in events]
+    print_table(("Id", "Time", "Event", "Of", "Attempt", "Detail"), rows)
+
+
+def _detail(event: "HistoryEvent") -> str:
+    return ", ".join(filter(None, (event.detail, failure_text(event.failure))))
+
+
+@click.command()
+@click.argument("workflow_id")
+@run_option
+@click.option("--after", type=click.IntRange(0), default=0, metavar="EVENT_ID", help="Leave out events up to this one.")
+@click.option("--timeout", type=DURATION, help="Stop watching after this long.")
+@json_option
+@pass_engine
+def watch(
+    engine: "Orchestrator", workflow_id: str, run_id: str | None, after: int, timeout: timedelta | None, as_json: bool
+) -> None:
+    """Print a run's events as they happen, and then its result.
+
+    It follows a reset or a continue-as-new into the next run, and exits as `result` does. With --json, each event
+    is one line.
+    """
+    deadline = None if timeout is None else time.monotonic() + timeout.total_seconds()
+    next_run_id: str | None = engine.run(workflow_id, run_id).row().id
+    while next_run_id:
+        handle = engine.run(workflow_id, next_run_id)
+        _follow(handle, _events(handle, after, deadline), as_json)
+        next_run_id, after = handle.row().info.next_run_id, 0
+        if next_run_id and not as_json:
+            note(f"It goes on as run {next_run_id}.")
+    if as_json:
+        click.get_current_context().exit(Exit.of(handle.status))
+    print_result(handle, timedelta(0), as_json=False)
+
+
+def _events(handle: "RunHandle[Any]", after: int, deadline: float | None) -> "Iterator[HistoryEvent | None]":
+    stored = handle.row().events  # The events that are already stored are printed whatever the timeout is.
+    with closing(handle.events(after, idle=QUIET)) as events:
+        for event in events:
+            yield event
+            if deadline is not None and time.monotonic() >= deadline and (not event or event.event_id >= stored):
+                return
+
+
+def _follow(handle: "RunHandle[Any]", events: "Iterator[HistoryEvent | None]", as_json: bool) -> None:
+    explained = as_json
+    for event in events:
+        if event is None:
+            if not explained and (reason := handle.describe().waiting_for):
+                note(f"{'':10}{reason}")
+            explained = True
+        elif as_json:
+            print_json({"runId": handle.run_id, **event.model_dump(mode="json")}, one_line=True)
+        else:
+            kind = state(event.type)
+            kind.pad_right(len("attemptFailed") - len(kind))
+            attempt = f"attempt {event.attempt}" if event.attempt > 1 else None
+            print_line(f"{event.time.astimezone():%H:%M:%S}", kind, event.node or event.signal, attempt, _detail(event))
+            explained = False

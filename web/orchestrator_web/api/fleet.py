@@ -1,0 +1,69 @@
+"""What can be started, who does the work, and whether all is well."""
+
+from flask import Blueprint, Response
+
+from orchestrator.client.outbox import WaitingMessage
+from orchestrator.client.views.fleet import DefinitionView, Fleet, Health
+from orchestrator_web.api.search import Paged
+from orchestrator_web.endpoints import Shape, endpoint, engine, page, reply
+from orchestrator_web.http import guard
+
+TAG = "Fleet"
+
+routes = Blueprint("fleet", __name__)
+probe = Blueprint("probe", __name__)
+
+
+class Discard(Shape):
+    id: str | None = None
+    """Of one message. Give this or `exchange`."""
+    exchange: str | None = None
+    routing_key: str | None = None
+    dry_run: bool = False
+
+
+class Discarded(Shape):
+    messages: int
+    dry_run: bool
+
+
+@routes.get("/definitions")
+@endpoint(TAG, {200: list[DefinitionView]})
+def definitions() -> list[DefinitionView]:
+    """The workflows and tasks that workers have recorded."""
+    return [DefinitionView.of(definition) for _, definition in sorted(engine().catalog.definitions().items())]
+
+
+@routes.get("/fleet")
+@endpoint(TAG, {200: Fleet})
+def fleet() -> Fleet:
+    """Queues, workers, the reaper, blocked runs, limits and the outbox."""
+    return engine().fleet()
+
+
+@routes.get("/outbox")
+@endpoint(TAG, {200: list[WaitingMessage]})
+def list_outbox(query: Paged) -> Response:
+    """The published messages that cannot go out, each with the cause."""
+    found = engine().outbox.list(limit=query.limit, cursor=query.cursor)
+    return page(found.items, found.next_cursor)
+
+
+@routes.post("/outbox/discard")
+@endpoint(TAG, {200: Discarded}, 404)
+def discard_from_outbox(json: Discard) -> Discarded:
+    """Remove one waiting message for good, or all that wait for an exchange."""
+    count = engine().outbox.discard(json.id, exchange=json.exchange, routing_key=json.routing_key, dry_run=json.dry_run)
+    return Discarded(messages=count, dry_run=json.dry_run)
+
+
+@probe.get("/health")
+@guard.public
+@endpoint(TAG, {200: Health, 503: Health})
+def health() -> Response:
+    """Checks the database, the broker, the queues, the reaper and the outbox.
+
+    503 only without the database. A caller without the token gets only the status.
+    """
+    found = engine().health()
+    return reply(found if guard.is_trusted() else {"status": found.status}, 503 if found.status == "down" else 200)

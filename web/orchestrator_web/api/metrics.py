@@ -1,0 +1,16 @@
+"""GET /metrics."""
+
+from flask import Blueprint, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from orchestrator.client.metrics import MetricsCollector
+from orchestrator_web.endpoints import endpoint, engine
+
+routes = Blueprint("metrics", __name__)
+
+
+@routes.get("/metrics")
+@endpoint("Fleet", {200: None})
+def metrics() -> Response:
+    """The whole cluster's metrics, in Prometheus's text format."""
+    return Response(generate_latest(MetricsCollector(engine())), content_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,52 @@
+"""/openapi.json, and /docs with Swagger UI from its installed package."""
+
+from importlib.resources import files
+from typing import Any
+
+from flask import Blueprint, Response, current_app, jsonify, make_response, render_template, send_from_directory
+
+from orchestrator_web.endpoints import engine
+from orchestrator_web.http import problems
+from orchestrator_web.http.spectree_adapter import specification
+
+POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'"
+
+routes = Blueprint("reference", __name__, template_folder="templates")
+
+
+@routes.get("/openapi.json")
+def openapi() -> Response:
+    if "orchestrator.openapi" not in current_app.extensions:
+        current_app.extensions["orchestrator.openapi"] = _document()
+    return jsonify(current_app.extensions["orchestrator.openapi"])
+
+
+@routes.get("/docs")
+def docs() -> Response:
+    response = make_response(render_template("orchestrator/docs.html"))
+    response.headers["Content-Security-Policy"] = POLICY
+    return response
+
+
+@routes.get("/docs/start.js")
+def start_script() -> Response:
+    start = 'SwaggerUIBundle({url: "openapi.json", dom_id: "main", validatorUrl: null, deepLinking: true});\n'
+    return Response(start, mimetype="text/javascript")
+
+
+@routes.get("/docs/<any('swagger-ui.css', 'swagger-ui-bundle.js'):name>")
+def asset(name: str) -> Response:
+    return send_from_directory(str(files("flask_swagger_ui") / "dist"), name)
+
+
+def _document() -> dict[str, Any]:
+    document = specification.for_current_app()
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            for status, response in operation["responses"].items():
+                if int(status) >= 400 and "Problem" in str(response.get("content")):
+                    response["content"] = {problems.MEDIA_TYPE: response["content"]["application/json"]}
+    if engine().settings.token:
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}]
+    return document

@@ -1,0 +1,168 @@
+"""Reading one run."""
+
+from collections.abc import Generator
+from contextlib import closing
+from datetime import timedelta
+from typing import Any
+
+from flask import Blueprint, Response
+from pydantic import Field
+
+from orchestrator.client.serving import wait_closed
+from orchestrator.client.views.base import FailureView, RunStatus, RunSummary
+from orchestrator.client.views.detail import RunDetail
+from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail
+from orchestrator.model import documents
+from orchestrator.model.state import Status
+from orchestrator_web.api.search import Kinds, Paged
+from orchestrator_web.api.signals import OfRun, Wait
+from orchestrator_web.endpoints import Shape, endpoint, engine, page, reply
+from orchestrator_web.http.long_requests import LOOK_UP_SECONDS, event_stream, long_poll
+
+TAG = "Look"
+
+routes = Blueprint("runs", __name__)
+
+
+class Question(OfRun):
+    name: str = "currentStep"
+
+
+class Answer(Shape):
+    workflow_id: str
+    name: str
+    result: Any
+
+
+class ResultOptions(OfRun):
+    wait: Wait = 0
+
+
+class Outcome(Shape):
+    status: RunStatus
+    result: Any
+    failure: FailureView | None
+    standing: list[str]
+    """The steps that took effect, and whose undo has not run. The first 100."""
+    in_doubt: list[str]
+    """The steps that may have taken effect, and that wait to be undone or dismissed. The first 100."""
+
+
+class LongPaged(OfRun, Paged):
+    limit: int = Field(1000, ge=1, le=10_000)
+
+
+class GraphOptions(LongPaged):
+    fold: bool = False
+    """Give a map's items only as counts."""
+
+
+class HistoryOptions(LongPaged):
+    newest_first: bool = False
+
+
+class ChildrenOptions(OfRun, Paged, Kinds):
+    pass
+
+
+class EventOptions(OfRun):
+    after: int = Field(0, ge=0, lt=2**31)
+    """The last event that you have. Last-Event-ID overrides it."""
+
+
+class Resumed(Shape):
+    last: int | None = Field(None, alias="Last-Event-ID", ge=0, lt=2**31)
+
+
+@routes.get("/workflows/<workflow_id>")
+@endpoint(TAG, {200: RunDetail}, 404)
+def describe(workflow_id: str, query: OfRun) -> RunDetail:
+    """What a run has done, and what it waits for."""
+    return engine().run(workflow_id, query.run_id).describe()
+
+
+@routes.get("/workflows/<workflow_id>/query")
+@endpoint(TAG, {200: Answer}, 404)
+def ask(workflow_id: str, query: Question) -> Answer:
+    """A run's stage, or a value that its script published. It needs no worker, and works on closed runs."""
+    answer = engine().run(workflow_id, query.run_id).query(query.name)
+    return Answer(workflow_id=workflow_id, name=query.name, result=answer)
+
+
+@routes.get("/workflows/<workflow_id>/result")
+@endpoint(TAG, {200: Outcome, 202: Outcome}, 404)
+def result(workflow_id: str, query: ResultOptions) -> Response:
+    """How a run ended: 200 once it has closed, and 202 while it is open."""
+    run = engine().run(workflow_id, query.run_id).row(follow=True)
+
+    def closed(seconds: float) -> bool:
+        nonlocal run
+        if wait_closed(engine(), run.id, seconds):
+            run = engine().run(workflow_id, run.id).row(follow=True)
+        return run.status is not Status.RUNNING
+
+    if run.status is Status.RUNNING and query.wait:
+        long_poll(query.wait, closed)
+    failure = FailureView.model_validate(run.info.failure, from_attributes=True) if run.info.failure else None
+    outcome = Outcome(
+        status=run.status,
+        result=documents.parse(run.result or "null"),
+        failure=failure,
+        standing=run.info.standing.names if run.info.standing else [],
+        in_doubt=run.info.in_doubt.names if run.info.in_doubt else [],
+    )
+    return reply(outcome, 202 if run.status is Status.RUNNING else 200)
+
+
+@routes.get("/workflows/<workflow_id>/graph")
+@endpoint(TAG, {200: GraphPage}, 404)
+def graph(workflow_id: str, query: GraphOptions) -> Response:
+    """A run's nodes, with their states and outputs."""
+    found = engine().run(workflow_id, query.run_id).graph(fold=query.fold, limit=query.limit, cursor=query.cursor)
+    return page(found, found.next_cursor)
+
+
+@routes.get("/workflows/<workflow_id>/nodes/<name>")
+@endpoint(TAG, {200: NodeDetail}, 404)
+def node(workflow_id: str, name: str, query: OfRun) -> NodeDetail:
+    """One node, with its whole input and output and every attempt's error."""
+    return engine().run(workflow_id, query.run_id).node(name)
+
+
+@routes.get("/workflows/<workflow_id>/history")
+@endpoint(TAG, {200: list[HistoryEvent]}, 404)
+def history(workflow_id: str, query: HistoryOptions) -> Response:
+    """A run's events."""
+    run = engine().run(workflow_id, query.run_id)
+    found = run.history(limit=query.limit, cursor=query.cursor, newest_first=query.newest_first)
+    return page(found.items, found.next_cursor)
+
+
+@routes.get("/workflows/<workflow_id>/children")
+@endpoint(TAG, {200: list[RunSummary]}, 404)
+def children(workflow_id: str, query: ChildrenOptions) -> Response:
+    """The runs that a run started, oldest first."""
+    run = engine().run(workflow_id, query.run_id)
+    found = run.children(status=query.status, workflow_type=query.workflow_type, limit=query.limit, cursor=query.cursor)
+    return page(found.items, found.next_cursor)
+
+
+@routes.get("/workflows/<workflow_id>/events")
+@endpoint(TAG, {200: None, 204: None}, 404)
+def events(workflow_id: str, query: EventOptions, headers: Resumed) -> Response:
+    """A run's events as they happen, as text/event-stream.
+
+    The stream ends when the run closes. 204 if it has closed and you have every event.
+    """
+    run = engine().run(workflow_id, query.run_id).row()
+    after = query.after if headers.last is None else headers.last
+    if run.status is not Status.RUNNING and after >= run.events:
+        return Response(status=204)  # After any other answer, a browser would connect again.
+    found = engine().run(workflow_id, run.id).events(after, idle=timedelta(seconds=LOOK_UP_SECONDS))
+    return event_stream(_frames(found))
+
+
+def _frames(found: Generator[HistoryEvent | None, None, None]) -> Generator[str | None, None, None]:
+    with closing(found):
+        for event in found:
+            yield f"id: {event.event_id}\ndata: {event.model_dump_json()}\n\n" if event else None

@@ -1,0 +1,105 @@
+"""Starting a workflow by its name, or a graph from its JSON."""
+
+from typing import Annotated, Any
+
+from flask import Blueprint, Response, url_for
+from pydantic import ConfigDict, Field, WithJsonSchema
+
+from orchestrator.client.handle import RunHandle
+from orchestrator.client.json_graphs.graph_document import Duration, GraphDocument
+from orchestrator.client.starts import StartOptions
+from orchestrator.model.bounds import MAX_PRIORITY
+from orchestrator.model.commands import IfClosed, IfOpen
+from orchestrator.model.errors import Invalid
+from orchestrator_web.api.signals import Keyed
+from orchestrator_web.endpoints import Shape, endpoint, engine, raw_body, reply
+
+TAG = "Start"
+
+routes = Blueprint("starts", __name__)
+
+Tag = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]  # The client checks the value.
+
+
+class Policies(Shape):
+    if_open: IfOpen | None = None
+    """When the id has an open run. By default fail, or use_existing if there is a signal."""
+    if_closed: IfClosed | None = None
+    """When the id's last run has closed. By default, allow."""
+
+
+class Trigger(Policies):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"workflowType": "OrderWorkflow", "input": {"orderId": "9001"}}]}
+    )
+
+    workflow_type: str
+    id: str | None = None
+    """By default it comes from the workflow's id format, or is made up."""
+    task_queue: str | None = None
+    """By default, the workflow's own."""
+    input: Any = None
+    """The argument of a workflow with one parameter, or an object of arguments for one with several."""
+    signal: str | None = None
+    """A signal to send in the same transaction, to the open run if there is one."""
+    payload: Any = None
+    """The signal's payload."""
+    tags: dict[str, Tag] | None = None
+    delay: Duration | None = None
+    """Seconds, or ISO 8601 such as PT5M."""
+    timeout: Duration | None = None
+    priority: int | None = Field(None, ge=0, le=MAX_PRIORITY)
+
+
+class Started(Shape):
+    workflow_id: str
+    run_id: str
+
+
+class Triggered(Started):
+    workflow_type: str
+
+
+@routes.post("/trigger-workflow")
+@endpoint(TAG, {202: Triggered, 200: Triggered}, 409)
+def trigger_workflow(json: Trigger, headers: Keyed) -> Response:
+    """Start a workflow by name.
+
+    202 for a new run. 200 if an idempotency key or a policy led to a run that existed.
+    """
+    if json.payload is not None and json.signal is None:
+        raise Invalid("A payload belongs to a signal. Name the signal, or give arguments as 'input'.", "payload")
+    options = _options(json, headers) | StartOptions(
+        id=json.id,
+        queue=json.task_queue,
+        signal=json.signal,
+        payload=json.payload,
+        tags=json.tags,
+        delay=json.delay,
+        timeout=json.timeout,
+        priority=json.priority,
+    )
+    run = engine().start_by_name(json.workflow_type, json.input, **options)
+    return _started(run, Triggered, workflow_type=json.workflow_type)
+
+
+@routes.post("/workflows")
+@endpoint(TAG, {202: Started, 200: Started}, 409, reads=GraphDocument)
+def start_graph(query: Policies, headers: Keyed) -> Response:
+    """Start a graph given as JSON."""
+    return _started(engine().start_graph(raw_body(), **_options(query, headers)), Started)
+
+
+def _options(policies: Policies, headers: Keyed) -> StartOptions:
+    options = StartOptions(idempotency_key=headers.key)
+    if policies.if_open:
+        options["if_open"] = policies.if_open
+    if policies.if_closed:
+        options["if_closed"] = policies.if_closed
+    return options
+
+
+def _started(run: RunHandle[Any], shape: type[Started], **more: str) -> Response:
+    response = reply(shape(workflow_id=run.workflow_id, run_id=run.run_id or "", **more), 202 if run.created else 200)
+    response.headers["Location"] = url_for("orchestrator.runs.describe", workflow_id=run.workflow_id)
+    return response

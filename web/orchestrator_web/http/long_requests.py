@@ -1,0 +1,98 @@
+"""Streams, long polls and bulk verbs. Each occupies a thread, so the server adds a thread for each."""
+
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
+
+from flask import Response, current_app, request
+from werkzeug.exceptions import ServiceUnavailable
+
+from orchestrator.model.errors import OrchestratorError
+
+MAX_WAITS = 500
+LOOK_UP_SECONDS = 1.0
+"""How long a wait may go without asking whether anyone still wants its answer."""
+KEEP_ALIVE_SECONDS = 10.0
+ENVIRON_KEY = "orchestrator.long_requests"
+
+
+class Limiter:
+    """Counts and limits a server's long requests. `resize` is called with each new count."""
+
+    def __init__(self, resize: Callable[[int], None] = lambda _: None) -> None:
+        self._resize = resize
+        self._lock = threading.Lock()
+        self.count = 0
+        self.closed = False
+
+    def enter(self) -> None:
+        with self._lock:
+            if self.closed or self.count >= MAX_WAITS:
+                raise ServiceUnavailable(f"This server takes {MAX_WAITS} streams and long polls at once. Try again.")
+            self.count += 1
+            self._resize(self.count)
+
+    def leave(self) -> None:
+        with self._lock:
+            self.count -= 1
+            if not self.closed:
+                self._resize(self.count)
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+
+
+class Slot:
+    """Counts the current request as a long one, until it is closed."""
+
+    def __init__(self) -> None:
+        # Our own server passes its limiter with each request. Under any other server, each app has one.
+        self._limiter: Limiter = request.environ.get(ENVIRON_KEY) or current_app.extensions.setdefault(
+            ENVIRON_KEY, Limiter()
+        )
+        self._hung_up: Callable[[], bool] = request.environ.get("waitress.client_disconnected", bool)
+        self._limiter.enter()
+
+    @property
+    def wanted(self) -> bool:
+        return not (self._limiter.closed or self._hung_up())
+
+    def close(self) -> None:
+        self._limiter.leave()
+
+
+def long_poll(seconds: float, done: Callable[[float], object]) -> None:
+    """Call `done` with short timeouts until it is true, the time is up, the client has gone or the server stops."""
+    if not seconds:
+        done(0)
+        return
+    with closing(Slot()) as slot:
+        while not done(min(seconds, LOOK_UP_SECONDS)) and seconds > LOOK_UP_SECONDS and slot.wanted:
+            seconds -= LOOK_UP_SECONDS
+
+
+def event_stream(frames: Generator[str | None, None, None]) -> Response:
+    """Server-sent events. `frames` yields whole frames, and None at least every LOOK_UP_SECONDS while it has none.
+
+    It runs after the request's context is gone.
+    """
+    slot = Slot()
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    response = Response(_sent(frames, slot), headers=headers, mimetype="text/event-stream")
+    response.call_on_close(slot.close)
+    return response
+
+
+def _sent(frames: Generator[str | None, None, None], slot: Slot) -> Iterator[str]:
+    yield "retry: 1000\n\n"
+    last = time.monotonic()
+    # After an outage the client connects again, and goes on from its last event.
+    with closing(frames), suppress(OrchestratorError):
+        for frame in frames:
+            if not slot.wanted:
+                return
+            if frame or time.monotonic() - last > KEEP_ALIVE_SECONDS:
+                yield frame or ": keep-alive\n\n"
+                last = time.monotonic()
