@@ -14,7 +14,7 @@ from orchestrator.model.state import Status
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.process import Runtime
 from orchestrator.store.reads.conditions import EVERY_RUN
-from orchestrator.store.reads.listing import Match, in_doubt_among, latest_among, matches
+from orchestrator.store.reads.listing import Match
 
 BATCH = 100
 
@@ -93,8 +93,8 @@ def apply(
         )
     if dry_run:
         return BulkReport(matched=sum(listing.counts(runtime, query, filters).values()))
-    with runtime.database.read() as connection:
-        matched = matches(connection, condition)  # fixed first, so that the runs that resets make cannot match
+    # The matches are fixed first, so that the runs that resets make cannot match.
+    matched = runtime.store.search.matches(condition)
     report = BulkReport(matched=len(matched))
     tell = progress or (lambda done, total: None)
     tell(0, len(matched))
@@ -116,10 +116,9 @@ def _values(name: str, given: Iterable[str]) -> list[str]:
 
 
 def _apply_to(runtime: Runtime, order: Order, batch: list[Match], report: BulkReport) -> None:
-    with runtime.database.read() as connection:
-        # Doubt belongs to one run, so its verbs also reach runs that a later one has followed.
-        among = in_doubt_among if order.resolves_doubt else latest_among
-        eligible = among(connection, [match.run_id for match in batch])
+    # Doubt belongs to one run, so its verbs also reach runs that a later one has followed.
+    among = runtime.store.search.in_doubt_among if order.resolves_doubt else runtime.store.search.latest_among
+    eligible = among([match.run_id for match in batch])
     due = [one for one in batch if one.run_id in eligible and (one.status == Status.RUNNING or not order.stops)]
     report.unchanged += len(batch) - len(due)
     for match, reply in zip(due, runtime.call_many([order.command(match) for match in due]), strict=True):

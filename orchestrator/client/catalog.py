@@ -19,7 +19,6 @@ from orchestrator.model.fleet import Presence
 from orchestrator.model.homes import is_akin, module_of
 from orchestrator.model.spec import Definition, Kind, Path
 from orchestrator.runtime.process import Runtime
-from orchestrator.store.writes import fleet
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -51,8 +50,7 @@ class Catalog:
         found = {name: describe(declared) for name, declared in own.items() if names is None or name in names}
         if names is not None and len(found) == len(set(names)):
             return found
-        with self.runtime.database.read() as connection:
-            return {**fleet.recorded_definitions(connection, names), **found}
+        return {**self.runtime.store.fleet.recorded_definitions(names), **found}
 
     def _lately(self, name: str) -> Definition | None:
         """As it was at most a moment ago, which spares a burst of requests a statement each. Misses are not kept."""
@@ -76,9 +74,8 @@ class Catalog:
     def _check_one_meaning(self, name: str, field: str) -> None:
         fresh_until, workers = self._workers
         if time.monotonic() >= fresh_until:
-            with self.runtime.database.read() as connection:
-                now = self.runtime.clock.now()
-                workers = [one for one in fleet.presences(connection) if one.alive_until > now]
+            now = self.runtime.clock.now()
+            workers = [one for one in self.runtime.store.fleet.presences() if one.alive_until > now]
             self._workers = (time.monotonic() + KEPT_SECONDS, workers)
         by_home = {worker.homes[name]: worker for worker in workers if name in worker.homes}
         for (one, first), (other, second) in combinations(sorted(by_home.items()), 2):

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from orchestrator.model.bounds import MAX_NAME
 from orchestrator.model.errors import Invalid
 from orchestrator.runtime.process import Runtime
-from orchestrator.store.reads import listing
 from orchestrator.store.reads.conditions import Field
-from orchestrator.store.writes import fleet
 
 _FIELDS = {
     "workflow_id": (Field.WORKFLOW_ID, "workflowId", "workflow id"),
@@ -22,10 +20,9 @@ def refuse_ambiguous(runtime: Runtime, filter: str, values: list[str]) -> None:
         return
     field, parameter, noun = _FIELDS[filter]
     candidates = set[str]().union(*readings.values())
-    with runtime.database.read() as connection:
-        known = listing.names_in_use(connection, field, candidates)
-        if field is Field.WORKFLOW_TYPE:
-            known |= candidates & fleet.recorded_definitions(connection).keys()
+    known = runtime.store.search.names_in_use(field, candidates)
+    if field is Field.WORKFLOW_TYPE:
+        known |= candidates & runtime.store.fleet.recorded_definitions().keys()
     for value, possible in readings.items():
         named = possible & known
         joined = sorted(name for name in named if "," in name)

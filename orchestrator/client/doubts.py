@@ -1,29 +1,23 @@
 """Finds the run that a verb for open doubt is about. Doubt belongs to one run, and outlasts later runs of its id."""
 
-from typing import TYPE_CHECKING, Any
-
+from orchestrator.client.reading.records import RunReader
 from orchestrator.model.commands import Target
 from orchestrator.model.errors import Conflict
-from orchestrator.store.reads import listing
 from orchestrator.store.reads.conditions import All, Comparison, Field, Test
-
-if TYPE_CHECKING:
-    from orchestrator.client.handle import RunHandle
 
 MOST_NAMED = 10
 
 
-def target(handle: "RunHandle[Any]") -> Target:
+def target(reader: RunReader) -> Target:
     """Without a run id, it is the latest run if that is in doubt, and otherwise the only earlier one that is."""
-    workflow_id = handle.workflow_id
-    if handle.run_id:
-        return Target(workflow_id, handle.run_id)
-    latest = handle.row()
+    workflow_id = reader.workflow_id
+    if reader.run_id:
+        return Target(workflow_id, reader.run_id)
+    latest = reader.row()
     if latest.info.in_doubt:
         return Target(workflow_id, latest.id, exact=True)
     wanted = All((Comparison(Field.WORKFLOW_ID, Test.IN, (workflow_id,)), Comparison(Field.IN_DOUBT, Test.PRESENT)))
-    with handle.engine.runtime.database.read() as connection:
-        earlier = [match.run_id for match in listing.matches(connection, wanted)]
+    earlier = [match.run_id for match in reader.runtime.store.search.matches(wanted)]
     if len(earlier) > 1:
         more = f" and {len(earlier) - MOST_NAMED:,} more" if len(earlier) > MOST_NAMED else ""
         raise Conflict(

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Generator
+from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
@@ -10,6 +11,7 @@ from orchestrator.authoring.payloads.codec import ANY, Codec, Stored
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.client import starts, updates
 from orchestrator.client.filters import Values
+from orchestrator.client.reading.records import RunReader
 from orchestrator.model import commands, documents
 from orchestrator.model.bounds import SECOND, check_name, micros
 from orchestrator.model.commands import ResetReport, Target
@@ -17,8 +19,6 @@ from orchestrator.model.errors import Invalid, NotFound, RunFailed, StillRunning
 from orchestrator.model.state import Node, Run, Status
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.events.watcher import MEMORY_SECONDS
-from orchestrator.store import loading
-from orchestrator.store.writes import archive
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -61,21 +61,13 @@ class RunHandle(Generic[R]):
     def _target(self) -> Target:
         return Target(self.workflow_id, self.run_id)
 
+    @property
+    def reader(self) -> RunReader:
+        return RunReader(self.engine.runtime, self.workflow_id, self.run_id, follows=self.created)
+
     def row(self, follow: bool = False) -> Run:
         """The stored run, without its nodes. `follow` goes on to any run that took over from it."""
-        runtime = self.engine.runtime
-        runtime.settle()
-        with runtime.database.read() as connection:
-            return self.find(connection, follow)
-
-    def find(self, connection: "Connection", follow: bool) -> Run:
-        run = loading.find_run(connection, self.workflow_id, self.run_id)
-        while follow and run and run.info.next_run_id:
-            run = loading.find_run(connection, self.workflow_id, run.info.next_run_id)
-        if run is None:
-            which = f" with the run {self.run_id!r}" if self.run_id else ""
-            raise NotFound(f"There is no workflow {self.workflow_id!r}{which}.")
-        return run
+        return self.reader.row(follow)
 
     @property
     def status(self) -> Status:
@@ -127,33 +119,31 @@ class RunHandle(Generic[R]):
         """What the run has done, and what it waits for."""
         from orchestrator.client.reading import detail
 
-        return detail.describe(self)
+        return detail.describe(self.reader)
 
     def graph(self, *, fold: bool = False, limit: int = 1000, cursor: str | None = None) -> "GraphPage":
         """A page of nodes. With `fold`, a map's items and their undos are given only as counts."""
         from orchestrator.client.reading import graphs
 
-        return graphs.page(self, fold, limit, cursor)
+        return graphs.page(self.reader, fold, limit, cursor)
 
     def outline(self) -> list[Node]:
         """Every node as it is stored, without its output."""
-        from orchestrator.client.reading import records
-
-        with records.opened(self) as record:
+        with self.reader.record() as record:
             return record.outline()
 
     def node(self, name: str) -> "NodeDetail":
         """One node, with its whole input and output and every attempt's error."""
         from orchestrator.client.reading import graphs
 
-        return graphs.node(self, name)
+        return graphs.node(self.reader, name)
 
     def history(
         self, *, limit: int = 1000, cursor: str | None = None, newest_first: bool = False
     ) -> "Page[HistoryEvent]":
         from orchestrator.client.reading import history
 
-        return history.page(self, limit, cursor, newest_first)
+        return history.page(self.reader, limit, cursor, newest_first)
 
     @overload
     def events(self, after: int = 0) -> "Generator[HistoryEvent, None, None]": ...
@@ -163,7 +153,7 @@ class RunHandle(Generic[R]):
         """Each event after that id, as it comes, until the run closes. Gives None after each quiet `idle`."""
         from orchestrator.client.reading import history
 
-        return history.stream(self, after, idle)
+        return history.stream(self.reader, after, idle)
 
     def children(
         self, *, status: Values = None, workflow_type: Values = None, limit: int = 100, cursor: str | None = None
@@ -171,7 +161,7 @@ class RunHandle(Generic[R]):
         """A page of the runs that this one started, oldest first."""
         from orchestrator.client.reading import listing
 
-        return listing.children(self, {"status": status, "workflow_type": workflow_type}, limit, cursor)
+        return listing.children(self.reader, {"status": status, "workflow_type": workflow_type}, limit, cursor)
 
     @overload
     def signal(
@@ -251,7 +241,7 @@ class RunHandle(Generic[R]):
         name, key = update if isinstance(update, str) else update.name, idempotency_key or new_id()
         left = None if timeout is None else micros(timeout, "timeout") / SECOND
         self.signal(signal, payload, idempotency_key=key)
-        return codec.load(updates.answer(self, name, key, left), f"reply to {name!r}")
+        return codec.load(updates.answer(self.reader, name, key, left), f"reply to {name!r}")
 
     def cancel(self, reason: str | None = None) -> bool:
         """Stop forward work and compensate. Returns False, and changes nothing, if the run is closed or stopping."""
@@ -297,9 +287,8 @@ class RunHandle(Generic[R]):
         return self.engine.commit(commands.Reset(target, reason, new_id(), at, redeliver, dry_run, repeat_standing))
 
     def _node_of_event(self, event_id: int) -> tuple[Target, int]:
-        run = self.row()
-        with self.engine.runtime.database.read() as connection, archive.reading(connection, run.archived):
-            seq = loading.node_of_event(connection, run.id, event_id) if 0 < event_id <= run.events else None
+        with replace(self.reader, follows=False).record() as record:
+            run, seq = record.run, record.node_of_event(event_id)
         if seq is None:
             raise Invalid(
                 f"Event {event_id} of {self.workflow_id!r} is not about a node. Use a resetEventId.",
@@ -315,14 +304,14 @@ class RunHandle(Generic[R]):
         from orchestrator.client import doubts
 
         document = None if result is NO_RESULT else ANY.dump(result, "result")
-        started = self.engine.commit(commands.UndoDoubt(doubts.target(self), reason, new_id(), node, document))
+        started = self.engine.commit(commands.UndoDoubt(doubts.target(self.reader), reason, new_id(), node, document))
         return RunHandle(self.engine, started.workflow_id, started.run_id, ANY, created=True)
 
     def dismiss(self, node: str | None = None, reason: str | None = None) -> int:
         """Close the doubt over a step, or over all of them, and run no undo. Returns how many steps that was."""
         from orchestrator.client import doubts
 
-        return self.engine.commit(commands.DismissDoubt(doubts.target(self), reason, node))
+        return self.engine.commit(commands.DismissDoubt(doubts.target(self.reader), reason, node))
 
     def _of(self, run_id: str) -> "RunHandle[R]":
         return RunHandle(self.engine, self.workflow_id, run_id, self._result)

@@ -16,7 +16,6 @@ from orchestrator.model.errors import Unavailable
 from orchestrator.model.outbox import Cause
 from orchestrator.model.state import Status
 from orchestrator.runtime.observability.telemetry import BOUNDS, MOST_NAMES, SUM, TASK_OUTCOMES, Metric
-from orchestrator.store.writes import counters, outbox
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
@@ -65,9 +64,8 @@ class MetricsCollector(Collector):
         fleet = engine.fleet()
         with suppress(Unavailable):  # a database that is busy can still be read
             runtime.meter.flush()
-        with runtime.database.read() as connection:
-            stored, unpublished = counters.totals(connection), counters.unpublished(connection)
-            waiting = outbox.counts_by_cause(connection)
+        store = runtime.store
+        stored, unpublished, waiting = store.counters.totals(), store.outbox.count(), store.outbox.counts_by_cause()
         totals: defaultdict[str, Parts] = defaultdict(dict)
         for series, value in sorted(stored.items()):
             totals[series.metric].setdefault(series.name, {})[series.part] = value

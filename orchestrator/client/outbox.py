@@ -8,7 +8,6 @@ from orchestrator.model import documents
 from orchestrator.model.errors import Invalid, NotFound
 from orchestrator.model.outbox import Cause
 from orchestrator.runtime.loops import log
-from orchestrator.store.writes import outbox
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
@@ -37,8 +36,7 @@ class Outbox:
                 self._runtime.settle()
             case _:
                 raise paging.foreign_cursor()
-        with self._runtime.database.read() as connection:
-            found = outbox.waiting(connection, after, limit + 1)
+        found = self._runtime.store.outbox.waiting(after, limit + 1)
         items = [
             WaitingMessage(
                 id=message.id,
@@ -72,8 +70,7 @@ class Outbox:
             if value is not None and not (isinstance(value, str) and value.isprintable()):
                 raise Invalid(f"The {name} must be printable text.", name)
         self._runtime.settle()
-        with self._runtime.database.write() as connection:
-            count = outbox.discard(connection, id, exchange, routing_key, dry_run)
+        count = self._runtime.store.outbox.discard(id, exchange, routing_key, dry_run)
         if id is not None and not count:
             raise NotFound(f"No such message {id!r} waits in the outbox. It may have been published by now.")
         if count and not dry_run:

@@ -90,13 +90,12 @@ class Schedules:
         _check_count(limit, "limit")
         self._runtime.settle()
         now = self._runtime.clock.now()
-        with self._runtime.database.read() as connection:
-            return describe(connection, schedules.page(connection, after and check_schedule_name(after), limit), now)
+        store = self._runtime.store
+        return describe(store, store.schedules.page(after and check_schedule_name(after), limit), now)
 
     def describe(self, name: str) -> ScheduleView:
         found, now = self._find(name), self._runtime.clock.now()
-        with self._runtime.database.read() as connection:
-            return describe(connection, [found], now)[0]
+        return describe(self._runtime.store, [found], now)[0]
 
     def next_times(self, name: str, count: int = 10) -> builtins.list[datetime]:
         """In the schedule's zone. For one that is paused, the times that it would have."""

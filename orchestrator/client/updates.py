@@ -1,33 +1,28 @@
 """Waits for a script to answer an update."""
 
 import time
-from typing import TYPE_CHECKING, Any
 
+from orchestrator.client.reading.records import RunReader
 from orchestrator.model import documents
 from orchestrator.model.errors import Refused, StillRunning
 from orchestrator.model.state import Run, Status
-from orchestrator.store import loading
-
-if TYPE_CHECKING:
-    from orchestrator.client.handle import RunHandle
 
 
-def answer(handle: "RunHandle[Any]", name: str, key: str, timeout: float | None) -> bytes:
+def answer(reader: RunReader, name: str, key: str, timeout: float | None) -> bytes:
     """The JSON that the handler returned for the update with that key."""
-    reply = documents.members(_reply(handle, name, key, timeout))
+    reply = documents.members(_reply(reader, name, key, timeout))
     if "refusal" in reply:
         raise Refused(documents.parse(reply["refusal"]))
     return reply["value"]
 
 
-def _reply(handle: "RunHandle[Any]", name: str, key: str, timeout: float | None) -> str:
-    runtime, workflow_id, began = handle.engine.runtime, handle.workflow_id, time.monotonic()
+def _reply(reader: RunReader, name: str, key: str, timeout: float | None) -> str:
+    runtime, workflow_id, began = reader.runtime, reader.workflow_id, time.monotonic()
     while True:
-        run = handle.row(follow=True)
+        run = reader.row(follow=True)
         with runtime.watcher.following(run.id) as changed:
-            with runtime.database.read() as connection:
-                replies = loading.replies(connection, workflow_id, name, key)
-                latest = handle.find(connection, follow=True)
+            replies = runtime.store.runs.replies(workflow_id, name, key)
+            latest = runtime.store.runs.find(workflow_id, reader.run_id, follow=True)
             if reply := next(filter(None, replies), None):
                 return reply
             if run.status is not Status.RUNNING:

@@ -20,10 +20,8 @@ from sqlalchemy import (
 
 from orchestrator.model.commands import NodeId
 from orchestrator.model.documents import dump
-from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import ROOT
 from orchestrator.model.state import SMALL_RUN, KeyInfo, KeyState, Node, Run, Status, StoredSignal, Waiter
-from orchestrator.store.json_text import Size
 from orchestrator.store.rows import (
     IS_OPEN_NODE,
     IS_RUN,
@@ -35,11 +33,10 @@ from orchestrator.store.rows import (
     to_run,
     to_signal,
 )
-from orchestrator.store.sql import Joined, Prepared, Runner, constant, given
+from orchestrator.store.sql import Joined, Prepared, Runner, Size, constant, given
 from orchestrator.store.tables import (
     archived_runs,
     archived_signals,
-    history,
     key_states,
     nodes,
     rate_waiters,
@@ -94,12 +91,6 @@ _NAMED_ARCHIVED = Prepared(_archived.where(archived_runs.c.id == bindparam("run_
 _visible = select(*RUN_COLUMNS).where(runs.c.workflow_id == bindparam("workflow_id"), IS_RUN)
 _LATEST_RUN = Prepared(_visible.order_by(runs.c.generation.desc()).limit(literal_column("1")))
 _NAMED_RUN = Prepared(_visible.where(runs.c.id == bindparam("run_id")))
-_TRANSITION = Prepared(
-    select(history.c.last, history.c.events)
-    .where(history.c.run_id == bindparam("run_id"), history.c.last >= bindparam("event_id"))
-    .order_by(history.c.last)
-    .limit(literal_column("1"))
-)
 _children = select(runs.c.id).where(runs.c.parent_run_id == bindparam("run_id"))
 # The concatenation keeps the planner on the parent's index: nearly every open run would match the status.
 _CHILDREN = {
@@ -187,12 +178,6 @@ def find_run(connection: Connection, workflow_id: str, run_id: str | None) -> Ru
         return to_run(rows[0])
     rows = (_NAMED_ARCHIVED if run_id else _LATEST_ARCHIVED)(connection, workflow_id=workflow_id, run_id=run_id)
     return to_archived_run(rows[0]) if rows else None
-
-
-def node_of_event(connection: Connection, run_id: str, event_id: int) -> int | None:
-    [(last, document)] = _TRANSITION(connection, run_id=run_id, event_id=event_id)
-    event = msgspec.json.decode(document, type=list[Event])[event_id - last - 1]
-    return ROOT if event.type is EventType.RUN_STARTED else event.node
 
 
 class SqlSource:

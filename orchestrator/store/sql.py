@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from sqlalchemy import Connection, Dialect, Subquery, Text, bindparam, literal_column, select
+from sqlalchemy import Connection, Dialect, Integer, Subquery, Text, bindparam, literal_column, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.elements import ClauseElement, ColumnClause, ColumnElement
@@ -94,6 +94,20 @@ class Joined(FunctionElement[str]):
 def _joined(element: Joined, compiler: SQLCompiler, **kw: Any) -> str:
     aggregate = "group_concat" if compiler.dialect.name == "sqlite" else "string_agg"
     return f"{aggregate}({compiler.process(element.clauses, **kw)}, ',')"
+
+
+class Size(FunctionElement[int]):
+    """The size of a text. PostgreSQL knows it in bytes without unpacking the text."""
+
+    inherit_cache = True
+    name = "size"
+    type = Integer()
+
+
+@compiles(Size)
+def _size(element: Size, compiler: SQLCompiler, **kw: Any) -> str:
+    function = "length" if compiler.dialect.name == "sqlite" else "octet_length"
+    return f"{function}({compiler.process(element.clauses, **kw)})"
 
 
 class Direct(Protocol):

@@ -14,7 +14,9 @@ from orchestrator.store.access import Access, Part, poll, read, snapshot, watch,
 from orchestrator.store.connections.database import Database
 from orchestrator.store.reads import listing, runs, workload
 from orchestrator.store.reads.record import Record
-from orchestrator.store.writes import archive, counters, fleet, outbox, schedules
+from orchestrator.store.tables import ARCHIVE, LIVE
+from orchestrator.store.writes import counters, fleet, outbox, schedules
+from orchestrator.store.writes.closed_runs import ClosedRuns
 from orchestrator.store.writes.set_aside import set_aside
 
 
@@ -33,8 +35,7 @@ class Runs(Part):
         """Opens a run, live or archived, for reads that all see the same moment."""
         with self._access.connect(Database.snapshot) as connection:
             run = runs.find(connection, workflow_id, run_id, follow)
-            with archive.reading(connection, run.archived):
-                yield Record(connection, run)
+            yield Record(connection, run)
 
 
 class Search(Part):
@@ -95,7 +96,7 @@ class Outbox(Part):
     first_obstacle = read(outbox.first_obstacle)
     obstacles = read(outbox.obstacles)
     counts_by_cause = read(outbox.counts_by_cause)
-    count = read(counters.unpublished)
+    count = read(outbox.count)
 
 
 class Counters(Part):
@@ -127,15 +128,15 @@ class Retention(Part):
     """Closed hierarchies, in the live tables or in the archive."""
 
     @contextmanager
-    def reading(self, archived: bool) -> Iterator[archive.ClosedRuns]:
-        with self._access.connect(Database.polling) as connection, archive.reading(connection, archived):
-            yield archive.ClosedRuns(connection)
+    def reading(self, archived: bool) -> Iterator[ClosedRuns]:
+        with self._access.connect(Database.polling) as connection:
+            yield ClosedRuns(connection, ARCHIVE if archived else LIVE)
 
     @contextmanager
-    def changing(self, archived: bool) -> Iterator[archive.ClosedRuns]:
+    def changing(self, archived: bool) -> Iterator[ClosedRuns]:
         """One transaction, in which hierarchies are locked, read again, and then moved or removed."""
-        with self._access.connect(Database.write) as connection, archive.reading(connection, archived):
-            yield archive.ClosedRuns(connection)
+        with self._access.connect(Database.write) as connection:
+            yield ClosedRuns(connection, ARCHIVE if archived else LIVE)
 
 
 class Store(Part):

@@ -1,6 +1,6 @@
 """The schema. Times are microseconds since 1970, UTC. Documents are JSON in text columns."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
@@ -55,6 +55,9 @@ runs = Table(
     _required("info", Text),
     Column("in_doubt", Integer),  # how many steps of a closed run are in open doubt, if any is
     Column("set_aside", Text),  # the nodes that the reaper has set aside
+    # These repeat fields of `info`, so that SQL can filter on them.
+    Column("stage", Name),
+    Column("first_run_id", Name),
     CheckConstraint("(closed_at IS NULL) = (status IN ('RUNNING', 'RESERVED'))", name="orchestrator_runs_closed_at"),
     Index("orchestrator_runs_generation", "workflow_id", "generation", unique=True),
     Index("orchestrator_runs_started", "started_at"),
@@ -80,6 +83,12 @@ nodes = Table(
     Column("slot", Name),
     Column("output", Text),
     _required("info", Text),
+    # These repeat fields of `info` and `spec`, so that SQL can filter on them. The last four are written with the spec.
+    Column("in_doubt", Integer),
+    Column("name", Name),
+    Column("role", Name),
+    Column("owner", Integer),
+    Column("queue", Name),
     CheckConstraint("(waitlist IS NULL) = (due IS NULL)", name="orchestrator_nodes_due"),
     CheckConstraint(
         "waitlist IS NOT NULL OR state NOT IN ('ready', 'running', 'backoff')", name="orchestrator_nodes_watched"
@@ -228,11 +237,17 @@ archived_runs = _archive_of(
 )
 archived_signals = _archive_of(signals, _partial("archived_signals_key", "workflow_id", "key", where="key IS NOT NULL"))
 
-ARCHIVES = {
-    runs: archived_runs,
-    nodes: _archive_of(nodes),
-    history: _archive_of(history),
-    signals: archived_signals,
-    tags: _archive_of(tags),
-}
-"""Each table that holds a part of a run, and its twin in the archive."""
+
+class RunTables(NamedTuple):
+    """The tables that hold the parts of a run. A read that serves both live and archived runs is given these."""
+
+    runs: Table
+    nodes: Table
+    history: Table
+    signals: Table
+    tags: Table
+
+
+LIVE = RunTables(runs, nodes, history, signals, tags)
+ARCHIVE = RunTables(archived_runs, _archive_of(nodes), _archive_of(history), archived_signals, _archive_of(tags))
+ARCHIVES = dict(zip(LIVE, ARCHIVE, strict=True))

@@ -1,5 +1,6 @@
 """Checks that a script's code still fits a run's stored history. Nothing runs, and nothing is written."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,6 @@ from orchestrator.model.commands import ScriptView
 from orchestrator.model.errors import Invalid
 from orchestrator.model.spec import ROOT, StartSpec
 from orchestrator.model.state import Node, State, StoredSignal
-from orchestrator.store import loading
-from orchestrator.store.writes import archive
 
 File = str | PathLike[str]
 
@@ -58,12 +57,8 @@ def check_history(script: Script[..., Any], history: RunHandle[Any] | File) -> N
 
 
 def _read(handle: RunHandle[Any]) -> History:
-    handle.engine.runtime.settle()
-    with handle.engine.runtime.database.snapshot() as connection:
-        run = handle.find(connection, follow=False)
-        with archive.reading(connection, run.archived):
-            nodes = loading.nodes_between(connection, run.id, ROOT)
-            signals = loading.handled_signals(connection, run.id, 0)
+    with replace(handle.reader, follows=False).record() as record:
+        run, nodes, signals = record.run, record.outline(outputs=True), record.handled_signals()
     if run.info.script is None:
         raise Invalid(f"{handle.workflow_id!r} has no history to replay: it is a graph, or has not begun.", "history")
     root = nodes[ROOT].info

@@ -1,10 +1,8 @@
 """A run's detail, in a fixed number of statements and of a bounded size."""
 
-from typing import TYPE_CHECKING, Any
-
-from orchestrator.client.reading import records, waiting
+from orchestrator.client.reading import waiting
 from orchestrator.client.reading.effects import Effects
-from orchestrator.client.reading.records import Excerpt
+from orchestrator.client.reading.records import Excerpt, RunReader
 from orchestrator.client.reading.summaries import activity_state, attempt_error, failure_view, summary
 from orchestrator.client.times import to_duration, to_time
 from orchestrator.client.views.detail import (
@@ -25,10 +23,6 @@ from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, ClaimedSpec, ConditionSpec, GateSpec, Kind, OnClose, TimerSpec, timeout_of
 from orchestrator.model.state import FINAL, TIMER_WAITLIST, Node, Run, State, Status, StoredSignal
 from orchestrator.store.reads.record import OMITTED, Record
-from orchestrator.store.writes import fleet
-
-if TYPE_CHECKING:
-    from orchestrator.client.handle import RunHandle
 
 FIRST_NODES = 1000
 NOTABLE_NODES = 200
@@ -39,9 +33,9 @@ _WORK = (Kind.TASK, Kind.CLOSURE)
 _ON_A_WORKER = (State.READY, State.RUNNING, State.BACKOFF, State.BLOCKED)
 
 
-def describe(handle: "RunHandle[Any]") -> RunDetail:
-    now = handle.engine.runtime.clock.now()
-    with records.opened(handle) as record:
+def describe(reader: RunReader) -> RunDetail:
+    now = reader.runtime.clock.now()
+    with reader.record() as record:
         run, info = record.run, record.run.info
         nodes, excerpt = _nodes(record)
         signals = record.signals(MOST_SIGNALS + 1) if info.inbox else []
@@ -49,7 +43,7 @@ def describe(handle: "RunHandle[Any]") -> RunDetail:
         is_open = run.status is Status.RUNNING
         effects = Effects(record, nodes)
         stragglers = record.nodes_at(list(info.stragglers.values())[:NOTABLE_NODES]) if is_open else []
-        presences = fleet.presences(record.connection) if is_open and not handle.engine.runtime.eager else None
+    presences = reader.runtime.store.fleet.presences() if is_open and not reader.runtime.eager else None
     root, last = nodes[0], info.last_task and excerpt.nodes.get(info.last_task.seq)
     begun = sorted((node for node in nodes if _has_begun(node)), key=lambda node: node.info.event or 0)
     work = [node for node in begun if node.spec.kind in _WORK]

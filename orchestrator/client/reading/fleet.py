@@ -12,9 +12,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
 from orchestrator.model.outbox import Obstacle
 from orchestrator.runtime.process import Runtime
-from orchestrator.store.reads import workload
 from orchestrator.store.reads.workload import Head
-from orchestrator.store.writes import fleet, outbox
 
 STALLED = 60 * SECOND
 MOST_LISTED = 100
@@ -33,11 +31,9 @@ class Glance:
     @classmethod
     def take(cls, runtime: Runtime) -> "Glance":
         runtime.settle()
-        now = runtime.clock.now()
-        with runtime.database.read() as connection:
-            heads = {head.queue: head for head in workload.heads(connection)}
-            running, obstacle = workload.running(connection), outbox.first_obstacle(connection)
-            return cls(now, fleet.presences(connection), heads, running, obstacle)
+        store, now = runtime.store, runtime.clock.now()
+        heads = {head.queue: head for head in store.workload.heads()}
+        return cls(now, store.fleet.presences(), heads, store.workload.running(), store.outbox.first_obstacle())
 
     @property
     def reaper(self) -> Presence | None:
@@ -61,11 +57,10 @@ class Glance:
 
 
 def survey(runtime: Runtime) -> Fleet:
-    glance = Glance.take(runtime)
-    with runtime.database.read() as connection:
-        depths, slots = workload.depths(connection), workload.slots(connection, MOST_LISTED)
-        obstacles = outbox.obstacles(connection, MOST_LISTED)
-        recorded = {definition.spec.queue for definition in fleet.recorded_definitions(connection).values()}
+    store, glance = runtime.store, Glance.take(runtime)
+    depths, slots = store.workload.depths(), store.workload.slots(MOST_LISTED)
+    obstacles = store.outbox.obstacles(MOST_LISTED)
+    recorded = {definition.spec.queue for definition in store.fleet.recorded_definitions().values()}
     workers = [one for one in glance.presences if one.duty is Duty.WORKER]
     names = {*depths, *recorded, *runtime.registry.queues(), *(q for one in workers for q in one.queues or ())}
     reaper = glance.reaper

@@ -2,11 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
 
 from orchestrator.client.reading import paging, records
 from orchestrator.client.reading.effects import Effects
-from orchestrator.client.reading.records import Excerpt
+from orchestrator.client.reading.records import Excerpt, RunReader
 from orchestrator.client.reading.summaries import attempt_error, failure_view
 from orchestrator.client.times import to_duration, to_time
 from orchestrator.client.views.graphs import AttemptView, EdgeView, GraphNode, GraphPage, MapProgress, NodeDetail
@@ -21,17 +20,14 @@ from orchestrator.model.spec import ROOT, ClosureSpec, Edge, Kind, MapSpec, Mark
 from orchestrator.model.state import FINAL, TIMER_WAITLIST, FailedAttempt, Node, NodeInfo, Run, State, Status
 from orchestrator.store.reads.record import OMITTED, Record
 
-if TYPE_CHECKING:
-    from orchestrator.client.handle import RunHandle
-
 MAX_PAGE = 10_000
 NAMES_SEARCHED = 2000
 _UNSTORED = -100  # the number of an undo that is not laid out
 
 
-def page(handle: "RunHandle[Any]", fold: bool, limit: int, cursor: str | None) -> GraphPage:
+def page(reader: RunReader, fold: bool, limit: int, cursor: str | None) -> GraphPage:
     paging.check_limit(limit, MAX_PAGE)
-    with records.opened(handle) as record:
+    with reader.record() as record:
         scope = f"graph {record.run.id}"
         nodes = record.nodes_after(paging.number_of(scope, cursor) if cursor else ROOT, limit + 1, fold)
         next_cursor = paging.cursor_at(scope, [nodes[limit - 1].seq]) if len(nodes) > limit else None
@@ -39,8 +35,8 @@ def page(handle: "RunHandle[Any]", fold: bool, limit: int, cursor: str | None) -
     return GraphPage(nodes=[view for node in nodes[:limit] for view in drawing.views(node)], next_cursor=next_cursor)
 
 
-def node(handle: "RunHandle[Any]", name: str) -> NodeDetail:
-    with records.opened(handle) as record:
+def node(reader: RunReader, name: str) -> NodeDetail:
+    with reader.record() as record:
         found = _find(record, name)
         stored = found.seq != _UNSTORED
         whole = Excerpt([])

@@ -1,13 +1,12 @@
 """A run's history, in pages or as it happens."""
 
-import threading
 import time
 from collections.abc import Generator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
 
-from orchestrator.client.reading import paging, records
+from orchestrator.client.reading import paging
+from orchestrator.client.reading.records import RunReader
 from orchestrator.client.reading.summaries import failure_view
 from orchestrator.client.times import to_time
 from orchestrator.client.views.base import Page
@@ -18,19 +17,15 @@ from orchestrator.model.events import EventType
 from orchestrator.model.state import Status
 from orchestrator.store.reads.record import Entry
 
-if TYPE_CHECKING:
-    from orchestrator.client.handle import RunHandle
-
 MAX_PAGE = 10_000
 STREAM_BATCH = 1000
-SECONDS_PER_RECHECK = 0.005  # of all this process's quiet streams together
+SECONDS_PER_RECHECK = 0.005
+"""All of an engine's quiet streams together look in the database no more often than this."""
 
-_streams: set[threading.Event] = set()
 
-
-def page(handle: "RunHandle[Any]", limit: int, cursor: str | None, newest_first: bool) -> Page[HistoryEvent]:
+def page(reader: RunReader, limit: int, cursor: str | None, newest_first: bool) -> Page[HistoryEvent]:
     paging.check_limit(limit, MAX_PAGE)
-    with records.opened(handle) as record:
+    with reader.record() as record:
         run = record.run
         scope = f"history {run.id} {newest_first}"
         given = paging.number_of(scope, cursor) if cursor else 0
@@ -44,25 +39,23 @@ def page(handle: "RunHandle[Any]", limit: int, cursor: str | None, newest_first:
     return Page[HistoryEvent](items=[_view(entry) for entry in entries], next_cursor=next_cursor)
 
 
-def stream(handle: "RunHandle[Any]", after: int, idle: timedelta | None) -> Generator[HistoryEvent | None, None, None]:
+def stream(reader: RunReader, after: int, idle: timedelta | None) -> Generator[HistoryEvent | None, None, None]:
     """Checks its arguments now, and not at the first event."""
     if not isinstance(after, int) or after < 0:
         raise Invalid("An event id is a whole number from 0.", "after")
     quiet = float("inf") if idle is None else micros(idle, "idle") / SECOND
-    run = handle.row(follow=handle.created)
-    return _follow(handle.engine.run(run.workflow_id, run.id), after, quiet)
+    run = reader.row(reader.follows)
+    return _follow(RunReader(reader.runtime, run.workflow_id, run.id), after, quiet)
 
 
-def _follow(handle: "RunHandle[Any]", after: int, quiet: float) -> Generator[HistoryEvent | None, None, None]:
-    watcher = handle.engine.runtime.watcher
+def _follow(reader: RunReader, after: int, quiet: float) -> Generator[HistoryEvent | None, None, None]:
+    watcher = reader.runtime.watcher
     tick_at = time.monotonic() + quiet
-    with watcher.following(handle.run_id) as changed, ExitStack() as closing:
-        _streams.add(changed)
-        closing.callback(_streams.discard, changed)
+    with watcher.following(reader.run_id) as changed:
         while True:
             changed.clear()
             entries: list[Entry] = []
-            with suppress(Unavailable), records.opened(handle) as record:  # an outage only makes the wait longer
+            with suppress(Unavailable), reader.record() as record:  # an outage only makes the wait longer
                 if after < record.run.events:
                     entries = record.events(after + 1, after + STREAM_BATCH)
                 elif record.run.status is not Status.RUNNING:
@@ -71,7 +64,7 @@ def _follow(handle: "RunHandle[Any]", after: int, quiet: float) -> Generator[His
                 yield from map(_view, entries)
                 after, tick_at = entries[-1].id, time.monotonic() + quiet
                 continue
-            recheck_at = time.monotonic() + max(watcher.recheck, len(_streams) * SECONDS_PER_RECHECK)
+            recheck_at = time.monotonic() + max(watcher.recheck, len(watcher._followers) * SECONDS_PER_RECHECK)
             while tick_at <= recheck_at and not changed.wait(tick_at - time.monotonic()):
                 yield None
                 tick_at = time.monotonic() + quiet

@@ -1,28 +1,25 @@
 """Lists and counts runs."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
-
-from sqlalchemy import Connection
 
 from orchestrator.client.filters import Filters, Values
-from orchestrator.client.reading import paging, query_values, records, summaries
+from orchestrator.client.reading import paging, query_values, summaries
+from orchestrator.client.reading.records import RunReader
 from orchestrator.client.views.base import STATUSES, Page, RunSummary
 from orchestrator.model.errors import Invalid, TooLarge, nearest
-from orchestrator.model.state import Run, State, Status
+from orchestrator.model.state import Status
 from orchestrator.runtime.process import Runtime
-from orchestrator.store.reads import listing
 from orchestrator.store.reads.conditions import EVERY_RUN, All, Comparison, Condition, Field, Test
-from orchestrator.store.reads.listing import Sort
-
-if TYPE_CHECKING:
-    from orchestrator.client.handle import RunHandle
+from orchestrator.store.reads.listing import Listed, Position, Sort, fits
 
 MAX_PAGE = 1000
 MAX_VALUES = 1000
 TAG_NAMES_SEARCHED = 100
 NEWEST_FIRST = (Sort(Field.START_TIME, descending=True),)
+OLDEST_FIRST = (Sort(Field.START_TIME, descending=False),)
+
+_Read = Callable[[Sequence[Sort], Position | None, int], list[Listed]]
 
 
 def selection(runtime: Runtime, query: str | None, filters: Filters) -> tuple[Condition, tuple[Sort, ...]]:
@@ -66,10 +63,8 @@ def _split(values: Values, field: str, whole_too: bool = True) -> tuple[str, ...
 
 
 def _known_tags(runtime: Runtime, name: str) -> list[str]:
-    with runtime.database.read() as connection:
-        if listing.first_tag_name(connection, name) == name:
-            return [name]
-        return listing.tag_names(connection, TAG_NAMES_SEARCHED)
+    search = runtime.store.search
+    return [name] if search.first_tag_name(name) == name else search.tag_names(TAG_NAMES_SEARCHED)
 
 
 def page(
@@ -80,41 +75,27 @@ def page(
         from orchestrator.client.reading import query_language
 
         order = query_language.parse_order(sort, partial(_known_tags, runtime))
-    with runtime.database.read() as connection:
-        return _page(connection, condition, order or NEWEST_FIRST, limit, cursor)
+    return _page(partial(runtime.store.search.page, condition), order or NEWEST_FIRST, limit, cursor)
 
 
-def children(handle: "RunHandle[Any]", filters: Filters, limit: int, cursor: str | None) -> Page[RunSummary]:
-    oldest_first = (replace(NEWEST_FIRST[0], descending=False),)
-    with records.opened(handle) as record:
-        of_run = Comparison(Field.PARENT_RUN_ID, Test.IN, (record.run.id,))
-        return _page(record.connection, All((of_run, *_filtered(filters))), oldest_first, limit, cursor)
+def children(reader: RunReader, filters: Filters, limit: int, cursor: str | None) -> Page[RunSummary]:
+    with reader.record() as record:
+        return _page(partial(record.children, All(_filtered(filters))), OLDEST_FIRST, limit, cursor)
 
 
-def _page(
-    connection: Connection, condition: Condition, order: tuple[Sort, ...], limit: int, cursor: str | None
-) -> Page[RunSummary]:
+def _page(read: _Read, order: tuple[Sort, ...], limit: int, cursor: str | None) -> Page[RunSummary]:
     paging.check_limit(limit, MAX_PAGE)
     scope = repr(order)
     after = paging.position_of(scope, cursor) if cursor else None
-    if after is not None and not listing.fits(order, after):
+    if after is not None and not fits(order, after):
         raise paging.foreign_cursor()
-    found = listing.page(connection, condition, order, after, limit + 1)
-    runs = [run for run, _ in found[:limit]]
-    failed = [node for run in runs if (node := _failed_last_task(run))]
-    failures = {id: info.failure for (id, _), info in listing.node_infos(connection, failed).items()}
+    found = read(order, after, limit + 1)
     return Page[RunSummary](
-        items=[summaries.summary(run, failures.get(run.id)) for run in runs],
-        next_cursor=paging.cursor_at(scope, found[limit - 1][1]) if len(found) > limit else None,
+        items=[summaries.summary(one.run, one.last_failure) for one in found[:limit]],
+        next_cursor=paging.cursor_at(scope, found[limit - 1].position) if len(found) > limit else None,
     )
-
-
-def _failed_last_task(run: Run) -> tuple[str, int] | None:
-    last = run.info.last_task
-    return (run.id, last.seq) if last and last.state is State.FAILED else None
 
 
 def counts(runtime: Runtime, query: str | None, filters: Filters) -> dict[Status, int]:
     condition, _ = selection(runtime, query, filters)
-    with runtime.database.snapshot() as connection:
-        return dict.fromkeys(STATUSES, 0) | listing.counts(connection, condition)
+    return dict.fromkeys(STATUSES, 0) | runtime.store.search.counts(condition)

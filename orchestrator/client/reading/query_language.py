@@ -179,11 +179,14 @@ class _Reader:
         name = token.strip("`")
         if name.lower().startswith(TAG_PREFIX):
             return TagName(name[len(TAG_PREFIX) :])
-        if name.lower() in _FIELDS:
-            return _FIELDS[name.lower()]
+        field = _FIELDS.get(name.lower())
+        if field and field is not Field.STAGE:  # "stage" is a common name for a tag, and then it means the tag.
+            return field
         tags = self._known_tags(name)
         if name in tags:
             return TagName(name)
+        if field:
+            return field
         meant = f"Execution{name}" if f"execution{name.lower()}" in _FIELDS else name
         hint = nearest(meant, [*map(str, Field), *tags]) or f" The fields are {', '.join(Field)}."
         raise self._wrong(f"there is no field {name[:255]!r}, and no run has such a tag.{hint}", token)

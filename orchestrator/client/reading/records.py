@@ -1,29 +1,36 @@
 """Opens a run for reading, and works out what its nodes took and gave."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 from orchestrator.model import results
 from orchestrator.model.errors import Invalid
 from orchestrator.model.spec import FORWARD, ROOT, Kind
-from orchestrator.model.state import Node, State
+from orchestrator.model.state import Node, Run, State
+from orchestrator.runtime.process import Runtime
 from orchestrator.store.reads.record import OMITTED, PAYLOAD_BUDGET, SMALL_PAYLOAD, Record
-from orchestrator.store.writes import archive
-
-if TYPE_CHECKING:
-    from orchestrator.client.handle import RunHandle
 
 
-@contextmanager
-def opened(handle: "RunHandle[Any]") -> Iterator[Record]:
-    """All reads of the record see the same moment."""
-    runtime = handle.engine.runtime
-    runtime.settle()
-    with runtime.database.snapshot() as connection:
-        run = handle.find(connection, follow=handle.created)
-        with archive.reading(connection, run.archived):
-            yield Record(connection, run)
+@dataclass(frozen=True)
+class RunReader:
+    """Reads one run of a workflow id, or its latest."""
+
+    runtime: Runtime
+    workflow_id: str
+    run_id: str | None
+    follows: bool = False
+    """Whether the record is that of any run that took over from this one."""
+
+    def row(self, follow: bool = False) -> Run:
+        """The stored run, without its nodes. `follow` goes on to any run that took over from it."""
+        self.runtime.settle()
+        return self.runtime.store.runs.find(self.workflow_id, self.run_id, follow)
+
+    def record(self) -> AbstractContextManager[Record]:
+        """All reads of the record see the same moment."""
+        self.runtime.settle()
+        return self.runtime.store.runs.record(self.workflow_id, self.run_id, self.follows)
 
 
 class _NotAtHand(Exception):

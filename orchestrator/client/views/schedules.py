@@ -5,15 +5,13 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfoNotFoundError
 
-from sqlalchemy import Connection
-
 from orchestrator.client.views.base import RunStatus, View
 from orchestrator.drawing.captions import duration
 from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.schedules import Missed, Overlap, ScheduleState, StoredSchedule
 from orchestrator.model.state import Status
-from orchestrator.store.writes import schedules
+from orchestrator.store.store import Store
 from orchestrator.store.writes.schedules import Unreadable
 
 
@@ -52,9 +50,9 @@ class ScheduleView(View):
     """Newest first."""
 
 
-def describe(connection: Connection, found: Sequence[StoredSchedule | Unreadable], now: int) -> list[ScheduleView]:
+def describe(store: Store, found: Sequence[StoredSchedule | Unreadable], now: int) -> list[ScheduleView]:
     launches = (launch for one in found if isinstance(one, StoredSchedule) for launch in one.info.recent)
-    statuses = schedules.statuses(connection, [launch.workflow_id for launch in launches])
+    statuses = store.schedules.statuses([launch.workflow_id for launch in launches])
     views = []
     for one in found:
         if isinstance(one, Unreadable):

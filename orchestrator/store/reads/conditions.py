@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, and_, exists, false, literal, not_, or_, true
+from sqlalchemy import BigInteger, ColumnElement, Table, and_, exists, false, literal, not_, or_, true
 
 from orchestrator.model.documents import dump
 from orchestrator.model.state import Status, Tag
 from orchestrator.store.sql import constant
-from orchestrator.store.tables import runs, tags
+from orchestrator.store.tables import RunTables
 
 Sql = ColumnElement[bool]
 
@@ -31,6 +31,7 @@ class Field(StrEnum):
     PARENT_RUN_ID = "ParentRunId"
     BLOCKED_REASON = "BlockedReason"
     IN_DOUBT = "InDoubt"
+    STAGE = "Stage"
 
 
 @dataclass(frozen=True)
@@ -80,24 +81,30 @@ class Not:
 Condition = Comparison | All | Either | Not
 EVERY_RUN = All(())
 
-COLUMNS: dict[Field, ColumnElement[Any]] = {
-    Field.WORKFLOW_ID: runs.c.workflow_id,
-    Field.RUN_ID: runs.c.id,
-    Field.WORKFLOW_TYPE: runs.c.workflow,
-    Field.STATUS: runs.c.status,
-    Field.TASK_QUEUE: runs.c.queue,
-    Field.START_TIME: runs.c.started_at,
-    Field.CLOSE_TIME: runs.c.closed_at,
-    Field.DURATION: runs.c.closed_at - runs.c.started_at,
-    Field.HISTORY_LENGTH: runs.c.events,
-    Field.PARENT_WORKFLOW_ID: runs.c.parent_workflow_id,
-    Field.ROOT_WORKFLOW_ID: runs.c.root_workflow_id,
-    Field.PARENT_RUN_ID: runs.c.parent_run_id,
-    Field.BLOCKED_REASON: runs.c.blocked,
-    Field.IN_DOUBT: runs.c.in_doubt,
+_COLUMN_NAMES = {
+    Field.WORKFLOW_ID: "workflow_id",
+    Field.RUN_ID: "id",
+    Field.WORKFLOW_TYPE: "workflow",
+    Field.STATUS: "status",
+    Field.TASK_QUEUE: "queue",
+    Field.START_TIME: "started_at",
+    Field.CLOSE_TIME: "closed_at",
+    Field.HISTORY_LENGTH: "events",
+    Field.PARENT_WORKFLOW_ID: "parent_workflow_id",
+    Field.ROOT_WORKFLOW_ID: "root_workflow_id",
+    Field.PARENT_RUN_ID: "parent_run_id",
+    Field.BLOCKED_REASON: "blocked",
+    Field.IN_DOUBT: "in_doubt",
+    Field.STAGE: "stage",
 }
 WHEN_CLOSED = frozenset({Field.CLOSE_TIME, Field.DURATION})
-OPTIONAL = WHEN_CLOSED | {Field.PARENT_WORKFLOW_ID, Field.PARENT_RUN_ID, Field.BLOCKED_REASON, Field.IN_DOUBT}
+OPTIONAL = WHEN_CLOSED | {
+    Field.PARENT_WORKFLOW_ID,
+    Field.PARENT_RUN_ID,
+    Field.BLOCKED_REASON,
+    Field.IN_DOUBT,
+    Field.STAGE,
+}
 
 _ORDERINGS: dict[Test, Callable[[Any, Any], Any]] = {
     Test.LESS: operator.lt,
@@ -108,22 +115,26 @@ _ORDERINGS: dict[Test, Callable[[Any, Any], Any]] = {
 _LAST_CHARACTER = "\U0010ffff"
 
 
-def sql(condition: Condition) -> Sql:
+def column_of(runs: Table, field: Field) -> ColumnElement[Any]:
+    return runs.c.closed_at - runs.c.started_at if field is Field.DURATION else runs.c[_COLUMN_NAMES[field]]
+
+
+def sql(tables: RunTables, condition: Condition) -> Sql:
     if isinstance(condition, All):
-        return and_(true(), *map(sql, condition.parts))
+        return and_(true(), *(sql(tables, part) for part in condition.parts))
     if isinstance(condition, Either):
-        return or_(false(), *map(sql, condition.parts))
+        return or_(false(), *(sql(tables, part) for part in condition.parts))
     if isinstance(condition, Not):
         part = condition.part
         if isinstance(part, Comparison) and part.subject in WHEN_CLOSED and part.test is Test.PRESENT:
-            return has_status([Status.RUNNING])  # the same runs, but indexed
-        return not_(sql(part))
+            return _has_status(tables.runs, [Status.RUNNING])  # These are the same runs, and an index has them.
+        return not_(sql(tables, part))
     if isinstance(condition.subject, TagName):
-        return _of_tag(condition.subject.name, condition)
-    return _of_field(condition.subject, condition)
+        return _of_tag(tables, condition.subject.name, condition)
+    return _of_field(tables.runs, condition.subject, condition)
 
 
-def has_status(statuses: Collection[Status]) -> Sql:
+def _has_status(runs: Table, statuses: Collection[Status]) -> Sql:
     if not statuses:
         return false()
     among = runs.c.status.in_([constant(status) for status in sorted(statuses)])
@@ -131,14 +142,14 @@ def has_status(statuses: Collection[Status]) -> Sql:
     return among if Status.COMPLETED in statuses else among & (runs.c.status != constant(Status.COMPLETED))
 
 
-def _of_field(field: Field, comparison: Comparison) -> Sql:
-    column = COLUMNS[field]
+def _of_field(runs: Table, field: Field, comparison: Comparison) -> Sql:
+    column = column_of(runs, field)
     if comparison.test is Test.PRESENT:
         return column.is_not(None)
     if field is Field.STATUS:
         named = {Status(str(value)) for value in comparison.values}
-        return has_status(set(Status) - named - {Status.RESERVED} if comparison.negated else named)
-    if field is Field.ROOT_WORKFLOW_ID:  # its index leaves out the runs that are their own root
+        return _has_status(runs, set(Status) - named - {Status.RESERVED} if comparison.negated else named)
+    if field is Field.ROOT_WORKFLOW_ID:  # Its index leaves out the runs that are their own root.
         is_child = runs.c.parent_workflow_id.is_not(None)
         return (is_child & _tested(column, comparison)) | (~is_child & _tested(runs.c.workflow_id, comparison))
     if field in OPTIONAL:
@@ -146,12 +157,13 @@ def _of_field(field: Field, comparison: Comparison) -> Sql:
     return _tested(column, comparison)
 
 
-def _of_tag(name: str, comparison: Comparison) -> Sql:
+def _of_tag(tables: RunTables, name: str, comparison: Comparison) -> Sql:
+    runs, tags = tables.runs, tables.tags
     tagged = exists().where(tags.c.run_id == runs.c.id, tags.c.name == name)
     values = comparison.values
     if comparison.test is Test.PRESENT:
         return tagged
-    if comparison.test is Test.IN:  # by text, so that 42 and '42' find each other
+    if comparison.test is Test.IN:  # Texts are compared, so that 42 and '42' find each other.
         texts = tuple(text for value in values for text in _spellings(value))
         return tagged.where(_tested(tags.c.text, Comparison(comparison.subject, Test.IN, texts, comparison.negated)))
     if isinstance(values[0], str):
@@ -173,7 +185,7 @@ def _tested(column: ColumnElement[Any], comparison: Comparison) -> Sql:
         found = column.in_(values)
     elif comparison.test is Test.BETWEEN:
         found = column.between(values[0], values[1])
-    elif comparison.test is Test.STARTS_WITH:  # a range, because SQLite's LIKE ignores case and indexes
+    elif comparison.test is Test.STARTS_WITH:  # SQLite's LIKE ignores letter case and indexes, so this is a range.
         found = column.between(values[0], f"{comparison.values[0]}{_LAST_CHARACTER}")
     else:
         found = _ORDERINGS[comparison.test](column, values[0])

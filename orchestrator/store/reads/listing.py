@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, null, or_, select, true, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, and_, exists, false, func, null, or_, select, true, tuple_
 
-from orchestrator.model.commands import NodeId
-from orchestrator.model.state import NodeInfo, Run, Status, Tag
+from orchestrator.model.failure import Failure
+from orchestrator.model.state import NodeInfo, Run, State, Status, Tag
 from orchestrator.store.loading import ids
 from orchestrator.store.reads.conditions import (
-    COLUMNS,
     EVERY_RUN,
     OPTIONAL,
     Comparison,
@@ -23,16 +22,15 @@ from orchestrator.store.reads.conditions import (
     TagName,
     Test,
     bound,
+    column_of,
     sql,
 )
-from orchestrator.store.rows import IS_RUN, RUN_COLUMNS, to_run
+from orchestrator.store.rows import IS_RUN, to_run
 from orchestrator.store.sql import constant, given
-from orchestrator.store.tables import archived_runs, nodes, runs, tags
+from orchestrator.store.tables import LIVE, RunTables, archived_runs, runs, tags
 
 Position = Sequence[Tag | None]
 """A run's values for the sort keys."""
-
-_WITHOUT_RESULT = [null().label("result") if column is runs.c.result else column for column in RUN_COLUMNS]
 
 
 @dataclass(frozen=True)
@@ -47,15 +45,22 @@ class Match(NamedTuple):
     status: str
 
 
+class Listed(NamedTuple):
+    run: Run
+    position: Position
+    last_failure: Failure | None
+    """Why the run's last task failed, if it did."""
+
+
 class _Key(NamedTuple):
     column: ColumnElement[Any]
     descending: bool
     optional: bool
 
 
-def _keys(order: Sequence[Sort]) -> list[_Key]:
+def _keys(tables: RunTables, order: Sequence[Sort]) -> list[_Key]:
     """Ties go by start time and then by run id, so that every run has one place."""
-    keys = []
+    keys, runs, tags = [], tables.runs, tables.tags
     ties = [Sort(field, order[-1].descending) for field in (Field.START_TIME, Field.RUN_ID)]
     for sort in [*order, *(tie for tie in ties if all(tie.subject != sort.subject for sort in order))]:
         if isinstance(sort.subject, TagName):
@@ -63,12 +68,13 @@ def _keys(order: Sequence[Sort]) -> list[_Key]:
             values = (select(column).where(of_run).scalar_subquery() for column in (tags.c.number, tags.c.text))
             keys += [_Key(value, sort.descending, True) for value in values]
         else:
-            keys.append(_Key(COLUMNS[sort.subject], sort.descending, sort.subject in OPTIONAL))
+            keys.append(_Key(column_of(runs, sort.subject), sort.descending, sort.subject in OPTIONAL))
     return keys
 
 
 def fits(order: Sequence[Sort], position: Position) -> bool:
-    keys = _keys(order)
+    """Whether a cursor's position can be one in this order."""
+    keys = _keys(LIVE, order)
     return len(keys) == len(position) and all(
         key.optional if value is None else type(value) is key.column.type.python_type
         for key, value in zip(keys, position, strict=True)
@@ -76,28 +82,40 @@ def fits(order: Sequence[Sort], position: Position) -> bool:
 
 
 def page(
-    connection: Connection, condition: Condition, order: Sequence[Sort], after: Position | None, most: int
-) -> list[tuple[Run, Position]]:
+    connection: Connection,
+    condition: Condition,
+    order: Sequence[Sort],
+    after: Position | None,
+    most: int,
+    tables: RunTables = LIVE,
+) -> list[Listed]:
     """The runs come without their results. Those that lack a sort key come last."""
-    keys = _keys(order)
-    statement = select(*_WITHOUT_RESULT, *(key.column.label(f"key_{i}") for i, key in enumerate(keys)))
+    keys = _keys(tables, order)
+    columns = [null().label("result") if column.name == "result" else column for column in tables.runs.c]
+    statement = select(*columns, *(key.column.label(f"key_{i}") for i, key in enumerate(keys))).where(
+        tables.runs.c.status != constant(Status.RESERVED), sql(tables, condition)
+    )
     found: list[tuple[Run, Position]] = []
-    for part, part_keys, position in _parts(order[0].subject, keys, after):
+    for part, part_keys, position in _parts(tables, order[0].subject, keys, after):
         if len(found) < most:
-            wanted = statement.where(IS_RUN, sql(condition), part, _after(part_keys, position) if position else true())
+            wanted = statement.where(part, _after(part_keys, position) if position else true())
             rows = connection.execute(wanted.order_by(*map(_direction, part_keys)).limit(most - len(found)))
-            found += ((to_run(row), row[len(RUN_COLUMNS) :]) for row in rows)
-    return found
+            found += ((to_run(row), row[len(columns) :]) for row in rows)
+    failures = _last_failures(connection, tables.nodes, [run for run, _ in found])
+    return [Listed(run, position, failures.get(run.id)) for run, position in found]
 
 
-def _parts(first: Subject, keys: list[_Key], after: Position | None) -> list[tuple[Sql, list[_Key], Position | None]]:
+def _parts(
+    tables: RunTables, first: Subject, keys: list[_Key], after: Position | None
+) -> list[tuple[Sql, list[_Key], Position | None]]:
     """The runs that have the first key and those that lack it are read apart, so that each part can use an index."""
     if first not in OPTIONAL:
         return [(true(), keys, after)]
     present = Comparison(first, Test.PRESENT)
+    having, lacking = sql(tables, present), sql(tables, Not(present))
     if after and after[0] is None:
-        return [(sql(Not(present)), keys[1:], after[1:])]
-    return [(sql(present), [keys[0]._replace(optional=False), *keys[1:]], after), (sql(Not(present)), keys[1:], None)]
+        return [(lacking, keys[1:], after[1:])]
+    return [(having, [keys[0]._replace(optional=False), *keys[1:]], after), (lacking, keys[1:], None)]
 
 
 def _direction(key: _Key) -> ColumnElement[Any]:
@@ -123,7 +141,9 @@ def _after(keys: list[_Key], position: Position) -> Sql:
 def counts(connection: Connection, condition: Condition) -> dict[Status, int]:
     by_status = select(runs.c.status, func.count()).group_by(runs.c.status)
     if condition != EVERY_RUN:
-        return {Status(status): count for status, count in connection.execute(by_status.where(IS_RUN, sql(condition)))}
+        return {
+            Status(status): count for status, count in connection.execute(by_status.where(IS_RUN, sql(LIVE, condition)))
+        }
     # Completed runs are in no index by status. They are what is left of a count that needs only an index.
     others = connection.execute(by_status.where(runs.c.status != constant(Status.COMPLETED)))
     found = {Status(status): count for status, count in others}
@@ -136,7 +156,7 @@ def counts(connection: Connection, condition: Condition) -> dict[Status, int]:
 
 def matches(connection: Connection, condition: Condition) -> list[Match]:
     """All of them, oldest first."""
-    wanted = select(runs.c.workflow_id, runs.c.id, runs.c.status).where(IS_RUN, sql(condition))
+    wanted = select(runs.c.workflow_id, runs.c.id, runs.c.status).where(IS_RUN, sql(LIVE, condition))
     return [Match(*row) for row in connection.execute(wanted.order_by(runs.c.started_at, runs.c.id))]
 
 
@@ -165,16 +185,15 @@ def in_doubt_among(connection: Connection, run_ids: Sequence[str]) -> set[str]:
     return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), runs.c.in_doubt.is_not(None))))
 
 
-def node_infos(connection: Connection, wanted: Sequence[NodeId]) -> dict[NodeId, NodeInfo]:
+def _last_failures(connection: Connection, nodes: Table, listed: Sequence[Run]) -> dict[str, Failure | None]:
+    wanted = [(run.id, last.seq) for run in listed if (last := run.info.last_task) and last.state is State.FAILED]
     if not wanted:
         return {}
     of_runs = nodes.c.run_id.in_({run_id for run_id, _ in wanted}) & nodes.c.seq.in_({seq for _, seq in wanted})
     rows = connection.execute(
-        select(nodes.c.run_id, nodes.c.seq, nodes.c.info).where(
-            of_runs, tuple_(nodes.c.run_id, nodes.c.seq).in_(wanted)
-        )
+        select(nodes.c.run_id, nodes.c.info).where(of_runs, tuple_(nodes.c.run_id, nodes.c.seq).in_(wanted))
     )
-    return {(run_id, seq): msgspec.json.decode(info, type=NodeInfo) for run_id, seq, info in rows}
+    return {run_id: msgspec.json.decode(info, type=NodeInfo).failure for run_id, info in rows}
 
 
 def first_tag_name(connection: Connection, at_least: str) -> str | None:

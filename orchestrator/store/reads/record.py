@@ -1,17 +1,14 @@
 """The reads that show one run. None of them grows with the run, unless it says so."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    FromClause,
-    Integer,
     Select,
     case,
-    cast,
     false,
     func,
     null,
@@ -21,12 +18,14 @@ from sqlalchemy import (
 
 from orchestrator.model.documents import dump
 from orchestrator.model.events import Event, EventType
+from orchestrator.model.failure import storable
 from orchestrator.model.spec import ROOT, Role, Spec
 from orchestrator.model.state import FINAL, Node, NodeInfo, Run, State, Status, StoredSignal
-from orchestrator.store import tables
-from orchestrator.store.json_text import Member, Size, has_member
+from orchestrator.store.reads import listing
+from orchestrator.store.reads.conditions import All, Comparison, Condition, Field, Test
 from orchestrator.store.rows import to_run, to_signal
-from orchestrator.store.sql import constant, given
+from orchestrator.store.sql import Size, constant, given
+from orchestrator.store.tables import ARCHIVE, LIVE
 
 PAYLOAD_BUDGET = 8 * 1024 * 1024
 """Once a statement has read this much of outputs or payloads, it leaves out all but the small ones."""
@@ -56,17 +55,21 @@ class Fold(NamedTuple):
 
 
 class Record:
+    """One run, live or archived. `store.runs.record` opens it."""
+
     def __init__(self, connection: Connection, run: Run) -> None:
-        self.connection, self.run = connection, run
+        self._connection, self.run = connection, run
+        self._tables = ARCHIVE if run.archived else LIVE
+        self._nodes = self._tables.nodes
 
     def _select(self, *conditions: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
-        return select(tables.nodes).where(tables.nodes.c.run_id == self.run.id, *conditions)
+        return select(self._nodes).where(self._nodes.c.run_id == self.run.id, *conditions)
 
     def _read(self, wanted: Select[*tuple[Any, ...]], outputs: bool | None = None) -> list[Node]:
         """By default, outputs are read within the budget."""
         c = wanted.subquery().c
         output = _budgeted(c.output, c.seq) if outputs is None else c.output if outputs else null()
-        rows = self.connection.execute(
+        rows = self._connection.execute(
             select(c.seq, c.spec, c.info, c.state, output, c.waitlist, c.due, c.slot).order_by(c.seq)
         )
         return [
@@ -75,100 +78,115 @@ class Record:
         ]
 
     def nodes_after(self, seq: int, most: int, folded: bool = False) -> list[Node]:
-        wanted = self._select(tables.nodes.c.seq > seq)
+        wanted = self._select(self._nodes.c.seq > seq)
         if folded:
             wanted = wanted.where(self._map_of_node().is_(None))
-        return self._read(wanted.order_by(tables.nodes.c.seq).limit(most))
+        return self._read(wanted.order_by(self._nodes.c.seq).limit(most))
 
     def nodes_at(self, seqs: Collection[int], outputs: bool | None = None) -> list[Node]:
-        listed = select(given("seqs", [tables.nodes.c.seq])).params(seqs=dump([(seq,) for seq in seqs]))
-        return self._read(self._select(tables.nodes.c.seq.in_(listed)), outputs) if seqs else []
+        listed = select(given("seqs", [self._nodes.c.seq])).params(seqs=dump([(seq,) for seq in seqs]))
+        return self._read(self._select(self._nodes.c.seq.in_(listed)), outputs) if seqs else []
 
-    def outline(self) -> list[Node]:
-        """Every node but the hidden ones, without its output."""
-        return self._read(self._select(tables.nodes.c.seq >= ROOT), outputs=False)
+    def outline(self, outputs: bool = False) -> list[Node]:
+        """Every node but the hidden ones."""
+        return self._read(self._select(self._nodes.c.seq >= ROOT), outputs)
 
     def undos_of(self, steps: Collection[int]) -> list[Node]:
         """The undo nodes of these steps, without their outputs. Scans the run."""
-        c = tables.nodes.c
+        c = self._nodes.c
         listed = select(given("seqs", [c.seq])).params(seqs=dump([(seq,) for seq in steps]))
-        wanted = self._select(has_member(c.spec, "role", Role.UNDO), cast(Member(c.spec, "owner"), Integer).in_(listed))
+        wanted = self._select(c.role == constant(Role.UNDO), c.owner.in_(listed))
         return self._read(wanted, outputs=False) if steps else []
 
     def notable_nodes(self, after: int, most: int) -> list[Node]:
         """Scans for those under way, and then for those that failed or are in doubt, and for undos."""
-        c = tables.nodes.c
+        c = self._nodes.c
         under_way: ColumnElement[bool] = c.state.not_in([constant(state) for state in (State.PENDING, *sorted(FINAL))])
-        amiss = (c.state == constant(State.FAILED)) | has_member(c.info, "in_doubt", True)
-        undo = has_member(c.spec, "role", Role.UNDO) if self.run.info.compensating else false()
+        amiss = (c.state == constant(State.FAILED)) | c.in_doubt.is_not(None)
+        undo = c.role == constant(Role.UNDO) if self.run.info.compensating else false()
         rank = case((c.state == constant(State.BLOCKED), 0), (under_way, 1), (amiss, 2), else_=3)
         return self._read(self._select(c.seq > after, or_(under_way, amiss, undo)).order_by(rank, c.seq).limit(most))
 
     def named(self, name: str) -> Node | None:
         """Scans the run."""
-        wanted = self._select(tables.nodes.c.seq >= ROOT, has_member(tables.nodes.c.spec, "name", name))
-        return next((node for node in self._read(wanted, outputs=True) if node.spec.name == name), None)
+        wanted = self._select(self._nodes.c.seq >= ROOT, self._nodes.c.name == storable(name))
+        return next(iter(self._read(wanted, outputs=True)), None)
 
     def _map_of_node(self) -> ColumnElement[int]:
         """The map that an item, or a node that an item owns, belongs to."""
-
-        def owner(table: FromClause) -> ColumnElement[int]:
-            return cast(Member(table.c.spec, "owner"), Integer)
-
-        node, item = tables.nodes, tables.nodes.alias("item")
-        of_owner = select(owner(item)).where(
-            item.c.run_id == node.c.run_id, item.c.seq == owner(node), has_member(item.c.spec, "role", Role.ITEM)
-        )
-        return case(
-            (has_member(node.c.spec, "role", Role.ITEM), owner(node)),
-            (has_member(node.c.spec, "role"), of_owner.scalar_subquery()),
-        )
+        node, item = self._nodes.c, self._nodes.alias("item").c
+        is_item = constant(Role.ITEM)
+        of_owner = select(item.owner).where(item.run_id == node.run_id, item.seq == node.owner, item.role == is_item)
+        return case((node.role == is_item, node.owner), (node.role != constant(Role.STEP), of_owner.scalar_subquery()))
 
     def folds(self) -> list[Fold]:
         """Scans the run."""
-        c = tables.nodes.c
-        role = case(*((has_member(c.spec, "role", role), constant(role)) for role in (Role.ITEM, Role.UNDO)))
-        owned = select(self._map_of_node().label("map"), role.label("role"), c.state)
-        rows = owned.where(c.run_id == self.run.id).subquery()
-        counted = self.connection.execute(select(rows.c.map, rows.c.role, rows.c.state, func.count()).group_by(*rows.c))
-        return [Fold(map, Role(role), State(state), count) for map, role, state, count in counted if map and role]
+        c = self._nodes.c
+        owned = select(self._map_of_node().label("map"), c.role, c.state)
+        rows = owned.where(c.run_id == self.run.id, c.role.in_([constant(Role.ITEM), constant(Role.UNDO)])).subquery()
+        counted = self._connection.execute(
+            select(rows.c.map, rows.c.role, rows.c.state, func.count()).group_by(*rows.c)
+        )
+        return [Fold(map, Role(role), State(state), count) for map, role, state, count in counted if map]
 
     def signals(self, most: int) -> list[StoredSignal]:
-        table = tables.signals
+        table = self._tables.signals
         # Rows with a negative number are the backlog of a chain of runs, and belong to the latest.
         mine = (table.c.run_id == self.run.id) & (table.c.seq >= 0)
         if self.run.info.backlog:
             mine |= (table.c.run_id == self.run.info.first_run_id) & (table.c.seq < 0)
         first = select(table).where(mine).order_by(table.c.event).limit(most).subquery()
         columns = (_budgeted(c, first.c.event) if c.name == "payload" else c for c in first.c)
-        return [to_signal(row) for row in self.connection.execute(select(*columns).order_by(first.c.event))]
+        return [to_signal(row) for row in self._connection.execute(select(*columns).order_by(first.c.event))]
+
+    def handled_signals(self) -> list[StoredSignal]:
+        """All the signals that a script's handlers got, whole and in order."""
+        table = self._tables.signals
+        handled = select(table).where(
+            table.c.run_id == self.run.id, table.c.consumer == ROOT, table.c.yield_number >= 0
+        )
+        return [to_signal(row) for row in self._connection.execute(handled.order_by(table.c.event))]
+
+    def children(
+        self, condition: Condition, order: Sequence[listing.Sort], after: listing.Position | None, most: int
+    ) -> list[listing.Listed]:
+        of_run = All((Comparison(Field.PARENT_RUN_ID, Test.IN, (self.run.id,)), condition))
+        return listing.page(self._connection, of_run, order, after, most, self._tables)
 
     def open_children(self, most: int) -> list[Run]:
-        c = tables.runs.c
+        c = self._tables.runs.c
         # The concatenation keeps the planner on the parent's index: nearly every open run would match the status.
         is_open = c.status + constant("") == constant(Status.RUNNING)
-        wanted = select(tables.runs).where(c.parent_run_id == self.run.id, is_open)
-        return [to_run(row) for row in self.connection.execute(wanted.order_by(c.started_at, c.id).limit(most))]
+        wanted = select(self._tables.runs).where(c.parent_run_id == self.run.id, is_open)
+        return [to_run(row) for row in self._connection.execute(wanted.order_by(c.started_at, c.id).limit(most))]
 
     def events(self, first: int, last: int) -> list[Entry]:
-        c = tables.history.c
+        c = self._tables.history.c
         # A row is keyed by its last event, so the range ends with the first row at or past `last`.
         end = select(func.min(c.last)).where(c.run_id == self.run.id, c.last >= last).correlate(None)
         rows = self._entries(c.last >= first, c.last <= func.coalesce(end.scalar_subquery(), _LAST))
         return [entry for entry in rows if first <= entry.id <= last]
 
+    def node_of_event(self, event_id: int) -> int | None:
+        if not 0 < event_id <= self.run.events:
+            return None
+        [(_, _, event)] = self.events(event_id, event_id)
+        return ROOT if event.type is EventType.RUN_STARTED else event.node
+
     def attempts(self, node: Node) -> list[Entry]:
-        """The events of a node's attempts. Scans the history of its lifetime."""
-        c = tables.history.c
+        """The events of a node's attempts. Unless its only attempt went well, it reads the history since it began."""
+        c = self._tables.history.c
         kinds = (EventType.STARTED, EventType.ATTEMPT_FAILED)
-        about = or_(*(c.events.contains(f'["{kind}",{node.seq},') for kind in kinds))
-        entries = self._entries(c.last >= (node.info.event or 0), about)
+        conditions = [c.last >= (node.info.event or 0)]
+        if node.info.token == 1 and not node.info.errors and node.state in (State.RUNNING, State.SUCCEEDED):
+            conditions.append(c.at == node.info.started_at)
+        entries = self._entries(*conditions)
         return [entry for entry in entries if entry.event.node == node.seq and entry.event.type in kinds]
 
     def _entries(self, *conditions: ColumnElement[bool]) -> Iterator[Entry]:
-        c = tables.history.c
+        c = self._tables.history.c
         wanted = select(c.last, c.at, c.events).where(c.run_id == self.run.id, *conditions).order_by(c.last)
-        for last, at, document in self.connection.execute(wanted):
+        for last, at, document in self._connection.execute(wanted):
             events = _decode_events(document)
             yield from (Entry(id, at, event) for id, event in enumerate(events, last - len(events) + 1))
 

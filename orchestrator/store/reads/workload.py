@@ -1,6 +1,7 @@
 """What waits and what runs, across all runs."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -8,12 +9,23 @@ from sqlalchemy import ColumnElement, Connection, Integer, func, literal_column,
 
 from orchestrator.model.homes import Wanted
 from orchestrator.model.spec import Spec
-from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, RETRY_SUFFIX, SLOT_WAITLIST, UNSENT_WAITLIST
+from orchestrator.model.state import (
+    LEASE_WAITLIST,
+    QUEUE_WAITLIST,
+    RETRY_SUFFIX,
+    SLOT_WAITLIST,
+    UNSENT_WAITLIST,
+    NodeInfo,
+    RunInfo,
+)
 from orchestrator.store import due_work
-from orchestrator.store.json_text import Member
 from orchestrator.store.tables import nodes, runs
 
 MOST_UNSENT = 5000
+
+_decode_spec = msgspec.json.Decoder(Spec).decode
+_decode_run_info = msgspec.json.Decoder(RunInfo).decode
+_decode_node_info = msgspec.json.Decoder(NodeInfo).decode
 
 
 class Head(NamedTuple):
@@ -37,26 +49,29 @@ def _within(prefix: str) -> ColumnElement[bool]:
 
 def heads(connection: Connection) -> list[Head]:
     """In a few index probes for each queue, however long the queues are."""
-    oldest = select(nodes.c.spec, nodes.c.due, runs.c.workflow, Member(runs.c.info, "home")).join(
-        runs, runs.c.id == nodes.c.run_id
-    )
-    wanted = {QUEUE_WAITLIST + queue: 1 for queue in due_work.oldest_by_waitlist(connection)} | {
-        UNSENT_WAITLIST: MOST_UNSENT
-    }
-    found: dict[str, Head] = {}
-    for waitlist, most in wanted.items():
-        rows = connection.execute(oldest.where(nodes.c.waitlist == waitlist).order_by(nodes.c.due).limit(most))
-        for document, due, workflow, home in rows:
-            spec = msgspec.json.decode(document, type=Spec)
-            if spec.queue not in found or due < found[spec.queue].since:
-                found[spec.queue] = Head(spec.queue, due, Wanted.by(spec, workflow, home or ""))
-    return list(found.values())
+    c = nodes.c
+    places: dict[str, tuple[int, str, int]] = {}
+    wanted = {QUEUE_WAITLIST + queue: 1 for queue in due_work.oldest_by_waitlist(connection)}
+    for waitlist, most in (*wanted.items(), (UNSENT_WAITLIST, MOST_UNSENT)):
+        oldest = select(c.queue, c.due, c.run_id, c.seq).where(c.waitlist == waitlist, c.queue.is_not(None))
+        for queue, due, run_id, seq in connection.execute(oldest.order_by(c.due).limit(most)):
+            places[queue] = min((due, run_id, seq), places.get(queue, (due, run_id, seq)))
+    found = []
+    for queue, (due, run_id, seq) in places.items():
+        head = select(c.spec, runs.c.workflow, runs.c.info).where(
+            runs.c.id == run_id, c.run_id == runs.c.id, c.seq == seq
+        )
+        for spec, workflow, info in connection.execute(head):
+            with suppress(msgspec.DecodeError):  # The reaper sets a damaged run aside.
+                found.append(Head(queue, due, Wanted.by(_decode_spec(spec), workflow, _decode_run_info(info).home)))
+    return found
 
 
 def depths(connection: Connection) -> Counter[str]:
     """The ready nodes of each queue, with its retries."""
     sent = select(nodes.c.waitlist, func.count()).where(_within(QUEUE_WAITLIST)).group_by(nodes.c.waitlist)
-    found = _counted_by(connection, Member(nodes.c.spec, "queue"), UNSENT_WAITLIST)
+    unsent = select(nodes.c.queue, func.count()).where(nodes.c.waitlist == UNSENT_WAITLIST).group_by(nodes.c.queue)
+    found = Counter({queue: count for queue, count in connection.execute(unsent) if queue})
     for waitlist, count in connection.execute(sent):
         found[waitlist.removeprefix(QUEUE_WAITLIST).removesuffix(RETRY_SUFFIX)] += count
     return found
@@ -64,12 +79,11 @@ def depths(connection: Connection) -> Counter[str]:
 
 def running(connection: Connection) -> Counter[str]:
     """The claims of each worker."""
-    return _counted_by(connection, Member(nodes.c.info, "worker"), LEASE_WAITLIST)
-
-
-def _counted_by(connection: Connection, key: ColumnElement[str], waitlist: str) -> Counter[str]:
-    rows = connection.execute(select(key, func.count()).where(nodes.c.waitlist == waitlist).group_by(key))
-    return Counter({name: count for name, count in rows})  # noqa: C416 - dict() takes a result for a mapping
+    found: Counter[str] = Counter()
+    for info in connection.scalars(select(nodes.c.info).where(nodes.c.waitlist == LEASE_WAITLIST)):
+        with suppress(msgspec.DecodeError):
+            found[_decode_node_info(info).worker or ""] += 1
+    return found
 
 
 def slots(connection: Connection, most: int) -> list[Slot]:

@@ -111,26 +111,3 @@ def move(connection: Connection, run_ids: Collection[str]) -> None:
 def remove(connection: Connection, run_ids: Collection[str]) -> None:
     for table in ARCHIVES:
         connection.execute(delete(table).where(_run_id(table).in_(_IDS)), {"ids": ids(run_ids)})
-
-
-class ClosedRuns:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
-    def members(self, run_ids: Collection[str]) -> list[Member]:
-        return members(self._connection, run_ids)
-
-    def closed_roots(self, after: tuple[int, str], until: int, most: int) -> list[Member]:
-        return closed_roots(self._connection, after, until, most)
-
-    def relatives(self, known: Collection[Member]) -> list[Member]:
-        return relatives(self._connection, known)
-
-    def lock(self, run_ids: Collection[str]) -> set[str]:
-        return lock(self._connection, run_ids)
-
-    def move(self, run_ids: Collection[str]) -> None:
-        move(self._connection, run_ids)
-
-    def remove(self, run_ids: Collection[str]) -> None:
-        remove(self._connection, run_ids)

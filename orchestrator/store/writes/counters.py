@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, func, select, true
+from sqlalchemy import Connection, select, true
 from sqlalchemy.dialects import postgresql, sqlite
 
 from orchestrator.model.documents import dump
 from orchestrator.store.sql import given
-from orchestrator.store.tables import counters, outbox
+from orchestrator.store.tables import counters
 
 
 class Series(NamedTuple):
@@ -34,8 +34,3 @@ def totals(connection: Connection) -> dict[Series, int]:
         Series(metric, *msgspec.json.decode(labels, type=tuple[str, str])): value
         for metric, labels, value in connection.execute(select(counters))
     }
-
-
-def unpublished(connection: Connection) -> int:
-    """The number of messages in the outbox."""
-    return connection.execute(select(func.count()).select_from(outbox)).scalar_one()

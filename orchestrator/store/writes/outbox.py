@@ -3,17 +3,18 @@
 A message waits once a try has failed. Its `error` then holds the `Obstacle`, as JSON.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, select, true, update
 
 from orchestrator.model.documents import dump
 from orchestrator.model.outbox import Obstacle
 from orchestrator.model.state import Message
-from orchestrator.store.json_text import Member
-from orchestrator.store.sql import Prepared
+from orchestrator.store.loading import ids
+from orchestrator.store.sql import Prepared, given
 from orchestrator.store.tables import outbox
 
 _WAITS = outbox.c.error.is_not(None)
@@ -55,8 +56,8 @@ def _take(connection: Connection, which: ColumnElement[bool], now: int, until: i
     return [Entry(_decode_message(row.message), _decode_obstacle(row.error) if row.error else None) for row in rows]
 
 
-def remove(connection: Connection, ids: list[str]) -> None:
-    connection.execute(delete(outbox).where(outbox.c.id.in_(ids)))
+def remove(connection: Connection, message_ids: list[str]) -> None:
+    connection.execute(delete(outbox).where(outbox.c.id.in_(message_ids)))
 
 
 def hold(connection: Connection, obstacles: Mapping[str, Obstacle], now: int) -> None:
@@ -79,16 +80,23 @@ def first_obstacle(connection: Connection) -> Obstacle | None:
     return _decode_obstacle(found) if found else None
 
 
-def obstacles(connection: Connection, most: int) -> dict[Obstacle, int]:
+def obstacles(connection: Connection, most: int | None = None) -> dict[Obstacle, int]:
     """Those that hold the most messages, with their counts."""
     counted = select(outbox.c.error, func.count()).where(_WAITS).group_by(outbox.c.error)
     rows = connection.execute(counted.order_by(func.count().desc(), outbox.c.error).limit(most))
     return {_decode_obstacle(error): count for error, count in rows}
 
 
-def counts_by_cause(connection: Connection) -> dict[str, int]:
-    cause = Member(outbox.c.error, "cause")
-    return dict(connection.execute(select(cause, func.count()).where(_WAITS).group_by(cause)).all())
+def counts_by_cause(connection: Connection) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for obstacle, messages in obstacles(connection).items():
+        found[obstacle.cause] += messages
+    return found
+
+
+def count(connection: Connection) -> int:
+    """How many messages are yet to be published, whether they wait or not."""
+    return connection.execute(select(func.count()).select_from(outbox)).scalar_one()
 
 
 def waiting(connection: Connection, after: str, most: int) -> list[tuple[Message, Obstacle]]:
@@ -101,12 +109,16 @@ def discard(
     connection: Connection, id: str | None, exchange: str | None, routing_key: str | None, dry_run: bool
 ) -> int:
     """Remove the waiting messages that match all that is given, and return how many there were."""
-    wanted = (
-        (outbox.c.id, id),
-        (Member(outbox.c.error, "exchange"), exchange),
-        (Member(outbox.c.error, "routing_key"), routing_key),
-    )
-    conditions = [_WAITS, *(column == value for column, value in wanted if value is not None)]
+    errors = [
+        dump(obstacle)
+        for obstacle in obstacles(connection)
+        if exchange in (None, obstacle.exchange) and routing_key in (None, obstacle.routing_key)
+    ]
+    conditions = [
+        outbox.c.error.in_(select(given("ids", [outbox.c.error]))),
+        true() if id is None else outbox.c.id == id,
+    ]
+    parameters = {"ids": ids(errors)}
     if dry_run:
-        return connection.execute(select(func.count()).select_from(outbox).where(*conditions)).scalar_one()
-    return connection.execute(delete(outbox).where(*conditions)).rowcount
+        return connection.execute(select(func.count()).select_from(outbox).where(*conditions), parameters).scalar_one()
+    return connection.execute(delete(outbox).where(*conditions), parameters).rowcount

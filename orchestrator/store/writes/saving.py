@@ -86,14 +86,14 @@ class Write:
         return update(table).where(*matches, allowed).values({column: rows.c[column] for column in others})
 
 
-_FIXED = tuple(column.name for column in runs.c)[1:10]
+_FIXED = (*runs.c.keys()[1:10], "first_run_id")
 _WRITES = {
     "new_runs": Write(Verb.INSERT, runs),
     "opened_runs": Write(Verb.UPDATE, runs),
     "changed_runs": Write(Verb.UPDATE, runs, without=tuple(name for name in _FIXED if name != "status")),
     "new_nodes": Write(Verb.INSERT, nodes),
     "rewritten_nodes": Write(Verb.UPDATE, nodes),
-    "changed_nodes": Write(Verb.UPDATE, nodes, without=("spec",)),
+    "changed_nodes": Write(Verb.UPDATE, nodes, without=("spec", "name", "role", "owner", "queue")),
     "transitions": Write(Verb.INSERT, history),
     "signals": Write(Verb.UPSERT, signals),
     "removed_signals": Write(Verb.DELETE, signals),
@@ -209,10 +209,11 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
         dump(run.info),
         run.info.in_doubt and run.info.in_doubt.count,
         dump(run.set_aside) if run.set_aside else None,
+        run.info.stage,
     )
     if run.fresh:
         identity = (id, run.workflow_id, run.generation, run.workflow, run.queue, run.status, run.started_at)
-        row = (*identity, run.root_workflow_id, run.parent_workflow_id, run.key, *changing)
+        row = (*identity, run.root_workflow_id, run.parent_workflow_id, run.key, *changing, run.info.first_run_id)
         rows["opened_runs" if run.version else "new_runs"].append(row)
         for name, value in run.info.tags.items():
             number = None if isinstance(value, str | bool) else value
@@ -222,10 +223,15 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
 
     for name, whole in (("new_nodes", run.added), ("rewritten_nodes", run.rewritten)):
         for n in whole.values():
-            rows[name].append((id, n.seq, dump(n.spec), n.state, n.waitlist, n.due, n.slot, n.output, dump(n.info)))
+            spec = n.spec
+            state = (n.state, n.waitlist, n.due, n.slot, n.output, dump(n.info), 1 if n.info.in_doubt else None)
+            rows[name].append((id, n.seq, dump(spec), *state, spec.name, spec.role, spec.owner, spec.queue))
     for seq, n in run.changed.items():
         if seq not in run.added and seq not in run.rewritten:
-            rows["changed_nodes"].append((id, seq, n.state, n.waitlist, n.due, n.slot, n.output, dump(n.info)))
+            in_doubt = 1 if n.info.in_doubt else None
+            rows["changed_nodes"].append(
+                (id, seq, n.state, n.waitlist, n.due, n.slot, n.output, dump(n.info), in_doubt)
+            )
         if n.spec.priority:
             _urgency_row(rows, run, n, now)
         if n.spec.rate:

@@ -6,7 +6,7 @@ To add a change, write a function and list it in `upgrade`. A new column goes la
 import sqlalchemy as sa
 from alembic import op
 
-from orchestrator.store.migrations.format_2 import claims, doubt, marks
+from orchestrator.store.migrations.format_2 import claims, columns, doubt, marks
 from orchestrator.store.migrations.format_2.stored import Tables
 
 revision = "0002"
@@ -24,6 +24,7 @@ def upgrade() -> None:
     _add_outbox_errors()
     _add_dropped_signals()
     _convert_runs()
+    _add_filter_columns()
     _rename()
 
 
@@ -83,6 +84,15 @@ def _add_dropped_signals() -> None:
         op.add_column(table, sa.Column("dropped_by", NAME))
 
 
+def _add_filter_columns() -> None:
+    for prefix, what in (("orchestrator_", "Columns of runs"), ("orchestrator_archived_", "Columns of archived runs")):
+        for name in ("stage", "first_run_id"):
+            op.add_column(f"{prefix}runs", sa.Column(name, NAME))
+        for name in ("in_doubt", "name", "role", "owner", "queue"):
+            op.add_column(f"{prefix}nodes", sa.Column(name, sa.Integer() if name in ("in_doubt", "owner") else NAME))
+        columns.fill(prefix, what)
+
+
 def _rename() -> None:
     """This goes last, because the conversions above use the old names."""
     for prefix in ("orchestrator_", "orchestrator_archived_"):
@@ -99,5 +109,5 @@ def _rename() -> None:
     _partial_index("orchestrator_nodes_waitlist", "orchestrator_nodes", ["waitlist", "due"], "waitlist IS NOT NULL")
 
 
-def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
-    op.create_index(name, table, columns, postgresql_where=sa.text(where), sqlite_where=sa.text(where))
+def _partial_index(name: str, table: str, keys: list[str], where: str) -> None:
+    op.create_index(name, table, keys, postgresql_where=sa.text(where), sqlite_where=sa.text(where))
