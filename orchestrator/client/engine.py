@@ -1,18 +1,16 @@
 """`Orchestrator`: the entry point. One is safe to share between threads and across a fork."""
 
-import atexit
 import math
-import os
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
+from orchestrator import process_hooks
 from orchestrator.authoring.definitions import Declared
 from orchestrator.authoring.payloads.codec import ANY, Codec
 from orchestrator.authoring.policies import check_count
@@ -49,7 +47,7 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 
-class Orchestrator:
+class Orchestrator(process_hooks.ProcessAware):
     def __init__(
         self,
         *modules: str | ModuleType | Declared,
@@ -75,7 +73,7 @@ class Orchestrator:
         if self._joined is not None:
             self.settings = replace(self.settings, broker_url=self._joined.conf.broker_write_url or "amqp://")
             self._binding  # noqa: B018 - its workers must know our task before they start
-        _engines.add(self)
+        process_hooks.join(self)
 
     def load(self, module: str | ModuleType | Declared) -> None:
         if isinstance(module, Declared):
@@ -287,20 +285,11 @@ class Orchestrator:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _after_fork(self) -> None:
+    def at_exit(self) -> None:
+        self.close()
+
+    def after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
         if self._runtime:
-            self._inherited.append(self._runtime)  # never collected here: its sockets are the parent's
+            self._inherited.append(self._runtime)  # Collecting it would close sockets that the parent uses.
             self._runtime = None
-
-
-_engines: "weakref.WeakSet[Orchestrator]" = weakref.WeakSet()
-
-
-def _each_engine(act: Callable[[Orchestrator], None]) -> None:
-    for engine in list(_engines):
-        act(engine)
-
-
-os.register_at_fork(after_in_child=lambda: _each_engine(Orchestrator._after_fork))
-atexit.register(_each_engine, Orchestrator.close)

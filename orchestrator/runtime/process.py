@@ -14,43 +14,57 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command
 from orchestrator.model.state import Run
 from orchestrator.runtime.celery import notices
-from orchestrator.runtime.clock import Clock
-from orchestrator.runtime.commit.committer import Committer
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.events.watcher import Watcher
+from orchestrator.runtime.modes import Mode
 from orchestrator.runtime.observability import telemetry
 from orchestrator.runtime.once import once
-from orchestrator.settings import MEMORY, Settings
+from orchestrator.settings import Settings
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
     from celery import Celery
 
     from orchestrator.runtime.celery.broker import Broker
+    from orchestrator.runtime.maintenance.reaper import Reaper
     from orchestrator.runtime.maintenance.relay import Relay
+    from orchestrator.runtime.worker.presence import Announcer
 
 Reply = TypeVar("Reply")
+
+LEAST_STUCK_SECONDS = 10
 
 workflow_log = logging.getLogger("orchestrator.workflow")
 
 
 class Runtime:
+    """It only puts the parts together. No part is given the runtime itself."""
+
     eager = False
 
-    def __init__(self, settings: Settings, registry: Registry, app: Callable[[], "Celery"], joined: bool) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        registry: Registry,
+        app: Callable[[], "Celery"],
+        joined: bool,
+        mode: Mode | None = None,
+    ) -> None:
+        mode = mode or Mode()
         self.settings, self.registry, self._app = settings, registry, app
-        self.joined = joined  # the Celery app is the user's own
+        self.joined = joined  # The Celery app is the user's own.
         self.pid = os.getpid()
         self.name = f"{socket.gethostname()}-{self.pid}"
         self.lease = int(settings.lease_seconds * SECOND)
-        self.has_worker = False
+        self.threads = mode.threads(max(settings.lease_seconds, LEAST_STUCK_SECONDS))
         self.store = Store.open(settings)
         self.database = self.store.database
-        self.clock = Clock(None if self.database.is_sqlite or self.eager else self.database)
-        self.transactor = Transactor(self.database, self.clock, self.sends)
-        self.committer = Committer(self.transactor, self.announce, inline=self.eager)
-        self.watcher = Watcher(self.database, None if self.eager else settings.bus, settings.namespace)
-        self.meter = telemetry.Meter(self)
+        self.clock = mode.clock(self.store)
+        self.dispatcher = mode.dispatcher(settings, lambda: self.broker)
+        self.transactor = Transactor(self.database, self.clock, self.dispatcher.sends)
+        self.committer = mode.committer(self.transactor, self.announce, self.threads)
+        self.watcher = Watcher(self.store, self.threads, mode.bus_url(settings), settings.namespace)
+        self.meter = telemetry.Meter(self.store, self.threads)
 
     @property
     def app(self) -> "Celery":
@@ -66,11 +80,33 @@ class Runtime:
     def relay(self) -> "Relay":
         from orchestrator.runtime.maintenance.relay import Relay
 
-        return Relay(self)
+        return Relay(self.store, self.clock, self.threads, self.app, self.joined)
+
+    @property
+    def has_worker(self) -> bool:
+        return self.dispatcher.has_worker
+
+    @has_worker.setter
+    def has_worker(self, value: bool) -> None:
+        self.dispatcher.has_worker = value
 
     def sends(self) -> bool:
-        """A memory:// message reaches only this process's own worker."""
-        return self.has_worker or not self.settings.broker_url.startswith(MEMORY)
+        return self.dispatcher.sends()
+
+    def new_reaper(self, standing_in: bool = False) -> "Reaper":
+        from orchestrator.runtime.maintenance.reaper import Reaper
+
+        return Reaper(self, standing_in)
+
+    def new_announcer(self, id: str, queues: frozenset[str] | None, pool: str, concurrency: int) -> "Announcer":
+        from orchestrator.runtime.worker.presence import Announcer
+
+        return Announcer(self, id, queues, pool, concurrency)
+
+    def declare_schedules(self) -> None:
+        from orchestrator.runtime.maintenance import schedules
+
+        schedules.declare(self)
 
     def call(self, command: Command[Reply]) -> Reply:
         """Commit a client's command."""
@@ -92,7 +128,7 @@ class Runtime:
     def announce(self, batch: Batch) -> None:
         """Everything that follows a commit. None of it is needed for the run to finish."""
         if batch.sends:
-            self.send(notices.wanted_after(batch), batch.now)
+            self.dispatcher.send(notices.wanted_after(batch), batch.now)
         for run, line in batch.lines:
             workflow_log.info("%s", line, extra={"workflow_id": run.workflow_id})
         self.watcher.committed(batch)
@@ -101,11 +137,10 @@ class Runtime:
         self.meter.committed(batch)
 
     def send(self, wanted: notices.Wanted, now: int) -> None:
-        if listed := list(wanted):
-            self.broker.send(listed, now)
+        self.dispatcher.send(wanted, now)
 
     def pass_on(self, notice: notices.Notice) -> None:
-        self.broker.pass_on(notice)
+        self.dispatcher.pass_on(notice)
 
     def relay_messages(self) -> None:
         self.relay.poke()
@@ -116,6 +151,8 @@ class Runtime:
     def close(self) -> None:
         made: dict[str, Any] = vars(self)
         self.committer.close()
-        for name in ("relay", "broker", "meter", "watcher", "database"):
+        for name in ("relay", "broker", "meter", "watcher"):
             if name in made:
                 made[name].close()
+        self.threads.stop()
+        self.store.close()

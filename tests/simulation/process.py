@@ -9,8 +9,9 @@ from orchestrator import Fail, OrchestratorError, Skip, Unavailable
 from orchestrator.coordinator.attempts import timed_out
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Claim, Claimant, Finish, Finished, Outcome, Renew, Verdict, Wake
-from orchestrator.runtime.commit.committer import Committer, Ticket
+from orchestrator.runtime.commit.committer import InlineCommitter, Ticket
 from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.runtime.threads import ManualThreads
 from orchestrator.runtime.worker.context import Context
 from orchestrator.runtime.worker.executor import Executed, Executor
 from tests.simulation.storage import Link
@@ -29,7 +30,7 @@ class Process:
         self.database = Link(world.connection, world.let_another_in, self._at_commit)
         transactor = Transactor(self.database, world, sends=lambda: not world.strikes("unsent", 0.02))
         transactor.new_id = world.new_id
-        self.committer = Committer(transactor, self._announce, inline=True)
+        self.committer = InlineCommitter(transactor, self._announce, ManualThreads())
         self._executor = Executor(self)
         self._executor.handlers.intercept = self._handle
         self._executor.handlers.within_timeout = self._within_timeout

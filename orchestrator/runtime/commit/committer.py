@@ -1,5 +1,6 @@
 """The group committer: one thread per process that commits every waiting command together."""
 
+import logging
 import threading
 import time
 from collections import deque
@@ -13,7 +14,9 @@ from orchestrator.model.commands import Command, Finish, SendSignal, StartRun
 from orchestrator.model.errors import Busy, OrchestratorError, Unavailable
 from orchestrator.runtime.celery.notices import IDS_PER_MESSAGE
 from orchestrator.runtime.commit.transactor import Transactor
-from orchestrator.runtime.loops import Loop, Trouble, log
+from orchestrator.runtime.threads import Threads
+
+log = logging.getLogger("orchestrator")
 
 Reply = TypeVar("Reply")
 
@@ -29,35 +32,34 @@ BUSY_SECONDS = 10
 @dataclass(slots=True)
 class Ticket:
     command: Command[Any]
-    done: Callable[[Any], object]  # gets the reply or the error, on the thread that commits
-    patient: bool = False  # waits out an outage, as a worker with a result must
+    done: Callable[[Any], object]  # It gets the reply or the error, on the thread that commits.
+    patient: bool = False  # It waits out an outage, as a worker with a result must.
     repeated: bool = False
     busy_since: float | None = None
     withdrawn: bool = False
 
 
 class Committer:
-    def __init__(self, transactor: Transactor, announce: Callable[[Batch], None], inline: bool = False) -> None:
+    def __init__(self, transactor: Transactor, announce: Callable[[Batch], None], threads: Threads) -> None:
         self._transactor, self._announce = transactor, announce
         self._waiting: deque[Ticket] = deque()
         self._deferred: list[Ticket] = []
         self._retry_at = 0.0
-        self._crowded = False  # commands have lately come several at a time
-        self._inline = inline
-        self._turn = threading.RLock()  # held by whichever thread is committing
-        self._loop = Loop("committer", self._commit_waiting, None)
-        self._trouble = Trouble("Committing")
+        self._crowded = False  # Commands have lately come several at a time.
+        self._committing = threading.RLock()
+        self._loop = threads.loop("committer", self._commit_waiting)
+        self._trouble = threads.trouble("Committing")
         self._closed = False
 
     def submit(self, ticket: Ticket, idle: bool = False) -> None:
         """A thread that will be `idle` until the reply commits a lone ticket itself, which saves two wake-ups."""
         if self._closed:
             ticket.done(Unavailable("This engine has been closed."))
-        elif (self._inline or (idle and self._may_commit_here())) and self._turn.acquire(blocking=self._inline):
+        elif idle and self._may_commit_here() and self._committing.acquire(blocking=False):
             try:
                 self._commit([ticket])
             finally:
-                self._turn.release()
+                self._committing.release()
             if self._deferred:
                 self._loop.poke()
         else:
@@ -97,7 +99,7 @@ class Committer:
             ticket.done(Unavailable("This engine was closed before the request could be stored."))
 
     def _commit_waiting(self) -> bool:
-        with self._turn:
+        with self._committing:
             if self._crowded:
                 self._gather()
             if self._deferred and time.monotonic() >= self._retry_at:
@@ -171,11 +173,25 @@ class Committer:
         self._commit(first_time)
 
     def _defer(self, ticket: Ticket, error: Exception, waits: bool) -> None:
-        if waits and not self._inline and not self._closed:
+        if waits and not self._closed:
             self._deferred.append(ticket)
             self._retry_at = time.monotonic() + RETRY_SECONDS
         else:
             ticket.done(error)
+
+
+class InlineCommitter(Committer):
+    """For tests. Each caller commits its own command, and gets the error at once if the database is busy or down."""
+
+    def _defer(self, ticket: Ticket, error: Exception, waits: bool) -> None:
+        ticket.done(error)
+
+    def submit(self, ticket: Ticket, idle: bool = False) -> None:
+        with self._committing:
+            super().submit(ticket, idle=True)
+
+    def _may_commit_here(self) -> bool:
+        return True
 
 
 def _size(command: Command[Any]) -> int:

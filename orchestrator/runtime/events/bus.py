@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from orchestrator.runtime.loops import Loop, Trouble
+from orchestrator.runtime.loops import Trouble
 from orchestrator.runtime.once import once
+from orchestrator.runtime.threads import Threads
 from orchestrator.settings import redact
 
 if TYPE_CHECKING:
@@ -18,9 +19,9 @@ PROGRESS_SECONDS = 0.03
 
 
 class Channel(StrEnum):
-    SUCCESS = "success"  # runs that completed
-    TERMINATION = "termination"  # runs that closed in any other way
-    PROGRESS = "progress"  # runs that changed at all
+    SUCCESS = "success"  # It names the runs that have completed.
+    TERMINATION = "termination"  # It names the runs that have closed in any other way.
+    PROGRESS = "progress"  # It names the runs that have changed at all.
 
 
 Listener = Callable[[Channel, list[str] | None], None]
@@ -28,20 +29,21 @@ Listener = Callable[[Channel, list[str] | None], None]
 
 
 class Bus:
-    def __init__(self, url: str, namespace: str, listener: Listener) -> None:
+    def __init__(self, url: str, namespace: str, listener: Listener, threads: Threads) -> None:
+        self._threads = threads
         self._url, self._namespace, self._listener = url, namespace, listener
         self._outgoing: dict[Channel, deque[str]] = {channel: deque(maxlen=100_000) for channel in Channel}
         self._progress_due = 0.0
-        self._publisher = Loop("bus publisher", self._publish_waiting, None)
+        self._publisher = threads.loop("bus publisher", self._publish_waiting)
         self._wanted: set[Channel] = set()
-        self._subscriber = threading.Thread(target=self._listen, name="orchestrator-bus", daemon=True)
         self._lock = threading.Lock()
         self._closed = False
+        # The bus only makes waits shorter, so its trouble is logged, and is no problem of the engine's health.
         self.trouble = Trouble(f"The event bus at {redact(url)}")
 
     @once
     def _redis(self) -> "Redis":
-        from redis import Redis  # slow to import, and a process that only reads never needs it
+        from redis import Redis  # It is slow to import, and a process that only reads never needs it.
 
         return Redis.from_url(self._url, socket_timeout=1, socket_connect_timeout=1, health_check_interval=10)
 
@@ -52,7 +54,7 @@ class Bus:
 
     def publish(self, channel: Channel, run_ids: Iterable[str]) -> None:
         self._outgoing[channel].extend(run_ids)
-        self._prefix  # noqa: B018 - imports Redis here: a fork would leave a background thread's import half done
+        self._prefix  # noqa: B018 - This imports Redis. On another thread, a fork could leave that half done.
         if channel is not Channel.PROGRESS or self._publisher.interval is None:
             self._publisher.poke()
 
@@ -77,12 +79,12 @@ class Bus:
     def subscribe(self, *channels: Channel) -> None:
         """One subscription serves the whole process, and lasts until `close`."""
         if not self._wanted.issuperset(channels):
-            self._prefix  # noqa: B018 - as in `publish`
+            self._prefix  # noqa: B018 - This imports Redis, as in `publish`.
             with self._lock:
                 first = not self._wanted
                 self._wanted = self._wanted | set(channels)
                 if first:
-                    self._subscriber.start()
+                    self._threads.start("bus subscriber", self._listen)
 
     def _listen(self) -> None:
         while not self._closed:

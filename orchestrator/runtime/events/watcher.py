@@ -10,19 +10,18 @@ from queue import Empty, SimpleQueue
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.state import Run, Status
 from orchestrator.runtime.events.bus import Bus, Channel
-from orchestrator.runtime.loops import Loop
-from orchestrator.store import due_work
-from orchestrator.store.connections.database import Database
+from orchestrator.runtime.threads import Threads
+from orchestrator.store.store import Store
 
 WITH_BUS_SECONDS = 1.0
 WITHOUT_BUS_SECONDS = 0.05
-MEMORY_SECONDS = 1.0  # for which the watcher remembers that it heard of a close
+MEMORY_SECONDS = 1.0  # The watcher remembers for this long that it heard of a close.
 
 
 class Watcher:
-    def __init__(self, database: Database, bus_url: str | None, namespace: str) -> None:
-        self._database = database
-        self.bus = Bus(bus_url, namespace, self._heard) if bus_url else None
+    def __init__(self, store: Store, threads: Threads, bus_url: str | None, namespace: str) -> None:
+        self._store = store
+        self.bus = Bus(bus_url, namespace, self._heard, threads) if bus_url else None
         self.recheck = WITH_BUS_SECONDS if bus_url else WITHOUT_BUS_SECONDS
         """How often to look in SQL unasked. The bus may lose anything."""
         self._lock = threading.Lock()
@@ -33,7 +32,7 @@ class Watcher:
         self._lately: tuple[set[str], set[str]] = (set(), set())
         self._forget_at = 0.0
         self._listening_since = math.inf if bus_url else 0.0
-        self._loop = Loop("result watcher", self._check, None)
+        self._loop = threads.loop("result watcher", self._check)
 
     def committed(self, batch: Batch) -> None:
         if batch.closed:
@@ -119,9 +118,7 @@ class Watcher:
                 run_ids = set(self._waiters)
             self._loop.interval = self.recheck if self._waiters else None
         if run_ids:
-            with self._database.watching() as connection:
-                closed = due_work.runs_by_id(connection, run_ids, only_closed=True)
-            self._deliver(closed)
+            self._deliver(self._store.runs.by_id(run_ids, only_closed=True))
 
     def _deliver(self, closed: list[Run]) -> None:
         with self._lock:

@@ -1,9 +1,10 @@
 """The outbox relay: publishes what steps have committed, and forgets it only once a queue has it."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from celery import Celery
 from kombu import Connection
 
 from orchestrator.model.bounds import SECOND
@@ -11,11 +12,11 @@ from orchestrator.model.outbox import Obstacle
 from orchestrator.model.state import Message
 from orchestrator.runtime.celery.broker import quick_connection
 from orchestrator.runtime.celery.publishing import CONFIRM_SECONDS, Publisher, broker_obstacle
-from orchestrator.runtime.loops import Loop, log
-from orchestrator.store.writes import outbox
+from orchestrator.runtime.clock import Clock
+from orchestrator.runtime.threads import Threads
+from orchestrator.store.store import Store
 
-if TYPE_CHECKING:
-    from orchestrator.runtime.process import Runtime
+log = logging.getLogger("orchestrator")
 
 BATCH = 200
 LEASE = 5 * SECOND
@@ -26,9 +27,9 @@ WARN_EVERY = 60 * SECOND
 
 
 class Relay:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
-        self._loop = Loop("outbox relay", self.publish_due, None)
+    def __init__(self, store: Store, clock: Clock, threads: Threads, app: Celery, joined: bool) -> None:
+        self._store, self._clock, self._app, self._joined = store, clock, app, joined
+        self._loop = threads.loop("outbox relay", self.publish_due)
         self._retry_at = 0
         self._warn_at: dict[tuple[str, str], int] = {}
 
@@ -36,8 +37,7 @@ class Relay:
         self._loop.poke()
 
     def has_work(self, now: int) -> bool:
-        with self._runtime.database.polling() as connection:
-            due, waiting = outbox.has_work(connection, now)
+        due, waiting = self._store.outbox.has_work(now)
         return due or (waiting and now >= self._retry_at)
 
     def look(self, now: int) -> None:
@@ -46,25 +46,25 @@ class Relay:
 
     def publish_due(self) -> bool:
         """Returns True if there is more to do at once."""
-        database, now = self._runtime.database, self._runtime.clock.now()
-        with database.write() as connection:
-            entries = outbox.take(connection, now, now + LEASE, BATCH)
+        now = self._clock.now()
+        with self._store.transaction() as store:
+            entries = store.outbox.take(now, now + LEASE, BATCH)
             full = len(entries) == BATCH
             if now >= self._retry_at:
                 self._retry_at = now + RETRY
-                entries += outbox.take_waiting(connection, now, now + LEASE, BATCH)
+                entries += store.outbox.take_waiting(now, now + LEASE, BATCH)
         if not entries:
             return False
         outcomes = dict(self._publish([entry.message for entry in entries]))
-        held = {id: obstacle for id, obstacle in outcomes.items() if obstacle}
-        gone = [old for one, old in entries if old and (one.id not in held or held[one.id].cause is not old.cause)]
-        with database.write() as connection:
-            outbox.remove(connection, [id for id in outcomes if id not in held])
-            outbox.release(connection, gone)
-            outbox.hold(connection, held, now)
+        stuck = {id: obstacle for id, obstacle in outcomes.items() if obstacle}
+        gone = [old for one, old in entries if old and (one.id not in stuck or stuck[one.id].cause is not old.cause)]
+        with self._store.transaction() as store:
+            store.outbox.remove([id for id in outcomes if id not in stuck])
+            store.outbox.release(gone)
+            store.outbox.postpone(stuck, now)
         if gone:  # Whatever mended these may have mended obstacles that did not fit in this batch.
             self._retry_at = now
-        for obstacle in held.values():
+        for obstacle in stuck.values():
             self._warn(obstacle, now)
         return full or bool(gone)
 
@@ -91,9 +91,9 @@ class Relay:
             log.warning("Publishing from the outbox failed: %s", obstacle)
 
     def _connect(self) -> Connection:
-        connection = quick_connection(self._runtime.app)
+        connection = quick_connection(self._app)
         options = {**(connection.transport_options or {}), "confirm_publish": True, "read_timeout": CONFIRM_SECONDS}
-        if not self._runtime.joined:  # the user's consumers know nothing of our namespace
+        if not self._joined:  # The user's consumers know nothing of our namespace.
             options.pop("global_keyprefix", None)
         connection.transport_options = options
         return connection

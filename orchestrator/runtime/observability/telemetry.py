@@ -3,9 +3,7 @@
 import threading
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from contextlib import suppress
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
@@ -13,16 +11,13 @@ from orchestrator.model.errors import Unavailable
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import Kind
 from orchestrator.model.state import FINAL, Node, State
-from orchestrator.runtime.loops import Loop
 from orchestrator.runtime.observability import tracing
-from orchestrator.store.writes import counters
+from orchestrator.runtime.threads import Threads
+from orchestrator.store.store import Store
 from orchestrator.store.writes.counters import Series
 
-if TYPE_CHECKING:
-    from orchestrator.runtime.process import Runtime
-
 FLUSH_SECONDS = 5
-MOST_NAMES = 200  # for each metric; later ones are counted together
+MOST_NAMES = 200  # A metric has at most this many, and later ones are counted together.
 OTHER = "(other)"
 SUM = "sum"
 BOUNDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600, 86400, float("inf"))
@@ -44,14 +39,14 @@ class Metric(StrEnum):
 
 
 class Meter:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
+    def __init__(self, store: Store, threads: Threads) -> None:
+        self._store = store
         self._counts: Counter[tuple[str, str, str]] = Counter()
-        self._times: defaultdict[tuple[str, str], list[int]] = defaultdict(list)  # put in buckets at the flush
+        self._times: defaultdict[tuple[str, str], list[int]] = defaultdict(list)  # A flush puts them in buckets.
         self._names: defaultdict[str, set[str]] = defaultdict(set)
         self._counting, self._flushing = threading.Lock(), threading.Lock()
-        self._loop = Loop("meter", self.flush, FLUSH_SECONDS)
-        self._needs_thread = not runtime.eager
+        self._loop = threads.loop("meter", self.flush, FLUSH_SECONDS)
+        self._needs_thread = True
 
     def committed(self, batch: Batch) -> None:
         """On the committer's thread, which every step waits for: it only appends and adds."""
@@ -95,21 +90,21 @@ class Meter:
                 self._counts, self._times = Counter(), defaultdict(list)
             for (metric, name), observed in times.items():
                 observed.sort()
-                counts[metric, name, SUM] += sum(observed[bisect_right(observed, 0) :])  # a clock can step back
+                counts[metric, name, SUM] += sum(observed[bisect_right(observed, 0) :])  # A clock can step back.
                 for bound in BOUNDS:
                     counts[metric, name, str(bound)] += bisect_right(observed, bound * SECOND)
             try:
                 if counts:
-                    self._store(counts)
+                    self._add(counts)
             except Unavailable:
                 with self._counting:
                     self._counts.update(counts)
                 raise
 
-    def _store(self, counts: Counter[tuple[str, str, str]]) -> None:
-        with self._runtime.database.write() as connection:
+    def _add(self, counts: Counter[tuple[str, str, str]]) -> None:
+        with self._store.transaction() as store:
             if any(name not in self._names[metric] for metric, name, _ in counts):
-                for series in counters.totals(connection):
+                for series in store.counters.totals():
                     self._names[series.metric].add(series.name)
             amounts: Counter[Series] = Counter()
             for (metric, name, part), amount in counts.items():
@@ -117,12 +112,9 @@ class Meter:
                 if len(names) < MOST_NAMES:
                     names.add(name)
                 amounts[Series(metric, name if name in names else OTHER, part)] += amount
-            counters.add(connection, amounts)
+            store.counters.add(amounts)
 
     def close(self) -> None:
         """Called as the runtime closes, while the database can still be used."""
-        self._loop.stop()  # its last turn flushes
-        if self._runtime.eager and not self._runtime.database.in_memory:
-            with suppress(Unavailable):
-                self.flush()
+        self._loop.stop()  # Its last pass flushes.
         tracing.flush()

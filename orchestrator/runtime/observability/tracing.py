@@ -3,47 +3,52 @@
 Spans hold names, ids and error types. They never hold a payload, or an error's message, which may quote one.
 """
 
+import logging
 import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from orchestrator.model.commands import Attempt
 from orchestrator.model.errors import Skip
 from orchestrator.model.state import Run, Status
-from orchestrator.runtime.loops import log
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
-    from opentelemetry.trace import Span, Tracer
+    from opentelemetry.trace import Span, Tracer, TracerProvider
+
+log = logging.getLogger("orchestrator")
 
 NAME = "orchestrator"
 FLUSH_MILLISECONDS = 2000
 _NOTHING = nullcontext()
-_setting_up = threading.Lock()
-_tracer: "Tracer | None" = None
+_setting_up = threading.Lock()  # It guards OpenTelemetry's provider, of which a process has only one.
 
 
 def tracer() -> "Tracer | None":
     """None while tracing is off. An application may set its provider at any time."""
-    global _tracer
-    if _tracer is None and (_has_provider() or _can_export()):
+    provider = _provider()
+    if provider is None and _can_export():
         with _setting_up:
-            from opentelemetry import trace
-
-            if not _has_provider():
+            if _provider() is None:
                 _export_by_otlp()
-            _tracer = trace.get_tracer(NAME)
-    return _tracer
+        provider = _provider()
+    return None if provider is None else _tracer_of(provider)
 
 
-def _has_provider() -> bool:
+@lru_cache(maxsize=1)
+def _tracer_of(provider: "TracerProvider") -> "Tracer":
+    return provider.get_tracer(NAME)
+
+
+def _provider() -> "TracerProvider | None":
     # Another thread may be half way through importing the module.
     get = getattr(sys.modules.get("opentelemetry.trace"), "get_tracer_provider", None)
-    return get is not None and type(get()).__name__ not in ("ProxyTracerProvider", "NoOpTracerProvider")
+    provider = get and get()
+    return None if type(provider).__name__ in ("ProxyTracerProvider", "NoOpTracerProvider") else provider
 
 
 def _setting(*names: str) -> str:
@@ -171,8 +176,5 @@ def request(method: str, route: str, headers: Mapping[str, str]) -> "AbstractCon
 
 def flush() -> None:
     """A pool's child process exits without running the provider's own exit hook."""
-    if _tracer is not None:
-        from opentelemetry import trace
-
-        if force_flush := getattr(trace.get_tracer_provider(), "force_flush", None):
-            force_flush(FLUSH_MILLISECONDS)
+    if force_flush := getattr(_provider(), "force_flush", None):
+        force_flush(FLUSH_MILLISECONDS)

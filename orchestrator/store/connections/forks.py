@@ -4,11 +4,12 @@ A child that inherits an open file believes that it holds its parent's locks, an
 another thread is inside the library inherits a mutex that nobody will release.
 """
 
-import os
 import threading
 import weakref
 from collections import Counter
 from typing import Protocol
+
+from orchestrator import process_hooks
 
 PATIENCE_SECONDS = 5
 
@@ -17,13 +18,13 @@ class Closable(Protocol):
     def close(self) -> None: ...
 
 
-class Gate:
+class Gate(process_hooks.ProcessAware):
     """Threads hold it while they use SQLite. A fork waits for them, and they wait for a fork."""
 
     def __init__(self) -> None:
-        self.reset()
+        self.after_fork_in_child()
 
-    def reset(self) -> None:
+    def after_fork_in_child(self) -> None:
         self.databases: weakref.WeakSet[Closable] = weakref.WeakSet()
         self._changed = threading.Condition()
         self._inside: Counter[int] = Counter()
@@ -44,7 +45,7 @@ class Gate:
                 del self._inside[thread]
                 self._changed.notify_all()
 
-    def shut(self) -> None:
+    def before_fork(self) -> None:
         thread = threading.get_ident()
         with self._changed:
             self._forks += 1
@@ -53,14 +54,14 @@ class Gate:
         for database in () if in_use else list(self.databases):
             database.close()
 
-    def reopen(self) -> None:
+    def after_fork_in_parent(self) -> None:
         with self._changed:
             self._forks -= 1
             self._changed.notify_all()
 
 
-held_off = Gate()
-os.register_at_fork(before=held_off.shut, after_in_parent=held_off.reopen, after_in_child=held_off.reset)
+held_off = Gate()  # SQLite's locks and mutexes belong to the process, so all engines must share this.
+process_hooks.join(held_off)
 
 
 def close_first(database: Closable) -> None:
