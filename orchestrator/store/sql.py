@@ -10,6 +10,7 @@ from sqlalchemy.sql.elements import ClauseElement, ColumnClause, ColumnElement
 from sqlalchemy.sql.functions import FunctionElement
 
 Rows = Sequence[Sequence[Any]]
+Values = tuple[Any, ...] | dict[str, Any]
 
 
 class _Elements(FunctionElement[Any]):
@@ -110,35 +111,44 @@ def _size(element: Size, compiler: SQLCompiler, **kw: Any) -> str:
     return f"{function}({compiler.process(element.clauses, **kw)})"
 
 
-class Direct(Protocol):
-    """A connection with nothing between it and the driver. Its dialect takes parameters by position."""
+class Link(Protocol):
+    """All that loading and saving need of a connection, whether it is ours or a caller's."""
 
     dialect: Dialect
+    """It decides how statements are written, and whether their values go by position or by name."""
+    schema: str | None
 
-    def run(self, sql: str, values: Sequence[object] = ()) -> Rows: ...
+    def run(self, sql: str, values: Values = ()) -> Rows: ...
 
 
-Runner = Connection | Direct
+Runner = Connection | Link
 """What a `Prepared` statement can run on."""
 
 
+def run_on(connection: Connection, sql: str, values: Values) -> Rows:
+    result = connection.exec_driver_sql(sql, values)
+    return result.all() if result.returns_rows else ()
+
+
 class Prepared:
-    """A statement on the hot path. It is compiled once per process, and takes only text and numbers."""
+    """A statement on the hot path. It is compiled once for each driver and schema, and takes only text and numbers."""
 
     def __init__(self, statement: ClauseElement) -> None:
         self.statement = statement
-        self._compiled: dict[tuple[str, str], tuple[str, dict[str, Any], list[str] | None]] = {}
+        self._compiled: dict[tuple[str, str, str | None], tuple[str, dict[str, Any], list[str] | None]] = {}
 
     def __call__(self, connection: Runner, **parameters: object) -> Rows:
-        dialect = connection.dialect
-        key = (dialect.driver, dialect.paramstyle)  # a caller's own connection may have another driver
+        if isinstance(connection, Connection):
+            schema = connection.get_execution_options().get("schema_translate_map", {}).get(None)
+            return run_on(connection, *self._bound(connection.dialect, schema, parameters))
+        return connection.run(*self._bound(connection.dialect, connection.schema, parameters))
+
+    def _bound(self, dialect: Dialect, schema: str | None, parameters: dict[str, object]) -> tuple[str, Values]:
+        key = (dialect.driver, dialect.paramstyle, schema)
         if key not in self._compiled:
-            compiled: Any = self.statement.compile(dialect=dialect)
+            in_schema = {"schema_translate_map": {None: schema}, "render_schema_translate": True} if schema else {}
+            compiled: Any = self.statement.compile(dialect=dialect, **in_schema)  # type: ignore[arg-type]
             self._compiled[key] = (str(compiled), dict(compiled.params), compiled.positiontup)
         sql, constants, order = self._compiled[key]
         named = {**constants, **parameters}
-        values: Any = named if order is None else tuple([named[name] for name in order])
-        if not isinstance(connection, Connection):
-            return connection.run(sql, values)
-        result = connection.exec_driver_sql(sql, values)
-        return result.all() if result.returns_rows else ()
+        return sql, named if order is None else tuple([named[name] for name in order])

@@ -158,7 +158,7 @@ class Store(Part):
     @staticmethod
     def open(settings: Settings) -> "Store":
         """Nothing connects until it is needed."""
-        return Store(Access(Database(settings.database_url, patience=max(settings.lease_seconds, 10))))
+        return Store(Access(Database(settings.database_url, settings.lease_seconds)))
 
     clock = read(due_work.clock)
 

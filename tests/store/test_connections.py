@@ -8,7 +8,7 @@ from sqlalchemy.exc import DataError, OperationalError
 
 from orchestrator import Unavailable
 from orchestrator.store import due_work
-from orchestrator.store.connections import pools
+from orchestrator.store.connections import readers
 from orchestrator.store.connections.database import Database
 from tests.support.waiting import eventually
 
@@ -43,18 +43,18 @@ def test_a_fork_waits_until_no_other_thread_is_inside_sqlite(tmp_path):
 
 
 def test_a_direct_connection_that_is_cut_says_so_once_and_is_then_made_again(on_postgres, postgres, postgres_url):
-    with on_postgres.committing(locking=False) as connection:
+    with on_postgres.direct(writes=True) as connection:
         assert due_work.runs_by_id(connection, ["none"]) == []
     postgres.cut_connections(postgres_url)
-    with pytest.raises(Unavailable, match="is unavailable"), on_postgres.committing(locking=False) as connection:
+    with pytest.raises(Unavailable, match="is unavailable"), on_postgres.direct(writes=True) as connection:
         eventually(lambda: due_work.runs_by_id(connection, ["none"]))
-    with on_postgres.committing(locking=False) as connection:
+    with on_postgres.direct(writes=True) as connection:
         assert due_work.runs_by_id(connection, ["none"]) == []
 
 
 def test_ctrl_c_just_as_a_transaction_begins_leaves_none_open(database_url, monkeypatch):
     database, other = Database(database_url), Database(database_url)
-    with database.committing(locking=False) as connection:
+    with database.direct(writes=True) as connection:
         run = type(connection).run
 
     def interrupted(connection, sql, values=()):
@@ -64,27 +64,27 @@ def test_ctrl_c_just_as_a_transaction_begins_leaves_none_open(database_url, monk
 
     with monkeypatch.context() as patched:
         patched.setattr(type(connection), "run", interrupted)
-        with pytest.raises(KeyboardInterrupt), database.committing(locking=True):
+        with pytest.raises(KeyboardInterrupt), database.direct(writes=True, locks=True):
             pass
-    with database.committing(locking=False) as connection:
+    with database.direct(writes=True) as connection:
         connection.run("INSERT INTO orchestrator_counters VALUES ('a', '', 1)")
-    with other.committing(locking=False) as connection:
+    with other.direct(writes=True) as connection:
         assert connection.run("SELECT value FROM orchestrator_counters") == [(1,)]
     database.close()
     other.close()
 
 
 def test_a_direct_statement_that_fails_rolls_its_transaction_back_and_quotes_no_value(on_postgres):
-    with pytest.raises(DataError) as raised, on_postgres.committing(locking=True) as connection:
+    with pytest.raises(DataError) as raised, on_postgres.direct(writes=True, locks=True) as connection:
         connection.run("INSERT INTO orchestrator_counters VALUES ($1, '', 1)", ["ünï"])
         connection.run("SELECT length($1) / 0", ["hunter2"])
     assert "hunter2" not in str(raised.value)
-    with on_postgres.committing(locking=False) as connection:
+    with on_postgres.direct(writes=True) as connection:
         assert connection.run("SELECT count(*), $1::text FROM orchestrator_counters", ["ünï"]) == [(0, "ünï")]
 
 
 def test_a_burst_of_quick_reads_shares_the_pooled_connections(on_postgres, monkeypatch):
-    monkeypatch.setattr(pools, "READER_WAIT_SECONDS", 60)
+    monkeypatch.setattr(readers, "READER_WAIT_SECONDS", 60)
 
     def backend(_):
         with on_postgres.read() as connection:
@@ -92,11 +92,11 @@ def test_a_burst_of_quick_reads_shares_the_pooled_connections(on_postgres, monke
 
     backend(0)
     with ThreadPoolExecutor(32) as pool:
-        assert len(set(pool.map(backend, range(200)))) <= pools.READERS
+        assert len(set(pool.map(backend, range(200)))) <= readers.READERS
 
 
 def test_slow_reads_do_not_keep_others_out(on_postgres):
-    together = threading.Barrier(2 * pools.READERS)
+    together = threading.Barrier(2 * readers.READERS)
 
     def read(_):
         with on_postgres.read():

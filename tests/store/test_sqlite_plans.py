@@ -1,7 +1,7 @@
 """On SQLite, the cost of a step must not grow with its run."""
 
 from orchestrator import Orchestrator, Start, each, graph, task
-from orchestrator.store.connections.drivers import DirectSqlite
+from orchestrator.store.connections.sqlite import SqliteLink
 
 
 @task(priority=1)
@@ -15,14 +15,14 @@ def wide(start: Start) -> None:
 
 
 def test_nodes_that_are_named_by_number_are_found_by_their_whole_key(monkeypatch):
-    run, plans = DirectSqlite.run, {}
+    run, plans = SqliteLink.run, {}
 
     def explained(connection, sql, values=()):
         if "AS seq" in sql and not sql.startswith("INSERT"):
             plans[sql] = [row[3] for row in run(connection, f"EXPLAIN QUERY PLAN {sql}", values)]
         return run(connection, sql, values)
 
-    monkeypatch.setattr(DirectSqlite, "run", explained)
+    monkeypatch.setattr(SqliteLink, "run", explained)
     with Orchestrator(wide, echo, eager=True) as engine:
         engine.start(wide()).result()
 

@@ -4,22 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError, IntegrityError
-
 from orchestrator.coordinator.apply import apply, prepare
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Command, Leased
-from orchestrator.model.errors import Busy, OrchestratorError, Unavailable
+from orchestrator.model.errors import Busy, OrchestratorError
 from orchestrator.runtime.clock import Clock, new_id
 from orchestrator.runtime.commit.run_cache import RunCache
 from orchestrator.store.connections.database import Database
 from orchestrator.store.loading import SqlSource
-from orchestrator.store.sql import Runner
+from orchestrator.store.sql import Link
 from orchestrator.store.writes import saving
 
 TRIES = 8
-_UNIQUE_VIOLATIONS = {"23505", "SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"}
 
 
 @dataclass(slots=True)
@@ -45,7 +41,7 @@ class Transactor:
         for tried in range(TRIES):
             batch = None
             try:
-                with self.database.committing(locking=tried > 0) as connection:
+                with self.database.direct(writes=True, locks=tried > 0) as connection:
                     saving.lock(connection, run_ids, state_keys)
                     source = SqlSource(connection, self.held.get, trusted)
                     batch = Batch(source, self.clock.now(), self.new_id, self._sends(), repeated)
@@ -58,37 +54,31 @@ class Transactor:
                 state_keys.update(batch.key_states)
         raise Busy("Other processes keep changing the same runs.")
 
-    def within(self, connection: Connection, command: Command[Any], sends: bool = False) -> Done:
+    def within(self, connection: object, command: Command[Any], sends: bool = False) -> Done:
         """Apply a command inside somebody else's transaction, which stays usable whatever happens."""
         run_ids: set[str] = set()
         state_keys: set[str] = set()
+        link = self.database.adapt(connection)
         for _ in range(TRIES):
-            saving.lock(connection, run_ids, state_keys)
-            batch = Batch(SqlSource(connection), self.clock.now(), self.new_id, sends)
+            saving.lock(link, run_ids, state_keys)
+            batch = Batch(SqlSource(link), self.clock.now(), self.new_id, sends)
             try:
-                with saving.savepoint(connection):
-                    return Done(batch, _decide_and_save(connection, batch, [command]))
+                with link.savepoint():
+                    return Done(batch, _decide_and_save(link, batch, [command]))
             except saving.Stale:
                 run_ids.update(batch.runs)
                 state_keys.update(batch.key_states)
         raise Busy("Another process changed the same run. Roll back, and try the transaction again.")
 
 
-def _decide_and_save(connection: Runner, batch: Batch, commands: Sequence[Command[Any]]) -> list[Any]:
+def _decide_and_save(connection: Link, batch: Batch, commands: Sequence[Command[Any]]) -> list[Any]:
     try:
         prepare(batch, commands)
         replies = [_reply(batch, command) for command in commands]
     except Exception as error:
-        # Rows that were read at different moments can disagree, which is no fault if they are stale.
-        if not isinstance(error, Unavailable | DBAPIError):
-            saving.check(connection, batch)
+        saving.check_after(error, connection, batch)
         raise
-    try:
-        saving.save(connection, batch)
-    except IntegrityError as error:
-        if (getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", "")) in _UNIQUE_VIOLATIONS:
-            raise saving.Stale from error
-        raise
+    saving.save(connection, batch)
     return replies
 
 

@@ -1,96 +1,126 @@
-"""A process's way to the database: connections for each purpose, and errors that users can act on."""
+"""A process's way to the database: a connection for each purpose, and errors that users can act on."""
 
+import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, TypeVar
 
-from sqlalchemy import Connection, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from orchestrator.model.errors import Busy, SettingsError, Unavailable
+from orchestrator.model.errors import Invalid
 from orchestrator.settings import redact
-from orchestrator.store.connections import forks
-from orchestrator.store.connections.postgresql import Postgresql
+from orchestrator.store.connections import borrowed, errors, urls
 from orchestrator.store.connections.sqlite import Sqlite
+from orchestrator.store.connections.transactions import kept_open
 from orchestrator.store.migrations import schema
-from orchestrator.store.sql import Direct, Runner
+from orchestrator.store.sql import Link
 
-Held = TypeVar("Held")
+if TYPE_CHECKING:
+    from orchestrator.store.connections.postgresql import Postgresql
 
-_CONTENDED = {"55P03", "40P01", "40001"}  # lock timeout, deadlock, serialization failure
-_UNWRITABLE = {"25006", "25P03"}  # a standby; ended for idling in a transaction
+Taken = TypeVar("Taken")
+
+READ_SECONDS = 60
 
 
 class Database:
-    def __init__(self, url: str, patience: float = 10) -> None:
-        """A transaction of ours that idles for `patience` seconds is ended, so a frozen process frees its locks."""
-        try:
-            parsed = make_url(url)
-        except (ArgumentError, ValueError):
-            raise SettingsError(f"The database URL {redact(url)!r} is malformed.", "database_url") from None
+    """Nothing connects until it is needed. The first use checks the tables, unless it passes `check=False`."""
+
+    def __init__(self, url: str, lease_seconds: float = 15, schema: str | None = None) -> None:
+        """The lease sets how soon a silent connection is given up, and a frozen process's transaction ended."""
+        parsed = urls.parse(url)
         self.is_sqlite = parsed.get_backend_name() == "sqlite"
-        self._connections = Sqlite(parsed) if self.is_sqlite else Postgresql(parsed, patience, self._is_outage)
+        self.schema = None if self.is_sqlite else schema
+        self._connections: Sqlite | Postgresql
+        if self.is_sqlite:
+            self._connections = Sqlite(parsed)
+        else:
+            from orchestrator.store.connections import postgresql  # psycopg is slow to import.
+
+            self._connections = postgresql.Postgresql(parsed, lease_seconds, schema)
         self.url, self.in_memory = self._connections.url, self._connections.in_memory
         self._checked = False
 
     def __str__(self) -> str:
         return redact(self.url.render_as_string(hide_password=True))
 
-    def is_same_as(self, connection: Connection) -> bool:
-        return self._connections.is_same_as(connection)
-
-    def read(self, check: bool = True) -> AbstractContextManager[Connection]:
-        """A connection for reads that need not agree with each other."""
-        return self._guarded(self._connections.read(), check)
-
-    def snapshot(self) -> AbstractContextManager[Connection]:
-        """A connection whose reads all see the same moment."""
-        return self._guarded(self._connections.snapshot())
-
-    def polling(self) -> AbstractContextManager[Connection]:
-        """Like `read`, for the engine's own loops: cheaper, but the first use after a restart fails."""
-        return self._guarded(self._connections.polling())
-
-    def watching(self) -> AbstractContextManager[Runner]:
-        """Like `polling`, for the `Prepared` reads that every run waits for."""
-        return self._guarded(self._connections.watching())
+    def read(
+        self, seconds: float = READ_SECONDS, snapshot: bool = False, check: bool = True
+    ) -> AbstractContextManager[Connection]:
+        """A connection whose statements raise `Busy` after `seconds`. In a snapshot, they all see the same moment."""
+        return self._guarded(self._connections.read(seconds, snapshot), check)
 
     def write(self, check: bool = True) -> AbstractContextManager[Connection]:
-        """A transaction, committed if the block ends without an error."""
+        """A transaction of our own, which commits if the block ends without an error."""
         return self._guarded(self._connections.write(), check)
 
-    def committing(self, locking: bool) -> AbstractContextManager[Direct]:
-        """The committer's connection. On PostgreSQL each statement commits by itself, unless it is to lock first."""
-        return self._guarded(self._connections.committing(locking))
+    def direct(self, writes: bool = False, locks: bool = False) -> AbstractContextManager[Link]:
+        """The quickest way to run `Prepared` statements. Its first use after the server has restarted fails.
+
+        On PostgreSQL each statement commits by itself, unless the block `locks` rows and so needs a transaction.
+        """
+        return self._guarded(self._connections.direct(writes, locks))
+
+    @contextmanager
+    def lend(self) -> Iterator[Connection]:
+        """A transaction for a user's code, with the isolation level and the time limits of the user's role.
+
+        Only an outage, or having no connection to lend, raises `Unavailable`. Any other error stays as it is.
+        """
+        with self._guarded(self._connections.lend(), lent=True) as connection, kept_open(connection):
+            yield connection
+
+    def adapt(self, connection: object) -> borrowed.Borrowed:
+        """A link for a connection that `write` or `lend` gave out."""
+        return borrowed.adapt(connection, self.schema)
+
+    def borrow(self, connection: object) -> borrowed.Borrowed:
+        """A link for a caller's connection, which must be to this database."""
+        link = self.adapt(connection)
+        self._check()
+        if not self._is_same_as(link):
+            raise Invalid(f"The connection must be to the engine's own database, {self}.", "connection")
+        return link
+
+    def _is_same_as(self, link: Link) -> bool:
+        if link.dialect.name == "sqlite":
+            path = link.run("PRAGMA database_list")[0][2]
+            return self.is_sqlite and os.path.realpath(path or ":memory:") == os.path.realpath(
+                self.url.database or ":memory:"
+            )
+        return not self.is_sqlite and link.run("SELECT current_database()")[0][0] == self.url.database
+
+    is_outage = staticmethod(errors.is_outage)
+
+    def snapshot(self) -> AbstractContextManager[Connection]:
+        return self.read(snapshot=True)
+
+    def is_same_as(self, connection: object) -> bool:
+        return self._is_same_as(self.adapt(connection))
+
+    polling = read
+    watching = direct
 
     def close(self) -> None:
         self._connections.close()
 
+    def _check(self) -> None:
+        if not self._checked:
+            schema.require(self)
+            self._checked = True
+
     @contextmanager
-    def _guarded(self, connecting: AbstractContextManager[Held], check: bool = True) -> Iterator[Held]:
+    def _guarded(
+        self, connecting: AbstractContextManager[Taken], check: bool = True, lent: bool = False
+    ) -> Iterator[Taken]:
+        if check and not self._checked:
+            self._check()
         try:
-            with forks.held_off if self.is_sqlite else nullcontext():
-                if check and not self._checked:
-                    schema.require(self)
-                    self._checked = True
-                with connecting as connection:
-                    yield connection
+            with connecting as connection:
+                yield connection
         except (DBAPIError, PoolTimeout) as error:
-            raise self._explain(error) or error from None
-
-    def _explain(self, error: DBAPIError | PoolTimeout) -> Unavailable | None:
-        """The refusal to give users, unless the error is a fault of the statement itself."""
-        if isinstance(error, PoolTimeout):
-            return Busy(f"Every connection to the database {self} is in use.")
-        code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", "") or ""
-        cause = redact(str(error.orig).strip().partition("\n")[0])
-        if code in _CONTENDED or code.startswith("SQLITE_BUSY"):
-            return Busy(f"The database {self} is locked by another transaction: {cause}")
-        down = isinstance(error, OperationalError | InterfaceError) and not code.startswith(("54", "SQLITE_ERROR"))
-        if down or error.connection_invalidated or code in _UNWRITABLE or code == "SQLITE_NOTADB":
-            return Unavailable(f"The database {self} is unavailable: {cause}")
-        return None
-
-    def _is_outage(self, error: DBAPIError) -> bool:
-        return type(self._explain(error)) is Unavailable
+            if lent and not self.is_sqlite and isinstance(error, DBAPIError) and not errors.is_outage(error):
+                raise
+            raise errors.explain(error, str(self), starting=not self._checked) or error from None

@@ -1,4 +1,4 @@
-"""Makes processes take turns to write to an SQLite file."""
+"""Lets one process at a time write to an SQLite file."""
 
 import fcntl
 import sqlite3
@@ -9,14 +9,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from orchestrator.model.errors import Busy, Unavailable
 
 
-def turn_to_write(database_path: str, timeout: float) -> AbstractContextManager[object]:
+def lock_for_writing(database_path: str, timeout: float) -> AbstractContextManager[object]:
     """Older SQLite can corrupt a file if one process commits while another checkpoints, as a commit may."""
-    return nullcontext() if sqlite3.sqlite_version_info >= (3, 51, 3) else turn(f"{database_path}-lock", timeout)
+    return nullcontext() if sqlite3.sqlite_version_info >= (3, 51, 3) else locked(f"{database_path}-lock", timeout)
 
 
 @contextmanager
-def turn(path: str, timeout: float) -> Iterator[None]:
-    """Hold a lock file. Not with the filelock package, whose own fork hook deadlocks with `forks`."""
+def locked(path: str, timeout: float) -> Iterator[None]:
+    """Holds a lock file. The filelock package would not do, because its fork hook deadlocks with `forks`."""
     deadline = time.monotonic() + timeout
     try:
         file = open(path, "ab", buffering=0)  # noqa: SIM115
@@ -33,4 +33,7 @@ def turn(path: str, timeout: float) -> Iterator[None]:
         try:
             yield
         finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # closing would not be enough if a handler has forked
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not be enough if a handler has forked.
+
+
+turn = locked

@@ -1,77 +1,132 @@
-"""A process's connections to PostgreSQL."""
+"""A process's connections to PostgreSQL: a pool of SQLAlchemy's, and a few links for the statements of every step."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy.engine import ExceptionContext
 
-from orchestrator.store.connections.drivers import Session
-from orchestrator.store.connections.pools import BUSY_SECONDS, READERS, Readers, transaction
-from orchestrator.store.connections.tuning import tune_session
-from orchestrator.store.sql import Direct, Runner
+from orchestrator.model.errors import Busy, SettingsError
+from orchestrator.store.connections import errors, tuning, urls
+from orchestrator.store.connections.libpq import LibpqLink, Server
+from orchestrator.store.connections.readers import READERS, Readers
+from orchestrator.store.connections.transactions import transaction
+from orchestrator.store.sql import Link
 
 POOL_SECONDS = 10
-_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "application_name": "orchestrator"}
+IDLE_LINKS = 3
+# SQL_ASCII converts nothing, so it gives back the UTF-8 that it was given.
+_ENCODINGS = ("UTF8", "SQL_ASCII")
 
 
 class Postgresql:
     in_memory = False
 
-    def __init__(self, url: URL, patience: float, is_outage: Callable[[DBAPIError], bool]) -> None:
-        self.url = url
-        self._pool = self._engine(pool_size=READERS, max_overflow=24, pool_timeout=POOL_SECONDS, pool_pre_ping=True)
-        self._readers = Readers(self._pool)
-        self._polling = self._tuned_engine(patience, pool_size=2, max_overflow=4, pool_timeout=POOL_SECONDS)
-        unpooled = self._tuned_engine(patience, poolclass=NullPool)
-        self._committer, self._watcher = Session(unpooled, is_outage), Session(unpooled, is_outage)
+    def __init__(self, url: URL, lease_seconds: float, schema: str | None) -> None:
+        self.url, self.schema = url, schema
+        self._idle_seconds = max(lease_seconds, 10)
+        self._pool = create_engine(
+            urls.for_psycopg(url),
+            creator=self._connect,
+            hide_parameters=True,
+            pool_size=READERS,
+            max_overflow=24,
+            pool_timeout=POOL_SECONDS,
+            pool_pre_ping=True,
+        )
+        event.listen(self._pool, "handle_error", _drop_read_only_sessions)
+        dialect = self._pool.dialect
+        self._server = Server(dict(dialect.create_connect_args(self._pool.url)[1]), min(max(lease_seconds / 5, 0.5), 3))
+        self._in_schema = self._pool.execution_options(schema_translate_map={None: schema}) if schema else self._pool
+        self._readers = Readers(self._in_schema)
+        self._link_dialect = type(dialect)(paramstyle="numeric_dollar")  # type: ignore[call-arg]
+        self._idle_links: list[LibpqLink] = []
+        self._reading_directly = threading.RLock()
 
-    def _engine(self, **options: Any) -> Engine:
-        url = self.url.set(drivername="postgresql+psycopg", query={**_DEFAULTS, **self.url.query})
-        return create_engine(url, hide_parameters=True, **options)
-
-    def _tuned_engine(self, patience: float, **options: Any) -> Engine:
-        engine = self._engine(isolation_level="AUTOCOMMIT", **options)
-        event.listen(engine, "connect", lambda connection, _: tune_session(connection, patience))
-        return engine
-
-    def is_same_as(self, connection: Connection) -> bool:
-        return connection.dialect.name == "postgresql" and connection.engine.url.database == self.url.database
+    def _connect(self) -> Any:
+        connection = self._server.connect()
+        if (encoding := connection.info.parameter_status("server_encoding")) not in _ENCODINGS:
+            connection.close()
+            raise SettingsError(
+                f"The database {self.url.database} has the encoding {encoding}, which cannot store all text. Use one "
+                "made with `CREATE DATABASE ... ENCODING 'UTF8' TEMPLATE template0`. pg_dump can move runs to it.",
+                "database_url",
+            )
+        connection.autocommit = False
+        return connection
 
     @contextmanager
-    def read(self) -> Iterator[Connection]:
+    def read(self, seconds: float, snapshot: bool) -> Iterator[Connection]:
+        deadline = time.monotonic() + seconds
         with self._readers.connect() as connection:
-            yield connection.execution_options(isolation_level="AUTOCOMMIT")
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            driver: Any = connection.connection.driver_connection
+            driver.deadline = deadline
+            try:
+                if snapshot:
+                    with transaction(connection.exec_driver_sql, tuning.BEGIN_SNAPSHOT):
+                        yield connection
+                else:
+                    yield connection
+            finally:
+                driver.deadline = None
 
     @contextmanager
-    def snapshot(self) -> Iterator[Connection]:
-        with (
-            self.read() as connection,
-            transaction(connection.exec_driver_sql, "BEGIN ISOLATION LEVEL REPEATABLE READ"),
-        ):
+    def write(self) -> Iterator[Connection]:
+        with self._in_schema.begin() as connection:
+            connection.exec_driver_sql(tuning.FOR_WRITES)
             yield connection
 
-    @contextmanager
-    def polling(self) -> Iterator[Connection]:
-        with self._polling.connect() as connection:
-            yield connection
-
-    def watching(self) -> AbstractContextManager[Runner]:
-        # The prefork and solo pools work on the main thread, which must stay free for signals.
-        return self.polling() if threading.current_thread() is threading.main_thread() else self._watcher.held()
-
-    def write(self) -> AbstractContextManager[Connection]:
+    def lend(self) -> AbstractContextManager[Connection]:
         return self._pool.begin()
 
     @contextmanager
-    def committing(self, locking: bool) -> Iterator[Direct]:
-        with self._committer.held() as session, transaction(session.run, "BEGIN") if locking else nullcontext():
-            yield session
+    def direct(self, writes: bool, locks: bool) -> Iterator[Link]:
+        # Reads are short, so they share one link. A commit never waits for them, or for another commit.
+        if not writes and not self._reading_directly.acquire(timeout=POOL_SECONDS):
+            raise Busy("An earlier read is still waiting for the database.")
+        idle, link = self._idle_links, None
+        try:
+            link = self._take(idle)
+            if locks:
+                with transaction(link.run, tuning.BEGIN):
+                    yield link
+            else:
+                yield link
+        finally:
+            if not writes:
+                self._reading_directly.release()
+            if link:
+                self._give_back(link, idle)
+
+    def _take(self, idle: list[LibpqLink]) -> LibpqLink:
+        try:
+            return idle.pop()
+        except IndexError:
+            return LibpqLink(self._server, self._link_dialect, self.schema, self._idle_seconds)
+
+    def _give_back(self, link: LibpqLink, idle: list[LibpqLink]) -> None:
+        if not link.is_ready:
+            link.close()
+            self.close()  # Whatever ended this connection has most likely ended the others too.
+        elif idle is self._idle_links and len(idle) < IDLE_LINKS:
+            idle.append(link)
+        else:
+            link.close()
 
     def close(self) -> None:
-        self._committer.close(BUSY_SECONDS)
-        self._watcher.close(BUSY_SECONDS)
+        """Connections that are in use are closed when they are given back."""
+        idle, self._idle_links = self._idle_links, []
+        with suppress(IndexError):
+            while True:
+                idle.pop().close()
         self._pool.dispose()
-        self._polling.dispose()
+
+
+def _drop_read_only_sessions(context: ExceptionContext) -> None:
+    """A session on a demoted primary, or one that began in a read-only spell, never becomes writable again."""
+    if errors.code_of(context.original_exception) == errors.READ_ONLY:
+        context.is_disconnect = True

@@ -3,22 +3,51 @@
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event
+from sqlalchemy.exc import DBAPIError
 
-from orchestrator.model.errors import Busy
+from orchestrator.model.errors import Busy, SettingsError
 from orchestrator.store.connections import forks
-from orchestrator.store.connections.drivers import DirectSqlite
-from orchestrator.store.connections.file_lock import turn_to_write
-from orchestrator.store.connections.pools import BUSY_SECONDS, READERS, Readers, transaction
-from orchestrator.store.sql import Direct
+from orchestrator.store.connections.file_lock import lock_for_writing
+from orchestrator.store.connections.readers import READERS, Readers
+from orchestrator.store.connections.transactions import transaction
+from orchestrator.store.sql import Link, Rows, Values
+
+OLDEST_VERSION = (3, 35)  # It brought RETURNING and DROP COLUMN.
+BUSY_SECONDS = 5
+STEPS_BETWEEN_CHECKS = 200_000
+
+
+class SqliteLink:
+    """A `Link` that goes straight to the driver. Its errors come as SQLAlchemy's."""
+
+    schema: str | None = None
+
+    def __init__(self, connection: Connection) -> None:
+        self.dialect = connection.dialect
+        self._driver: Any = connection.connection.driver_connection
+
+    def run(self, sql: str, values: Values = ()) -> Rows:
+        try:
+            rows: Rows = self._driver.execute(sql, values).fetchall()
+        except sqlite3.Error as error:
+            raise DBAPIError.instance(sql, None, error, sqlite3.Error, hide_parameters=True) from error
+        return rows
 
 
 class Sqlite:
     def __init__(self, url: URL) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            raise SettingsError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and 3.35 or later is needed. Use a newer build of "
+                "Python, or set ORCHESTRATOR_DATABASE_URL to a PostgreSQL database.",
+                "database_url",
+            )
         self.in_memory = url.database in (None, "", ":memory:")
         self.url = url if self.in_memory else url.set(database=os.path.abspath(url.database or ""))
         self._real_path = os.path.realpath(self.url.database or "-")
@@ -38,44 +67,55 @@ class Sqlite:
         event.listen(engine, "connect", _tune)
         return engine
 
-    def is_same_as(self, connection: Connection) -> bool:
-        return os.path.realpath(connection.engine.url.database or "") == self._real_path
-
-    def read(self) -> AbstractContextManager[Connection]:
-        return self._held_writer() if self.in_memory else self._readers.connect()
-
-    polling = watching = read
-
     @contextmanager
-    def snapshot(self) -> Iterator[Connection]:
+    def read(self, seconds: float, snapshot: bool) -> Iterator[Connection]:
+        if self.in_memory:
+            with self._the_writer() as connection:
+                yield connection
+            return
         with (
-            self.read() as connection,
-            nullcontext() if self.in_memory else transaction(connection.exec_driver_sql, "BEGIN"),
+            forks.held_off,
+            self._readers.connect() as connection,
+            transaction(connection.exec_driver_sql, "BEGIN") if snapshot else nullcontext(),
         ):
-            yield connection
+            deadline = time.monotonic() + seconds
+            driver: Any = connection.connection.driver_connection
+            driver.set_progress_handler(lambda: time.monotonic() > deadline, STEPS_BETWEEN_CHECKS)
+            try:
+                yield connection
+            finally:
+                with suppress(sqlite3.ProgrammingError):  # An error may have closed the connection.
+                    driver.set_progress_handler(None, 0)
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        with self._held_writer() as connection, transaction(connection.exec_driver_sql, "BEGIN IMMEDIATE"):
+        with self._the_writer() as connection, transaction(connection.exec_driver_sql, "BEGIN IMMEDIATE"):
             yield connection
 
-    @contextmanager
-    def committing(self, locking: bool) -> Iterator[Direct]:
-        with self._held_writer() as connection:
-            direct = DirectSqlite(connection)
-            with transaction(direct.run, "BEGIN IMMEDIATE"):
-                yield direct
+    lend = write
 
     @contextmanager
-    def _held_writer(self) -> Iterator[Connection]:
-        if not self._lock.acquire(timeout=BUSY_SECONDS):
-            raise Busy(f"The database {self.url} is held by a long transaction in this process.")
-        try:
-            self._writer = self._writer or self._writing.connect()
-            with nullcontext() if self.in_memory else turn_to_write(self._real_path, BUSY_SECONDS):
-                yield self._writer
-        finally:
-            self._lock.release()
+    def direct(self, writes: bool, locks: bool) -> Iterator[Link]:
+        if writes:
+            with self._the_writer() as connection:
+                link = SqliteLink(connection)
+                with transaction(link.run, "BEGIN IMMEDIATE"):
+                    yield link
+        else:
+            with forks.held_off, self._the_writer() if self.in_memory else self._readers.connect() as connection:
+                yield SqliteLink(connection)
+
+    @contextmanager
+    def _the_writer(self) -> Iterator[Connection]:
+        with forks.held_off:
+            if not self._lock.acquire(timeout=BUSY_SECONDS):
+                raise Busy(f"The database {self.url} is held by a long transaction in this process.")
+            try:
+                self._writer = self._writer or self._writing.connect()
+                with nullcontext() if self.in_memory else lock_for_writing(self._real_path, BUSY_SECONDS):
+                    yield self._writer
+            finally:
+                self._lock.release()
 
     def close(self) -> None:
         if self._lock.acquire(timeout=BUSY_SECONDS):
@@ -94,4 +134,5 @@ def _tune(connection: sqlite3.Connection, _: object) -> None:
     with suppress(sqlite3.OperationalError):
         connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
-    connection.execute("PRAGMA temp_store = MEMORY")  # or each statement of many rows writes a journal file
+    connection.execute("PRAGMA fullfsync = ON")  # On macOS, a plain fsync leaves the data in the drive's cache.
+    connection.execute("PRAGMA temp_store = MEMORY")  # Otherwise each statement of many rows writes a journal file.

@@ -1,35 +1,52 @@
-"""PostgreSQL's settings for the engine's own connections and transactions."""
+"""PostgreSQL's settings for the engine's own statements. They take the place of the role's defaults."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
+
+BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
 # The statements all go by key. The planner cannot see how few keys a JSON parameter holds, and a plan that was
 # made while the tables were empty must not scan them later.
 _BY_KEY = dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"), "off")
+# A role's limit is meant for its application. If it ended the save of a large run, that run could never go on.
+_STATEMENT_TIMEOUT = {"statement_timeout": "10min"}
 # A frozen process must not keep its locks.
-_BACKGROUND = {**_BY_KEY, "lock_timeout": "5s", "idle_in_transaction_session_timeout": "30s"}
-_SET_BACKGROUND = select(*(func.set_config(name, value, True) for name, value in _BACKGROUND.items()))
+_IDLE_TIMEOUT = "idle_in_transaction_session_timeout"
+
+OPTIONAL_SETTINGS = (
+    # The default compression takes most of the time that a large payload costs.
+    "SELECT name, 'lz4' FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals) UNION ALL "
+    "SELECT name, '0' FROM pg_settings WHERE name IN ('idle_session_timeout', 'transaction_timeout') AND setting <> '0'"
+)
+"""Finds the names and values of the settings that not every server has."""
 
 
-def tune_transaction(connection: Connection) -> None:
-    """For a background transaction that locks rows."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(_SET_BACKGROUND)
+def _set(settings: Mapping[str, str], local: bool = True) -> str:
+    return "SELECT " + ", ".join(f"set_config('{name}', '{value}', {local})" for name, value in settings.items())
 
 
-def tune_session(connection: Any, patience: float) -> None:
-    """For a psycopg connection that repeats short statements."""
+BEGIN_SNAPSHOT = f"BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL {_IDLE_TIMEOUT} = '5min'"
+FOR_WRITES = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; " + _set(
+    {**_STATEMENT_TIMEOUT, "lock_timeout": "5s", _IDLE_TIMEOUT: "30s"}
+)
+
+
+def for_links(idle_seconds: float, optional: Iterable[Sequence[str]], local: bool) -> str:
+    """The statement that sets up a session for short `Prepared` statements, or one transaction if `local`."""
     settings = {
         **_BY_KEY,
+        **_STATEMENT_TIMEOUT,
+        **{name: value for name, value in optional},  # noqa: C416 - the rows are not typed as pairs
         "enable_bitmapscan": "off",
         "plan_cache_mode": "force_generic_plan",
-        "lock_timeout": 200,
-        "idle_in_transaction_session_timeout": int(patience * 1000),
+        "lock_timeout": "200ms",
+        _IDLE_TIMEOUT: str(int(idle_seconds * 1000)),
     }
-    connection.execute(
-        "".join(f"SET {name} = {value};" for name, value in settings.items())
-        # The default compression takes most of the time that a large payload costs.
-        + "SELECT set_config(name, 'lz4', false) FROM pg_settings "
-        "WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)"
-    )
+    return _set(settings if local else {**settings, "default_transaction_isolation": "read committed"}, local)
+
+
+def by_key(connection: Connection) -> None:
+    """Makes the rest of a transaction use indexes, for statements that take their keys in a JSON parameter."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(_set(_BY_KEY))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from sqlalchemy import Connection, Text, column, func, inspect, select, table
+from sqlalchemy.schema import CreateSchema
 
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import Busy, Conflict, SettingsError
@@ -25,7 +26,6 @@ SILENCE = 10 * SECOND
 POLL_SECONDS = 0.2
 
 _MIGRATION_LOCK = 0x6F72636865737472
-_PRESENCES = select(column("presence", Text)).select_from(table("orchestrator_processes"))
 _alembic = threading.Lock()  # its context is a global
 
 
@@ -38,15 +38,23 @@ class Observer(Protocol):
 
 
 def revision(connection: Connection) -> str | None:
-    if not inspect(connection).has_table(VERSION_TABLE):
+    schema = _schema_of(connection)
+    if not inspect(connection).has_table(VERSION_TABLE, schema):
         return None
-    found: str | None = connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE)))
+    found: str | None = connection.scalar(
+        select(column("version_num")).select_from(table(VERSION_TABLE, schema=schema))
+    )
     if found is not None and found not in REVISIONS:
         raise SettingsError(
             f"The database has schema {found}, from a newer orchestrator. This one knows up to "
             f"{REVISIONS[-1]}: upgrade the package."
         )
     return found
+
+
+def _schema_of(connection: Connection) -> str | None:
+    schema: str | None = connection.get_execution_options().get("schema_translate_map", {}).get(None)
+    return schema
 
 
 def require(database: "Database") -> None:
@@ -107,7 +115,8 @@ def _recent_reports(connection: Connection) -> dict[str, int]:
         now = connection.execute(select(func.clock_timestamp())).scalar_one().timestamp() * SECOND
     else:
         now = time.time() * SECOND
-    reports = map(json.loads, connection.scalars(_PRESENCES))
+    processes = table("orchestrator_processes", column("presence", Text), schema=_schema_of(connection))
+    reports = map(json.loads, connection.scalars(select(processes)))
     # A report from the future was made before the clock was set back.
     return {
         one["id"]: one["seen_at"] for one in reports if now < one["alive_until"] and abs(now - one["seen_at"]) < SILENCE
@@ -121,7 +130,9 @@ def _migrate(database: "Database", observer: Observer | None) -> str | None:
 
     with database.write(check=False) as connection:
         if not database.is_sqlite:
-            _take_turn(connection)
+            _lock_out_other_migrations(connection)
+        if database.schema:
+            _enter_schema(connection, database.schema)
         before = revision(connection)
         if before == REVISIONS[-1]:
             return before
@@ -135,9 +146,15 @@ def _migrate(database: "Database", observer: Observer | None) -> str | None:
     return before
 
 
-def _take_turn(connection: Connection) -> None:
-    """The role's own time limits and isolation level are not meant for a migration, which sets them aside."""
-    connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+def _enter_schema(connection: Connection, schema: str) -> None:
+    """The migrations name no schema, so it goes alone on the transaction's search path."""
+    if not inspect(connection).has_schema(schema):  # Even with IF NOT EXISTS, making one needs a right.
+        connection.execute(CreateSchema(schema))
+    connection.execute(select(func.set_config("search_path", func.quote_ident(schema), True)))
+
+
+def _lock_out_other_migrations(connection: Connection) -> None:
+    """A migration may take any length of time, so it sets the usual time limits aside."""
     for limit in ("statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout"):
         connection.exec_driver_sql(f"SET LOCAL {limit} = 0")
     connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))

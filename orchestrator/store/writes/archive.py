@@ -12,7 +12,7 @@ from orchestrator.model.documents import dump
 from orchestrator.model.failure import Unresolved
 from orchestrator.model.hierarchy import Member
 from orchestrator.model.state import Status
-from orchestrator.store.connections.tuning import tune_transaction
+from orchestrator.store.connections.tuning import by_key
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import given
 from orchestrator.store.tables import ARCHIVES, runs
@@ -92,7 +92,7 @@ def relatives(connection: Connection, known: Collection[Member]) -> list[Member]
 
 def lock(connection: Connection, run_ids: Collection[str]) -> set[str]:
     """Hold runs until the transaction ends. Leaves out those that another transaction has, or has removed."""
-    tune_transaction(connection)
+    by_key(connection)
     held = select(runs.c.id).where(runs.c.id.in_(_IDS)).with_for_update(skip_locked=True)
     return set(connection.scalars(held, {"ids": ids(run_ids)}))
 

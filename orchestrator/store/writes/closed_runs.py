@@ -10,7 +10,7 @@ from orchestrator.model.documents import dump
 from orchestrator.model.failure import Unresolved
 from orchestrator.model.hierarchy import Member
 from orchestrator.model.state import Status
-from orchestrator.store.connections.tuning import tune_transaction
+from orchestrator.store.connections.tuning import by_key
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import given
 from orchestrator.store.tables import ARCHIVE, LIVE, RunTables
@@ -73,7 +73,7 @@ class ClosedRuns:
 
     def lock(self, run_ids: Collection[str]) -> set[str]:
         """Locks runs until the transaction ends. Leaves out those that another transaction has locked or removed."""
-        tune_transaction(self._connection)
+        by_key(self._connection)
         free = select(self._runs.id).where(self._runs.id.in_(_IDS)).with_for_update(skip_locked=True)
         return set(self._connection.scalars(free, {"ids": ids(run_ids)}))
 

@@ -4,8 +4,7 @@ On PostgreSQL that is one statement, which locks the rows in a fixed order and t
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
@@ -15,7 +14,6 @@ import msgspec
 from sqlalchemy import (
     Column,
     ColumnElement,
-    Connection,
     Integer,
     Select,
     Table,
@@ -29,11 +27,14 @@ from sqlalchemy import (
     update,
 )
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.dml import UpdateBase
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.documents import dump
+from orchestrator.model.errors import Unavailable
 from orchestrator.model.state import TIMER_WAITLIST, Node, Run, State
+from orchestrator.store.connections import errors
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import Prepared, Runner, given
 from orchestrator.store.tables import history, key_states, nodes, outbox, rate_waiters, runs, signals, tags, urgent
@@ -110,7 +111,16 @@ _VERSIONED = {"seen_runs": (runs.c.id, runs.c.version), "seen_key_states": (key_
 
 
 def save(connection: Runner, batch: Batch) -> None:
-    """Raises `Stale`, or `IntegrityError` if another process inserted the same run or key_state first."""
+    """Raises `Stale` if another process changed what the batch read, or inserted the same run or key state first."""
+    try:
+        _save(connection, batch)
+    except Exception as error:
+        if errors.code_of(error) in errors.DUPLICATES:
+            raise Stale from error
+        raise
+
+
+def _save(connection: Runner, batch: Batch) -> None:
     writes = {name: dump(rows) for name, rows in _rows(batch).items()}
     if connection.dialect.name == "postgresql" and writes:
         expected, checks = _seen(batch)
@@ -121,6 +131,12 @@ def save(connection: Runner, batch: Batch) -> None:
     check(connection, batch)
     for name, rows in writes.items():
         _one_write(name)(connection, **{name: rows})
+
+
+def check_after(error: Exception, connection: Runner, batch: Batch) -> None:
+    """Rows that were read at different moments can disagree. So an error in deciding is no fault if they are stale."""
+    if not isinstance(error, Unavailable | DBAPIError) and not errors.code_of(error):
+        check(connection, batch)
 
 
 def check(connection: Runner, batch: Batch) -> None:
@@ -270,13 +286,3 @@ def lock(connection: Runner, run_ids: Collection[str], state_keys: Collection[st
     for statement, keys in zip(_LOCKS, (run_ids, state_keys), strict=True):
         if keys and connection.dialect.name == "postgresql":
             statement(connection, ids=ids(keys))
-
-
-@contextmanager
-def savepoint(connection: Connection) -> Iterator[None]:
-    """A savepoint inside the connection's transaction, which is begun here if need be."""
-    if connection.dialect.name == "sqlite" and not connection.connection.driver_connection.in_transaction:  # type: ignore[union-attr]
-        # The driver begins only at the first write, and releasing an outermost savepoint would commit.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-    with connection.begin_nested():
-        yield

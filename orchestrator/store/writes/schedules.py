@@ -10,7 +10,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from orchestrator.model.documents import dump
 from orchestrator.model.schedules import ScheduleInfo, ScheduleSpec, ScheduleState, StoredSchedule
 from orchestrator.model.state import Status
-from orchestrator.store.connections.tuning import tune_transaction
+from orchestrator.store.connections.tuning import by_key
 from orchestrator.store.loading import ids
 from orchestrator.store.rows import IS_RUN
 from orchestrator.store.sql import Prepared, constant, given
@@ -68,7 +68,7 @@ def find(connection: Connection, name: str) -> StoredSchedule | Unreadable | Non
 
 def hold(connection: Connection, name: str, wait: bool = True) -> StoredSchedule | Unreadable | None:
     """Lock the row until the transaction ends. Without `wait`, one that another process holds counts as absent."""
-    tune_transaction(connection)
+    by_key(connection)
     row = connection.execute(
         select(schedules).where(schedules.c.name == name).with_for_update(skip_locked=not wait)
     ).first()

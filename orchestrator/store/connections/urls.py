@@ -1,0 +1,43 @@
+"""Reads a database URL, in SQLAlchemy's form or in libpq's."""
+
+import re
+from urllib.parse import unquote
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from orchestrator.model.errors import SettingsError
+from orchestrator.settings import redact
+
+_HOST_LIST = re.compile(r"(postgres[\w+]*://(?:.*@)?)([^/?@]*,[^/?@]*)((?:[/?][^@]*)?)")
+_HOST_AND_PORT = re.compile(r"(?:\[(.*)\]|([^:]*))(?::(\d+))?")
+_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "application_name": "orchestrator"}
+# Providers put these in the URLs that they show, for other drivers. libpq would refuse them.
+_FOR_OTHER_DRIVERS = ("pgbouncer", "supa")
+
+
+def parse(text: str) -> URL:
+    try:
+        listed = _HOST_LIST.fullmatch(text)
+        return _with_hosts(make_url(listed[1] + listed[3]), listed[2]) if listed else make_url(text)
+    except (ArgumentError, ValueError):
+        raise SettingsError(f"The database URL {redact(text)!r} is malformed.", "database_url") from None
+
+
+def _with_hosts(url: URL, listed: str) -> URL:
+    """SQLAlchemy takes libpq's `h1:5432,h2:5432` only as query parameters."""
+    hosts, ports = [], []
+    for address in listed.split(","):
+        if not (found := _HOST_AND_PORT.fullmatch(address)):
+            raise ValueError(address)
+        hosts.append(unquote(found[1] or found[2] or ""))
+        ports.append(found[3] or "5432")
+    return url.update_query_dict({"host": ",".join(hosts), "port": ",".join(ports)})
+
+
+def for_psycopg(url: URL) -> URL:
+    """The URL with our defaults. Every option that it has, such as `sslmode`, goes to libpq as it is."""
+    options = {**_DEFAULTS, **url.difference_update_query(_FOR_OTHER_DRIVERS).query, "client_encoding": "utf8"}
+    if "," in ",".join(url.normalized_query.get("host", ())):
+        options.setdefault("target_session_attrs", "primary")  # Otherwise libpq would settle for a standby.
+    return url.set(drivername="postgresql+psycopg", query=options)
