@@ -1,11 +1,12 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from orchestrator.model.bounds import SECOND
+from orchestrator import seconds
 from orchestrator.model.state import LEASE_WAITLIST, State
 from orchestrator.runtime.maintenance.reaper import Reaper
 from tests.faults import flows
 from tests.faults.cluster import LONG, PATIENCE, ready
+from tests.support import insides
 from tests.support.waiting import eventually
 
 
@@ -45,15 +46,15 @@ def test_waits_and_a_backlog_are_not_taken_for_lost(new_cluster):
     run = cluster.client().start(flows.waiting(10_000))
     eventually(lambda: cluster.sql("SELECT 1 FROM orchestrator_nodes WHERE state = 'backoff'"), PATIENCE)
     runtime = cluster.engine.runtime
-    eventually(lambda: runtime.broker.depth("unserved") * 32 >= 10_000, PATIENCE)
-    backlog, reaper = runtime.broker.depth("unserved"), Reaper(runtime)
+    eventually(lambda: insides.queue_depth(cluster.engine, "unserved") * 32 >= 10_000, PATIENCE)
+    backlog, reaper = insides.queue_depth(cluster.engine, "unserved"), Reaper(runtime)
 
     for _ in range(20):
-        runtime.clock.skew += 5 * SECOND
+        insides.jump(cluster.engine, seconds(5))
         reaper.sweep()
     cluster.engine.close()  # which first publishes whatever the sweeps sent
 
-    assert cluster.engine.runtime.broker.depth("unserved") == backlog
+    assert insides.queue_depth(cluster.engine, "unserved") == backlog
     assert [entry["node"] for entry in cluster.ledger.entries("attempt")] == ["backing-off"]
     states = [node.state for node in cluster.check()[run.run_id].nodes.values()]
     assert [states.count(state) for state in (State.READY, State.BACKOFF, State.WAITING)] == [10_000, 1, 3]
@@ -63,6 +64,8 @@ def test_a_corrupt_row_is_set_aside_while_the_rest_go_on(new_cluster):
     cluster = new_cluster()
     runs = cluster.engine.start_many(flows.chain() for _ in range(10))
     bad = runs.pop(4)
+    # One message names all ten runs, so a worker claims the corrupt row in the same commit as the sound ones.
+    assert eventually(lambda: insides.queue_depth(cluster.engine, "default"), PATIENCE) == 1
     [(spec,)] = cluster.sql("SELECT spec FROM orchestrator_nodes WHERE run_id = %s AND seq = 1", bad.run_id)
     rewrite = "UPDATE orchestrator_nodes SET spec = %s WHERE run_id = %s AND seq = 1"
     cluster.sql(rewrite, spec[:10], bad.run_id)
@@ -74,6 +77,7 @@ def test_a_corrupt_row_is_set_aside_while_the_rest_go_on(new_cluster):
     assert f"Run {bad.run_id} is set aside" in beat.output
 
     cluster.sql(rewrite, spec, bad.run_id)
-    cluster.sql("UPDATE orchestrator_nodes SET due = 1 WHERE run_id = %s AND seq = 1", bad.run_id)  # a minute later
-    assert bad.result(LONG) == 1
+    bad.retry()
+    assert (bad.result(LONG), bad.row().blocked) == (1, None)
+    assert cluster.ledger.count("attempt") == 30
     cluster.check()

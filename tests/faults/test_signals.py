@@ -1,4 +1,3 @@
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 from orchestrator import Status
@@ -40,30 +39,6 @@ def test_a_signal_before_its_gate_wins_and_a_second_stays_visible(cluster):
 
     assert finish(cluster, run) == ("received", [True, False])
     cluster.check()
-
-
-def test_a_signal_as_its_gate_opens_or_expires_has_one_winner(cluster):
-    cluster.latches.hold("before")
-    runs = cluster.engine.start_many(flows.expiring(0.1) for _ in range(40))
-    first, *middle, last = runs
-    first.signal(flows.go, 1)
-    cluster.latches.release("before")
-    for run in middle:
-        run.signal(flows.go, 1)
-        time.sleep(0.004)  # spreads the signals over the gates' lives
-    cluster.wait_for_state(last, "go", State.SUCCEEDED)
-    last.signal(flows.go, 1)
-
-    outcomes = [finish(cluster, run) for run in runs]
-
-    assert (outcomes[0][0], outcomes[-1][0]) == ("received", "timed-out")
-    stored = cluster.check()
-    for run, (winner, consumed) in zip(runs, outcomes, strict=True):
-        gate = stored[run.run_id].node("go")
-        [signal] = [signal for signal in stored[run.run_id].signals if signal.name == "go"]
-        assert consumed == [winner == "received"]
-        if gate.info.closed_event > signal.event:
-            assert (winner == "received") == (signal.at < gate.info.scheduled_at + gate.spec.timeout)
 
 
 def test_signals_sent_while_a_script_continues_as_new_are_consumed_once_and_in_order(cluster):

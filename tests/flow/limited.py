@@ -21,6 +21,8 @@ def guarded(n: int, route: str) -> None:
         if route == "hold":
             hold_until("release")
         time.sleep(random.uniform(0, 0.03))
+        if route == "stall" and current().attempt == 1:
+            hold_until("never")
         if route == "crash" and current().attempt == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         if route in ("err", "fail", "skip"):

@@ -1,7 +1,6 @@
 """Flow control on real workers."""
 
 import math
-import random
 import time
 
 import pytest
@@ -54,30 +53,27 @@ def most_at_once(ledger, deaths):
     return most
 
 
-def test_a_limit_holds_through_random_kills_and_can_be_taken_whole_afterwards(cluster, processes, ledger):
+def test_a_limit_holds_through_kills_of_its_holders_and_can_be_taken_whole_afterwards(cluster, processes, ledger):
     processes.orchestrator("beat")
     workers, deaths = start_workers(processes, 4), {}
     routes = ["succeed", "err", "fail", "skip"] * 25
-    routes[10] = "crash"
+    doomed = {10: "crash", 40: "stall", 70: "stall"}
+    routes = [doomed.get(n, route) for n, route in enumerate(routes)]
     runs = cluster.start_many(limited.guarding(n, route) for n, route in enumerate(routes))
     runs[-1].cancel()
     runs[-2].terminate()
 
-    def bury(worker):
-        worker.kill()
-        deaths[worker.pid] = time.time()
-        workers.remove(worker)
-        workers.append(processes.orchestrator("worker", limited.__name__))
-
-    crashed = ledger.wait_for("enter", route="crash", timeout=90)[0].pid
-    [victim] = (worker for worker in workers if worker.pid == crashed)
-    victim.wait()
-    bury(victim)
-    for entries in sorted(random.sample(range(20, 90), 2)):
-        holder = ledger.wait_for("enter", entries, timeout=90)[-1].pid
-        bury(next((worker for worker in workers if worker.pid == holder), workers[0]))
+    for n in doomed:  # Each keeps its slot until its worker dies.
+        holder = ledger.wait_for("enter", n=n, timeout=90)[0].pid
+        if holder not in deaths:
+            [victim] = (worker for worker in workers if worker.pid == holder)
+            if doomed[n] == "crash":
+                victim.wait()
+            victim.kill()
+            deaths[holder] = time.time()
+            workers.append(processes.orchestrator("worker", limited.__name__))
     assert all(run.wait(PATIENCE).status is not Status.RUNNING for run in runs)
-    assert ledger.count("enter", route="crash") >= 2
+    assert all(ledger.count("enter", n=n) >= 2 for n in doomed)
 
     held = cluster.start_many(limited.guarding(n, "hold") for n in range(100, 104))
     ledger.wait_for("enter", limited.LIMIT, route="hold", timeout=90)
@@ -112,9 +108,6 @@ def test_a_rate_holds_across_processes(cluster, processes, ledger):
 
 @pytest.mark.parametrize("broker", ["embedded", "redis", "rabbitmq"])
 def test_priorities_mean_the_same_on_every_broker(request, ledger, processes, monkeypatch, tmp_path, broker):
-    monkeypatch.setattr(
-        "orchestrator.runtime.worker.worker.CALM_SECONDS", 0
-    )  # a quick machine could do it all within that
     if broker == "embedded":
         monkeypatch.setenv("ORCHESTRATOR_DATABASE_URL", f"sqlite:///{tmp_path}/p.db")
     else:
@@ -125,6 +118,7 @@ def test_priorities_mean_the_same_on_every_broker(request, ledger, processes, mo
         ledger.wait_for("mark", label="blocker")
         for label, priority in [("0a", 0), ("5a", 5), ("0b", 0), ("100", 100), ("5b", 5), ("1", 1)]:
             engine.start(limited.marking(label), priority=priority)
+        time.sleep(0.25)  # A worker may go on for this long before it looks for more urgent work again.
         ledger.record("release")
         order = [entry["label"] for entry in ledger.wait_for("mark", 7)]
     assert (order[1:5], sorted(order[5:])) == (["100", "5a", "5b", "1"], ["0a", "0b"])

@@ -1,5 +1,7 @@
 """Plays the workers' part, so that a test chooses the order of claims and outcomes."""
 
+from contextlib import closing, contextmanager
+
 from orchestrator.authoring.registry import Registry
 from orchestrator.client import starts
 from orchestrator.model.commands import Claim, Claimant, Finish, Outcome, Verdict
@@ -18,19 +20,39 @@ OUTCOMES = {
 }
 
 
+def start_command(call, **options):
+    return starts.from_step(Registry(), call, options)
+
+
 class ByHand:
-    def __init__(self, call, database=None):
+    def __init__(self, call=None, database=None):
         self.database = database or Database("sqlite://")
         self.transactor = Transactor(self.database, Clock(), lambda: True)
-        self.run_id = self.start(call)
+        self.run_id = None if call is None else self.start(call)
+
+    @classmethod
+    @contextmanager
+    def on(cls, database_url, call=None):
+        """One with connections of its own to a real database, as another process would have."""
+        with closing(Database(database_url)) as database:
+            yield cls(call, database)
 
     def start(self, call):
-        return self.commit(starts.from_step(Registry(), call, {})).run_id
+        return self.commit(start_command(call)).run_id
 
     def commit(self, command):
-        done = self.transactor.commit([command])
+        return self.commit_all([command])[0]
+
+    @contextmanager
+    def uncommitted(self, command):
+        """Apply a command in a caller's transaction, which stays open until the block ends."""
+        with self.database.write() as connection:
+            yield self.transactor.within(connection, command).replies[0]
+
+    def commit_all(self, commands):
+        done = self.transactor.commit(commands)
         self.transactor.held.remember(done.batch)
-        return done.replies[0]
+        return done.replies
 
     def nodes(self):
         with self.database.read() as connection:

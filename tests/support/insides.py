@@ -4,10 +4,12 @@ Tests of one inner part, such as a connection pool or the reaper, import that pa
 To play a worker's part, use `by_hand`.
 """
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import pytest
 from sqlalchemy import Connection, Table, func, select
 
 from orchestrator import Orchestrator
@@ -16,7 +18,7 @@ from orchestrator.model.fleet import Presence
 from orchestrator.model.state import Node
 from orchestrator.store import loading
 from orchestrator.store import tables as tables
-from orchestrator.store.writes import fleet
+from orchestrator.store.writes import fleet, saving
 
 # The clock
 
@@ -101,3 +103,18 @@ def is_eager(engine: Orchestrator) -> bool:
 def script_cache(engine: Orchestrator) -> Any:
     """The suspended scripts that an eager engine's worker keeps."""
     return engine.runtime.worker.executor.scripts
+
+
+# Races
+
+
+def before_the_next_save(monkeypatch: pytest.MonkeyPatch, interrupt: Callable[[], object]) -> None:
+    """Call `interrupt` once, after this process's next commit has read and decided, and before it writes."""
+    save = saving.save
+
+    def interrupted(*arguments: Any, **options: Any) -> Any:
+        monkeypatch.setattr(saving, "save", save)
+        interrupt()
+        return save(*arguments, **options)
+
+    monkeypatch.setattr(saving, "save", interrupted)
