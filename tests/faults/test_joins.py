@@ -4,19 +4,18 @@ from orchestrator import Status
 from orchestrator.model.commands import Finish, Outcome, Verdict
 from orchestrator.model.events import EventType
 from orchestrator.model.state import FINAL, State
-from orchestrator.runtime.celery.notices import Address
 from tests.faults import flows
 from tests.faults.cluster import LONG
+from tests.support import insides
 
 
 def test_a_repeated_message_outcome_or_edge_counts_once(cluster):
     cluster.latches.hold("b")
     run = cluster.engine.start(flows.doubled_edge())
     a = cluster.wait_for_state(run, "a", State.SUCCEEDED)
-    runtime = cluster.engine.runtime
 
-    runtime.send([(Address("default", "act"), (run.run_id, a.seq))], runtime.clock.now())
-    again = runtime.call(Finish(run.run_id, a.seq, a.info.token, Outcome(Verdict.SUCCEEDED, "2")))
+    insides.send_message(cluster.engine, "act", [(run.run_id, a.seq)])
+    again = cluster.engine.commit(Finish(run.run_id, a.seq, a.info.token, Outcome(Verdict.SUCCEEDED, "2")))
     cluster.engine.start(flows.single("behind-the-repeat")).result(LONG)
 
     assert not again.accepted

@@ -1,6 +1,8 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from orchestrator import seconds
 from orchestrator.model.state import LEASE_WAITLIST, State
 from orchestrator.runtime.maintenance.reaper import Reaper
@@ -60,23 +62,27 @@ def test_waits_and_a_backlog_are_not_taken_for_lost(new_cluster):
     assert [states.count(state) for state in (State.READY, State.BACKOFF, State.WAITING)] == [10_000, 1, 3]
 
 
-def test_a_corrupt_row_is_set_aside_while_the_rest_go_on(new_cluster):
+@pytest.mark.parametrize("met_by", ["a worker's claim", "the reaper"])
+def test_a_corrupt_row_is_set_aside_while_the_rest_of_its_commit_goes_on(new_cluster, met_by):
     cluster = new_cluster()
-    runs = cluster.engine.start_many(flows.chain() for _ in range(10))
-    bad = runs.pop(4)
-    # One message names all ten runs, so a worker claims the corrupt row in the same commit as the sound ones.
-    assert eventually(lambda: insides.queue_depth(cluster.engine, "default"), PATIENCE) == 1
-    [(spec,)] = cluster.sql("SELECT spec FROM orchestrator_nodes WHERE run_id = %s AND seq = 1", bad.run_id)
+    silent = cluster.client(broker_url="memory://")  # It sends no message, so the test decides who meets the row.
+    runs = [cluster.engine.run(run.workflow_id) for run in silent.start_many(flows.chain() for _ in range(10))]
+    first_steps = [(run.row().id, 1) for run in runs]
+    bad, (bad_id, _) = runs.pop(4), first_steps[4]
+    [(spec,)] = cluster.sql("SELECT spec FROM orchestrator_nodes WHERE run_id = %s AND seq = 1", bad_id)
     rewrite = "UPDATE orchestrator_nodes SET spec = %s WHERE run_id = %s AND seq = 1"
-    cluster.sql(rewrite, spec[:10], bad.run_id)
-    worker, beat = cluster.worker(), cluster.beat()
-    ready(worker, beat)
+    cluster.sql(rewrite, spec[:10], bad_id)
+    ready(cluster.worker())
+    if met_by == "a worker's claim":
+        insides.send_message(cluster.engine, "act", first_steps)
+        assert [run.result(seconds(15)) for run in runs] == [1] * 9
+    beat = cluster.beat()
 
     assert [run.result(LONG) for run in runs] == [1] * 9
     assert "cannot handle node 1" in eventually(lambda: bad.row().blocked, PATIENCE)
-    assert f"Run {bad.run_id} is set aside" in beat.output
+    assert f"Run {bad_id} is set aside" in beat.output
 
-    cluster.sql(rewrite, spec, bad.run_id)
+    cluster.sql(rewrite, spec, bad_id)
     bad.retry()
     assert (bad.result(LONG), bad.row().blocked) == (1, None)
     assert cluster.ledger.count("attempt") == 30

@@ -14,8 +14,10 @@ from sqlalchemy import Connection, Table, func, select
 
 from orchestrator import Orchestrator
 from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import NodeId
 from orchestrator.model.fleet import Presence
 from orchestrator.model.state import Node
+from orchestrator.runtime.celery import notices
 from orchestrator.store import loading
 from orchestrator.store import tables as tables
 from orchestrator.store.writes import fleet, saving
@@ -90,6 +92,12 @@ def record_presence(engine: Orchestrator, presence: Presence) -> None:
 def queue_depth(engine: Orchestrator, queue: str) -> int | None:
     """How many messages wait on the broker."""
     return engine.runtime.broker.depth(queue)
+
+
+def send_message(engine: Orchestrator, action: str, nodes: list[NodeId]) -> None:
+    """Tell the default queue's workers, in one message, that these nodes of one task are ready."""
+    notice = notices.Notice(notices.Address("default", action), nodes, microseconds(engine))
+    engine.runtime.pass_on(notice)
 
 
 def publishing_has_failed(engine: Orchestrator) -> bool:
