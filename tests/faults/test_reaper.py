@@ -72,10 +72,11 @@ def test_a_corrupt_row_is_set_aside_while_the_rest_of_its_commit_goes_on(new_clu
     [(spec,)] = cluster.sql("SELECT spec FROM orchestrator_nodes WHERE run_id = %s AND seq = 1", bad_id)
     rewrite = "UPDATE orchestrator_nodes SET spec = %s WHERE run_id = %s AND seq = 1"
     cluster.sql(rewrite, spec[:10], bad_id)
-    ready(cluster.worker())
+    worker = cluster.worker()
+    ready(worker)
     if met_by == "a worker's claim":
         insides.send_message(cluster.engine, "act", first_steps)
-        assert [run.result(seconds(15)) for run in runs] == [1] * 9
+        worker.wait_for_output("could not be committed", PATIENCE)
     beat = cluster.beat()
 
     assert [run.result(LONG) for run in runs] == [1] * 9

@@ -69,5 +69,5 @@ def test_two_commits_that_ask_for_rows_in_opposite_orders_do_not_deadlock(postgr
                 eventually(lambda: observer.execute(WAITING).fetchone() == (2,))
 
             assert [len(commit.result()) for commit in commits] == [3, 3]
-    assert "deadlock detected" not in postgres.process.output[logged:]
+    assert postgres.process.output[logged:].count("deadlock detected") == 0
     check(postgres_url)

@@ -1,6 +1,6 @@
 """Plays the workers' part, so that a test chooses the order of claims and outcomes."""
 
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from orchestrator.authoring.registry import Registry
 from orchestrator.client import starts
@@ -18,6 +18,10 @@ OUTCOMES = {
     State.SKIPPED: Outcome(Verdict.SKIPPED),
     State.FAILED: Outcome(Verdict.FAILED, failure=Failure("Fail", "by hand")),
 }
+
+
+class _RollBack(Exception):
+    pass
 
 
 def start_command(call, **options):
@@ -45,9 +49,10 @@ class ByHand:
 
     @contextmanager
     def uncommitted(self, command):
-        """Apply a command in a caller's transaction, which stays open until the block ends."""
-        with self.database.write() as connection:
+        """Apply a command in a caller's transaction, which stays open until the block ends, and is then rolled back."""
+        with suppress(_RollBack), self.database.write() as connection:
             yield self.transactor.within(connection, command).replies[0]
+            raise _RollBack
 
     def commit_all(self, commands):
         done = self.transactor.commit(commands)
