@@ -208,6 +208,8 @@ def _rows(batch: Batch) -> Rows:
             )
             row = (key_state.key, version, needed_until, dump(key_state.info))
             rows["changed_key_states" if key_state.version else "new_key_states"].append(row)
+    if "new_key_states" in rows:
+        rows["new_key_states"].sort()  # Two batches that first use the same keys must not deadlock.
     for message in batch.messages:
         rows["messages"].append((message.id, batch.now, dump(message), None))
     return rows
