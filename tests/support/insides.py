@@ -97,7 +97,7 @@ def queue_depth(engine: Orchestrator, queue: str) -> int | None:
 def send_message(engine: Orchestrator, action: str, nodes: list[NodeId]) -> None:
     """Tell the default queue's workers, in one message, that these nodes of one task are ready."""
     notice = notices.Notice(notices.Address("default", action), nodes, microseconds(engine))
-    engine.runtime.pass_on(notice)
+    engine.runtime.dispatcher.pass_on(notice)
 
 
 def publishing_has_failed(engine: Orchestrator) -> bool:
