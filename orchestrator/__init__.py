@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from orchestrator.authoring.graphs.nodes import Gate, Node, Start, all_of, any_of, settled
     from orchestrator.authoring.policies import Debounce, Limit, Rate, Retry
     from orchestrator.authoring.schedules import Schedule
+    from orchestrator.authoring.scripts.context import current_script
     from orchestrator.authoring.scripts.yields import (
         Winner,
         continue_as_new,
-        current_script,
         parallel,
         race,
         side_effect,
@@ -115,7 +115,8 @@ _HOMES = {
     "authoring.graphs.nodes": "Gate Node Start all_of any_of settled",
     "authoring.policies": "Debounce Limit Rate Retry",
     "authoring.schedules": "Schedule",
-    "authoring.scripts.yields": "Winner continue_as_new current_script parallel race side_effect until",
+    "authoring.scripts.context": "current_script",
+    "authoring.scripts.yields": "Winner continue_as_new parallel race side_effect until",
     "authoring.signals": "Signal Update wake_up",
     "authoring.steps": "Collected Problem Step each sleep",
     "client.engine": "Orchestrator",

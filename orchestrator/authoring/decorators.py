@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from orchestrator.authoring.definitions import Graph, Script, Steps, Task
+from orchestrator.authoring.definitions.tasks import TaskOptions
+from orchestrator.authoring.definitions.workflows import WorkflowOptions
 from orchestrator.authoring.graphs.nodes import Node, Start
-from orchestrator.authoring.options import TaskOptions, WorkflowOptions
 
 P = ParamSpec("P")
 R = TypeVar("R")

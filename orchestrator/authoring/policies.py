@@ -57,7 +57,7 @@ class Retry:
         attempts = 0 if self.attempts is None else check_count(self.attempts, "number of attempts")
         delay = micros(self.delay, "retry delay")
         spec = RetrySpec(attempts, delay, float(self.factor), max(delay, micros(self.max_delay, "max_delay")))
-        return DEFAULT_RETRY if spec == DEFAULT_RETRY else spec  # the default itself is not stored with each node
+        return DEFAULT_RETRY if spec == DEFAULT_RETRY else spec  # The default is not stored with each node.
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from orchestrator.model.spec import Definition
 
 
 class Registry:
-    """Holds implementations only. A contract tells a caller what to ask for, and serves nothing."""
+    """It keeps only the definitions that have code. A contract has none, so no worker could run it."""
 
     def __init__(self) -> None:
         self.tasks: dict[str, Task[..., Any]] = {}
@@ -65,13 +65,13 @@ class Registry:
                 self.scan(sys.modules[name])
 
     def rescan(self) -> None:
-        """A script may make its engine before it has defined its workflows."""
+        """Scan the modules again, because a program may make its engine before it has defined its workflows."""
         modules, self.modules = self.modules, []
         for module in modules:
             self.scan(module)
 
     def queues(self, routed: bool = True) -> list[str]:
-        """Without `routed`, a queue that only Celery's routes name is left out."""
+        """The queues that the definitions use. Without `routed`, those that only Celery's routes name are left out."""
         tasks = [task for task in self.tasks.values() if routed or not task.is_routed]
         return sorted({declared.spec.queue for declared in (*tasks, *self.workflows.values())})
 
@@ -80,7 +80,7 @@ class Registry:
 
 
 def _definitions(module: ModuleType) -> list[Declared]:
-    # type(), because isinstance() would wake a lazy proxy such as Flask's `request`.
+    # This uses type(), because isinstance() would evaluate a lazy proxy such as Flask's `request`.
     return [value for value in list(vars(module).values()) if issubclass(type(value), Declared)]
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from orchestrator.authoring.definitions import Declared
 from orchestrator.authoring.functions.homes import module_name
-from orchestrator.authoring.graphs.pending import Pending, Port, mistake
+from orchestrator.authoring.references.pending import Pending, Port, mistake
 from orchestrator.authoring.steps import Step
 from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND, check_name
@@ -24,7 +24,7 @@ Policy = TypeVar("Policy", Overlap, Missed)
 Call = Step[Any] | Callable[[datetime], Step[Any]]
 """A call of a workflow, or a function that makes one from the occurrence's time."""
 
-_EXAMPLE_TIME = 1_000_000_000 * SECOND  # not a midnight, which would pass for a date
+_EXAMPLE_TIME = 1_000_000_000 * SECOND  # It is not a midnight, which Pydantic would accept as a date.
 _TIME_IS_LATER = "The function is called only once. Pass the time to the workflow whole, and take it apart there."
 _DECLARED = "__schedules__"
 _CALL_OPTIONS = ("queue", "timeout", "priority", "delay")
@@ -33,7 +33,7 @@ _CALL_OPTIONS = ("queue", "timeout", "priority", "delay")
 class ScheduleOptions(TypedDict, total=False):
     cron: str | Crontab | None
     timezone: str | None
-    """Of the cron line. UTC by default, and the Celery app's zone for a `crontab` object."""
+    """The zone of the cron line. The default is UTC, or the Celery app's zone for a `crontab` object."""
     every: timedelta | None
     overlap: Overlap | Literal["skip", "queue", "allow", "cancel"]
     missed: Missed | Literal["latest", "skip", "all"]
@@ -67,11 +67,11 @@ def _module_being_imported(caller: FrameType) -> dict[str, Any] | None:
 
 
 def declared_in(modules: Iterable[ModuleType]) -> dict[str, list[Schedule]]:
-    """By the name of each module, and of each that they import, the schedules that it makes or names."""
+    """The schedules that each of these modules, and each that they import, makes or names, by the module's name."""
     found: dict[str, list[Schedule]] = {}
     for names in map(vars, modules):
         values = list(names.values())
-        # type(), because isinstance() would wake a lazy proxy such as Flask's `request`.
+        # This uses type(), because isinstance() would evaluate a lazy proxy such as Flask's `request`.
         for made_in in (names, *(vars(value) for value in values if type(value) is ModuleType)):
             found.setdefault(module_name(made_in), list(made_in.get(_DECLARED, {}).values()))
         found[module_name(names)] += (value for value in values if type(value) is Schedule)
@@ -85,7 +85,7 @@ def check_schedule_name(name: object) -> str:
 
 
 def spec_of_call(call: Call, options: ScheduleOptions) -> tuple[ScheduleSpec, tuple[Declared, ...]]:
-    """Also returns the definitions that the call names."""
+    """The spec of a schedule that makes this call, and the definitions that the call names."""
     step = _with_time(call) if callable(call) and not isinstance(call, Declared) else call
     if not isinstance(step, Step) or step.spec.kind is not Kind.CHILD:
         raise DefinitionError(
@@ -108,7 +108,7 @@ def _with_time(call: Callable[[Any], Step[Any]]) -> Step[Any]:
     try:
         return call(Pending(Port(OWNER), datetime))
     except DefinitionError:
-        call(Timetable().local(_EXAMPLE_TIME))  # raises again if the stand-in was not the cause
+        call(Timetable().local(_EXAMPLE_TIME))  # This raises again if the stand-in for the time was not the cause.
         raise DefinitionError(_TIME_IS_LATER) from None
 
 

@@ -3,9 +3,9 @@
 from datetime import timedelta
 from typing import Any, Generic, TypeVar, overload
 
-from orchestrator.authoring.graphs.pending import Port, dump_with_refs
-from orchestrator.authoring.graphs.uses import uses_in
 from orchestrator.authoring.payloads.codec import ANY, codec_of
+from orchestrator.authoring.references.pending import Port, dump_with_refs
+from orchestrator.authoring.references.uses import uses_in
 from orchestrator.authoring.steps import NOTHING, Step
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name, micros
@@ -76,4 +76,4 @@ class Update(Generic[T, Reply]):
 
 
 wake_up = Signal("wakeUp", merge=True)
-"""For a child to tell its parent to look again. Repeats merge, and none is lost."""
+"""A child sends this to tell its parent that something has changed. Repeats merge, and none is lost."""

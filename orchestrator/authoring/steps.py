@@ -10,16 +10,13 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 from msgspec.structs import replace
 
-from orchestrator.authoring.graphs.pending import Pending, Port, caller, mistake, take_refs
-from orchestrator.authoring.graphs.uses import EVERY_ITEM, Use
 from orchestrator.authoring.payloads.codec import Codec, codec_of
 from orchestrator.authoring.payloads.members import element
 from orchestrator.authoring.policies import Retry, check_count, check_period, check_priority, check_queue
+from orchestrator.authoring.references.pending import Pending, Port, caller, mistake, take_refs
+from orchestrator.authoring.references.uses import EVERY_ITEM, Use
 from orchestrator.model.bounds import check_name, check_size, micros
 from orchestrator.model.spec import ITEM, OWNER, ChildSpec, Kind, MapSpec, OnClose, Ref, Spec, TimerSpec
-
-if TYPE_CHECKING:
-    from orchestrator.authoring.definitions import Declared
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
@@ -40,7 +37,7 @@ class Origin:
 
 
 class _Life:
-    """Held by a step and its copies. Once it is gone, the step can no longer be used."""
+    """Only a step and its copies refer to it. Once it is collected, nothing can use that step any more."""
 
 
 origins: ContextVar[list[Origin] | None] = ContextVar("origins", default=None)
@@ -57,12 +54,12 @@ class Step(Generic[R]):
 
     __slots__ = ("codec", "declared", "life", "origin", "ports", "spec", "uses")
 
-    def __init__(
-        self, spec: Spec, codec: Codec, ports: Iterable[Port] = (), declared: "Iterable[Declared]" = ()
-    ) -> None:
+    def __init__(self, spec: Spec, codec: Codec, ports: Iterable[Port] = (), declared: Iterable[Any] = ()) -> None:
         self.spec, self.codec = spec, codec
-        self.ports = tuple(ports)  # the results that it needs
-        self.declared = tuple(declared)  # the tasks and workflows that it names
+        self.ports = tuple(ports)
+        """The results that it needs."""
+        self.declared = tuple(declared)
+        """The tasks and workflows that it names. Each is a `Declared`, which is defined in a layer above."""
         self.uses: tuple[Use, ...] = ()
         self.origin: Origin | None = None
         made = origins.get()
@@ -81,7 +78,7 @@ class Step(Generic[R]):
     def __bool__(self) -> bool:
         raise mistake(f"{self!r} has not run, so it is neither true nor false. Place it or yield it first.")
 
-    if not TYPE_CHECKING:  # a type checker should still find the mistake
+    if not TYPE_CHECKING:  # The method is hidden from type checkers, so that they report the mistake too.
 
         def then(self, *_):
             raise mistake(f"{self!r} has no place yet. Write start.then(first(...)).then(second(...)).")

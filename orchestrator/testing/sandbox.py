@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from orchestrator.authoring.definitions import Declared, Task, Workflow
 from orchestrator.authoring.payloads.codec import Codec
 from orchestrator.authoring.policies import check_count
-from orchestrator.authoring.scripts.yields import EPOCH
+from orchestrator.authoring.scripts.context import EPOCH
 from orchestrator.authoring.steps import Step
 from orchestrator.client.engine import Orchestrator
 from orchestrator.client.handle import RunHandle

@@ -1,0 +1,1 @@
+"""Reads a user's function or Celery task: its parameters, its decorators, and where it is defined."""

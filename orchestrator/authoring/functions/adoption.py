@@ -1,4 +1,8 @@
-"""Reads a Celery task's route and limits as the options of a step."""
+"""Reads a Celery task's route and limits as the options of a step.
+
+Celery has no public way to unwrap a task that retries itself, or to look a route up without changing the app.
+tests/values/test_library_internals.py fails if the attribute and the router that do so change.
+"""
 
 from datetime import timedelta
 from importlib import import_module
@@ -8,6 +12,11 @@ from orchestrator.authoring.policies import Rate
 from orchestrator.model.errors import DefinitionError
 
 _PERIODS = {"s": timedelta(seconds=1), "m": timedelta(minutes=1), "h": timedelta(hours=1)}
+
+
+def function_of(task: Any) -> Any:
+    """The function that the user wrote. `autoretry_for` wraps it, and supplies none of its arguments."""
+    return getattr(task, "_orig_run", task.run)
 
 
 def queue_of(task: Any) -> str | None:

@@ -14,7 +14,7 @@ MAIN = ("__main__", "__mp_main__")
 
 
 def module_name(names: Mapping[str, Any]) -> str:
-    """A program that is run directly goes by the name that an import would give it."""
+    """The module's name, given its globals. A program that is run directly gets the name that an import gives it."""
     name: str = names.get("__name__", "")
     if name in MAIN:
         return spec.name if (spec := names.get("__spec__")) else Path(names.get("__file__", name)).stem
@@ -22,6 +22,7 @@ def module_name(names: Mapping[str, Any]) -> str:
 
 
 def home_of(fn: Callable[..., Any]) -> str:
+    """A function's home is its module's name and a checksum of its code, as in "shop.billing:1a2b3c"."""
     fn = innermost(fn)
     names = getattr(fn, "__globals__", None) or getattr(sys.modules.get(fn.__module__), "__dict__", {})
     described = _described(getattr(fn, "__code__", None) or getattr(fn, "__qualname__", ""))

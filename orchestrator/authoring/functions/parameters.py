@@ -11,9 +11,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from orchestrator.authoring.functions.signatures import Signature
-from orchestrator.authoring.graphs.pending import Port, dump_with_refs
 from orchestrator.authoring.payloads.codec import Codec, Schemas, codec_of
 from orchestrator.authoring.payloads.members import element, member
+from orchestrator.authoring.references.pending import Port, dump_with_refs
 from orchestrator.model import documents
 from orchestrator.model.errors import DefinitionError, Invalid, nearest
 from orchestrator.model.spec import Path, Ref, Template
@@ -106,7 +106,7 @@ class Parameters(Signature):
         properties = {name: dict(schemas[name, "validation"]) for name in self.names}
         for name, parameter in self._signature.parameters.items():
             if parameter.default is not parameter.empty and (name in self._pinned or not self.may_be_supplied(name)):
-                with suppress(Invalid):  # a default need not be storable, since the function supplies it
+                with suppress(Invalid):  # A default need not be storable, because the function supplies it.
                     properties[name]["default"] = documents.parse(self._codecs[name][0].dump(parameter.default, name))
         return {
             "type": "object",

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from orchestrator.authoring.functions.wrappers import innermost, supplied_by, wrappers
-from orchestrator.authoring.graphs.pending import has_pending
 from orchestrator.authoring.payloads.codec import codec_of
+from orchestrator.authoring.references.pending import has_pending
 from orchestrator.model.errors import DefinitionError, Invalid
 from orchestrator.model.failure import Failure
 
@@ -36,7 +36,7 @@ class Signature:
         around = wrappers(fn)
         self.decorated = bool(around)
         self.may_inject = False
-        """A decorator may supply any argument, so none is known to be required."""
+        """Whether a decorator may supply any argument. If so, none is known to be required."""
         parameters = list(signature_of(fn).parameters.values())
         for wrapper in reversed(around):
             parameters = self._outside(wrapper, parameters)
@@ -163,7 +163,7 @@ class Signature:
         return wrong, untyped
 
     def may_be_supplied(self, name: str) -> bool:
-        """A decorator may fill a parameter such as `session=None` unless it is given, so its default is not passed."""
+        """Whether a decorator may fill this parameter, as with `session=None`. Its default must then not be passed."""
         return self.may_inject and self.declared[name].default is None
 
     def lacked_an_argument(self, failure: Failure) -> bool:

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from orchestrator.authoring.graphs.pending import Port, mistake
-from orchestrator.authoring.graphs.uses import EVERY_ITEM
 from orchestrator.authoring.payloads.codec import Codec
 from orchestrator.authoring.payloads.fitting import part, refuses_none
+from orchestrator.authoring.references.pending import Port, mistake
+from orchestrator.authoring.references.uses import EVERY_ITEM
 from orchestrator.authoring.steps import Each, Step
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_size
@@ -36,10 +36,13 @@ class Layout:
         self.first = first
         self.specs: list[Spec] = []
         self.root_edges: list[Edge] = []
-        self.declared: dict[Any, None] = {}  # the tasks and workflows that were placed, in order
-        self.codecs: dict[str, Codec] = {}  # By node name, the types of the results that may need fixing.
+        self.declared: dict[Any, None] = {}
+        """The tasks and workflows that were placed, in order."""
+        self.codecs: dict[str, Codec] = {}
+        """The types of the results whose defaults may need storing, by the node's name."""
         self.yield_number = 0
-        self.recorded = False  # the steps are in a script's history already, so it is too late to refuse them
+        self.recorded = False
+        """Whether the steps are in a script's history already, in which case it is too late to refuse them."""
         self._names: dict[str, int] = {"start": 1, "deadline": 1}
 
     def restart(self, first: int, yield_number: int) -> None:
@@ -83,7 +86,7 @@ class Layout:
         return seq
 
     def _note_types(self, step: Step[Any], spec: Spec) -> None:
-        """A graph runs without its code, so its nodes are told what their types and their readers' types ask for."""
+        """Record on the nodes what the step's types require, because the coordinator runs a graph without its code."""
         if step.codec.needs_fixing:
             spec.needs_fixing, self.codecs[spec.name] = True, step.codec
         for use in step.uses:
@@ -116,7 +119,7 @@ class Layout:
         return any(edge.target == target and edge.on is On.SUCCEEDED for edge in edges)
 
     def place_items(self, owner: int, items: list[Spec]) -> None:
-        """A map's known items come right after it."""
+        """Add the items of a map whose list is already known. They are numbered right after the map."""
         check_size(owner + len(items))
         name = self.specs[owner - self.first].name
         self.specs += (

@@ -5,8 +5,8 @@ from types import GenericAlias
 from typing import Any, Generic, Optional, TypeVar, cast, overload
 
 from orchestrator.authoring.graphs.layout import Layout
-from orchestrator.authoring.graphs.pending import Pending, Port, has_pending, mistake
 from orchestrator.authoring.payloads.codec import ANY, Codec, codec_of
+from orchestrator.authoring.references.pending import Pending, Port, has_pending, mistake
 from orchestrator.authoring.signals import Wait
 from orchestrator.authoring.steps import NOTHING, Problem, Step, as_step, sleep
 from orchestrator.model.bounds import check_name

@@ -1,0 +1,1 @@
+"""Turns values into JSON and back by their annotations. It knows nothing of steps or workflows."""

@@ -10,9 +10,9 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
-from orchestrator.authoring.adapters import adapter_of
 from orchestrator.authoring.payloads import fidelity
 from orchestrator.authoring.payloads.core_schemas import Reading, Shape, reading
+from orchestrator.authoring.payloads.pydantic_internals import adapter_of
 from orchestrator.model import documents, marks
 from orchestrator.model.bounds import check_payload
 from orchestrator.model.errors import DefinitionError, Invalid, TooLarge
@@ -65,7 +65,7 @@ class Codec:
 
     @cached_property
     def needs_fixing(self) -> bool:
-        """Whether JSON from a client without the code can mean more than it says, or something else elsewhere."""
+        """Whether reading JSON of this type may add to it or convert it, as defaults, aliases and validators do."""
         return not self.shape.has.isdisjoint(_OPEN_TO_READING)
 
     @cached_property
@@ -168,7 +168,7 @@ def _shared(annotation: Any, _spelling: str) -> Codec:
 
 def codec_of(annotation: Any) -> Codec:
     try:
-        return _shared(annotation, repr(annotation))  # unions are equal in any order, but do not decode alike
+        return _shared(annotation, repr(annotation))  # Unions in another order are equal, but decode differently.
     except TypeError:
         return Codec(annotation)
 

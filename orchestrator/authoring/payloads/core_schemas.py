@@ -1,7 +1,6 @@
 """Adapts Pydantic's core schemas, so that it reads back whatever it writes.
 
-It works on copies, so users' own classes validate and serialize as they did. That takes one private option of
-Pydantic's, `_use_prebuilt`. The tests of binary data in a model fail if it stops working.
+It works on copies, so users' own classes validate and serialize as they did.
 """
 
 import re
@@ -21,11 +20,11 @@ from pydantic_core import (
     CoreConfig,
     PydanticSerializationUnexpectedValue,
     SchemaSerializer,
-    SchemaValidator,
     core_schema,
     to_jsonable_python,
 )
 
+from orchestrator.authoring.payloads.pydantic_internals import serializer_of, validator_of
 from orchestrator.model import documents, marks
 
 Schema = dict[str, Any]
@@ -39,7 +38,8 @@ _CHILDREN = frozenset(
 _SCALARS = frozenset(
     {"any", "str", "int", "float", "bool", "none", "decimal", "uuid", "date", "time", "datetime", "timedelta"}
 )
-_OURS = secrets.token_hex(8)  # stands for the prefix of a mark until users' own text has been escaped
+_OURS = secrets.token_hex(8)
+"""Stands for the prefix of a mark, until users' own text has been escaped."""
 _OUR_LABEL = re.compile(rf"{_OURS}[^:]+:")
 _ZONE_NAME = re.compile(r"[\w/+-]+")
 
@@ -48,9 +48,12 @@ _ZONE_NAME = re.compile(r"[\w/+-]+")
 class Reading:
     """What the functions inside a validator share with the code that calls it."""
 
-    data: dict[str, bytes] = field(default_factory=dict)  # by their text in the document
-    sequences: dict[int, list[Any]] = field(default_factory=dict)  # by id: lists that may as well be tuples
-    sets: dict[int, tuple[object, list[Any]]] = field(default_factory=dict)  # by id: each set, and its items in order
+    data: dict[str, bytes] = field(default_factory=dict)
+    """The bytes in the document, by the text that stands for them."""
+    sequences: dict[int, list[Any]] = field(default_factory=dict)
+    """The lists that were read for a `Sequence`, and so may have been tuples, by their `id()`."""
+    sets: dict[int, tuple[object, list[Any]]] = field(default_factory=dict)
+    """Each set that was read, with its items in the document's order, by its `id()`."""
 
 
 reading: ContextVar[Reading | None] = ContextVar("reading", default=None)
@@ -119,7 +122,7 @@ class Shape:
         if kind in ("model", "dataclass"):
             self.keys[node["cls"]] = {name: _keys(name, one) for name, one in _fields(node).items()}
         if kind == "model" and node["cls"] is self._annotation:
-            self._config = node.get("config", {})  # a model that stands alone has only its own
+            self._config = node.get("config", {})  # A model that stands alone uses only its own config.
         if node.get("serialization_alias") or node.get("validation_alias"):
             self.has.add("alias")
         if "default_factory" in node:
@@ -147,19 +150,18 @@ class Shape:
         state_in_sets = self.has & {"set", "frozenset"} and self.has & {"model", "datetime"}
         if not (state_in_sets or self.has & {"bytes", "alias", "sequence", "structured keys", "rich enum"}):
             return self._adapter.validator
-        # Without `_use_prebuilt=False`, a model would keep its own validator and ignore the changes.
-        return SchemaValidator(_rewritten(self._schema, self._reader), self._config, _use_prebuilt=False)
+        return validator_of(_rewritten(self._schema, self._reader), self._config)
 
     @cached_property
     def serializer(self) -> SchemaSerializer:
         if not self.has & {"bytes", "datetime", "generator", "structured keys"}:
             return self._adapter.serializer
-        return SchemaSerializer(_rewritten(self._schema, _writer), self._config, _use_prebuilt=False)
+        return serializer_of(_rewritten(self._schema, _writer), self._config)
 
     @cached_property
     def _comparing_serializer(self) -> SchemaSerializer:
         schema = _rewritten(self._schema, lambda node: _writer(_with_type_labels(node)))
-        return SchemaSerializer(schema, self._config, _use_prebuilt=False)
+        return serializer_of(schema, self._config)
 
     def write(self, value: object, *, to_compare: bool = False) -> str:
         """The value as JSON, with the marks of its bytes and time zones, or with those that `when` needs."""
@@ -180,7 +182,7 @@ class Shape:
             return _before(_read_bytes, {**node, "strict": False})
         if kind == "union" and any(_takes_bytes(choice) for choice in node["choices"]):
             return _before(_read_bytes, node)
-        if node.get("custom_init") and "bytes" in self.has:  # its __init__ calls the model's own validator
+        if node.get("custom_init") and "bytes" in self.has:  # Its __init__ calls the model's own validator.
             return _before(_read_all_bytes, node)
         if kind == "generator":
             items = _as_list(node)
@@ -307,7 +309,7 @@ def _write_bytes(value: object, serialize: Callable[[object], Any]) -> object:
         return serialize(value)
     try:
         text = serialize(value)
-    except ValueError:  # the place's encoding is UTF-8, and the bytes are not
+    except ValueError:  # The field is written as UTF-8, and these bytes are not valid UTF-8.
         return marks.data_url(value)
     if text.startswith(marks.DATA_URL):
         return marks.data_url(value)

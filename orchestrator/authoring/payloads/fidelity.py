@@ -26,7 +26,7 @@ def _has_state(node: object) -> bool:
 
 
 def _is_root(value: object) -> bool:
-    return getattr(type(value), "__pydantic_root_model__", False)  # isinstance() is slow on a model's class
+    return getattr(type(value), "__pydantic_root_model__", False)  # isinstance() is slow on a model's class.
 
 
 def _is_flat(node: Any) -> bool:
@@ -116,7 +116,7 @@ def _replaced(holder: Any, name: Any, part: object) -> Any:
     if isinstance(holder, tuple):
         return tuple.__new__(type(holder), (*holder[:name], part, *holder[name + 1 :]))
     if isinstance(holder, BaseModel) or is_dataclass(holder):
-        object.__setattr__(holder, name, part)  # it may be frozen
+        object.__setattr__(holder, name, part)  # The object may be frozen.
     else:
         holder[name] = part
     return holder

@@ -1,7 +1,7 @@
 """Tells from two annotations that no value of one can be read as the other.
 
 Values cross as JSON, and are read leniently: "12" is an int, and a model is a dict. So the types are compared
-by their JSON shapes, and whatever has a validator or a serializer of its own is taken to fit.
+by their JSON types, and whatever has a validator or a serializer of its own is taken to fit.
 """
 
 from collections import abc, deque
@@ -18,27 +18,29 @@ from uuid import UUID
 from pydantic import BaseModel, RootModel
 from typing_extensions import is_typeddict
 
+from orchestrator.authoring.payloads.pydantic_internals import customization_of
+
 MOST_DEPTH = 6
 
 
-class Shape(Flag):
+class JsonType(Flag):
     NULL = auto()
-    NUMBER = auto()  # or a boolean
+    NUMBER = auto()  # A boolean counts as a number.
     TEXT = auto()
     ARRAY = auto()
     OBJECT = auto()
 
 
-_ANY = ~Shape(0)
-_SCALAR = Shape.NUMBER | Shape.TEXT
+_ANY = ~JsonType(0)
+_SCALAR = JsonType.NUMBER | JsonType.TEXT
 _SEQUENCES = (list, tuple, set, frozenset, deque, abc.Sequence)
-_SHAPES: dict[Any, tuple[Shape, Shape]] = {  # how each type is written, and what it can be read from
-    NoneType: (Shape.NULL, Shape.NULL),
-    **dict.fromkeys((str, bytes, UUID), (Shape.TEXT, Shape.TEXT)),
-    **dict.fromkeys((bool, int, float), (Shape.NUMBER, _SCALAR)),
+_JSON_TYPES: dict[Any, tuple[JsonType, JsonType]] = {  # Each has what it is written as, and read from.
+    NoneType: (JsonType.NULL, JsonType.NULL),
+    **dict.fromkeys((str, bytes, UUID), (JsonType.TEXT, JsonType.TEXT)),
+    **dict.fromkeys((bool, int, float), (JsonType.NUMBER, _SCALAR)),
     **dict.fromkeys((Decimal, date, datetime, time, timedelta), (_SCALAR, _SCALAR)),
-    **dict.fromkeys(_SEQUENCES, (Shape.ARRAY, Shape.ARRAY)),
-    **dict.fromkeys((dict, abc.Mapping), (Shape.OBJECT, Shape.OBJECT)),
+    **dict.fromkeys(_SEQUENCES, (JsonType.ARRAY, JsonType.ARRAY)),
+    **dict.fromkeys((dict, abc.Mapping), (JsonType.OBJECT, JsonType.OBJECT)),
 }
 
 
@@ -59,8 +61,8 @@ def refuses_none(target: Any) -> bool:
 
 def part(annotation: Any, key: str | int) -> Any:
     """The annotation of an array's item or an object's member, or Any if it is not known."""
-    wanted = Shape.ARRAY if isinstance(key, int) else Shape.OBJECT
-    found = tuple(_part(choice, key) for choice in _choices(annotation) if _shapes(choice)[1] & wanted)
+    wanted = JsonType.ARRAY if isinstance(key, int) else JsonType.OBJECT
+    found = tuple(_part(choice, key) for choice in _choices(annotation) if _json_types(choice)[1] & wanted)
     return Union[found] if found else Any  # noqa: UP007 - the members are only known now
 
 
@@ -89,28 +91,25 @@ def _has_own_rules(metadata: abc.Iterable[Any]) -> bool:
     return any(hasattr(one, "__get_pydantic_core_schema__") for one in metadata)
 
 
-def _shapes(choice: Any) -> tuple[Shape, Shape]:
+def _json_types(choice: Any) -> tuple[JsonType, JsonType]:
     kind = get_origin(choice) or choice
     if not isinstance(kind, type):
         return _ANY, _ANY
     if issubclass(kind, Enum) and not hasattr(kind, "__get_pydantic_core_schema__"):
-        written = reduce(or_, (_shapes(type(member.value))[0] for member in kind), Shape(0)) or _ANY
+        written = reduce(or_, (_json_types(type(member.value))[0] for member in kind), JsonType(0)) or _ANY
         lenient = any("_missing_" in vars(base) for base in kind.__mro__ if base is not Enum)
         return written, _ANY if lenient else written | _SCALAR
     if is_typeddict(kind) or _fields(kind) is not None:
-        return Shape.OBJECT, Shape.OBJECT
-    return _SHAPES.get(kind, (_ANY, _ANY))
+        return JsonType.OBJECT, JsonType.OBJECT
+    return _JSON_TYPES.get(kind, (_ANY, _ANY))
 
 
 def _fields(kind: Any) -> dict[str, _Field] | None:
     """The fields of a model or dataclass that is stored in the ordinary way."""
     if not isinstance(kind, type):
         return None
-    if (rules := getattr(kind, "__pydantic_decorators__", None)) and (
-        rules.model_serializers
-        or rules.root_validators
-        or any(one.info.mode != "after" for one in rules.model_validators.values())
-    ):
+    own = customization_of(kind)
+    if own.serializes_whole or own.has_root_validator or own.validates_whole_input:
         return None
     if issubclass(kind, BaseModel):
         custom = any("__get_pydantic_core_schema__" in vars(base) for base in kind.__mro__ if base is not BaseModel)
@@ -135,8 +134,7 @@ def _fields(kind: Any) -> dict[str, _Field] | None:
 
 def _plain_fields(kind: Any) -> dict[str, _Field] | None:
     """The fields, if each is stored under its own name and by its own type."""
-    rules = getattr(kind, "__pydantic_decorators__", None)
-    if rules and (rules.field_validators or rules.validators or rules.field_serializers or rules.computed_fields):
+    if customization_of(kind).has_field_rules:
         return None
     config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
     if config.get("extra") == "allow" or config.keys() & {"coerce_numbers_to_str", "alias_generator", "json_encoders"}:
@@ -151,17 +149,17 @@ def _part(choice: Any, key: str | int) -> Any:
     origin, args = get_origin(choice), get_args(choice)
     if origin is tuple and Ellipsis not in args:
         return args[key] if isinstance(key, int) and 0 <= key < len(args) else Any
-    if args and origin in _SHAPES:
+    if args and origin in _JSON_TYPES:
         return args[0] if origin in _SEQUENCES else args[-1]
     field = (_plain_fields(choice) or {}).get(str(key))
     return field.annotation if field else Any
 
 
 def _differ(source: Any, target: Any, depth: int) -> bool:
-    written, readable = _shapes(source)[0], _shapes(target)[1]
+    written, readable = _json_types(source)[0], _json_types(target)[1]
     if not written & readable:
         return True
-    if written is readable is Shape.ARRAY:
+    if written is readable is JsonType.ARRAY:
         return cannot_fit(_part(source, 0), _part(target, 0), depth)
     given, wanted = _plain_fields(source), _plain_fields(target)
     if given is None or wanted is None:

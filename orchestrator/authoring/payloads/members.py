@@ -9,15 +9,17 @@ from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_ori
 from pydantic import BaseModel, RootModel
 from typing_extensions import get_type_hints, is_typeddict
 
-from orchestrator.authoring.adapters import adapter_of
 from orchestrator.authoring.payloads.core_schemas import Shape
+from orchestrator.authoring.payloads.pydantic_internals import adapter_of, customization_of
 from orchestrator.model.errors import DefinitionError, nearest
 
 
 class Member(NamedTuple):
-    key: str | int | None  # None for the root of a RootModel, which is stored as the model itself
+    key: str | int | None
+    """None for the root of a RootModel, which is stored as the model itself."""
     annotation: Any
-    declared: bool = False  # every stored value of the whole's type has it
+    declared: bool = False
+    """Whether every stored value of the enclosing type has this member."""
 
 
 def choices(annotation: Any) -> list[Any]:
@@ -44,7 +46,7 @@ def is_model(annotation: Any) -> bool:
 def _hints(cls: type) -> dict[str, Any]:
     try:
         return get_type_hints(cls, localns={cls.__name__: cls})
-    except NameError:  # it names a class that is local to a function
+    except NameError:  # An annotation names a class that is local to a function.
         return {}
 
 
@@ -69,7 +71,7 @@ def _no_field(cls: type, name: str, known: Collection[str]) -> DefinitionError:
 
 
 def member(annotation: Any, name: str) -> Member:
-    """An attribute of a value."""
+    """Find the attribute `name` in a value of this type."""
     found, refusals = [], []
     for choice in choices(annotation):
         try:
@@ -93,7 +95,7 @@ def _member(annotation: Any, name: str) -> Member:
             raise _no_field(cls, name, names)
         key = _keys(annotation).get(name, (name,))[0]
         return Member(key, _field_type(annotation, name), declared=True)
-    if name in getattr(cls, "_fields", ()):  # a named tuple is stored as an array
+    if name in getattr(cls, "_fields", ()):  # A named tuple is stored as an array.
         return Member(str(cls._fields.index(name)), _field_type(annotation, name), declared=True)
     if annotation in (str, int, bool, type(None)):
         raise DefinitionError(f"A stored {annotation.__name__} has no field {name!r}.")
@@ -108,13 +110,13 @@ def _model_field(cls: type[BaseModel], name: str) -> Member:
         raise DefinitionError(f"{cls.__name__} excludes {name!r}, so it is not stored. Remove `exclude`.")
     if issubclass(cls, RootModel):
         return Member(None, field.annotation, declared=True)
-    decorators = cls.__pydantic_decorators__
+    own = customization_of(cls)
     if "bytes" in repr(field.annotation) and (
-        any(name in one.info.fields or "*" in one.info.fields for one in decorators.field_serializers.values())
+        own.serialized_fields & {name, "*"}
         or any(mark in repr((field.annotation, field.metadata)) for mark in ("EncodedBytes", "Serializer"))
     ):
         raise DefinitionError(f"{cls.__name__} stores {name!r} in its own encoding. Pass the whole model.")
-    always = not decorators.model_serializers and field.exclude_if is None
+    always = not own.serializes_whole and field.exclude_if is None
     return Member(field.serialization_alias or name, field.annotation, always)
 
 
@@ -153,10 +155,8 @@ def field_under(annotation: Any, key: object) -> Any:
     cls: Any = get_origin(annotation) or annotation
     if not is_model(cls):
         return _field_type(annotation, str(key))
-    decorators = cls.__pydantic_decorators__
-    if not any(
-        one.info.mode != "after" for one in (decorators.model_validators | decorators.field_validators).values()
-    ):
+    own = customization_of(cls)
+    if not (own.validates_whole_input or own.validates_field_input):
         for name, field in cls.model_fields.items():
             if key in (name, field.validation_alias) and "Validator" not in repr(field.metadata):
                 return field.annotation

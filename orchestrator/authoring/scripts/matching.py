@@ -37,7 +37,7 @@ def difference(made: list[Spec], recorded: list[Spec], declared: Iterable[Declar
 
 
 def _identity(spec: Spec) -> tuple[object, ...]:
-    """Options, durations and undos are left out: a change to them is for steps that are yet to be made."""
+    """What replay compares beside the arguments. Options, durations and undos may change, and affect new steps only."""
     return (
         spec.kind,
         spec.action,

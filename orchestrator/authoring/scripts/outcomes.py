@@ -5,7 +5,8 @@ from typing import Any
 
 from orchestrator.authoring.payloads import fixing
 from orchestrator.authoring.payloads.fitting import refuses_none, show
-from orchestrator.authoring.scripts.yields import Group, Winner, current_script
+from orchestrator.authoring.scripts.context import current_script
+from orchestrator.authoring.scripts.yields import Group, Winner
 from orchestrator.authoring.steps import Collected, Each, Problem, Step
 from orchestrator.model.errors import Invalid, SignalTimeout, StepFailed, StepSkipped
 from orchestrator.model.failure import Failure
@@ -21,7 +22,7 @@ class Placed:
 
 
 def outcome(placed: Placed, nodes: dict[int, Node], fixes: dict[int, str]) -> Any:
-    """`fixes` gets the results that are to be stored again, with the defaults that reading them has supplied."""
+    """Return or raise the step's outcome. A result that gained defaults when read is put in `fixes`, to be stored."""
     step, node = placed.step, nodes[placed.seq]
     if isinstance(step, Group):
         if step.spec.join is Join.ANY:
@@ -54,7 +55,7 @@ def _result(step: Step[Any], node: Node, fixes: dict[int, str]) -> Any:
     except Invalid as error:
         if step.spec.kind is not Kind.GATE:
             raise
-        # A sender's mistake is nothing that a deploy could mend.
+        # No deploy can correct a sender's mistake, so the step fails and the run is not blocked.
         raise StepFailed(Failure("Invalid", str(error), node=node.spec.name)) from None
     if fixed:
         fixes[node.seq] = fixed
@@ -73,7 +74,7 @@ def _item(mapped: Step[Any], step: Step[Any], node: Node, fixes: dict[int, str])
 
 
 def _raise_for_item(step: Step[Any], node: Node) -> None:
-    """A run whose history has gone on with None in this item's place must replay that way, hence the flag."""
+    """Raise for an item with no result. The flag spares a run whose history went on with None in its place."""
     if current_script().version("items-need-results"):
         name, kind = node.spec.name, show(step.codec.annotation)
         remedy = f'is no {kind}. Annotate its result as {kind} | None, or use errors="collect".'

@@ -9,7 +9,7 @@ import msgspec
 
 from orchestrator.model.state import Node
 
-_WORD, _UUID = 32, 128  # bits
+_WORD, _UUID = 32, 128  # These are sizes in bits.
 _MOST_WORDS_BETWEEN_UUIDS = 10_000
 _UUID_TEXT = re.compile(rb"[0-9a-f]{8}-?[0-9a-f]{4}-?4[0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}")
 

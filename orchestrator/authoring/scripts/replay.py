@@ -10,12 +10,13 @@ from typing import Any
 
 from orchestrator.authoring.definitions import Workflow
 from orchestrator.authoring.graphs.layout import Layout
-from orchestrator.authoring.graphs.pending import Port, mistake
 from orchestrator.authoring.payloads import fixing
-from orchestrator.authoring.scripts import handling
+from orchestrator.authoring.references.pending import Port, mistake
+from orchestrator.authoring.scripts import handlers
+from orchestrator.authoring.scripts.context import ScriptContext, running_script
 from orchestrator.authoring.scripts.matching import REMEDY, Mismatch, difference, show
 from orchestrator.authoring.scripts.outcomes import Placed, outcome
-from orchestrator.authoring.scripts.yields import Closure, Continuation, Group, ScriptContext, running_script, yielded
+from orchestrator.authoring.scripts.yields import Closure, Continuation, Group, yielded
 from orchestrator.authoring.steps import Each, Origin, Step, check_all_used, origins
 from orchestrator.model.commands import Decision, Fixes, Handled, ScriptView
 from orchestrator.model.errors import DefinitionError, Fail, Invalid, StepFailed
@@ -43,21 +44,25 @@ class Replay:
     ) -> None:
         self._positional = positional
         self.script, self._args, self._queue = script, args, view.queue
-        self._left_out: set[str] = set()  # the names of messages whose refusals are not replayed
+        self._left_out: set[str] = set()
+        """The names of the signals whose refused messages are left out of the replay."""
         self._begin(workflow_id, view)
 
     def _begin(self, workflow_id: str, view: ScriptView) -> None:
         self._unused: list[Origin] = []
         self.context = ScriptContext(workflow_id, view.seed, view.started_at, view.format)
         self._fixes = Fixes()
-        self.spoiled = False  # a handler crashed, so the script's variables must be made again by a replay
+        self.spoiled = False
+        """Whether a handler crashed, in which case only a new replay can restore the script's variables."""
         self.layout = Layout()
         self.decisions = 0
-        self.kept_at = 0.0  # for whoever keeps it between decisions
+        self.kept_at = 0.0
+        """When the worker's cache last stored this replay."""
         self.closures: dict[int, Closure[Any]] = {}
         self.awaited: Placed | None = None
         self._generator: Generator[Any, Any, Any] | None = None
-        self._heard: dict[str, int] = {}  # the number of the last signal of each name that a handler got
+        self._last_handled: dict[str, int] = {}
+        """For each name, the number of the last signal that a handler got."""
 
     def catch_up(self, view: ScriptView, nodes: dict[int, Node], signals: list[StoredSignal]) -> None:
         """Replay to the run's recorded yield. Needs the nodes and handled signals from this one's yield on."""
@@ -65,7 +70,7 @@ class Replay:
         while True:
             try:
                 return self._catch_up(view, nodes, signals)
-            except handling.NoLongerRefused as accepted:
+            except handlers.NoLongerRefused as accepted:
                 if not from_the_top:
                     raise
                 self.drop()
@@ -77,27 +82,27 @@ class Replay:
         context.recorded_flags = view.info.flags
         if context.shared_draws:
             context.shared_draws.read(nodes.values())
-        turns: dict[int, list[Node]] = defaultdict(list)
+        nodes_by_yield: dict[int, list[Node]] = defaultdict(list)
         for node in nodes.values():
             if node.spec.role in (Role.STEP, Role.ITEM):
-                turns[node.spec.yield_number].append(node)
-        heard: dict[int | None, list[StoredSignal]] = defaultdict(list)
+                nodes_by_yield[node.spec.yield_number].append(node)
+        signals_by_yield: dict[int | None, list[StoredSignal]] = defaultdict(list)
         for signal in signals:
-            if signal.seq > self._heard.get(signal.name, -1):
-                heard[signal.yield_number].append(signal)
+            if signal.seq > self._last_handled.get(signal.name, -1):
+                signals_by_yield[signal.yield_number].append(signal)
         with self._running(replaying=True):
             while True:
-                for signal in heard[context.yield_number]:
-                    self._hear_again(signal)
+                for signal in signals_by_yield[context.yield_number]:
+                    self._handle_again(signal)
                 if context.yield_number >= view.info.yield_number:
                     break
-                recorded = turns[context.yield_number + 1]
+                recorded = nodes_by_yield[context.yield_number + 1]
                 self._compare(self._resume(nodes, recorded[0].seq), recorded)
         self._forget_closures(nodes)
         self.decisions = view.info.decisions
 
     def expect_ending(self, view: ScriptView, nodes: dict[int, Node]) -> None:
-        """Replay the last stretch of a script that has returned."""
+        """Replay a closed run from its last yield, and check that the script ends there."""
         with self._running(replaying=True):
             if self._resume(nodes, view.size) is None:
                 raise Mismatch(
@@ -106,7 +111,7 @@ class Replay:
                 )
 
     def decide(self, view: ScriptView, nodes: dict[int, Node], most_signals: int) -> Decision:
-        """Give the script its news: the signals that came first, and then its outcome, if the view has reached that."""
+        """Handle the signals that came before the awaited step ended, and then resume the script if it has ended."""
         context, awaited = self.context, self.awaited
         ended = nodes[awaited.seq] if awaited and view.info.awaited is not None else None
         handled: list[Handled] = []
@@ -115,22 +120,22 @@ class Replay:
             try:
                 for signal in view.signals:
                     later = ended is not None and signal.event > (ended.info.closed_event or 0)
-                    if later or len(handled) == most_signals or self._holds():
+                    if later or len(handled) == most_signals or self._condition_is_met():
                         break
                     if signal.name in context.handlers:
-                        handled.append(Handled(signal.name, context.yield_number, self._hear(signal)))
-            except handling.HandlerCrashed as crash:
+                        handled.append(Handled(signal.name, context.yield_number, self._handle(signal)))
+            except handlers.HandlerCrashed as crash:
                 handled.append(Handled(signal.name, context.yield_number, crash.reply))
                 self.spoiled = True
-            except Fail as error:  # its signal stays unconsumed, so that a retry of the run hears it again
+            except Fail as error:  # The signal stays unconsumed, so that a retry of the run handles it again.
                 ending = Ending(failure=Failure.of(error))
             else:
-                met = awaited.seq if awaited and self._holds() else None
-                # After a full helping, more signals may have come before the outcome.
+                met = awaited.seq if awaited and self._condition_is_met() else None
+                # If the limit on signals was reached, more of them may have come before the outcome.
                 if awaited is None or met is not None or (ended and len(handled) < most_signals):
                     ending = self._resume(nodes, view.size)
                     specs = [] if ending else self.layout.specs
-                    if not ending and self._holds() and isinstance(specs[0], ConditionSpec):
+                    if not ending and self._condition_is_met() and isinstance(specs[0], ConditionSpec):
                         specs[0].timeout = 0
         self._forget_closures(nodes)
         published, context.published = context.published, {}
@@ -186,28 +191,28 @@ class Replay:
             if nodes[seq].state in FINAL:
                 del self.closures[seq]
 
-    def _holds(self) -> bool:
+    def _condition_is_met(self) -> bool:
         step = self.awaited.step if self.awaited else None
         return isinstance(step, Closure) and step.spec.kind is Kind.CONDITION and bool(step.fn())
 
-    def _hear(self, stored: StoredSignal) -> str:
+    def _handle(self, stored: StoredSignal) -> str:
         """Call the signal's handler. Returns the reply for a sender that waits."""
         self._note(stored)
         remedy = "never yielded. A handler cannot run steps: let it set state, and wait with until()."
         payload = partial(self._payload, stored)
-        return handling.handle(self.context, stored.name, payload, partial(self._check_unused, remedy))
+        return handlers.handle(self.context, stored.name, payload, partial(self._check_unused, remedy))
 
-    def _hear_again(self, stored: StoredSignal) -> None:
+    def _handle_again(self, stored: StoredSignal) -> None:
         self._note(stored)
-        if not (handling.is_void(stored) or (stored.name in self._left_out and handling.is_refused(stored))):
-            handling.handle_again(self.context, stored, partial(self._payload, stored))
+        if not (handlers.is_void(stored) or (stored.name in self._left_out and handlers.is_refused(stored))):
+            handlers.handle_again(self.context, stored, partial(self._payload, stored))
 
     def _note(self, stored: StoredSignal) -> None:
-        self._heard[stored.name] = stored.seq
+        self._last_handled[stored.name] = stored.seq
         self.context.time = max(self.context.time, stored.at)
 
     def _payload(self, stored: StoredSignal) -> Any:
-        codec = handling.payload_codec(self.context.handlers[stored.name][0])
+        codec = handlers.payload_codec(self.context.handlers[stored.name][0])
         payload, fixed = fixing.load(codec, stored.payload, f"payload of {stored.name!r}")
         if fixed:
             self._fixes.signals.append((stored.name, stored.seq, fixed))
@@ -233,7 +238,7 @@ class Replay:
         else:
             try:
                 ending = self._lay_out(yielded(value).use(), first)
-            except Invalid as error:  # the generator is suspended, so no traceback would lead to its line
+            except Invalid as error:  # The generator is suspended, so no traceback would lead to its line.
                 raise mistake(str(error), self._line()) from None
         self._check_unused("never yielded, so it did not run. Write `yield from` before it.", ending is not None)
         return ending
@@ -247,7 +252,7 @@ class Replay:
             )
             self._generator = generator = returned if isinstance(returned, Generator) else _no_steps(returned)
             return next(generator)
-        if self._holds():
+        if self._condition_is_met():
             return generator.send(True)
         self.context.time = max(self.context.time, nodes[awaited.seq].info.closed_at or 0)
         try:

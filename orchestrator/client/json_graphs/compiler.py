@@ -8,8 +8,8 @@ from heapq import heappop, heappush
 from typing import Any
 
 from orchestrator.authoring.graphs.layout import Layout
-from orchestrator.authoring.graphs.pending import Port
 from orchestrator.authoring.payloads.codec import ANY
+from orchestrator.authoring.references.pending import Port
 from orchestrator.client import starts
 from orchestrator.client.catalog import Catalog
 from orchestrator.client.json_graphs import graph_document

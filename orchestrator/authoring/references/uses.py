@@ -4,24 +4,26 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
-from orchestrator.authoring.graphs.pending import Pending, Port, has_pending
 from orchestrator.authoring.payloads import fitting
+from orchestrator.authoring.references.pending import Pending, Port, has_pending
 from orchestrator.model.spec import Path
 
 EVERY_ITEM = "*"
-"""In a path: each item of a list in turn."""
+"""In a path, this stands for every item of a list."""
 
 
 class Use(NamedTuple):
     port: Port
-    path: Path  # inside that node's result
-    given: Any  # the annotation of what is there
+    path: Path
+    """The place inside that node's result."""
+    given: Any
+    """The annotation of the value at that place."""
     wanted: Any
     reader: str
     of_undo: bool = False
 
     def misfit(self) -> str | None:
-        """Why the reader could never take the value."""
+        """The reason why the reader could never take the value, or None if it might."""
         if not fitting.cannot_fit(self.given, self.wanted):
             return None
         return (

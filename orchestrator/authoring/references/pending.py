@@ -132,7 +132,7 @@ class _Gaps:
         if not in_object:
             return codec_of(annotation).dump(value, self.what)
         if type(value) in _PLAIN:
-            return ANY.dump(value, self.what)  # the object's own settings decide how it is read
+            return ANY.dump(value, self.what)  # The model's own settings decide how the value is read.
         return codec_of(type(value) if annotation is Any else annotation).dump(value, self.what)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from orchestrator.authoring.payloads.codec import Codec
+from orchestrator.authoring.scripts.context import ScriptContext
 from orchestrator.authoring.scripts.matching import REMEDY, Mismatch
-from orchestrator.authoring.scripts.yields import ScriptContext
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.model import documents
 from orchestrator.model.errors import Fail, Invalid, Refused
@@ -53,7 +53,7 @@ def handle(context: ScriptContext, name: str, payload: Callable[[], Any], check:
 
 
 def handle_again(context: ScriptContext, stored: StoredSignal, payload: Callable[[], Any]) -> None:
-    """Replay a message. Its stored reply stands, whatever the code would answer today."""
+    """Replay a message. Its stored reply is kept, whatever the code would answer today."""
     name, refused = stored.name, is_refused(stored)
     if name not in context.handlers:
         raise Mismatch(

@@ -1,0 +1,156 @@
+"""`current_script()`: what a script can ask of its own run, such as the time, a version flag or a handler."""
+
+import inspect
+import logging
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from random import Random
+from typing import Any, TypeVar, cast, overload
+
+from orchestrator.authoring.functions.signatures import signature_of
+from orchestrator.authoring.payloads.codec import to_plain
+from orchestrator.authoring.references.pending import mistake
+from orchestrator.authoring.scripts.randomness import SeparateDraws, SharedDraws
+from orchestrator.authoring.signals import Signal, Update
+from orchestrator.model.bounds import check_name
+
+T = TypeVar("T")
+A = TypeVar("A")
+B = TypeVar("B")
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_log = logging.getLogger("orchestrator.workflow")
+
+
+class _ScriptLogger(logging.Logger):
+    """Holds each record back until the decision that made it is committed."""
+
+    def __init__(self, script: "ScriptContext") -> None:
+        super().__init__(_log.name)
+        self._script = script
+
+    def _is_in_script(self) -> bool:
+        """Whether the caller is the script's own code. Otherwise it is a side effect, which is never replayed."""
+        return running_script.get(None) is self._script
+
+    def isEnabledFor(self, level: int) -> bool:
+        return _log.isEnabledFor(level) and not (self._script.replaying and self._is_in_script())
+
+    def handle(self, record: logging.LogRecord) -> None:
+        vars(record).setdefault("workflow_id", self._script.workflow_id)
+        if not self._is_in_script():
+            _log.handle(record)
+            return
+        with suppress(Exception):  # The log's handler reports a wrong format.
+            record.msg, record.args = record.getMessage(), None  # The arguments may change before the commit.
+        self._script.unlogged.append(record)
+
+
+class ScriptContext:
+    """A script's own run. Everything here gives the same answer in replay as it did at first."""
+
+    def __init__(self, workflow_id: str, seed: str, started_at: int, format: int) -> None:
+        self.workflow_id = workflow_id
+        self.replaying = self.handling = False
+        self.time, self.yield_number = started_at, 0
+        self.recorded_flags: dict[str, int] = {}
+        self.flags: dict[str, int | None] = {}
+        self.handlers: dict[str, tuple[Signal[Any] | Update[Any, Any], Callable[..., Any]]] = {}
+        self.published: dict[str, str] = {}
+        self.label: str | None = None
+        self.unlogged: list[logging.LogRecord] = []
+        self._seed = seed
+        self.shared_draws = SharedDraws(seed) if format == 1 else None
+
+    @cached_property
+    def _draws(self) -> SeparateDraws | SharedDraws:
+        return self.shared_draws or SeparateDraws(self._seed)
+
+    @property
+    def random(self) -> Random:
+        """A generator whose numbers repeat in replay. It is not fit for secrets, so make those with `side_effect`."""
+        require_script("Replay-safe randomness")
+        return self._draws.numbers
+
+    @cached_property
+    def log(self) -> logging.Logger:
+        """A logger that is silent in replay."""
+        return _ScriptLogger(self)
+
+    def release_log(self) -> None:
+        records, self.unlogged = self.unlogged, []
+        for record in records:
+            _log.handle(record)
+
+    def now(self) -> datetime:
+        """When the last step ended or the last handled signal came."""
+        return EPOCH + timedelta(microseconds=self.time)
+
+    def uuid(self) -> uuid.UUID:
+        """A UUID that repeats in replay, however much is drawn from `random`."""
+        require_script("Replay-safe randomness")
+        return self._draws.uuid()
+
+    def version(self, flag: str) -> bool:
+        """True for the new code path. False in a run that had passed this point before the flag existed."""
+        require_script("version()")
+        if flag not in self.flags:
+            recorded = self.recorded_flags.get(check_name(flag, "flag"))
+            self.flags[flag] = recorded if self.replaying or recorded is not None else self.yield_number
+        taken_at = self.flags[flag]
+        return taken_at is not None and taken_at <= self.yield_number
+
+    def publish(self, name: str, value: object) -> None:
+        """Make a value readable by `query(name)`, with no worker and after the run has closed."""
+        require_script("publish()")
+        self.published[check_name(name, "query name")] = to_plain(value, f"value of {name!r}")
+
+    def stage(self, label: str) -> None:
+        """Set the run's stage, which `query()` reads."""
+        require_script("stage()")
+        self.label = check_name(label, "stage")
+
+    @overload
+    def on(self, signal: Signal[None], handler: Callable[[], object]) -> None: ...
+    @overload
+    def on(self, signal: Signal[T], handler: Callable[[T], object]) -> None: ...
+    @overload
+    def on(self, signal: Update[A, B], handler: Callable[[A], B]) -> None: ...
+    def on(self, signal: Signal[Any] | Update[Any, Any], handler: Callable[..., object]) -> None:
+        """Call `handler` for each such signal, while the script is at a yield. It may change state, but not yield."""
+        require_script("on()")
+        if self.handling:
+            raise mistake("A signal handler cannot add a handler. Add it in the script's own code.")
+        if inspect.isgeneratorfunction(handler) or inspect.iscoroutinefunction(handler):
+            raise mistake("A signal handler cannot yield or await. Let it set state, and wait for that with until().")
+        if _takes_nothing(handler):
+            bare = cast(Callable[[], object], handler)
+            handler = lambda _: bare()  # noqa: E731
+        self.handlers[signal.name] = (signal, handler)
+
+
+def _takes_nothing(handler: Callable[..., object]) -> bool:
+    try:
+        return not signature_of(handler).parameters
+    except ValueError:  # Some builtins, such as set.add, have no signature.
+        return False
+
+
+running_script: ContextVar[ScriptContext] = ContextVar("running_script")
+
+
+def current_script() -> ScriptContext:
+    try:
+        return running_script.get()
+    except LookupError:
+        raise mistake("current_script() works only inside a @script. In a task, use current().") from None
+
+
+def require_script(what: str) -> None:
+    if running_script.get(None) is None:
+        raise mistake(f"{what} works only in a @script's own code: not in a graph, a task or a side effect.")
