@@ -33,12 +33,12 @@ class Retention:
     def archive(self, older_than: timedelta, *, dry_run: bool = False) -> RetentionReport:
         """Move runs out of lists and counts. They can still be read by id."""
         self._runtime.settle()
-        return _report(retention.archiving(self._runtime, micros(older_than, "older_than"), dry_run), dry_run)
+        return _report(self._runtime.retention.archiving(micros(older_than, "older_than"), dry_run), dry_run)
 
     def delete(self, older_than: timedelta, *, dry_run: bool = False) -> RetentionReport:
         """Remove runs for good, archived or not. Their workflow ids and idempotency keys count as unused again."""
         self._runtime.settle()
-        return _report(retention.deleting(self._runtime, micros(older_than, "older_than"), dry_run), dry_run)
+        return _report(self._runtime.retention.deleting(micros(older_than, "older_than"), dry_run), dry_run)
 
 
 def _report(sweeps: list[retention.Sweep], dry_run: bool) -> RetentionReport:

@@ -20,7 +20,7 @@ from orchestrator.model.failure import storable
 from orchestrator.model.schedules import Launch, ScheduleSpec, StoredSchedule
 from orchestrator.model.spec import ChildSpec, Kind
 from orchestrator.runtime.clock import new_id
-from orchestrator.runtime.maintenance import schedules as running
+from orchestrator.runtime.maintenance.schedules import LockedSchedule, missing
 from orchestrator.store.writes import schedules
 
 if TYPE_CHECKING:
@@ -76,13 +76,13 @@ class Schedules:
 
     def _store(self, name: str, spec: ScheduleSpec, paused: bool, may_replace: bool) -> ScheduleView:
         self._runtime.settle()
-        if not running.add(self._runtime, check_schedule_name(name), spec, paused=paused):
+        if not self._runtime.scheduler.add(check_schedule_name(name), spec, paused=paused):
             if not may_replace:
                 raise Conflict(f"There is already a schedule {name!r}. Replace it, or choose another name.")
-            with self._turn(name) as held:
-                _refuse_declared(held.schedule, "Change it there.")
-                running.redefine(held, spec, None)
-                held.schedule.info.paused |= paused
+            with self._locked(name) as locked:
+                _refuse_declared(locked.schedule, "Change it there.")
+                locked.redefine(spec, None)
+                locked.schedule.info.paused |= paused
         return self.describe(name)
 
     def list(self, limit: int = MOST_LISTED, after: str = "") -> builtins.list[ScheduleView]:
@@ -108,30 +108,30 @@ class Schedules:
 
     def pause(self, name: str, reason: str | None = None) -> ScheduleView:
         """Start no more runs, and drop the occurrences that are in line. Open runs go on."""
-        with self._turn(name) as held:
-            info = held.schedule.info
+        with self._locked(name) as locked:
+            info = locked.schedule.info
             info.paused, info.note = True, storable(reason) if reason else info.note
-            rules.stop(held.schedule)
+            rules.stop(locked.schedule)
         return self.describe(name)
 
     def resume(self, name: str) -> ScheduleView:
         """Go on from the next occurrence. Those that passed during the pause are left to `backfill`."""
-        with self._turn(name) as held:
-            schedule = held.schedule
+        with self._locked(name) as locked:
+            schedule = locked.schedule
             if schedule.info.retired:
                 raise Conflict(f"Schedule {name!r} is retired. Declare it in {schedule.module} again, or replace it.")
             if schedule.info.paused:
-                rules.go_on_from(schedule, held.now)
+                rules.go_on_from(schedule, locked.now)
             schedule.info.paused, schedule.info.note = False, None
         return self.describe(name)
 
     def run_now(self, name: str, *, force: bool = False) -> RunHandle[Any]:
         """One extra run, even if it is paused. `force` starts it beside an open run that it must not overlap."""
-        with self._turn(name) as held:
-            if rules.is_held_up(held.schedule) and not force:
-                earlier = held.schedule.info.open[-1].workflow_id
+        with self._locked(name) as locked:
+            if rules.is_held_up(locked.schedule) and not force:
+                earlier = locked.schedule.info.open[-1].workflow_id
                 raise Conflict(f"Schedule {name!r} has an open run, {earlier!r}. Wait for it, or use force.")
-            started = held.start(Launch(held.now, f"{name}-now-{new_id()}"))
+            started = locked.start(Launch(locked.now, f"{name}-now-{new_id()}"))
         return RunHandle(self._engine, started.workflow_id, started.run_id, ANY, created=True)
 
     def backfill(self, name: str, start: datetime, end: datetime) -> builtins.list[datetime]:
@@ -142,46 +142,45 @@ class Schedules:
         for what, time in (("start", start), ("end", end)):
             if not isinstance(time, datetime) or not 1970 < time.year < 9000:
                 raise Invalid(f"The {what} must be a datetime between the years 1971 and 8999, not {time!r}.", what)
-        with self._turn(name) as held:
-            timetable = held.schedule.spec.timetable
+        with self._locked(name) as locked:
+            timetable = locked.schedule.spec.timetable
             first, last = timetable.instant(start), timetable.instant(end)
             if first > last:
                 raise Invalid(f"The start, {start}, is after the end, {end}.", "start")
-            if first > held.now:
-                now = timetable.local(held.now).astimezone(start.tzinfo or UTC)
+            if first > locked.now:
+                now = timetable.local(locked.now).astimezone(start.tzinfo or UTC)
                 raise Invalid(f"A backfill is for the past, and it is now {now:%Y-%m-%d %H:%M:%S %Z}.", "start")
             times = {
-                rules.workflow_id(held.schedule, time): time
-                for time in rules.occurrences(held.schedule, first, min(last, held.now))
+                rules.workflow_id(locked.schedule, time): time
+                for time in rules.occurrences(locked.schedule, first, min(last, locked.now))
             }
-            had = schedules.statuses(held.connection, times)
-            added = rules.backfill(held.schedule, [time for id, time in times.items() if id not in had])
+            had = locked.store.schedules.statuses(times)
+            added = rules.backfill(locked.schedule, [time for id, time in times.items() if id not in had])
         return [timetable.local(time) for time in added]
 
     def delete(self, name: str, *, force: bool = False) -> None:
         """Its runs stay. `force` deletes one that code declares, until a worker declares it again."""
         self._runtime.settle()
-        with self._runtime.database.write() as connection:
-            found = schedules.hold(connection, check_schedule_name(name))
+        with self._runtime.store.transaction() as store:
+            found = store.schedules.lock(check_schedule_name(name))
             if found is None:
-                raise running.missing(connection, name)
+                raise missing(store, name)
             if isinstance(found, StoredSchedule) and not force:
                 _refuse_declared(found, "Remove it there, or pause it. If that module is gone, use force.")
-            schedules.remove(connection, name)
+            store.schedules.remove(name)
 
     def _find(self, name: str) -> StoredSchedule | schedules.Unreadable:
         self._runtime.settle()
-        with self._runtime.database.read() as connection:
-            found = schedules.find(connection, check_schedule_name(name))
-            if found is None:
-                raise running.missing(connection, name)
+        found = self._runtime.store.schedules.find(check_schedule_name(name))
+        if found is None:
+            raise missing(self._runtime.store, name)
         return found
 
     @contextmanager
-    def _turn(self, name: str) -> Iterator[running.Turn]:
+    def _locked(self, name: str) -> Iterator[LockedSchedule]:
         self._runtime.settle()
-        with running.turn(self._runtime, check_schedule_name(name)) as held:
-            yield held
+        with self._runtime.scheduler.locked(check_schedule_name(name)) as locked:
+            yield locked
         self._runtime.settle()
 
 

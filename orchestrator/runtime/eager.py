@@ -11,7 +11,6 @@ from orchestrator.model.errors import NotFound
 from orchestrator.model.state import Run
 from orchestrator.runtime.celery.broker import TASK, to_arguments
 from orchestrator.runtime.driver import Driver
-from orchestrator.runtime.maintenance import schedules
 from orchestrator.runtime.modes import EagerMode
 from orchestrator.runtime.once import once
 from orchestrator.runtime.process import Runtime
@@ -39,7 +38,7 @@ class EagerRuntime(Runtime):
         self.driver = Driver(
             self.store,
             self.clock,
-            self.new_reaper(),
+            self.reaper,
             mode.messages.waiting,
             deliver=lambda notice: self.app.tasks[TASK].apply(to_arguments(notice), throw=True),
             chores=[self._run_schedules, self._publish_outbox],
@@ -53,8 +52,8 @@ class EagerRuntime(Runtime):
     def _run_schedules(self) -> bool:
         if self._modules_declared < len(self.registry.modules):
             self._modules_declared = len(self.registry.modules)
-            self.declare_schedules()
-        return schedules.tick(self)
+            self.scheduler.declare()
+        return self.scheduler.tick()
 
     def relay_messages(self) -> None:
         self._has_published = True

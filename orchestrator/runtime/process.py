@@ -6,6 +6,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator.authoring.registry import Registry
@@ -14,8 +15,14 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command
 from orchestrator.model.state import Run
 from orchestrator.runtime.celery import notices
+from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.events.watcher import Watcher
+from orchestrator.runtime.maintenance.beat import Beat, Chore
+from orchestrator.runtime.maintenance.presence import Announcer, Offer
+from orchestrator.runtime.maintenance.reaper import SWEEP_SECONDS, Reaper
+from orchestrator.runtime.maintenance.retention import Retention
+from orchestrator.runtime.maintenance.schedules import Scheduler
 from orchestrator.runtime.modes import Mode
 from orchestrator.runtime.observability import telemetry
 from orchestrator.runtime.once import once
@@ -26,13 +33,13 @@ if TYPE_CHECKING:
     from celery import Celery
 
     from orchestrator.runtime.celery.broker import Broker
-    from orchestrator.runtime.maintenance.reaper import Reaper
     from orchestrator.runtime.maintenance.relay import Relay
-    from orchestrator.runtime.worker.presence import Announcer
 
 Reply = TypeVar("Reply")
 
 LEAST_STUCK_SECONDS = 10
+UNSENT_SECONDS = 0.05
+RETENTION_SECONDS = 60
 
 workflow_log = logging.getLogger("orchestrator.workflow")
 
@@ -53,6 +60,8 @@ class Runtime:
         mode = mode or Mode()
         self.settings, self.registry, self._app = settings, registry, app
         self.joined = joined  # The Celery app is the user's own.
+        self.closing = ExitStack()
+        """What a host wants done when the runtime closes, while all its parts still work."""
         self.pid = os.getpid()
         self.name = f"{socket.gethostname()}-{self.pid}"
         self.lease = int(settings.lease_seconds * SECOND)
@@ -63,7 +72,7 @@ class Runtime:
         self.dispatcher = mode.dispatcher(settings, lambda: self.broker)
         self.transactor = Transactor(self.database, self.clock, self.dispatcher.sends)
         self.committer = mode.committer(self.transactor, self.announce, self.threads)
-        self.watcher = Watcher(self.store, self.threads, mode.bus_url(settings), settings.namespace)
+        self.watcher = Watcher(self.store, self.threads, mode.bus_url(settings), lambda: settings.namespace)
         self.meter = telemetry.Meter(self.store, self.threads)
 
     @property
@@ -93,20 +102,42 @@ class Runtime:
     def sends(self) -> bool:
         return self.dispatcher.sends()
 
-    def new_reaper(self, standing_in: bool = False) -> "Reaper":
-        from orchestrator.runtime.maintenance.reaper import Reaper
+    @once
+    def reaper(self) -> Reaper:
+        return Reaper(self.store, self.clock, self.committer, self.dispatcher, self.threads)
 
-        return Reaper(self, standing_in)
+    @once
+    def scheduler(self) -> Scheduler:
+        return Scheduler(self.store, self.clock, self.registry, self.transactor, self.dispatcher, self.announce)
 
-    def new_announcer(self, id: str, queues: frozenset[str] | None, pool: str, concurrency: int) -> "Announcer":
-        from orchestrator.runtime.worker.presence import Announcer
+    @once
+    def retention(self) -> Retention:
+        return Retention(self.store, self.clock, self.settings)
 
-        return Announcer(self, id, queues, pool, concurrency)
+    def new_beat(self, standing_in: bool = False) -> Beat:
+        # A cluster has only callers' own transactions to search for, so it looks half as often.
+        unsent_seconds = UNSENT_SECONDS * (1 if self.dispatcher.has_worker else 2)
+        relay = self.relay
+        chores = [
+            Chore("search for unsent work", self.reaper.send_unsent, unsent_seconds),
+            Chore("search of the outbox", lambda: relay.look(self.clock.now()), SWEEP_SECONDS),
+            Chore("scheduler", self.scheduler.tick, SWEEP_SECONDS),
+            Chore("retention", self.retention.tick, RETENTION_SECONDS),
+        ]
+        id = f"reaper-{self.name}-{new_id()[-6:]}"
+        return Beat(id, self.store, self.clock, self.threads, self.reaper, chores, self.lease, standing_in)
 
-    def declare_schedules(self) -> None:
-        from orchestrator.runtime.maintenance import schedules
-
-        schedules.declare(self)
+    def new_announcer(self, id: str, queues: frozenset[str] | None, pool: str, concurrency: int) -> Announcer:
+        return Announcer(
+            Offer(id, queues, pool, concurrency),
+            self.store,
+            self.clock,
+            self.threads,
+            self.registry,
+            self.lease,
+            self.scheduler.declare,
+            new_stand_in=lambda: self.new_beat(standing_in=True),
+        )
 
     def call(self, command: Command[Reply]) -> Reply:
         """Commit a client's command."""
@@ -150,6 +181,7 @@ class Runtime:
 
     def close(self) -> None:
         made: dict[str, Any] = vars(self)
+        self.closing.close()
         self.committer.close()
         for name in ("relay", "broker", "meter", "watcher"):
             if name in made:

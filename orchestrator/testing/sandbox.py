@@ -20,7 +20,6 @@ from orchestrator.model.commands import Started
 from orchestrator.model.errors import Invalid, RunFailed, StillRunning
 from orchestrator.model.spec import DEADLINE, ROOT, Kind
 from orchestrator.model.state import FINAL, Node, Run, State
-from orchestrator.runtime.maintenance.reaper import Reaper
 from orchestrator.settings import MEMORY
 from orchestrator.store import loading
 from orchestrator.testing import sagas
@@ -68,7 +67,7 @@ class Sandbox(Orchestrator):
     def _offer_again(self) -> None:
         """Work that found no implementation may have one now."""
         if self._runtime is not None:
-            Reaper(self._runtime).resend_all()
+            self._runtime.reaper.resend_all()
 
     def _handle(self, started: Started | BaseException, result: Codec, asked_at: float) -> RunHandle[Any]:
         return _Handle.like(super()._handle(started, result, asked_at))

@@ -5,7 +5,6 @@ import pytest
 
 from orchestrator import seconds
 from orchestrator.model.state import LEASE_WAITLIST, State
-from orchestrator.runtime.maintenance.reaper import Reaper
 from tests.faults import flows
 from tests.faults.cluster import LONG, PATIENCE, ready
 from tests.support import insides
@@ -31,7 +30,7 @@ def test_two_stale_reapers_leave_a_success_alone_and_count_an_expiry_once(cluste
     def sweep(runtime):
         commit = runtime.committer.call_many
         monkeypatch.setattr(runtime.committer, "call_many", lambda found: (both_have_looked.wait(), commit(found))[1])
-        return Reaper(runtime).wake(LEASE_WAITLIST, runtime.clock.now())
+        return runtime.reaper.wake(LEASE_WAITLIST, runtime.clock.now())
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(sweep, [cluster.client().runtime for _ in range(2)])) == [20, 20]
@@ -49,7 +48,7 @@ def test_waits_and_a_backlog_are_not_taken_for_lost(new_cluster):
     eventually(lambda: cluster.sql("SELECT 1 FROM orchestrator_nodes WHERE state = 'backoff'"), PATIENCE)
     runtime = cluster.engine.runtime
     eventually(lambda: insides.queue_depth(cluster.engine, "unserved") * 32 >= 10_000, PATIENCE)
-    backlog, reaper = insides.queue_depth(cluster.engine, "unserved"), Reaper(runtime)
+    backlog, reaper = insides.queue_depth(cluster.engine, "unserved"), runtime.reaper
 
     for _ in range(20):
         insides.jump(cluster.engine, seconds(5))

@@ -11,8 +11,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from orchestrator import Orchestrator, Unavailable, hours, minutes, seconds
-from orchestrator.runtime.maintenance import schedules
-from orchestrator.store.writes import schedules as stored_schedules
+from orchestrator.store.store import Schedules
 from tests.flow import flows
 from tests.flow.flows import NOON
 from tests.support.insides import jump_to
@@ -46,7 +45,7 @@ def test_two_beats_start_each_occurrence_once_across_a_clock_change(
         for quarter in range(length * 4):
             jump_to(engine, midnight + minutes(15 * quarter) + seconds(1))
             together.wait()
-            schedules.tick(engine.runtime)
+            engine.runtime.scheduler.tick()
             together.wait()
 
     with ThreadPoolExecutor(2) as pool:
@@ -58,7 +57,7 @@ def test_two_beats_start_each_occurrence_once_across_a_clock_change(
 
 
 @pytest.mark.parametrize("point", ["before the commit", "after the commit"])
-def test_a_beat_that_dies_in_its_turn_leaves_exactly_one_run(beats_on, database_url, monkeypatch, point):
+def test_a_beat_that_dies_while_it_starts_a_run_leaves_exactly_one_run(beats_on, database_url, monkeypatch, point):
     dying, other = beats = beats_on(database_url)
     jump_to(dying, NOON)
     dying.schedules.create("s", flows.plain(), every=hours(1), overlap="allow")
@@ -70,11 +69,11 @@ def test_a_beat_that_dies_in_its_turn_leaves_exactly_one_run(beats_on, database_
 
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
         patch.setattr(
-            *((stored_schedules, "save") if point == "before the commit" else (dying.runtime, "announce")), die
+            *((Schedules, "save") if point == "before the commit" else (dying.runtime.scheduler, "_announce")), die
         )
-        schedules.tick(dying.runtime)
+        dying.runtime.scheduler.tick()
     assert other.count() == (point == "after the commit")
-    schedules.tick(other.runtime)
+    other.runtime.scheduler.tick()
     assert (other.count(), other.schedules.describe("s").started) == (1, 1)
 
 
@@ -84,8 +83,8 @@ def test_a_beat_that_is_stuck_on_one_schedule_holds_no_other_up(beats_on, postgr
     for name in "ab":
         other.schedules.create(name, flows.plain(), every=hours(1))
     jump_to(other, NOON + hours(1))
-    with schedules.turn(stuck.runtime, "a"):
-        schedules.tick(other.runtime)
+    with stuck.runtime.scheduler.locked("a"):
+        other.runtime.scheduler.tick()
     assert [(view.started, view.error) for view in other.schedules.list()] == [(0, None), (1, None)]
 
 

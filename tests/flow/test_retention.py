@@ -29,8 +29,9 @@ def family(engine):
 
 
 def sweep(engine, **settings):
-    engine.runtime.settings = replace(engine.runtime.settings, **settings)
-    while retention.tick(engine.runtime):
+    runtime = engine.runtime
+    job = retention.Retention(runtime.store, runtime.clock, replace(runtime.settings, **settings))
+    while job.tick():
         pass
 
 
@@ -48,7 +49,7 @@ def test_the_settings_archive_and_later_delete(stored):
         sweep(stored, archive_after_days=7, delete_after_days=30)
         assert (stored.count(), run.row().archived) == (listed, archived)
     jump_to(stored, NOON + days(31))
-    sweep(stored)
+    sweep(stored, archive_after_days=7, delete_after_days=30)
     with pytest.raises(NotFound):
         run.row()
     assert not any(rows(stored, [*ARCHIVES, *ARCHIVES.values()]))
@@ -204,7 +205,7 @@ def test_batches_are_bounded_and_get_past_runs_that_must_stay(stored, monkeypatc
     for _ in range(4):
         stored.start(flows.gated(), signal=flows.go).reset("note", redeliver=False)
     stored.start_many(flows.plain() for _ in range(7))
-    sizes = [len(batch) for sweep in retention.archiving(stored.runtime, 0) for batch in sweep]
+    sizes = [len(batch) for sweep in stored.runtime.retention.archiving(0) for batch in sweep]
     assert (sum(sizes), max(sizes), stored.count()) == (7, 2, 8)
 
 
@@ -245,7 +246,7 @@ def once_before(monkeypatch, module, name, act):
 def test_a_reset_that_commits_just_before_the_move_keeps_its_hierarchy(two, monkeypatch, postgres_url):
     engine, mover = two
     run = family(engine)
-    once_before(monkeypatch, archive, "lock", lambda: engine.run("child").reset("note", redeliver=False))
+    once_before(monkeypatch, archive._Info, "lock", lambda: engine.run("child").reset("note", redeliver=False))
     assert mover.retention.archive(NOW).runs == 0
     assert (engine.count(), run.row().archived) == (3, False)
     check(postgres_url)

@@ -29,7 +29,7 @@ Listener = Callable[[Channel, list[str] | None], None]
 
 
 class Bus:
-    def __init__(self, url: str, namespace: str, listener: Listener, threads: Threads) -> None:
+    def __init__(self, url: str, namespace: Callable[[], str], listener: Listener, threads: Threads) -> None:
         self._threads = threads
         self._url, self._namespace, self._listener = url, namespace, listener
         self._outgoing: dict[Channel, deque[str]] = {channel: deque(maxlen=100_000) for channel in Channel}
@@ -50,11 +50,11 @@ class Bus:
     @once
     def _prefix(self) -> str:
         # Channels ignore the database number, so it goes into their names.
-        return f"{self._namespace}:{self._redis.get_connection_kwargs().get('db', 0)}:"
+        return f"{self._namespace()}:{self._redis.get_connection_kwargs().get('db', 0)}:"
 
     def publish(self, channel: Channel, run_ids: Iterable[str]) -> None:
         self._outgoing[channel].extend(run_ids)
-        self._prefix  # noqa: B018 - This imports Redis. On another thread, a fork could leave that half done.
+        self._redis  # noqa: B018 - This imports Redis. On another thread, a fork could leave that half done.
         if channel is not Channel.PROGRESS or self._publisher.interval is None:
             self._publisher.poke()
 
@@ -79,7 +79,7 @@ class Bus:
     def subscribe(self, *channels: Channel) -> None:
         """One subscription serves the whole process, and lasts until `close`."""
         if not self._wanted.issuperset(channels):
-            self._prefix  # noqa: B018 - This imports Redis, as in `publish`.
+            self._redis  # noqa: B018 - This imports Redis, as in `publish`.
             with self._lock:
                 first = not self._wanted
                 self._wanted = self._wanted | set(channels)

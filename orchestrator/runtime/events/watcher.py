@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 
@@ -19,7 +19,7 @@ MEMORY_SECONDS = 1.0  # The watcher remembers for this long that it heard of a c
 
 
 class Watcher:
-    def __init__(self, store: Store, threads: Threads, bus_url: str | None, namespace: str) -> None:
+    def __init__(self, store: Store, threads: Threads, bus_url: str | None, namespace: Callable[[], str]) -> None:
         self._store = store
         self.bus = Bus(bus_url, namespace, self._heard, threads) if bus_url else None
         self.recheck = WITH_BUS_SECONDS if bus_url else WITHOUT_BUS_SECONDS
@@ -89,6 +89,12 @@ class Watcher:
                 self._followers[run_id].remove(changed)
                 if not self._followers[run_id]:
                     del self._followers[run_id]
+
+    @property
+    def follower_count(self) -> int:
+        """How many `following` blocks are open."""
+        with self._lock:
+            return sum(map(len, self._followers.values()))
 
     def _heard(self, channel: Channel, run_ids: list[str] | None) -> None:
         with self._lock:

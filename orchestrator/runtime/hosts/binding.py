@@ -1,6 +1,5 @@
 """Ties an engine to a Celery app: registers its one task, and joins each worker and beat that the app starts."""
 
-import atexit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,7 +10,6 @@ from orchestrator.model.errors import OrchestratorError, Unavailable
 from orchestrator.runtime.celery import broker
 from orchestrator.runtime.eager import EagerRuntime
 from orchestrator.runtime.hosts.service import Service
-from orchestrator.runtime.maintenance.reaper import Reaper
 from orchestrator.runtime.process import Runtime
 
 
@@ -73,9 +71,10 @@ class Binding:
                 broker.require_shared(self.app, "beat")
                 with suppress(Unavailable):
                     self._runtime().store.check()
-            reaper = Reaper(self._runtime())
-            reaper.start()
-            atexit.register(reaper.stop)
+            runtime = self._runtime()
+            beat = runtime.new_beat()
+            beat.start()
+            runtime.closing.callback(beat.stop)
 
 
 @contextmanager

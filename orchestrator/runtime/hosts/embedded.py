@@ -15,8 +15,6 @@ from orchestrator.model.errors import Conflict, SettingsError
 from orchestrator.runtime.celery import broker
 from orchestrator.runtime.hosts.binding import Binding
 from orchestrator.runtime.loops import log
-from orchestrator.runtime.maintenance import schedules
-from orchestrator.runtime.maintenance.reaper import Reaper
 from orchestrator.runtime.process import Runtime
 
 READY_SECONDS = 2
@@ -62,9 +60,8 @@ def running(
         raise SettingsError("On memory:// one worker serves every queue. To split queues, use Redis or RabbitMQ.")
     runtime.registry.rescan()
     runtime.registry.definitions()  # these raise here, where the caller sees it
-    with runtime.database.read():
-        pass
-    schedules.declare(runtime)
+    runtime.store.check()
+    runtime.scheduler.declare()
     ready = threading.Event()
     controller: Any = binding.app.WorkController(
         pool_cls=_Pool,
@@ -77,24 +74,23 @@ def running(
         ready_callback=lambda _: ready.set(),
     )
     runtime.has_worker = True
-    service, reaper = binding.service, Reaper(runtime)
+    service, beat = binding.service, runtime.new_beat()
     assert service
-    thread = threading.Thread(target=controller.start, name="orchestrator-consumer", daemon=True)
-    thread.start()
+    thread = runtime.threads.start("consumer", controller.start)
     try:
         ready.wait(READY_SECONDS)  # a broker that is down must not hold the caller up
         service.announcer.start()
         if broker.is_memory(binding.app):
-            reaper.resend_all()
+            runtime.reaper.resend_all()
         if reap:
-            reaper.start()
+            beat.start()
         yield
     finally:
         service.begin_stop()
         if getattr(controller.timer, "running", False):
             controller.timer.call_after(60, lambda: None)  # with nothing queued, it notices a stop only after 1 s
         controller.consumer.call_soon(_shut_down)
-        reaper.stop()
+        beat.stop()
         if service.drain():
             thread.join(READY_SECONDS)
         runtime.has_worker = False

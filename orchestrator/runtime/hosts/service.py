@@ -17,9 +17,8 @@ from orchestrator.model.errors import Unavailable
 from orchestrator.model.state import RETRY_SUFFIX
 from orchestrator.runtime.celery import broker
 from orchestrator.runtime.clock import new_id
-from orchestrator.runtime.loops import Loop, log
+from orchestrator.runtime.loops import log
 from orchestrator.runtime.process import Runtime
-from orchestrator.runtime.worker.presence import Announcer
 from orchestrator.runtime.worker.worker import Worker
 
 
@@ -34,7 +33,7 @@ class Service:
         self.pool = "threads" if embedded or pool == "thread" else pool
         self.concurrency = controller.concurrency
         self.id = f"{runtime().name}-{new_id()[-6:]}"
-        self.announcer = Announcer(runtime(), self.id, self.queues, self.pool, self.concurrency)
+        self.announcer = runtime().new_announcer(self.id, self.queues, self.pool, self.concurrency)
         self.announcer.may_stand_in = not embedded
         self._main_pid = os.getpid()
         self._stopping = mmap.mmap(-1, 1)  # shared with prefork children, which get no signal of a warm stop
@@ -85,7 +84,9 @@ class Service:
         worker.after_attempt = self._die if in_child else self._count_abandoned
         if in_child:
             worker.executor.handlers.alarm = _kill_if_stuck
-            Loop("stop watcher", lambda: self._finish_or_exit() if self._stopping[0] else None, 0.25).poke()
+            self._runtime().threads.loop(
+                "stop watcher", lambda: self._finish_or_exit() if self._stopping[0] else None, 0.25
+            ).poke()
         return worker
 
     def _die(self) -> None:
@@ -110,7 +111,7 @@ class Service:
         if not self._stopping[0]:
             self._stopping[0] = 1
             if not self.embedded and self.pool != "prefork":
-                threading.Thread(target=self._finish_or_exit, daemon=True).start()
+                self._runtime().threads.start("stop", self._finish_or_exit)
 
     def drain(self) -> bool:
         with suppress(Unavailable):

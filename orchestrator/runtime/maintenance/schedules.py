@@ -1,13 +1,14 @@
 """Starts the runs that schedules call for. A start commits with the schedule's cursor, so it happens once."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
-from sqlalchemy import Connection
 
+from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.schedules import arguments_at, declared_in
 from orchestrator.coordinator import schedules as rules
 from orchestrator.coordinator.batch import Batch
@@ -20,27 +21,30 @@ from orchestrator.model.homes import is_akin
 from orchestrator.model.schedules import SCHEDULE_TAG, Launch, ScheduleInfo, ScheduleSpec, StoredSchedule
 from orchestrator.model.spec import ChildSpec, Kind
 from orchestrator.model.state import Tag
-from orchestrator.runtime.clock import new_id
-from orchestrator.runtime.loops import log
-from orchestrator.store.writes import fleet, schedules
+from orchestrator.runtime.clock import Clock, new_id
+from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.runtime.dispatch import Dispatcher
+from orchestrator.store.store import Store, Transaction
 from orchestrator.store.writes.schedules import Unreadable
 
-if TYPE_CHECKING:
-    from orchestrator.runtime.process import Runtime
+log = logging.getLogger("orchestrator")
 
 Reply = TypeVar("Reply")
 
-MOST_STARTS = 50  # in one transaction
+MOST_STARTS = 50  # One transaction starts at most this many runs.
 SET_ASIDE = 60 * SECOND
 
 
-class Turn:
-    """A transaction that holds one schedule."""
+class LockedSchedule:
+    """One schedule, and the transaction that has locked it."""
 
-    def __init__(self, runtime: "Runtime", connection: Connection, schedule: StoredSchedule, now: int) -> None:
-        self._runtime, self.connection, self.schedule, self.now = runtime, connection, schedule, now
+    def __init__(
+        self, store: Transaction, transactor: Transactor, sends: bool, schedule: StoredSchedule, now: int
+    ) -> None:
+        self.store, self.schedule, self.now = store, schedule, now
+        self._transactor, self._sends = transactor, sends
         self.batches: list[Batch] = []
-        still_open = schedules.open_among(connection, [launch.workflow_id for launch in schedule.info.open])
+        still_open = store.schedules.open_among([launch.workflow_id for launch in schedule.info.open])
         schedule.info.open = [launch for launch in schedule.info.open if launch.workflow_id in still_open]
 
     def advance(self) -> None:
@@ -52,7 +56,7 @@ class Turn:
             launch = rules.next_launch(schedule)
             if launch is None:
                 break
-            with suppress(AlreadyStarted):  # a backfill over an occurrence that has had its run
+            with suppress(AlreadyStarted):  # A backfill may cover an occurrence that has had its run.
                 self.start(launch)
         schedule.error = None
 
@@ -64,11 +68,18 @@ class Turn:
         rules.launched(schedule, launch)
         return started
 
+    def redefine(self, spec: ScheduleSpec, module: str | None) -> None:
+        """Its pause and its record of runs stay."""
+        schedule = self.schedule
+        if schedule.info.retired or schedule.spec.timetable != spec.timetable:
+            rules.go_on_from(schedule, self.now)
+        schedule.spec, schedule.module, schedule.error, schedule.info.retired = spec, module, None, False
+
     @cached_property
     def _call(self) -> ChildSpec:
         """The workflow as workers define it today, with the options that the schedule's call gave."""
         spec, name = self.schedule.spec, self.schedule.spec.call.action
-        recorded = fleet.recorded_definitions(self.connection, [name]).get(name)
+        recorded = self.store.fleet.recorded_definitions([name]).get(name)
         if recorded is None or (spec.call.home and not is_akin(recorded.spec.home, spec.call.home)):
             return spec.call  # What was recorded last may be another service's workflow of this name.
         if recorded.spec.kind is not Kind.CHILD:
@@ -77,7 +88,7 @@ class Turn:
         return replace(recorded.spec, unchecked=spec.call.unchecked, **kept)
 
     def _apply(self, command: Command[Reply]) -> Reply:
-        done = self._runtime.transactor.within(self.connection, command, self._runtime.sends())
+        done = self._transactor.within(self.store.connection, command, self._sends)
         reply: Reply = done.replies[0]
         if isinstance(reply, Exception):
             raise reply
@@ -85,92 +96,90 @@ class Turn:
         return reply
 
 
-def missing(connection: Connection, name: str) -> NotFound:
-    return NotFound(f"There is no schedule {name!r}.{nearest(name, schedules.names(connection, 2000))}")
+def missing(store: Store, name: str) -> NotFound:
+    return NotFound(f"There is no schedule {name!r}.{nearest(name, store.schedules.names(2000))}")
 
 
-@contextmanager
-def turn(runtime: "Runtime", name: str, wait: bool = True) -> Iterator[Turn]:
-    """Saves the schedule, and the runs that were started, if the block ends without an error."""
-    now = runtime.clock.now()
-    with runtime.database.write() as connection:
-        schedule = schedules.hold(connection, name, wait)
-        if schedule is None:
-            raise missing(connection, name) if wait else Busy(f"Another process has the schedule {name!r}.")
-        if isinstance(schedule, Unreadable):
-            raise Conflict(f"{schedule.error}. Delete the schedule {name!r} and make it again.")
-        held = Turn(runtime, connection, schedule, now)
-        yield held
+class Scheduler:
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock,
+        registry: Registry,
+        transactor: Transactor,
+        dispatcher: Dispatcher,
+        announce: Callable[[Batch], None],
+    ) -> None:
+        self._store, self._clock, self._registry = store, clock, registry
+        self._transactor, self._dispatcher, self._announce = transactor, dispatcher, announce
+
+    @contextmanager
+    def locked(self, name: str, wait: bool = True) -> Iterator[LockedSchedule]:
+        """Saves the schedule, and the runs that were started, if the block ends without an error."""
+        now = self._clock.now()
+        with self._store.transaction() as store:
+            schedule = store.schedules.lock(name, wait)
+            if schedule is None:
+                raise missing(store, name) if wait else Busy(f"Another process has the schedule {name!r}.")
+            if isinstance(schedule, Unreadable):
+                raise Conflict(f"{schedule.error}. Delete the schedule {name!r} and make it again.")
+            locked = LockedSchedule(store, self._transactor, self._dispatcher.sends(), schedule, now)
+            yield locked
+            rules.plan_next_look(schedule, now)
+            store.schedules.save(schedule)
+        for batch in locked.batches:
+            self._announce(batch)
+
+    def tick(self) -> bool:
+        """Advance each schedule that is due. Readvanced True if there was one, since it may be due again at once."""
+        now = self._clock.now()
+        due = self._store.schedules.due(now)
+        advanced = 0
+        for name in due:
+            try:
+                with self.locked(name, wait=False) as locked:
+                    locked.advance()
+            except Busy:
+                continue
+            except Unavailable:
+                raise
+            except Exception as error:
+                reason = storable(f"{type(error).__name__}: {error}")
+                log.error("Schedule %r cannot start its runs, and tries again each minute. %s", name, reason)
+                self._store.schedules.set_aside(name, now + SET_ASIDE, reason)
+            advanced += 1
+        return advanced > 0
+
+    def add(self, name: str, spec: ScheduleSpec, module: str | None = None, paused: bool = False) -> bool:
+        """Readvanced False, and changes nothing, if the name is taken."""
+        now = self._clock.now()
+        schedule = StoredSchedule(name, spec, ScheduleInfo(now, paused), module)
         rules.plan_next_look(schedule, now)
-        schedules.save(connection, schedule)
-    for batch in held.batches:
-        runtime.announce(batch)
+        return self._store.schedules.add(schedule)
 
-
-def tick(runtime: "Runtime") -> bool:
-    """Give each schedule that is due its turn. Returns True if one had it, since it may be due again at once."""
-    now = runtime.clock.now()
-    with runtime.database.polling() as connection:
-        due = schedules.due(connection, now)
-    turns = 0
-    for name in due:
-        try:
-            with turn(runtime, name, wait=False) as held:
-                held.advance()
-        except Busy:
-            continue
-        except Unavailable:
-            raise
-        except Exception as error:
-            reason = storable(f"{type(error).__name__}: {error}")
-            log.error("Schedule %r cannot start its runs, and tries again each minute. %s", name, reason)
-            with runtime.database.write() as connection:
-                schedules.set_aside(connection, name, now + SET_ASIDE, reason)
-        turns += 1
-    return turns > 0
-
-
-def add(runtime: "Runtime", name: str, spec: ScheduleSpec, module: str | None = None, paused: bool = False) -> bool:
-    """Returns False, and changes nothing, if the name is taken."""
-    now = runtime.clock.now()
-    schedule = StoredSchedule(name, spec, ScheduleInfo(now, paused), module)
-    rules.plan_next_look(schedule, now)
-    with runtime.database.write() as connection:
-        return schedules.add(connection, schedule)
-
-
-def redefine(held: Turn, spec: ScheduleSpec, module: str | None) -> None:
-    """Its pause and its record of runs stay."""
-    schedule = held.schedule
-    if schedule.info.retired or schedule.spec.timetable != spec.timetable:
-        rules.go_on_from(schedule, held.now)
-    schedule.spec, schedule.module, schedule.error, schedule.info.retired = spec, module, None, False
-
-
-def declare(runtime: "Runtime") -> None:
-    """Record the schedules of this process's modules, and retire those that these modules no longer have."""
-    modules = declared_in(list(runtime.registry.modules))
-    declared: dict[str, tuple[ScheduleSpec, str]] = {}
-    for module, found in modules.items():
-        for one in found:
-            home = one.module if one.module in modules else module
-            spec, first = declared.setdefault(one.name, (one.spec, home))
-            if spec != one.spec:
-                log.error(
-                    "Two schedules are named %r. The one in %s is used, not the one in %s.", one.name, first, module
-                )
-    for name, (spec, module) in declared.items():
-        with _tolerated(name):
-            if not add(runtime, name, spec, module):
-                with turn(runtime, name) as held:
-                    redefine(held, spec, module)
-    with runtime.database.read() as connection:
-        gone = set(schedules.declared_by(connection, modules)) - declared.keys()
-    for name in sorted(gone):
-        with _tolerated(name), turn(runtime, name) as held:
-            log.warning("Schedule %r is retired: %s no longer declares it.", name, held.schedule.module)
-            held.schedule.info.retired = True
-            rules.stop(held.schedule)
+    def declare(self) -> None:
+        """Record the schedules of this process's modules, and retire those that these modules no longer have."""
+        modules = declared_in(list(self._registry.modules))
+        declared: dict[str, tuple[ScheduleSpec, str]] = {}
+        for module, found in modules.items():
+            for one in found:
+                home = one.module if one.module in modules else module
+                spec, first = declared.setdefault(one.name, (one.spec, home))
+                if spec != one.spec:
+                    log.error(
+                        "Two schedules are named %r. The one in %s is used, not the one in %s.", one.name, first, module
+                    )
+        for name, (spec, module) in declared.items():
+            with _tolerated(name):
+                if not self.add(name, spec, module):
+                    with self.locked(name) as locked:
+                        locked.redefine(spec, module)
+        gone = set(self._store.schedules.declared_by(modules)) - declared.keys()
+        for name in sorted(gone):
+            with _tolerated(name), self.locked(name) as locked:
+                log.warning("Schedule %r is retired: %s no longer declares it.", name, locked.schedule.module)
+                locked.schedule.info.retired = True
+                rules.stop(locked.schedule)
 
 
 @contextmanager
