@@ -7,7 +7,8 @@ import pytest
 from orchestrator import AlreadyStarted, Conflict, NotFound, Orchestrator, Status, days, seconds
 from orchestrator.runtime.maintenance import retention
 from orchestrator.store.tables import ARCHIVES
-from orchestrator.store.writes import archive, saving
+from orchestrator.store.writes import saving
+from orchestrator.store.writes.closed_runs import ClosedRuns
 from tests.faults.checker import check
 from tests.flow import flows
 from tests.flow.flows import NOON
@@ -246,7 +247,7 @@ def once_before(monkeypatch, module, name, act):
 def test_a_reset_that_commits_just_before_the_move_keeps_its_hierarchy(two, monkeypatch, postgres_url):
     engine, mover = two
     run = family(engine)
-    once_before(monkeypatch, archive._Info, "lock", lambda: engine.run("child").reset("note", redeliver=False))
+    once_before(monkeypatch, ClosedRuns, "lock", lambda: engine.run("child").reset("note", redeliver=False))
     assert mover.retention.archive(NOW).runs == 0
     assert (engine.count(), run.row().archived) == (3, False)
     check(postgres_url)
