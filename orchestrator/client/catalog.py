@@ -35,13 +35,13 @@ _FORMATS = {
     "decimal": Decimal,
     "uuid": UUID,
 }
-_signals_of = lru_cache(maxsize=1024)(signals_of)
 
 
 class Catalog:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self._registry = runtime, runtime.registry
         self._recent: dict[tuple[str, int], tuple[float, Definition]] = {}
+        self._signals_of = lru_cache(maxsize=1024)(signals_of)
         self._workers: tuple[float, list[Presence]] = (0, [])
 
     def definitions(self, names: Collection[str] | None = None) -> dict[str, Definition]:
@@ -52,8 +52,8 @@ class Catalog:
             return found
         return {**self.runtime.store.fleet.recorded_definitions(names), **found}
 
-    def _lately(self, name: str) -> Definition | None:
-        """As it was at most a moment ago, which spares a burst of requests a statement each. Misses are not kept."""
+    def _cached(self, name: str) -> Definition | None:
+        """The definition, from a short-lived cache that saves a query for each request. A miss is not cached."""
         key, now = (name, self._registry.revision), time.monotonic()
         fresh_until, found = self._recent.get(key, (now, None))
         if now >= fresh_until and name.isprintable() and (found := self.definitions([name]).get(name)):
@@ -61,7 +61,7 @@ class Catalog:
         return found
 
     def find(self, name: str, kind: Kind, field: str) -> Definition:
-        found = self._lately(name)
+        found = self._cached(name)
         if found is None or found.spec.kind is not kind:
             known = [other for other, definition in self.definitions().items() if definition.spec.kind is kind]
             what = "task" if kind is Kind.TASK else "workflow"
@@ -101,12 +101,12 @@ class Catalog:
         """A signal's payload as JSON, checked if the workflow's module declares that signal."""
         what = f"payload of signal {signal!r}"
         document = ANY.dump(payload, what)
-        is_empty = document == "{}"  # what many HTTP clients send for no body
+        is_empty = document == "{}"  # Many HTTP clients send this when they have no body.
         if workflow in self._registry.workflows:
-            if declared := _signals_of(self._registry.workflows[workflow]).get(signal):
+            if declared := self._signals_of(self._registry.workflows[workflow]).get(signal):
                 takes_none = declared.codec.annotation in (None, type(None))
                 return declared.dump(None if is_empty and takes_none else declared.codec.load(document, what))
-        elif (found := self._lately(workflow)) and signal in found.signals:
+        elif (found := self._cached(workflow)) and signal in found.signals:
             if is_empty and documents.parse(found.signals[signal]) == {"type": "null"}:
                 return "null"
             _check(_validator(found.signals[signal]), payload, "payload", f"signal {signal!r}")
@@ -146,13 +146,13 @@ class Signature:
         return documents.record((name, values[name]) for name in parameters if name in values)
 
     def check(self, args: str, later: Collection[Path] = ()) -> None:
-        """The values at the `later` paths are not known yet."""
+        """Check the arguments, except for the values at the `later` paths, which are not known yet."""
         _check(self._validator, documents.parse(args), "input", self.definition.spec.action, later)
 
 
 @lru_cache(maxsize=1024)
 def _validator(schema: str) -> "Validator":
-    from jsonschema import Draft202012Validator, FormatChecker  # slow to import
+    from jsonschema import Draft202012Validator, FormatChecker  # It is slow to import.
 
     formats = FormatChecker()
     for name, annotation in _FORMATS.items():
@@ -161,7 +161,7 @@ def _validator(schema: str) -> "Validator":
 
 
 def _reads_as(annotation: type, value: object) -> bool:
-    """By the rules of the worker that will read it."""
+    """Check a string's format by the rules of the worker that will read it."""
     if isinstance(value, str):
         codec_of(annotation).load(documents.dump(value), "value")
     return True

@@ -62,7 +62,7 @@ class MetricsCollector(Collector):
     def _read(self) -> Iterator[Family]:
         engine, runtime = self._engine, self._engine.runtime
         fleet = engine.fleet()
-        with suppress(Unavailable):  # a database that is busy can still be read
+        with suppress(Unavailable):  # A database that is too busy for a write can still be read.
             runtime.meter.flush()
         store = runtime.store
         stored, unpublished, waiting = store.counters.totals(), store.outbox.count(), store.outbox.counts_by_cause()

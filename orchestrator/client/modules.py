@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def load_module(name: str) -> ModuleType:
-    """By dotted name or by file. The working directory is importable."""
+    """Import a module by its dotted name or its file. This makes the working directory importable."""
     _importable(os.getcwd())
     if name.endswith(".py") or os.sep in name:
         return _load_file(Path(name))
@@ -23,7 +23,7 @@ def load_module(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if error.name is None or not f"{name}.".startswith(f"{error.name}."):
-            raise  # the module exists, and one of its own imports does not
+            raise  # The module exists, and one of its own imports does not.
         raise SettingsError(f"There is no module {name!r} here. Give a dotted name or a .py file.", "modules") from None
 
 

@@ -1,16 +1,14 @@
 """`engine.outbox`: see and discard the published messages that cannot go out."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from orchestrator.client.core import EngineCore
 from orchestrator.client.reading import paging
 from orchestrator.client.views.base import Page, View
 from orchestrator.model import documents
 from orchestrator.model.errors import Invalid, NotFound
 from orchestrator.model.outbox import Cause
 from orchestrator.runtime.loops import log
-
-if TYPE_CHECKING:
-    from orchestrator.client.engine import Orchestrator
 
 MAX_PAGE = 1000
 
@@ -25,7 +23,7 @@ class WaitingMessage(View):
 
 
 class Outbox:
-    def __init__(self, engine: "Orchestrator") -> None:
+    def __init__(self, engine: EngineCore) -> None:
         self._runtime = engine.runtime
 
     def list(self, *, limit: int = 100, cursor: str | None = None) -> Page[WaitingMessage]:

@@ -2,14 +2,11 @@
 
 from datetime import timedelta
 from itertools import chain
-from typing import TYPE_CHECKING
 
+from orchestrator.client.core import EngineCore
 from orchestrator.client.views.base import View
 from orchestrator.model.bounds import micros
 from orchestrator.runtime.maintenance import retention
-
-if TYPE_CHECKING:
-    from orchestrator.client.engine import Orchestrator
 
 MOST_NAMED = 20
 
@@ -17,9 +14,9 @@ MOST_NAMED = 20
 class RetentionReport(View):
     dry_run: bool
     runs: int = 0
-    """Children included."""
+    """The count includes children."""
     workflow_ids: list[str] = []  # noqa: RUF012
-    """The first few that have no parent."""
+    """The first few of the runs that have no parent."""
     kept_in_doubt: int = 0
     """Runs that are old enough, but that stay with a run in open doubt or with a timed-out attempt still running."""
 
@@ -27,7 +24,7 @@ class RetentionReport(View):
 class Retention:
     """Both verbs take only hierarchies whose runs all closed at least `older_than` ago."""
 
-    def __init__(self, engine: "Orchestrator") -> None:
+    def __init__(self, engine: EngineCore) -> None:
         self._runtime = engine.runtime
 
     def archive(self, older_than: timedelta, *, dry_run: bool = False) -> RetentionReport:

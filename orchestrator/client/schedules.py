@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from msgspec.structs import replace
 
 from orchestrator.authoring.payloads.codec import ANY
 from orchestrator.authoring.schedules import Call, ScheduleOptions, check_schedule_name, spec_of, spec_of_call
 from orchestrator.client.catalog import named_arguments
+from orchestrator.client.core import EngineCore
 from orchestrator.client.handle import RunHandle
 from orchestrator.client.views.schedules import ScheduleView, describe
 from orchestrator.coordinator import schedules as rules
@@ -23,14 +24,11 @@ from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.maintenance.schedules import LockedSchedule, missing
 from orchestrator.store.writes import schedules
 
-if TYPE_CHECKING:
-    from orchestrator.client.engine import Orchestrator
-
 MOST_LISTED = 1000
 
 
 class Schedules:
-    def __init__(self, engine: "Orchestrator") -> None:
+    def __init__(self, engine: EngineCore) -> None:
         self._engine, self._runtime = engine, engine.runtime
 
     def create(

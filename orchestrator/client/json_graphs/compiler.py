@@ -28,11 +28,13 @@ _MADE_NAME = re.compile(r"(?:undo|on_failure|join):(.+)|(.+)\[\d+\]")
 
 @dataclass(frozen=True, slots=True)
 class _Step:
-    """Its ports and references hold places in the document."""
+    """A task of the document. Its ports and references name other tasks by their position in the document."""
 
     spec: Spec
-    ports: list[Port]  # that it declares
-    needs: list[Port]  # for the other results that it uses
+    ports: list[Port]
+    """The dependencies that it declares."""
+    needs: list[Port]
+    """The other results that it uses."""
 
 
 def command(
@@ -120,7 +122,7 @@ def _refs(spec: Spec) -> Iterator[Ref]:
 
 
 def _ordered(tasks: list[TaskDocument], steps: list[_Step]) -> Iterator[int]:
-    """Each after its sources, and otherwise as the document has them."""
+    """The tasks' positions, each after those that it depends on, and otherwise in the document's order."""
     sorter = TopologicalSorter({i: [port.node for port in step.ports + step.needs] for i, step in enumerate(steps)})
     try:
         sorter.prepare()
@@ -144,14 +146,14 @@ def _plan(tasks: list[TaskDocument], steps: list[_Step]) -> Plan:
     def place(spec: Spec, name: str, join: Join, ports: list[Port]) -> int:
         spec.join = join
         seq = layout.place(spec, ports or [Port(ROOT)])
-        layout.specs[-1].name = name  # afterwards, so that a task may be called "start"
+        layout.specs[-1].name = name  # It is named afterwards, so that a task may be called "start".
         return seq
 
     for index in _ordered(tasks, steps):
         task, step = tasks[index], steps[index]
         ports, needs = ([port._replace(node=numbers[port.node]) for port in some] for some in (step.ports, step.needs))
         join = Join(task.join) if len(ports) > 1 else Join.ALL
-        if needs and join is not Join.ALL:  # a result that it uses must be there, whichever branch is taken
+        if needs and join is not Join.ALL:  # A result that it uses must be there, whichever branch is taken.
             ports, join = [Port(place(JoinSpec(action=join.value), f"join:{task.id}", join, ports))], Join.ALL
         failed = {port.node for port in step.ports if port.on is On.FAILED}
         failed -= {port.node for port in step.ports if port.on is not On.FAILED}
@@ -160,7 +162,7 @@ def _plan(tasks: list[TaskDocument], steps: list[_Step]) -> Plan:
 
 
 def _numbered(spec: Spec, numbers: dict[int, int], failed: set[int]) -> Spec:
-    """With its references to nodes. One to a task whose failure it follows gets that failure."""
+    """Replace positions with node numbers. A reference to a task whose failure the step follows gets that failure."""
     if not (spec.refs or nested(spec)):
         return spec
     refs = (Ref(r.at, numbers[r.node], r.path, r.node in failed) if r.node >= 0 else r for r in spec.refs)

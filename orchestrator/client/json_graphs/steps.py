@@ -208,7 +208,7 @@ class StepReader:
         return MapSpec("", item.action, args=args, refs=tuple(refs), item=item, width=task.limit, collect=collect)
 
     def _value(self, value: object, name: str, scope: Scope, refs: list[Ref]) -> str:
-        document = ANY.dump(value, f"value of {name[:MAX_NAME]!r}")  # also bounds the depth, for the walk below
+        document = ANY.dump(value, f"value of {name[:MAX_NAME]!r}")  # This also limits the depth of the walk below.
         if '"$' not in document:
             return document
         return documents.payload(self._take_refs(documents.parse(document), (name,), scope, refs))

@@ -1,0 +1,154 @@
+"""The half of a run's handle that changes nothing: it waits for the run and reads it."""
+
+import math
+import time
+from collections.abc import Generator
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from orchestrator.authoring.payloads.codec import Codec
+from orchestrator.client.core import EngineCore
+from orchestrator.client.filters import Values
+from orchestrator.client.reading.records import RunReader
+from orchestrator.model import documents
+from orchestrator.model.bounds import SECOND, micros
+from orchestrator.model.errors import Invalid, RunFailed, StillRunning, nearest
+from orchestrator.model.state import Node, Run, Status
+from orchestrator.runtime.events.watcher import MEMORY_SECONDS
+
+if TYPE_CHECKING:
+    from orchestrator.client.views.base import Page, RunSummary
+    from orchestrator.client.views.detail import RunDetail
+    from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail
+
+R = TypeVar("R", covariant=True)
+
+STAGE_QUERIES = ("currentStep", "stage")
+
+
+class ReadHandle(Generic[R]):
+    """The base of `RunHandle`. The modules that read are slow to import, so each method imports its own."""
+
+    def __init__(
+        self,
+        engine: EngineCore,
+        workflow_id: str,
+        run_id: str | None,
+        result: Codec,
+        created: bool = False,
+        open_at: float = -math.inf,
+    ) -> None:
+        self._open_at = open_at
+        """When the run was last known to be open, by `time.monotonic`."""
+        self.engine, self.workflow_id, self.run_id, self._result = engine, workflow_id, run_id, result
+        self.created = created
+        """Whether the start that gave this handle made a new run."""
+
+    def __repr__(self) -> str:
+        return f"<run {self.workflow_id!r} {self.run_id or 'latest'}>"
+
+    @property
+    def reader(self) -> RunReader:
+        return RunReader(self.engine.runtime, self.workflow_id, self.run_id, follows=self.created)
+
+    def row(self, follow: bool = False) -> Run:
+        """The stored run, without its nodes. `follow` goes on to any run that took over from it."""
+        return self.reader.row(follow)
+
+    @property
+    def status(self) -> Status:
+        return self.row(follow=True).status
+
+    def wait(self, timeout: timedelta | None = None) -> Run:
+        """The run once it has closed, or as it stands when the timeout passes."""
+        left = None if timeout is None else micros(timeout, "timeout") / SECOND
+        runtime = self.engine.runtime
+        run, open_at = None, self._open_at
+        if time.monotonic() - open_at > MEMORY_SECONDS:
+            open_at, run = time.monotonic(), self.row(follow=True)
+        run_id = run.id if run else self.run_id
+        while run_id and (run is None or run.status is Status.RUNNING or run.info.next_run_id):
+            began = runtime.monotonic()
+            run = runtime.wait_closed(run_id, left, open_at)
+            if run is None:
+                break
+            run_id = run.info.next_run_id
+            left = None if left is None else max(left - (runtime.monotonic() - began), 0)
+        return run or self.row(follow=True)
+
+    def result(self, timeout: timedelta | None = None) -> R:
+        """Raises `RunFailed` if the run closed without completing, and `StillRunning` after the timeout."""
+        run = self.wait(timeout)
+        if run.status is Status.RUNNING:
+            why = (
+                f"It is blocked: {run.blocked}"
+                if run.blocked
+                else ReadHandle[R](self.engine, self.workflow_id, run.id, self._result).describe().waiting_for
+            )
+            raise StillRunning(f"Workflow {self.workflow_id!r} is still running. {why or ''}".strip())
+        if run.status is not Status.COMPLETED:
+            failed = RunFailed(self.workflow_id, run.status, run.info.failure, run.info.standing, run.info.in_doubt)
+            if run.info.failure and run.info.failure.traceback:
+                failed.add_note(f"\nWhere it failed:\n{run.info.failure.traceback}")
+            raise failed
+        result: R = self._result.load(run.result or "null", f"result of {run.workflow}")
+        return result
+
+    def query(self, name: str = "currentStep") -> Any:
+        """The run's stage, or a value that its script published. It needs no worker, and works on closed runs."""
+        info = self.row(follow=self.created).info
+        if name in info.published:
+            return documents.parse(info.published[name])
+        if name in STAGE_QUERIES:
+            return info.stage
+        known = [*STAGE_QUERIES, *info.published]
+        hint = nearest(name, known) or f" It has {', '.join(known)}."
+        raise Invalid(f"Workflow {self.workflow_id!r} has no query {name!r}.{hint}", "name")
+
+    def describe(self) -> "RunDetail":
+        """What the run has done, and what it waits for."""
+        from orchestrator.client.reading import detail
+
+        return detail.describe(self.reader)
+
+    def graph(self, *, fold: bool = False, limit: int = 1000, cursor: str | None = None) -> "GraphPage":
+        """A page of nodes. With `fold`, a map's items and their undos are given only as counts."""
+        from orchestrator.client.reading import graphs
+
+        return graphs.page(self.reader, fold, limit, cursor)
+
+    def outline(self) -> list[Node]:
+        """Every node as it is stored, without its output."""
+        with self.reader.record() as record:
+            return record.outline()
+
+    def node(self, name: str) -> "NodeDetail":
+        """One node, with its whole input and output and every attempt's error."""
+        from orchestrator.client.reading import graphs
+
+        return graphs.node(self.reader, name)
+
+    def history(
+        self, *, limit: int = 1000, cursor: str | None = None, newest_first: bool = False
+    ) -> "Page[HistoryEvent]":
+        from orchestrator.client.reading import history
+
+        return history.page(self.reader, limit, cursor, newest_first)
+
+    @overload
+    def events(self, after: int = 0) -> "Generator[HistoryEvent, None, None]": ...
+    @overload
+    def events(self, after: int = 0, *, idle: timedelta) -> "Generator[HistoryEvent | None, None, None]": ...
+    def events(self, after: int = 0, *, idle: timedelta | None = None) -> "Generator[HistoryEvent | None, None, None]":
+        """Each event after that id, as it comes, until the run closes. Gives None after each quiet `idle`."""
+        from orchestrator.client.reading import history
+
+        return history.stream(self.reader, after, idle)
+
+    def children(
+        self, *, status: Values = None, workflow_type: Values = None, limit: int = 100, cursor: str | None = None
+    ) -> "Page[RunSummary]":
+        """A page of the runs that this one started, oldest first."""
+        from orchestrator.client.reading import listing
+
+        return listing.children(self.reader, {"status": status, "workflow_type": workflow_type}, limit, cursor)
