@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Literal, TypedDict, TypeVar
 
@@ -21,7 +21,8 @@ from orchestrator.model import documents
 from orchestrator.model.bounds import MAX_NAME, MAX_TAGS, check_name, micros
 from orchestrator.model.commands import Delivery, IfClosed, IfOpen, StartRun
 from orchestrator.model.errors import Invalid, TooLarge, nearest
-from orchestrator.model.spec import ChildSpec, DebounceSpec, Kind, Plan
+from orchestrator.model.keys import key_of
+from orchestrator.model.spec import ChildSpec, DebounceSpec, Kind, LimitSpec, Plan
 from orchestrator.model.state import Tag
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.observability import tracing
@@ -96,6 +97,8 @@ def from_spec(
 ) -> StartRun:
     """`spec` is a workflow's, with its arguments."""
     root = root_spec(spec, spec.args)
+    if root.limit or root.rate:
+        root.limit, root.rate = _with_key(root.limit, spec.args), _with_key(root.rate, spec.args)
     run_id = new_id()
     if not options and not spec.id and not debounce:
         return StartRun(run_id, run_id, root, plan, trace=tracing.trace_parent(spec.action))
@@ -127,7 +130,7 @@ def from_spec(
         _policy(IfClosed, options.get("if_closed") or IfClosed.ALLOW, "if_closed"),
         None if signal is None else delivery(signal, options.get("payload"), key),
         _tags(options.get("tags") or {}),
-        debounce,
+        _debounce_key(spec, debounce) if debounce else None,
         tracing.trace_parent(spec.action),
     )
 
@@ -149,6 +152,18 @@ def _policy(kind: type[Policy], value: str, option: str) -> Policy:
         return kind(value)
     except ValueError:
         raise Invalid(f"{option} is one of {', '.join(kind)}, not {value!r}.", option) from None
+
+
+def _with_key(limit: LimitSpec | None, args: str) -> LimitSpec | None:
+    if limit and limit.key:
+        with suppress(Invalid):  # If the input lacks a part of the key, the run fails and says so.
+            return replace(limit, known_key=key_of(limit.scope, documents.render(limit.key, args)))
+    return limit
+
+
+def _debounce_key(spec: ChildSpec, debounce: DebounceSpec) -> str:
+    scope = f"debounce/{spec.action}"
+    return key_of(scope, documents.render(debounce.key, spec.args)) if debounce.key else scope
 
 
 def _tags(tags: Mapping[str, Tag]) -> dict[str, Tag]:

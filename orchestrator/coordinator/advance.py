@@ -5,8 +5,7 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.limits import concurrency
 from orchestrator.coordinator.reset import new_run
 from orchestrator.coordinator.sagas import compensation, doubt, undo_runs
-from orchestrator.model import documents, results
-from orchestrator.model.bounds import check_name
+from orchestrator.model import values
 from orchestrator.model.commands import Delivery, Target
 from orchestrator.model.errors import Conflict, Invalid, NotFound, TooLarge, Unfit
 from orchestrator.model.events import EventType
@@ -27,6 +26,7 @@ from orchestrator.model.spec import (
     TimerSpec,
 )
 from orchestrator.model.state import FINAL, Node, Run, State, Status
+from orchestrator.model.values import NULL, Lookup
 
 
 def drain(batch: Batch) -> None:
@@ -106,7 +106,7 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
         elif isinstance(spec, ChildSpec) and spec.own_undos:
             undo_runs.undo_child(batch, run, node)
         elif isinstance(spec, ChildSpec):
-            starts.start_child(batch, run, node, spec, results.arguments(batch.lookup(run), node))
+            starts.start_child(batch, run, node, spec)
         elif isinstance(spec, SendSpec):
             _send(batch, run, node, spec)
     except Unfit as error:
@@ -144,17 +144,16 @@ def _take_up_carried(batch: Batch, run: Run) -> None:
 
 
 def _send(batch: Batch, run: Run, node: Node, spec: SendSpec) -> None:
-    args = documents.members(results.arguments(batch.lookup(run), node))
-    delivery = Delivery(spec.action, args["payload"].decode(), merge=spec.merge)
-    if "to" in args:
-        receiver = runs.find_open(batch, Target(check_name(documents.parse(args["to"]), "workflow id")))
-        signals.deliver(batch, receiver, delivery)
+    to, payload = batch.payloads.message(spec.args, batch.inputs(run, node))
+    delivery = Delivery(spec.action, payload, merge=spec.merge)
+    if to is not None:
+        signals.deliver(batch, runs.find_open(batch, Target(to)), delivery)
     elif run.parent_workflow_id:
         parent = runs.find(batch, Target(run.parent_workflow_id, run.parent_run_id))
         if parent.status is Status.RUNNING:  # a parent may finish first, and then needs no news
             signals.deliver(batch, parent, delivery)
     if node.state not in FINAL:
-        nodes.settle(batch, run, node, State.SUCCEEDED, "null")
+        nodes.settle(batch, run, node, State.SUCCEEDED, NULL)
 
 
 def _conclude(batch: Batch, run: Run) -> None:
@@ -185,14 +184,14 @@ def _complete(batch: Batch, run: Run) -> None:
             message = f"The workflow's result is that of {node.spec.name!r}, which {how}.{_skipped_by(lookup, node)}"
             runs.stop(batch, run, Status.FAILED, Failure("NoResult", message, node=node.spec.name))
             return
-        run.result = results.result(lookup, node)
+        run.result = batch.payloads.compose(values.result(lookup, node))
     elif info.outputs:
         ran = [node for node in lookup(info.outputs) if node.state is State.SUCCEEDED]
-        run.result = documents.record((node.spec.name, results.result(lookup, node)) for node in ran)
+        run.result = batch.payloads.compose({node.spec.name: values.result(lookup, node) for node in ran})
     runs.close(batch, run, Status.COMPLETED)
 
 
-def _skipped_by(lookup: results.Lookup, node: Node) -> str:
+def _skipped_by(lookup: Lookup, node: Node) -> str:
     """Name the wait whose timeout skipped the node, if one did."""
     while node.state is State.SKIPPED and node.spec.sources:
         sources = lookup(node.spec.sources)

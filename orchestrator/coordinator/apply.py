@@ -56,6 +56,7 @@ def prepare(batch: Batch, batched: Sequence[Command[Any]]) -> None:
 
 def apply(batch: Batch, command: Command[Reply]) -> Reply:
     """Carry out a prepared command and all that follows from it."""
+    batch.actor = command.actor if isinstance(command, commands.Request) else None
     reply: Reply = _RULES[type(command)](batch, command)
     advance.drain(batch)
     batch.readied.clear()

@@ -21,6 +21,7 @@ from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FIXER, FORWARD, ClaimedSpec, Kind, RetrySpec, Role, timeout_of
 from orchestrator.model.state import LEASE_WAITLIST, FailedAttempt, Node, Run, State
+from orchestrator.model.values import NULL
 
 MAX_LOSSES = 5
 SPREAD = 3 * SECOND // 2
@@ -66,13 +67,15 @@ def _finish_late(batch: Batch, command: Finish) -> None:
         return
     run, node = found
     if outcome.verdict is Verdict.SUCCEEDED and node.spec.kind is not Kind.START and node.spec.role in FORWARD:
-        doubt.succeeded_late(batch, run, node, outcome.output or "null")
+        doubt.succeeded_late(batch, run, node, outcome.output or NULL)
     if straggler := stragglers.find(batch, run, command):
         stragglers.end(batch, run, straggler)
 
 
 def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
     verdict, failure = outcome.verdict, outcome.failure
+    if node.info.rechecking and verdict not in (Verdict.BLOCKED, Verdict.RELEASED):
+        blocks.end_recheck(batch, run, node)
     if verdict is Verdict.SUCCEEDED:
         _succeed(batch, run, node, outcome)
     elif verdict is Verdict.SKIPPED:
@@ -84,6 +87,9 @@ def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
     elif verdict is Verdict.BLOCKED:
         _release(batch, run, node)
         _block(batch, run, node, failure)
+    elif verdict is Verdict.UNCALLABLE:
+        _release(batch, run, node)
+        nodes.fail(batch, run, node, failure)
     elif verdict is Verdict.ERRED:
         if outcome.straggling:
             stragglers.add(batch, run, node, outcome.straggling)
@@ -96,8 +102,9 @@ def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
 def _release(batch: Batch, run: Run, node: Node) -> None:
     """The claim ends at no cost in attempts."""
     if node.spec.kind is not Kind.START:
-        batch.record(run, EventType.RELEASED, node)
-        node.info.attempt -= 1
+        if not node.info.rechecking:
+            batch.record(run, EventType.RELEASED, node)
+        node.info.attempt, node.info.rechecking = node.info.attempt - 1, False
 
 
 def _block(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
@@ -193,6 +200,7 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
     if node.seq == FIXER:
         nodes.make_ready(batch, run, node)
         return
+    blocks.end_recheck(batch, run, node)
     deadline = claims.attempt_deadline(node)
     if deadline is not None and node.due == deadline:
         _err(batch, run, node, timed_out(timeout_of(node.spec) or 0))
@@ -226,6 +234,7 @@ def renew(batch: Batch, command: Renew) -> Renewal:
     if node.spec.kind is Kind.TASK:  # Its handler is running, so its arguments fit again.
         blocks.clear(batch, run, node)
     if command.emit is not None:
+        blocks.end_recheck(batch, run, node)
         batch.record(run, EventType.PROGRESS, node, command.emit)
     news = command.progress not in (None, node.info.progress)
     end = claims.lease_end(batch, node, command.lease)

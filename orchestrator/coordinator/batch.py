@@ -7,13 +7,15 @@ from functools import partial
 from typing import Protocol
 
 from orchestrator.coordinator.limits.lines import Line
+from orchestrator.coordinator.payloads import Payloads
+from orchestrator.model import values
 from orchestrator.model.commands import NodeId
 from orchestrator.model.commits import Activity, AttemptEnded, Commit, LineLogged, NodeClaimed, RunChanges, TimerFired
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
-from orchestrator.model.results import Lookup
 from orchestrator.model.spec import ROOT, StartSpec
 from orchestrator.model.state import FINAL, KeyState, Message, Node, Run, Status, StoredSignal, Waiter
+from orchestrator.model.values import Inputs, Lookup
 
 
 class Source(Protocol):
@@ -49,9 +51,17 @@ class Slots:
 
 class Batch:
     def __init__(
-        self, source: Source, now: int, new_id: Callable[[], str], sends: bool = True, repeated: bool = False
+        self,
+        source: Source,
+        payloads: Payloads,
+        now: int,
+        new_id: Callable[[], str],
+        sends: bool = True,
+        repeated: bool = False,
     ) -> None:
         self.source = source
+        self.payloads = payloads
+        self.actor: str | None = None  # Whose request is being carried out.
         self.now = now
         self.new_id = new_id
         self.sends = sends  # whether messages follow the commit
@@ -154,6 +164,10 @@ class Batch:
                 return [run.nodes[seq] for seq in seqs]
 
         return nodes
+
+    def inputs(self, run: Run, node: Node) -> Inputs:
+        refs = node.spec.refs
+        return values.inputs(self.lookup(run), refs) if refs else ()
 
     def find_node(self, id: NodeId) -> tuple[Run, Node] | None:
         """A node that a command named, and that `apply.prepare` has therefore loaded if it exists."""
@@ -262,9 +276,9 @@ class Batch:
     ) -> int:
         """Add an event to the history, and return its id."""
         if node is None:
-            run.news.append(Event(type, None, name, 0, detail, failure))
+            run.news.append(Event(type, None, name, 0, detail, failure, self.actor))
         else:
-            run.news.append(Event(type, node.seq, node.spec.name, node.info.attempt, detail, failure))
+            run.news.append(Event(type, node.seq, node.spec.name, node.info.attempt, detail, failure, self.actor))
         run.events += 1
         self.touched[run.id] = run
         self.writes += 1

@@ -25,8 +25,17 @@ def mark(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
     run.blocked = _reason(node)
 
 
+def end_recheck(batch: Batch, run: Run, node: Node) -> None:
+    """A claim of a blocked node has turned out to be a real attempt, so the history now gets its start."""
+    if node.info.rechecking:
+        node.info.rechecking = False
+        batch.record(run, EventType.STARTED, node)
+        batch.change(run, node)
+
+
 def clear(batch: Batch, run: Run, node: Node) -> None:
     """An open node has got past whatever blocked it. The run stays blocked if another node has not."""
+    end_recheck(batch, run, node)
     if reason := _reason(node):
         node.info.failure, node.info.rechecks = None, 0
         batch.change(run, node)

@@ -3,7 +3,6 @@
 from orchestrator.coordinator import advance, nodes, scripts
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.limits import rates
-from orchestrator.model import results
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import (
     Attempt,
@@ -40,9 +39,13 @@ def claim(batch: Batch, command: Claim) -> Claimed:
 
 def _knows(claimant: Claimant, run: Run, node: Node) -> bool:
     spec = node.spec
-    if spec.action not in claimant.tasks if isinstance(spec, TaskSpec) else run.workflow not in claimant.workflows:
+    if isinstance(spec, TaskSpec):
+        known, name, wanted = claimant.tasks, spec.action, spec.home
+    else:
+        known, name, wanted = claimant.workflows, run.workflow, run.info.home
+    if name not in known:
         return False
-    if claimant.home_for is None:
+    if claimant.home_for is None or claimant.homes.get(name) == wanted:
         return True
     home = claimant.home_for(Wanted.by(spec, run.workflow, run.info.home))
     # A long run follows its script through moves and edits. One that does both at once is not followed, so that
@@ -59,7 +62,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         advance.hold(batch, run, node)
         return None
     try:
-        args = results.arguments(batch.lookup(run), node) if spec.refs else spec.args
+        args, inputs = batch.payloads.fill(spec.args, batch.inputs(run, node)), ()
         if spec.rate and not rates.within_rate(batch, run, node):
             return None
     except Unfit as error:
@@ -73,7 +76,10 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
     info.started_at, info.worker = batch.now, claimant.id
     if not isinstance(spec, StartSpec):
         info.attempt += 1
-        batch.record(run, EventType.STARTED, node)
+        if info.rechecks:
+            info.rechecking = True
+        else:
+            batch.record(run, EventType.STARTED, node)
     nodes.move(batch, run, node, State.RUNNING, LEASE_WAITLIST, lease_end(batch, node, claimant.lease))
     return Attempt(
         run.id,
@@ -83,7 +89,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         spec.action,
         args,
         info.attempt,
-        results.idempotency_key(run, node),
+        run.key_of(node),
         spec.name,
         spec.queue,
         None if isinstance(spec, StartSpec) else spec.timeout,
@@ -96,6 +102,8 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         isinstance(spec, StartSpec) and spec.unchecked,
         positional=spec.positional,
         own_retries=info.failures if spec.retry.own else None,
+        inputs=inputs,
+        context=run.info.context,
     )
 
 

@@ -2,7 +2,7 @@
 
 from orchestrator.coordinator import branches, maps, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model import documents, results
+from orchestrator.model import values
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FORWARD, PASSING, WAITS, Edge, Join, Kind, On, Role
 from orchestrator.model.state import FINAL, Node, Run, State, Status
@@ -56,7 +56,7 @@ def _taken(batch: Batch, run: Run, node: Node, edge: Edge) -> bool:
     if edge.on is On.SUCCEEDED:
         if node.state is not State.SUCCEEDED or node.info.timed_out:
             return False
-        return edge.when is None or documents.same(results.result(batch.lookup(run), node), edge.when)
+        return edge.when is None or batch.payloads.matches(values.result(batch.lookup(run), node), edge.when)
     if edge.on is On.FAILED:
         return node.state is State.FAILED
     if edge.on is On.TIMED_OUT:

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from orchestrator.coordinator import backlog, nodes
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model import documents
 from orchestrator.model.commands import Fixes, Outcome, Proposal, Verdict
 from orchestrator.model.spec import FIXER, PASSING, ROOT, Kind, Ref, Role, StartSpec
 from orchestrator.model.state import Node, NodeInfo, Run, State
+from orchestrator.model.values import NULL, Plain, Value
 
 
 def store(batch: Batch, run: Run, fixes: Fixes | None) -> None:
@@ -46,10 +46,10 @@ def _store_in_signal(batch: Batch, run: Run, gate: Node) -> None:
 
 def agree(batch: Batch, run: Run, node: Node, proposal: Proposal) -> str:
     """The first value that was proposed for this argument. It is kept on the node that the argument came from."""
-    seq, place = node.seq, documents.dump(proposal.name)
+    seq, place = node.seq, f"argument {proposal.name}"
     if ref := next((ref for ref in node.spec.refs if ref.at == (proposal.name,)), None):
-        seq, place = ref.node, documents.dump(ref.path)
-    elif documents.members(node.spec.args).get(proposal.name) in _inputs(batch, run):
+        seq, place = ref.node, f"result {ref.path}"
+    elif batch.payloads.is_among(node.spec.args, proposal.name, batch.node(run, ROOT).spec.args):
         seq, place = ROOT, "input"
     elif node.spec.role in (Role.UNDO, Role.HOOK) and node.spec.owner is not None:
         seq = node.spec.owner
@@ -58,10 +58,6 @@ def agree(batch: Batch, run: Run, node: Node, proposal: Proposal) -> str:
         origin.info.fixed = {**origin.info.fixed, key: proposal.document}
         batch.change(run, origin)
     return origin.info.fixed[key]
-
-
-def _inputs(batch: Batch, run: Run) -> list[bytes]:
-    return list(documents.members(batch.node(run, ROOT).spec.args).values())
 
 
 def note_unchecked(batch: Batch, run: Run, node: Node) -> None:
@@ -95,9 +91,9 @@ def holds_back(batch: Batch, run: Run, reader: int, sources: list[int]) -> bool:
 def _ask(batch: Batch, run: Run, unchecked: list[Node]) -> None:
     """The worker gets the graph's input, from which it finds each node's type, and the results by name."""
     root = batch.node(run, ROOT).spec
-    results = documents.record((node.spec.name, f"[{node.seq},null]") for node in unchecked)
+    results: dict[str, Value] = {node.spec.name: [Plain(node.seq), NULL] for node in unchecked}
     spec = StartSpec("fix", root.action, queue=root.queue, role=Role.HOOK, priority=root.priority)
-    spec.args = documents.record([("input", root.args), ("results", results)])
+    spec.args = batch.payloads.compose({"input": root.args, "results": results})
     spec.refs = tuple(Ref(("results", node.spec.name, 1), node.seq) for node in unchecked)
     batch.load_nodes([(run.id, FIXER)])
     token = run.nodes[FIXER].info.token if FIXER in run.nodes else 0

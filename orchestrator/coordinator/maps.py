@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 from orchestrator.coordinator import nodes, runs
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model import documents, results
 from orchestrator.model.bounds import check_size
-from orchestrator.model.errors import Invalid
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ITEM, Edge, JoinSpec, Kind, MapSpec, On, Role, Spec, changed
 from orchestrator.model.state import FINAL, Node, Run, State
@@ -27,13 +25,10 @@ def open_map(batch: Batch, run: Run, node: Node) -> None:
     if spec.item is None:
         info.first, info.count = node.seq + 1, spec.items
     elif info.first is None:
-        given = documents.members(results.arguments(batch.lookup(run), node))["items"]
-        items = documents.items(given)
-        if items is None:
-            raise Invalid(f"each() needs a list, but got {documents.plain(given)[:80]}.")
+        items = batch.payloads.items(spec.args, batch.inputs(run, node))
         check_size(run.info.size + len(items))
         specs = [
-            nodes.owned(_for_item(spec.item, item), node, Role.ITEM, f"{spec.name}[{i}]")
+            nodes.owned(_for_item(batch, spec.item, item), node, Role.ITEM, f"{spec.name}[{i}]")
             for i, item in enumerate(items)
         ]
         info.first, info.count = run.info.size, len(items)
@@ -42,14 +37,14 @@ def open_map(batch: Batch, run: Run, node: Node) -> None:
     _release(batch, run, node)
 
 
-def _for_item(template: Spec, item: str) -> Spec:
-    args = results.filled(template.args, [(ref, item) for ref in template.refs if ref.node == ITEM])
+def _for_item(batch: Batch, template: Spec, item: str) -> Spec:
+    args = batch.payloads.fill(template.args, [(ref, item) for ref in template.refs if ref.node == ITEM])
     return changed(
         template,
         args=args,
         refs=tuple(ref for ref in template.refs if ref.node != ITEM),
-        undo=template.undo and _for_item(template.undo, item),
-        hook=template.hook and _for_item(template.hook, item),
+        undo=template.undo and _for_item(batch, template.undo, item),
+        hook=template.hook and _for_item(batch, template.hook, item),
     )
 
 

@@ -106,8 +106,11 @@ def reset_run(batch: Batch, command: Reset) -> ResetReport:
         return ResetReport(made.workflow_id, made.info.reset_from or "", made.id, None, [], [], [], [], [], [], [])
     run = runs.find(batch, target)
     node = find_node(batch, changeable(run), command.node)
-    entry = _entry(f"reset at {node.spec.name}", command)
+    verb = f"reset at {node.spec.name}"
     choice = planning.Choice([node], command.redeliver, repeat_standing=command.repeat_standing)
+    if command.repeat_standing and (standing := new_run.reset(batch, run, choice, None, verb).standing):
+        verb += f", with consent to repeat {new_run.listed(standing)}"
+    entry = _entry(verb, command)
     if command.dry_run:
         return new_run.reset(batch, run, choice, None, entry)
     return _reset(batch, run, choice, command.run_id, entry)[1]

@@ -96,13 +96,13 @@ def follow(batch: Batch, old: Run, run_id: str) -> Run:
     batch.adopt(run, old.parent_run_id)
     info = run.info
     info.parent, info.tags, info.trace = old.info.parent, old.info.tags, old.info.trace
-    info.first_run_id = first_run_id(old)
+    info.first_run_id, info.context = first_run_id(old), old.info.context
     return run
 
 
 def make_child(batch: Batch, child: Run, parent: Run) -> None:
     child.root_workflow_id, child.parent_workflow_id = parent.root_workflow_id, parent.workflow_id
-    child.info.trace = parent.info.trace
+    child.info.trace, child.info.context = parent.info.trace, parent.info.context
     batch.adopt(child, parent.id)
     parent.info.children += 1
     batch.touch(parent)
@@ -121,8 +121,10 @@ def stop(batch: Batch, run: Run, ending: Status, failure: Failure | None) -> Non
     if info.ending or run.status is not Status.RUNNING:
         return
     info.ending, info.failure, info.paused = ending, failure, False
-    batch.record(run, EventType.RUN_STOPPING, detail=ending, failure=failure and replace(failure, traceback=None))
     open_nodes = batch.open_nodes(run)
+    for node in open_nodes:
+        blocks.end_recheck(batch, run, node)
+    batch.record(run, EventType.RUN_STOPPING, detail=ending, failure=failure and replace(failure, traceback=None))
     for node in open_nodes:
         if node.spec.role in FORWARD:
             withdraw(batch, run, node)

@@ -4,14 +4,13 @@ from msgspec.structs import replace
 
 from orchestrator.coordinator import backlog, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
-from orchestrator.coordinator.limits import concurrency
-from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND, check_name
 from orchestrator.model.commands import IfClosed, IfOpen, SendSignal, Started, StartRun
 from orchestrator.model.errors import AlreadyStarted, NotFound
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import DEADLINE, ROOT, ChildSpec, StartSpec
 from orchestrator.model.state import KeyState, Node, ParentLink, Run, State, Status
+from orchestrator.model.values import Plain
 
 JOINED_KEY_MEMORY = 365 * 24 * 3600 * SECOND
 
@@ -65,7 +64,7 @@ def _repeated(batch: Batch, command: StartRun) -> Run | None:
     if command.workflow_id == command.run_id:
         return None
     if not (latest := batch.latest(command.workflow_id)):
-        joined = command.key and command.debounce and _joined_key_state(batch, command).info.run_id
+        joined = command.key and command.debounce_key and _joined_key_state(batch, command).info.run_id
         return batch.find_run(joined) if joined else None
     key = command.key or command.run_id
     if latest.key == key:
@@ -113,7 +112,7 @@ def _create(batch: Batch, command: StartRun) -> Run:
     latest = None if command.workflow_id == command.run_id else batch.latest(command.workflow_id)
     run = runs.reserve(batch, command.workflow_id, command.run_id, latest)
     run.key = command.key or command.run_id
-    run.info.tags, run.info.trace = command.tags, command.trace
+    run.info.tags, run.info.trace, run.info.context = command.tags, command.trace, command.context
     root = runs.open_run(batch, run, command.root)
     if command.plan:
         runs.lay_out(batch, run, root, command.plan)
@@ -121,11 +120,7 @@ def _create(batch: Batch, command: StartRun) -> Run:
 
 
 def _debounce_key_state(batch: Batch, command: StartRun) -> KeyState | None:
-    if command.debounce is None:
-        return None
-    return batch.key_state(
-        concurrency.key_of(f"debounce/{command.root.action}", command.debounce.key, command.root.args)
-    )
+    return batch.key_state(command.debounce_key) if command.debounce_key else None
 
 
 def _debounced(batch: Batch, key_state: KeyState, command: StartRun) -> Run | None:
@@ -136,7 +131,7 @@ def _debounced(batch: Batch, key_state: KeyState, command: StartRun) -> Run | No
     root = batch.node(run, ROOT)
     if root.state is not State.WAITING or root.info.token:
         return None
-    root.spec = command.root
+    root.spec, run.info.context = command.root, command.context
     nodes.put(batch, run, root)
     nodes.wait(batch, run, root, batch.now + command.root.delay)
     batch.load_nodes([(run.id, DEADLINE)])
@@ -144,9 +139,10 @@ def _debounced(batch: Batch, key_state: KeyState, command: StartRun) -> Run | No
     return run
 
 
-def start_child(batch: Batch, parent: Run, node: Node, spec: ChildSpec, args: str) -> None:
+def start_child(batch: Batch, parent: Run, node: Node, spec: ChildSpec) -> None:
+    args = batch.payloads.fill(spec.args, batch.inputs(parent, node))
     run_id = batch.new_id()
-    workflow_id = check_name(documents.render(spec.id, args), "workflow id") if spec.id else run_id
+    workflow_id = check_name(batch.payloads.render(spec.id, args, ()), "workflow id") if spec.id else run_id
     latest = batch.latest(workflow_id) if spec.id else None
     if latest and latest.status is Status.RUNNING:
         raise _taken(latest, "A child needs an id that no open run has.")
@@ -156,7 +152,7 @@ def start_child(batch: Batch, parent: Run, node: Node, spec: ChildSpec, args: st
     runs.open_run(batch, child, root_spec(spec, args))
     node.info.child = workflow_id
     if spec.detached:
-        nodes.settle(batch, parent, node, State.SUCCEEDED, documents.payload(workflow_id))
+        nodes.settle(batch, parent, node, State.SUCCEEDED, batch.payloads.compose(Plain(workflow_id)))
     else:
         nodes.wait(batch, parent, node, None)
 
@@ -167,6 +163,8 @@ def continue_as_new(batch: Batch, old: Run, args: str) -> None:
     run.info.published = dict(old.info.published)
     runs.close(batch, old, Status.CONTINUED_AS_NEW, tell_parent=False)
     root = replace(batch.start_spec(old), args=args, delay=0, home=old.info.home)
+    # The new input may have other keys.
+    root.limit, root.rate = (limit and replace(limit, known_key=None) for limit in (root.limit, root.rate))
     runs.open_run(batch, run, root, f"continues {old.id}")
     backlog.pass_on(batch, old, run)
 

@@ -1,6 +1,6 @@
 """What can be asked of the coordinator, and what it answers. A command is safe to apply again."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from enum import StrEnum
 from typing import Generic, TypeVar
 
@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from orchestrator.model.failure import Failure
 from orchestrator.model.homes import Wanted
-from orchestrator.model.spec import DebounceSpec, Kind, Plan, Spec, StartSpec
+from orchestrator.model.spec import Kind, Plan, Spec, StartSpec
 from orchestrator.model.state import Message, ScriptInfo, StoredSignal, Tag
+from orchestrator.model.values import Inputs
 
 Reply = TypeVar("Reply", covariant=True)
 
@@ -19,6 +20,13 @@ class Command(Struct, Generic[Reply], frozen=True):
 
 
 # From clients
+
+
+class Request(Command[Reply], frozen=True, kw_only=True):
+    """A command from a client."""
+
+    actor: str | None = None  # It is recorded on each event that the command causes.
+    context: str | None = None  # A payload. A start stores it with the run.
 
 
 class IfOpen(StrEnum):
@@ -56,7 +64,7 @@ class Started(Struct, frozen=True):
     created: bool
 
 
-class StartRun(Command[Started], frozen=True):
+class StartRun(Request[Started], frozen=True):
     run_id: str
     workflow_id: str  # equal to `run_id` if nobody chose one
     root: StartSpec
@@ -66,11 +74,11 @@ class StartRun(Command[Started], frozen=True):
     if_closed: IfClosed = IfClosed.ALLOW
     signal: Delivery | None = None
     tags: dict[str, Tag] = {}
-    debounce: DebounceSpec | None = None
+    debounce_key: str | None = None  # The root's delay includes the period.
     trace: str | None = None
 
 
-class SendSignal(Command[str | None], frozen=True):
+class SendSignal(Request[str | None], frozen=True):
     """Replies with the run that got it, unless it was a repeat."""
 
     target: Target
@@ -78,7 +86,7 @@ class SendSignal(Command[str | None], frozen=True):
     keep: bool = False
 
 
-class Operation(Command[Reply], frozen=True):
+class Operation(Request[Reply], frozen=True):
     """An operator's action. The history records it with its reason."""
 
     target: Target
@@ -166,6 +174,8 @@ class Claimant(Struct, frozen=True):
     workflows: Container[str]
     home_for: Callable[[Wanted], str | None] | None = None
     """The home of its function if that is the one wanted, and None if it only has the same name."""
+    homes: Mapping[str, str] = {}
+    """The homes of its functions by name. A step from one of these is surely its own."""
 
 
 class ScriptView(Struct, frozen=True, rename={"info": "tally"}):
@@ -201,6 +211,8 @@ class Attempt(Struct, frozen=True):
     unchecked: bool = False
     positional: int | None = 0
     own_retries: int | None = None  # The retries so far, if the task decides on its own retries.
+    inputs: Inputs = ()  # The earlier results that the worker is to put into `args`.
+    context: str | None = None
 
 
 class Claimed(Struct, frozen=True):
@@ -230,6 +242,7 @@ class Verdict(StrEnum):
     ERRED = "erred"  # may be retried
     FAILED = "failed"  # for good, and without effect
     UNSTORABLE = "unstorable"  # for good, though the handler ran to its end
+    UNCALLABLE = "uncallable"  # Its arguments cannot be made, so it fails for good with no attempt.
     RELEASED = "released"  # handed back unstarted
     INTERRUPTED = "interrupted"  # handed back by a stopping worker, part of the way through
     BLOCKED = "blocked"  # The code does not fit what the run has stored, so no handler was called.

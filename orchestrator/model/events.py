@@ -37,3 +37,4 @@ class Event(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     attempt: int = 0
     detail: str | None = None
     failure: Failure | None = None
+    actor: str | None = None  # Who made the request that caused it. The engine's own events have none.

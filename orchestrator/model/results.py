@@ -1,82 +1,49 @@
-"""Results and arguments. Joins and maps store no output: theirs is put together from their sources'."""
+"""Results and arguments as JSON, put together from the parts that model/values.py finds."""
 
-from collections.abc import Callable, Sequence
-
-from orchestrator.model import documents
-from orchestrator.model.errors import TooLarge, Unfit
-from orchestrator.model.failure import Failure
-from orchestrator.model.spec import Edge, Join, Kind, On, Ref
-from orchestrator.model.state import Node, Run, State
-
-Lookup = Callable[[Sequence[int]], list[Node]]
-"""Gives a run's nodes by number, in the order asked."""
+from orchestrator.model import documents, values
+from orchestrator.model.bounds import check_name
+from orchestrator.model.errors import Invalid, TooLarge, Unfit
+from orchestrator.model.spec import Template
+from orchestrator.model.state import Node
+from orchestrator.model.values import Inputs, Lookup, Plain, Value
 
 
 def result(nodes: Lookup, node: Node) -> str:
-    try:
-        return _result(nodes, node)
-    except RecursionError:
-        raise TooLarge(f"The result of {node.spec.name!r} nests joins too deeply. Use one wide join.") from None
-
-
-def _result(nodes: Lookup, node: Node) -> str:
-    while node.output is None and node.state is State.SUCCEEDED:
-        spec, info = node.spec, node.info
-        if spec.kind is Kind.MAP and info.first is not None:
-            items = nodes(range(info.first, info.first + info.count))
-            return documents.array((_collected if spec.collect else _result)(nodes, item) for item in items)
-        if spec.kind is Kind.JOIN and spec.join is not Join.ANY:
-            return documents.array(
-                _failure_for(node, source) or _result(nodes, source) for source in nodes(spec.sources)
-            )
-        if spec.kind not in (Kind.JOIN, Kind.MARK) or info.taken is None:
-            break
-        [source] = nodes([info.taken])
-        if failure := _failure_for(node, source):
-            return failure
-        node = source
-    return node.output or "null"
-
-
-def _failure_for(join: Node, source: Node) -> str | None:
-    """A `failed` branch carries the failure."""
-    if source.state is State.FAILED and Edge(join.seq, On.FAILED) in source.spec.edges:
-        return failure_document(source)
-    return None
-
-
-def _collected(nodes: Lookup, item: Node) -> str:
-    return documents.record([("value", _result(nodes, item)), ("failure", failure_document(item))])
-
-
-def failure_document(node: Node) -> str:
-    failure = node.info.failure
-    return documents.payload(failure and Failure(failure.type, failure.message, node=node.spec.name))
+    return compose(values.result(nodes, node))
 
 
 def arguments(nodes: Lookup, node: Node) -> str:
-    """The node's arguments with its references filled in. Raises as `filled` does."""
-    refs = node.spec.refs
-    if not refs:
-        return node.spec.args
-    values = [
-        (ref, failure_document(source) if ref.failure else result(nodes, source))
-        for ref, source in zip(refs, nodes([ref.node for ref in refs]), strict=True)
-    ]
-    return filled(node.spec.args, values)
+    """The node's arguments with its references filled in. Raises as `fill` does."""
+    return fill(node.spec.args, values.inputs(nodes, node.spec.refs))
 
 
-def filled(args: str, values: Sequence[tuple[Ref, str]]) -> str:
-    """The arguments with a part of each document put in.
-
-    Raises `Unfit` if a document lacks a field that the code declared, and `Invalid` if another path leads nowhere.
-    """
+def compose(value: Value) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Plain):
+        return documents.payload(value.value)
     try:
-        return documents.fill(args, ((ref.at, ref.path, document) for ref, document in values))
+        if isinstance(value, list):
+            return documents.array([compose(part) for part in value])
+        return documents.record([(name, compose(part)) for name, part in value.items()])
+    except RecursionError:
+        raise TooLarge("A result nests joins too deeply. Use one wide join.") from None
+
+
+def fill(args: str, inputs: Inputs) -> str:
+    """The arguments with a part of each input put in.
+
+    Raises `Unfit` if an input lacks a field that the code declared, and `Invalid` if another path leads nowhere.
+    """
+    if not inputs:
+        return args
+    picks = [(ref.at, ref.path, compose(value)) for ref, value in inputs]
+    try:
+        return documents.fill(args, picks)
     except documents.MissingMember:
-        for ref, document in values:
+        for (ref, _), (_, path, document) in zip(inputs, picks, strict=True):
             try:
-                documents.pick(documents.parse(document), ref.path)
+                documents.pick(documents.parse(document), path)
             except documents.MissingMember as error:
                 if ref.declared:
                     reason = f"A stored result has no field {error.field!r}, which the graph takes from it."
@@ -85,5 +52,29 @@ def filled(args: str, values: Sequence[tuple[Ref, str]]) -> str:
         raise
 
 
-def idempotency_key(run: Run, node: Node) -> str:
-    return node.info.key or f"{run.id}-{node.seq}"
+class JsonPayloads:
+    """Answers the coordinator's questions about payloads that are JSON text. See coordinator/payloads.py."""
+
+    compose = staticmethod(compose)
+    fill = staticmethod(fill)
+
+    def matches(self, value: Value, expected: str) -> bool:
+        return documents.same(compose(value), expected)
+
+    def render(self, template: Template, args: str, inputs: Inputs) -> str:
+        return documents.render(template, fill(args, inputs))
+
+    def items(self, args: str, inputs: Inputs) -> list[str]:
+        given = documents.members(fill(args, inputs))["items"]
+        items = documents.items(given)
+        if items is None:
+            raise Invalid(f"each() needs a list, but got {documents.plain(given)[:80]}.")
+        return items
+
+    def message(self, args: str, inputs: Inputs) -> tuple[str | None, str]:
+        given = documents.members(fill(args, inputs))
+        to = check_name(documents.parse(given["to"]), "workflow id") if "to" in given else None
+        return to, given["payload"].decode()
+
+    def is_among(self, args: str, name: str, others: str) -> bool:
+        return documents.members(args).get(name) in documents.members(others).values()

@@ -115,6 +115,7 @@ class LimitSpec(Struct, frozen=True, omit_defaults=True):
     count: int
     key: Template = ()
     per: int = 0
+    known_key: str | None = None  # The whole key, if the client that started the run has worked it out.
 
 
 class _Placed(Struct, tag_field="kind", omit_defaults=True, gc=False):

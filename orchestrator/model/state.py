@@ -109,6 +109,7 @@ class NodeInfo(Struct, omit_defaults=True, gc=False):
     failures: int = 0
     losses: int = 0
     rechecks: int = 0  # How often it has been tried on code that does not fit.
+    rechecking: bool = False  # It is claimed to see whether the code fits now, which the history does not show yet.
     worker: str | None = None
     progress: str | None = None
     errors: tuple[FailedAttempt, ...] = ()  # the latest ones; the history has them all
@@ -230,7 +231,8 @@ class RunInfo(Struct, omit_defaults=True):
     parent: ParentLink | None = None
     children: int = 0
     tags: dict[str, Tag] = {}
-    trace: str | None = None  # W3C traceparent
+    trace: str | None = None  # A W3C traceparent.
+    context: str | None = None  # A payload from the start, which every attempt and every descendant gets.
     first_run_id: str | None = None  # if not this one
     continued_from: str | None = None
     reset_from: str | None = None
@@ -292,6 +294,10 @@ class Run:
     rewritten: dict[int, Node] = field(default_factory=dict)
     changed: dict[int, Node] = field(default_factory=dict)
     news: list[Event] = field(default_factory=list)
+
+    def key_of(self, node: Node) -> str:
+        """The idempotency key of one of the run's nodes."""
+        return node.info.key or f"{self.id}-{node.seq}"
 
     @property
     def tally(self) -> RunInfo:

@@ -58,6 +58,21 @@ def test_a_task_whose_stored_arguments_no_longer_fit_blocks_until_the_code_is_me
         assert (calls, run.node("ship").attempt) == (["charge", "pack", "ship"], 1)
 
 
+def test_the_history_of_a_blocked_task_does_not_grow_while_it_is_checked_again(deploy):
+    with deploy(ship_needs=True) as engine:
+        run = engine.run("order")
+        run.signal(go)
+        events = run.row().events
+        for _ in range(5):
+            insides.jump(engine, seconds(60))
+            assert run.row().events == events
+    with deploy() as engine:
+        insides.jump(engine, seconds(60))
+        engine.run("order").result()
+        of_ship = [event.type for event in engine.run("order").history().items if event.node == "ship"]
+    assert of_ship == ["scheduled", "started", "released", "blocked", "started", "succeeded"]
+
+
 def test_a_child_whose_stored_input_no_longer_fits_blocks(deploy):
     with deploy(child_needs=True) as engine:
         engine.run("order").signal(go)

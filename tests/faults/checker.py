@@ -14,7 +14,6 @@ from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import NodeId
 from orchestrator.model.events import EventType
-from orchestrator.model.results import idempotency_key
 from orchestrator.model.state import FINAL, SLOT_WAITLIST, Status
 from orchestrator.store.connections.database import Database
 from tests.faults import history_rules, saga_rules, state_rules
@@ -121,11 +120,13 @@ def _starts_were_claimed(runs: Runs, starts: Iterable[HandlerStart]) -> Iterator
             continue
         node = run.nodes[seq]
         where, claims = f"{run.row.workflow_id} ({run_id}): {node.spec.name}", run.events(EventType.STARTED, node)
-        if len(real) > len(claims):
+        if len(real) > len(claims) + node.info.rechecking:
             yield f"{where} ran {len(real)} times on {len(claims)} claims"
-        if any(start.at < claim.at for start, claim in zip(real, claims, strict=False)):
+        # The attempt that ends a block is recorded only once it has shown that the code fits.
+        on_time = not run.events(EventType.BLOCKED, node)
+        if on_time and any(start.at < claim.at for start, claim in zip(real, claims, strict=False)):
             yield f"{where} ran before it was claimed"
-        if {start.key for start in real} != {idempotency_key(run.row, node)}:
+        if {start.key for start in real} != {run.row.key_of(node)}:
             yield f"{where} had several idempotency keys"
 
 

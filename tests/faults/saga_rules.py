@@ -7,7 +7,6 @@ import math
 from collections import defaultdict
 
 from orchestrator.model.events import EventType as Type
-from orchestrator.model.results import idempotency_key
 from orchestrator.model.spec import UNDO_KEY_SUFFIX, Join, Kind, On, Role
 from orchestrator.model.state import Resolution, State, Status
 from tests.faults.history_rules import by_hand, ended, is_taken, undoable_steps
@@ -22,7 +21,7 @@ class Effects:
         self.runs = runs
         self._first = {}  # For each key, the first generation in which a handler really got to its end.
         for run, seq in ((runs[run_id], seq) for run_id, seq in real if run_id in runs):
-            key = idempotency_key(run.row, run.nodes[seq])
+            key = run.row.key_of(run.nodes[seq])
             self._first[key] = min(run.row.generation, self._first.get(key, math.inf))
         self._undos, self._holders = defaultdict(list), defaultdict(list)
         for run in runs.values():
@@ -33,11 +32,11 @@ class Effects:
                     self._holders[node.info.key].append((run.row, node))
             for run_id, seq in run.row.info.inherited.values():
                 step = runs[run_id].nodes[seq]
-                self._holders[idempotency_key(runs[run_id].row, step)].append((run.row, step))
+                self._holders[runs[run_id].row.key_of(step)].append((run.row, step))
 
     def undos(self, run, step):
         """Each node that was made to undo the step, with its run."""
-        return self._undos[idempotency_key(run.row, step)]
+        return self._undos[run.row.key_of(step)]
 
     def is_undone(self, run, step):
         """An undo that the run itself began before a late success may have found nothing to reverse."""
@@ -49,7 +48,7 @@ class Effects:
 
     def is_taken_over(self, run, step):
         """Whether a later run answers for the step, and knows of its late success if it had one."""
-        holders = self._holders[idempotency_key(run.row, step)]
+        holders = self._holders[run.row.key_of(step)]
         heirs = [heir for row, heir in holders if row.generation > run.row.generation]
         return any(succeeded(heir) or heir.info.evidence or not step.info.evidence for heir in heirs)
 
@@ -61,7 +60,7 @@ class Effects:
         return step.info.resolution is Resolution.DISMISSED
 
     def may_have_happened(self, run, step):
-        really = self._first.get(idempotency_key(run.row, step), math.inf) <= run.row.generation
+        really = self._first.get(run.row.key_of(step), math.inf) <= run.row.generation
         if really or succeeded(step) or step.info.evidence or step.info.in_doubt:
             return True
         # Only a handler's own Fail says that an attempt had no effect, and no attempt follows that.
@@ -164,7 +163,7 @@ def what_stands_is_not_repeated(run, effects, has_consent=is_reset):
             dismissed = _asked(old, before, "dismiss") or effects.is_dismissed(old, before)
             if dismissed or any(undo.state is State.SUCCEEDED for _, undo in undos):
                 continue
-            same_key = idempotency_key(run.row, step) == idempotency_key(old.row, before)
+            same_key = run.row.key_of(step) == old.row.key_of(before)
             if effects.may_have_happened(old, before) and not same_key:
                 yield f"{step.spec.name} ran again under a new key, though it was not undone in {old.row.id}"
 

@@ -4,7 +4,6 @@ from collections import Counter
 
 from orchestrator.model.commands import NodeId, Verdict
 from orchestrator.model.events import EventType
-from orchestrator.model.results import idempotency_key
 from orchestrator.model.spec import ChildSpec, Kind, Role
 from orchestrator.model.state import State, Status
 from tests.faults import saga_rules
@@ -122,10 +121,10 @@ def _reset_problems(run, runs):
     }
     old = runs[run.row.info.reset_from]
     for step in run.nodes.values():
-        key, before = idempotency_key(run.row, step), old.nodes.get(step.seq)
+        key, before = run.row.key_of(step), old.nodes.get(step.seq)
         if key in undone:
             yield f"{run.row.id} kept {step.spec.name}, though its undo had run"
-        resumed = before and before.info.in_doubt and key == idempotency_key(old.row, before)
+        resumed = before and before.info.in_doubt and key == old.row.key_of(before)
         remembered = step.info.in_doubt or step.info.evidence
         if resumed and step.state in (State.CANCELED, State.SKIPPED) and step.info.halted and not remembered:
             yield f"{run.row.id} forgot that {step.spec.name} may have taken effect"

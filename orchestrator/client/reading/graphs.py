@@ -63,7 +63,7 @@ def node(reader: RunReader, name: str) -> NodeDetail:
         timeout=to_duration(timeout_of(spec)),
         worker=info.worker,
         progress=documents.parse(info.progress or "null"),
-        idempotency_key=results.idempotency_key(record.run, found) if is_task and stored else None,
+        idempotency_key=record.run.key_of(found) if is_task and stored else None,
         reset_event_id=drawing.excerpt.reset_event(found),
     )
 

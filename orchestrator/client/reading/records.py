@@ -8,6 +8,7 @@ from orchestrator.model import results
 from orchestrator.model.errors import Invalid
 from orchestrator.model.spec import FORWARD, ROOT, Kind
 from orchestrator.model.state import Node, Run, State
+from orchestrator.model.values import Lookup
 from orchestrator.runtime.process import Runtime
 from orchestrator.store.reads.record import OMITTED, PAYLOAD_BUDGET, SMALL_PAYLOAD, Record
 
@@ -65,7 +66,7 @@ class Excerpt:
             raise _NotAtHand
         return payload
 
-    def _payload(self, make: Callable[[results.Lookup, Node], str], node: Node) -> str:
+    def _payload(self, make: Callable[[Lookup, Node], str], node: Node) -> str:
         try:
             return self._spend(make(self._lookup, node))
         except _NotAtHand:
@@ -94,7 +95,7 @@ class Excerpt:
         return None
 
 
-def arguments(lookup: results.Lookup, node: Node) -> str:
+def arguments(lookup: Lookup, node: Node) -> str:
     """With null for each result that it has not been given."""
     if node.state is State.PENDING or node.info.scheduled_at is None:
         return node.spec.args

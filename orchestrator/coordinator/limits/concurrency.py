@@ -2,19 +2,16 @@
 
 from collections.abc import Iterator
 from functools import partial
-from hashlib import blake2s
 
 from orchestrator.coordinator import nodes
 from orchestrator.coordinator.batch import Batch, Slots
 from orchestrator.coordinator.limits.lines import Line
-from orchestrator.model import documents, results
 from orchestrator.model.errors import Conflict
 from orchestrator.model.events import EventType
-from orchestrator.model.failure import storable
-from orchestrator.model.spec import ROOT, LimitSpec, Template
+from orchestrator.model.keys import key_of
+from orchestrator.model.spec import ROOT, LimitSpec
 from orchestrator.model.state import SLOT_WAITLIST, Node, Run, State, Status, Waiter
 
-LONGEST_KEY = 200
 PRIORITY_STEP = 2**54
 """Each point of priority moves a place in line forward by more than any difference in arrival."""
 FOR_GOOD = 2**62  # a key_state that is booked until then is not swept away
@@ -24,17 +21,12 @@ class Deadlock(Conflict):
     """Every slot is held by a run that waits for a task or descendant in the same line."""
 
 
-def key_of(scope: str, template: Template, args: str) -> str:
-    if not template:
-        return scope
-    key = documents.render(template, args)
-    if len(key) > LONGEST_KEY or not key.isprintable():
-        key = f"{storable(key[:40])}~{blake2s(key.encode()).hexdigest()}"
-    return f"{scope}/{key}"
-
-
 def key_for(batch: Batch, run: Run, node: Node, limit: LimitSpec) -> str:
-    return key_of(limit.scope, limit.key, results.arguments(batch.lookup(run), node))
+    if not limit.key:
+        return limit.scope
+    return limit.known_key or key_of(
+        limit.scope, batch.payloads.render(limit.key, node.spec.args, batch.inputs(run, node))
+    )
 
 
 def _slots(batch: Batch, key: str) -> Slots:
@@ -65,7 +57,8 @@ def admit(batch: Batch, run: Run, node: Node) -> bool:
     slots.key_state.info.next = max(batch.now, slots.key_state.info.next + 1)
     place = slots.key_state.info.next - node.spec.priority * PRIORITY_STEP
     nodes.move(batch, run, node, State.THROTTLED, waitlist, place)
-    batch.record(run, EventType.THROTTLED, node, key)
+    if not node.info.rechecks:
+        batch.record(run, EventType.THROTTLED, node, key)
     slots.line.join(Waiter(0, place, run.id, node.seq))
     return False
 

@@ -31,7 +31,7 @@ def within_rate(batch: Batch, run: Run, node: Node) -> bool:
         return True
     place = max(info.booked, info.next, now)
     info.booked, info.run_id = place + spacing, concurrency.name_of(run, node)
-    if not node.info.booked:
+    if not node.info.booked and not node.info.rechecks:
         batch.record(run, EventType.THROTTLED, node, key)
     node.info.booked = True
     if node.info.booking is None:

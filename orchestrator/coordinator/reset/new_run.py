@@ -7,7 +7,6 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.reset import planning
 from orchestrator.coordinator.reset.planning import Choice, ResetPlan
 from orchestrator.coordinator.sagas import doubt, effects, inheritance, undo_runs
-from orchestrator.model import results
 from orchestrator.model.commands import ResetReport
 from orchestrator.model.errors import Conflict
 from orchestrator.model.events import EventType
@@ -94,18 +93,18 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
 def _refuse_to_repeat(choice: Choice, reset_plan: ResetPlan, report: ResetReport) -> None:
     if reset_plan.mends and reset_plan.unsure:
         raise Conflict(
-            f"Part of the work of {_listed([step.spec.name for step in reset_plan.unsure])} may still stand, "
+            f"Part of the work of {listed([step.spec.name for step in reset_plan.unsure])} may still stand, "
             "so a new run can neither keep it nor safely repeat it. "
             "Undo or dismiss what is in doubt, or reset with repeat_standing."
         )
     if report.standing and not (reset_plan.mends or choice.repeat_standing):
         raise Conflict(
-            f"This reset would repeat {_listed(report.standing)}, whose undo has not run. Cancel the run to undo that "
+            f"This reset would repeat {listed(report.standing)}, whose undo has not run. Cancel the run to undo that "
             "first, reset at a later step, or give repeat_standing to repeat it under a new idempotency key."
         )
 
 
-def _listed(names: list[str], most: int = 10) -> str:
+def listed(names: list[str], most: int = 10) -> str:
     return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
@@ -144,7 +143,7 @@ def _in_doubt(node: Node, reset_plan: ResetPlan) -> bool:
 
 def _copy(batch: Batch, old: Run, node: Node, reset_plan: ResetPlan, kept: bool) -> Node:
     info = node.info
-    key = results.idempotency_key(old, node)
+    key = old.key_of(node)
     if kept and node.state not in FINAL:  # an item that was still in flight when its map was skipped
         ended = NodeInfo(key=key, halted=True, in_doubt=_in_doubt(node, reset_plan), closed_at=info.started_at)
         return Node(node.seq, node.spec, ended, State.CANCELED)

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from orchestrator.coordinator import nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import effects
-from orchestrator.model import results
 from orchestrator.model.spec import UNDO_KEY_SUFFIX, DeclaredSpec, Edge, JoinSpec, MapSpec, On, Role, Spec
 from orchestrator.model.state import Node, Run, State
 
@@ -110,7 +109,7 @@ def _joined(batch: Batch, run: Run, undos: set[int]) -> set[int]:
 
 def _place_undo(batch: Batch, run: Run, spec: Spec, before: set[int], source: Run, step: Node) -> Node:
     undo = _place(batch, run, spec, before)
-    undo.info.key = results.idempotency_key(source, step) + UNDO_KEY_SUFFIX
+    undo.info.key = source.key_of(step) + UNDO_KEY_SUFFIX
     undo.info.child_run = step.info.child_run
     return undo
 

@@ -6,7 +6,6 @@ from orchestrator.coordinator import nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import effects, inheritance
 from orchestrator.coordinator.sagas.effects import Fate
-from orchestrator.model import results
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Unresolved
 from orchestrator.model.spec import Role, changed
@@ -104,7 +103,7 @@ def succeeded_late(batch: Batch, run: Run, step: Node, result: str) -> None:
 
 def _heir_of(batch: Batch, run: Run, step: Node) -> tuple[Run, Node] | None:
     """The same step in the latest run that has taken it over, which is the one that goes by its key."""
-    key, later = results.idempotency_key(run, step), batch.current(run.workflow_id)
+    key, later = run.key_of(step), batch.current(run.workflow_id)
     while later and later.generation > run.generation:
         if later.info.reset_from and not later.archived:
             for node in batch.all_nodes(later):

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model import results
+from orchestrator.model import values
 from orchestrator.model.errors import Invalid
 from orchestrator.model.spec import OWNER, DeclaredSpec, Kind, Role
 from orchestrator.model.state import FINAL, Node, Resolution, Run, State
@@ -81,7 +81,11 @@ def with_undos(batch: Batch, run: Run) -> Iterator[tuple[Node, Node | None]]:
 
 def result_of(batch: Batch, run: Run, step: Node) -> str:
     evidence = step.info.evidence
-    return evidence.result if evidence and not succeeded(step) else results.result(batch.lookup(run), step)
+    return (
+        evidence.result
+        if evidence and not succeeded(step)
+        else batch.payloads.compose(values.result(batch.lookup(run), step))
+    )
 
 
 def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) -> DeclaredSpec:
@@ -90,10 +94,8 @@ def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) ->
     assert undo
     given = Node(OWNER, step.spec, step.info, State.SUCCEEDED, result or result_of(batch, run, step))
     lookup = batch.lookup(run)
-    args = results.arguments(
-        lambda seqs: [given if seq == OWNER else lookup([seq])[0] for seq in seqs], replace(given, spec=undo)
-    )
-    return replace(undo, args=args, refs=())
+    inputs = values.inputs(lambda seqs: [given if seq == OWNER else lookup([seq])[0] for seq in seqs], undo.refs)
+    return replace(undo, args=batch.payloads.fill(undo.args, inputs), refs=())
 
 
 def portable(batch: Batch, run: Run, step: Node) -> DeclaredSpec | None:

@@ -2,7 +2,6 @@
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import effects
-from orchestrator.model import results
 from orchestrator.model.spec import Role, changed
 from orchestrator.model.state import Evidence, Node, Run
 
@@ -10,7 +9,7 @@ from orchestrator.model.state import Evidence, Node, Run
 def inherit(batch: Batch, heir: Node, old: Run, step: Node) -> None:
     """Give a pending node what is known about the same step of an earlier run, which was not undone."""
     info = heir.info
-    info.key, info.child_run = results.idempotency_key(old, step), step.info.child_run
+    info.key, info.child_run = old.key_of(step), step.info.child_run
     if effects.took_effect(step):
         info.preset = effects.result_of(batch, old, step)
         info.evidence = Evidence(info.preset, 0)

@@ -9,6 +9,7 @@ from orchestrator.model.commands import Target
 from orchestrator.model.errors import Conflict
 from orchestrator.model.spec import DeclaredSpec, OnClose, StartSpec
 from orchestrator.model.state import Node, ParentLink, Run, State, Status
+from orchestrator.model.values import NULL
 
 
 def workflow_id(source: Run) -> str:
@@ -67,4 +68,4 @@ def undo_child(batch: Batch, run: Run, node: Node) -> None:
         nodes.wait(batch, run, node, None)
     else:
         node.info.partial = bool(child and (child.info.standing or child.info.in_doubt))
-        nodes.settle(batch, run, node, State.SUCCEEDED, "null")
+        nodes.settle(batch, run, node, State.SUCCEEDED, NULL)

@@ -6,8 +6,10 @@ from typing import Any
 
 from orchestrator.coordinator.apply import apply, prepare
 from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.payloads import Payloads
 from orchestrator.model.commands import Command, Leased
 from orchestrator.model.errors import Busy, OrchestratorError
+from orchestrator.model.results import JsonPayloads
 from orchestrator.runtime.clock import Clock, new_id
 from orchestrator.runtime.commit.run_cache import RunCache
 from orchestrator.store.connections.database import Database
@@ -30,6 +32,7 @@ class Transactor:
     def __init__(self, database: Database, clock: Clock, sends: Callable[[], bool]) -> None:
         self.database, self.clock, self._sends = database, clock, sends
         self.new_id = new_id
+        self.payloads: Payloads = JsonPayloads()
         self.held = RunCache()
 
     def commit(self, commands: Sequence[Command[Any]], repeated: bool = False) -> Done:
@@ -44,7 +47,7 @@ class Transactor:
                 with self.database.direct(writes=True, locks=tried > 0) as connection:
                     saving.lock(connection, run_ids, state_keys)
                     source = SqlSource(connection, self.held.get, trusted)
-                    batch = Batch(source, self.clock.now(), self.new_id, self._sends(), repeated)
+                    batch = Batch(source, self.payloads, self.clock.now(), self.new_id, self._sends(), repeated)
                     return Done(batch, _decide_and_save(connection, batch, commands))
             except BaseException as error:
                 self.held.forget(batch.runs if batch else ())
@@ -61,7 +64,7 @@ class Transactor:
         link = self.database.adapt(connection)
         for _ in range(TRIES):
             saving.lock(link, run_ids, state_keys)
-            batch = Batch(SqlSource(link), self.clock.now(), self.new_id, sends)
+            batch = Batch(SqlSource(link), self.payloads, self.clock.now(), self.new_id, sends)
             try:
                 with link.savepoint():
                     return Done(batch, _decide_and_save(link, batch, [command]))
