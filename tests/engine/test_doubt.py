@@ -167,6 +167,8 @@ def test_a_reset_repeats_a_step_that_stands_only_with_consent(engine, trip, book
     run.reset("start", repeat_standing=True)
     engine.run(run.workflow_id).result()
     assert len(set(keys["book"])) == 2
+    entries = [event.detail for event in engine.run(run.workflow_id).history().items if event.type == "operator"]
+    assert entries == [f"reset at start, with consent to repeat {book!r}"]
 
 
 def test_a_retry_of_a_handled_failure_keeps_the_later_steps_that_have_an_undo(engine):

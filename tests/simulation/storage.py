@@ -35,6 +35,7 @@ class Link:
 
     dialect = sqlite.dialect()
     is_sqlite = False
+    schema = None
 
     def __init__(
         self,
@@ -55,8 +56,8 @@ class Link:
             raise IntegrityError(sql, None, error) from error
 
     @contextmanager
-    def committing(self, locking):
-        if locking:
+    def direct(self, writes=False, locks=False):
+        if locks:
             self._connection.execute("BEGIN")
         try:
             yield self
