@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
@@ -124,8 +125,12 @@ class EngineCore(process_hooks.ProcessAware):
         return starts.from_name(self.catalog, workflow, input, options)
 
     def commit(self, command: Command[R], connection: "Connection | Session | None" = None) -> R:
-        if connection is None:
-            return self.runtime.call(command)
+        runtime = self.runtime
+        commit = runtime.call if connection is None else partial(self._commit_with, connection)
+        reply: R = runtime.chain.command(command, commit)
+        return reply
+
+    def _commit_with(self, connection: "Connection | Session", command: Command[R]) -> R:
         with self.runtime.database.read():  # This sets an empty database up.
             pass
         own: Any = connection.connection() if hasattr(connection, "get_bind") else connection  # type: ignore[operator]

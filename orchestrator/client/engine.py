@@ -66,7 +66,8 @@ class Orchestrator(EngineCore):
         """Start runs in bulk. Bad input stores nothing. If an id is taken, it raises after the others start."""
         steps = list(calls)
         asked_at = time.monotonic()
-        replies = self.runtime.call_many([starts.from_step(self.registry, step, options) for step in steps])
+        commands = [starts.from_step(self.registry, step, options) for step in steps]
+        replies = self.runtime.chain.starts(commands, self.runtime.call_many)
         return [self._handle(reply, step.codec, asked_at) for step, reply in zip(steps, replies, strict=True)]
 
     def start_by_name(self, workflow: str, input: Any = None, **options: Unpack[StartOptions]) -> RunHandle[Any]:

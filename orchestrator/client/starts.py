@@ -25,7 +25,6 @@ from orchestrator.model.keys import key_of
 from orchestrator.model.spec import ChildSpec, DebounceSpec, Kind, LimitSpec, Plan
 from orchestrator.model.state import Tag
 from orchestrator.runtime.clock import new_id
-from orchestrator.runtime.observability import tracing
 
 Policy = TypeVar("Policy", IfOpen, IfClosed)
 
@@ -101,7 +100,7 @@ def from_spec(
         root.limit, root.rate = _with_key(root.limit, spec.args), _with_key(root.rate, spec.args)
     run_id = new_id()
     if not options and not spec.id and not debounce:
-        return StartRun(run_id, run_id, root, plan, trace=tracing.trace_parent(spec.action))
+        return StartRun(run_id, run_id, root, plan)
     for option in options.keys() - StartOptions.__optional_keys__:
         raise Invalid(f"There is no start option {option!r}.{nearest(option, StartOptions.__optional_keys__)}", option)
     if (delay := options.get("delay")) is not None:
@@ -131,7 +130,6 @@ def from_spec(
         None if signal is None else delivery(signal, options.get("payload"), key),
         _tags(options.get("tags") or {}),
         _debounce_key(spec, debounce) if debounce else None,
-        tracing.trace_parent(spec.action),
     )
 
 

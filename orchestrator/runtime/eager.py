@@ -1,6 +1,6 @@
 """Eager mode: the same engine with no threads or services, driven by whoever calls it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.authoring.registry import Registry
@@ -10,10 +10,12 @@ from orchestrator.model.commands import Command
 from orchestrator.model.errors import NotFound
 from orchestrator.model.state import Run
 from orchestrator.runtime.celery.broker import TASK, to_arguments
+from orchestrator.runtime.chain import Middleware
 from orchestrator.runtime.driver import Driver
 from orchestrator.runtime.modes import EagerMode
 from orchestrator.runtime.once import once
 from orchestrator.runtime.process import Runtime
+from orchestrator.runtime.worker.host import EagerHost
 from orchestrator.runtime.worker.worker import Worker
 from orchestrator.settings import Settings
 
@@ -30,9 +32,16 @@ class EagerRuntime(Runtime):
 
     eager = True
 
-    def __init__(self, settings: Settings, registry: Registry, app: Callable[[], "Celery"], joined: bool) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        registry: Registry,
+        app: Callable[[], "Celery"],
+        joined: bool,
+        middleware: Sequence[Middleware] = (),
+    ) -> None:
         mode = EagerMode()
-        super().__init__(settings, registry, app, joined, mode)
+        super().__init__(settings, registry, app, joined, mode, middleware)
         self._modules_declared = 0
         self._has_published = False
         self.driver = Driver(
@@ -41,13 +50,13 @@ class EagerRuntime(Runtime):
             self.reaper,
             mode.messages.waiting,
             deliver=lambda notice: self.app.tasks[TASK].apply(to_arguments(notice), throw=True),
-            chores=[self._run_schedules, self._publish_outbox],
-            wait_for_handlers=lambda: self.worker.wait_for_stragglers(STRAGGLER_SECONDS),
+            chores=[self.workflow_log.flush, self._run_schedules, self._publish_outbox],
+            wait_for_handlers=lambda: self.worker.stragglers.wait(STRAGGLER_SECONDS),
         )
 
     @once
     def worker(self) -> Worker:
-        return Worker(self, "eager", None)
+        return self.new_worker("eager", None, EagerHost())
 
     def _run_schedules(self) -> bool:
         if self._modules_declared < len(self.registry.modules):

@@ -1,11 +1,10 @@
 """One engine's moving parts in one process. Threads and connections do not survive a fork, so a child makes its own."""
 
-import logging
 import math
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,6 +14,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command
 from orchestrator.model.state import Run
 from orchestrator.runtime.celery import notices
+from orchestrator.runtime.chain import Chain, Middleware
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.events.watcher import Watcher
@@ -24,7 +24,8 @@ from orchestrator.runtime.maintenance.reaper import SWEEP_SECONDS, Reaper
 from orchestrator.runtime.maintenance.retention import Retention
 from orchestrator.runtime.maintenance.schedules import Scheduler
 from orchestrator.runtime.modes import Mode
-from orchestrator.runtime.observability import telemetry
+from orchestrator.runtime.observability import telemetry, tracing
+from orchestrator.runtime.observability.workflow_log import WorkflowLog
 from orchestrator.runtime.once import once
 from orchestrator.settings import Settings
 from orchestrator.store.store import Store
@@ -34,14 +35,15 @@ if TYPE_CHECKING:
 
     from orchestrator.runtime.celery.broker import Broker
     from orchestrator.runtime.maintenance.relay import Relay
+    from orchestrator.runtime.worker.executor import Executor
+    from orchestrator.runtime.worker.host import Host
+    from orchestrator.runtime.worker.worker import Worker
 
 Reply = TypeVar("Reply")
 
 LEAST_STUCK_SECONDS = 10
 UNSENT_SECONDS = 0.05
 RETENTION_SECONDS = 60
-
-workflow_log = logging.getLogger("orchestrator.workflow")
 
 
 class Runtime:
@@ -56,6 +58,7 @@ class Runtime:
         app: Callable[[], "Celery"],
         joined: bool,
         mode: Mode | None = None,
+        middleware: Sequence[Middleware] = (),
     ) -> None:
         mode = mode or Mode()
         self.settings, self.registry, self._app = settings, registry, app
@@ -74,6 +77,8 @@ class Runtime:
         self.committer = mode.committer(self.transactor, self.announce, self.threads)
         self.watcher = Watcher(self.store, self.threads, mode.bus_url(settings), lambda: settings.namespace)
         self.meter = telemetry.Meter(self.store, self.threads)
+        self.workflow_log = WorkflowLog(self.threads)
+        self.chain = Chain(middleware, tracing.Tracing(), tracing.tracer)
 
     @property
     def app(self) -> "Celery":
@@ -139,6 +144,39 @@ class Runtime:
             new_stand_in=lambda: self.new_beat(standing_in=True),
         )
 
+    def new_executor(self, host: "Host") -> "Executor":
+        # A process that only starts or reads runs never imports the worker.
+        from orchestrator.runtime.worker import executor, handlers, scripts, timeouts, transactions
+
+        return executor.Executor(
+            self.registry,
+            self.committer,
+            handlers.Handlers(self.chain, self.threads, host),
+            timeouts.Timeouts(self.threads, host),
+            transactions.Transactions(
+                self.store.database, self.transactor, self.dispatcher.sends, self.announce, self.lease
+            ),
+            scripts.Scripts(self.store, self.clock, self.registry, self.threads, host),
+            host,
+        )
+
+    def new_worker(self, id: str, queues: frozenset[str] | None, host: "Host") -> "Worker":
+        from orchestrator.runtime.worker.worker import Worker
+
+        return Worker(
+            id,
+            queues,
+            self.lease,
+            host,
+            executor=self.new_executor(host),
+            registry=self.registry,
+            store=self.store,
+            clock=self.clock,
+            committer=self.committer,
+            threads=self.threads,
+            pass_on=self.dispatcher.pass_on,
+        )
+
     def call(self, command: Command[Reply]) -> Reply:
         """Commit a client's command."""
         return self.committer.call(command)
@@ -161,7 +199,7 @@ class Runtime:
         if batch.sends:
             self.dispatcher.send(notices.wanted_after(batch), batch.now)
         for run, line in batch.lines:
-            workflow_log.info("%s", line, extra={"workflow_id": run.workflow_id})
+            self.workflow_log.add(run.workflow_id, line)
         self.watcher.committed(batch)
         if batch.messages:
             self.relay_messages()
@@ -169,9 +207,6 @@ class Runtime:
 
     def send(self, wanted: notices.Wanted, now: int) -> None:
         self.dispatcher.send(wanted, now)
-
-    def pass_on(self, notice: notices.Notice) -> None:
-        self.dispatcher.pass_on(notice)
 
     def relay_messages(self) -> None:
         self.relay.poke()

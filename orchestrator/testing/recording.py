@@ -1,6 +1,6 @@
-"""Stands between the engine and each handler: notes the call, and makes it fail if the test has asked for that."""
+"""Middleware that notes each call of a handler, and makes it fail or time out if the test has asked for that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ from orchestrator.authoring.registry import Registry
 from orchestrator.model.commands import Attempt
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import Kind
-from orchestrator.runtime.worker.context import Context
+from orchestrator.runtime.chain import Middleware, RunningAttempt
 
 
 class InjectedFailure(Exception):
@@ -32,48 +32,54 @@ class Call:
 @dataclass(frozen=True)
 class Injection:
     applies: Callable[[Call], bool]
-    error: BaseException | type[BaseException]
+    error: BaseException | type[BaseException] | None
+    """With no error, the attempt times out, and its handler succeeds all the same."""
     after_effect: bool
 
-    def exception(self, call: Call) -> BaseException:
-        if isinstance(self.error, BaseException):
-            return self.error.with_traceback(None)
-        return self.error(f"The test made attempt {call.attempt} of {call.name} fail.")
+    def strike(self, call: Call, context: RunningAttempt) -> None:
+        made = f"The test made attempt {call.attempt} of {call.name}"
+        if self.error is None:
+            context.time_out(Failure("Timeout", f"{made} time out."))
+        elif isinstance(self.error, BaseException):
+            raise self.error.with_traceback(None)
+        else:
+            raise self.error(f"{made} fail.")
 
 
-class Recorder:
+class Recorder(Middleware):
     def __init__(self, registry: Registry, stubbed: Callable[[str], bool]) -> None:
         self._registry, self._stubbed = registry, stubbed
         self.calls: list[Call] = []
         self.injections: list[Injection] = []
         self._errors: list[BaseException] = []
 
-    def __call__(self, context: Context, handler: Callable[[], Any]) -> Any:
-        claim = context.claim
+    def attempt(self, context: RunningAttempt) -> Generator[RunningAttempt, Any, Any]:
+        call = self._record(context.claim)
+        injection = call and next((one for one in reversed(self.injections) if one.applies(call)), None)
         try:
-            if claim.kind is Kind.TASK:
-                return self._recorded(claim, self._registry.tasks[claim.action].parameters.load(claim.args), handler)
-            if self._stubbed(claim.workflow):
-                parameters = self._registry.workflows[claim.workflow].parameters
-                return self._recorded(claim, parameters.load(claim.args), handler)
-            return handler()
+            result = (yield context) if injection is None or injection.after_effect else None
+            if call:
+                call.result = result
+                if injection:
+                    injection.strike(call, context)
         except BaseException as error:
             self._errors.append(error)
+            if call:
+                call.error = error
             raise
+        return result
 
-    def _recorded(self, claim: Attempt, args: dict[str, Any], handler: Callable[[], Any]) -> Any:
-        call = Call(claim.action, args, claim.number, claim.workflow_id, claim.node, claim)
+    def _record(self, claim: Attempt) -> Call | None:
+        """A side effect is not recorded, unless it stands for a stubbed workflow."""
+        if claim.kind is Kind.TASK:
+            parameters = self._registry.tasks[claim.action].parameters
+        elif self._stubbed(claim.workflow):
+            parameters = self._registry.workflows[claim.workflow].parameters
+        else:
+            return None
+        call = Call(claim.action, parameters.load(claim.args), claim.number, claim.workflow_id, claim.node, claim)
         self.calls.append(call)
-        injection = next((one for one in reversed(self.injections) if one.applies(call)), None)
-        try:
-            if injection is None or injection.after_effect:
-                call.result = handler()
-            if injection:
-                raise injection.exception(call)
-        except BaseException as error:
-            call.error = error
-            raise
-        return call.result
+        return call
 
     def exception_of(self, failure: Failure | None) -> BaseException | None:
         """The very exception that a stored failure was made from."""

@@ -1,13 +1,19 @@
-"""Eager mode as tests need it: the outbox goes to a list."""
+"""Eager mode as tests need it: the kit's middleware is installed, and the outbox goes to a list."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from orchestrator.authoring.registry import Registry
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents
 from orchestrator.runtime.eager import EagerRuntime
-from orchestrator.runtime.once import once
-from orchestrator.store.writes import outbox
+from orchestrator.settings import Settings
+from orchestrator.testing.recording import Recorder
+from orchestrator.testing.waits import PostOffice
+
+if TYPE_CHECKING:
+    from celery import Celery
 
 
 @dataclass(frozen=True)
@@ -22,18 +28,26 @@ class Published:
 
 
 class SandboxRuntime(EagerRuntime):
-    @once
-    def published(self) -> list[Published]:
-        return []
+    def __init__(
+        self,
+        settings: Settings,
+        registry: Registry,
+        app: Callable[[], "Celery"],
+        recorder: Recorder,
+        post_office: PostOffice,
+    ) -> None:
+        super().__init__(settings, registry, app, joined=False, middleware=[post_office, recorder])
+        self._post_office = post_office
+        self.published: list[Published] = []
 
     def announce(self, batch: Batch) -> None:
+        self._post_office.committed(batch, self.clock)
         if batch.messages:
             self.published += (
                 Published(m.exchange, m.routing_key, documents.parse_marked(m.body), m.id, m.mandatory)
                 for m in batch.messages
             )
-            with self.database.write() as connection:
-                outbox.remove(connection, [message.id for message in batch.messages])
+            self.store.outbox.remove([message.id for message in batch.messages])
         super().announce(batch)
 
     def relay_messages(self) -> None:

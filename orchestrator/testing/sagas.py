@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -13,10 +12,8 @@ from orchestrator.model.commands import Attempt
 from orchestrator.model.errors import Fail, Invalid, StillRunning
 from orchestrator.model.spec import FORWARD, ClaimedSpec
 from orchestrator.model.state import Status
-from orchestrator.store import loading
-from orchestrator.testing.late import DelayingExecutor
 from orchestrator.testing.recording import Call, InjectedFailure, Injection, Recorder, first_attempts
-from orchestrator.testing.waits import Postman
+from orchestrator.testing.waits import Postman, PostOffice
 
 if TYPE_CHECKING:
     from orchestrator.testing.sandbox import Sandbox
@@ -72,7 +69,7 @@ class _Target:
 class SagaCheck:
     sandbox: "Sandbox"
     recorder: Recorder
-    executor: DelayingExecutor
+    post_office: PostOffice
     scenario: Callable[[], Step[Any] | RunHandle[Any]]
     invariant: Callable[[Trial], object]
 
@@ -81,7 +78,7 @@ class SagaCheck:
         if not callable(self.scenario):
             raise Invalid("check_saga() needs a function that makes the call, as in lambda: transfer(10).", "scenario")
         first = len(self.recorder.calls)
-        with self._posted(Postman()) as postman:
+        with self.post_office.on_duty(Postman()) as postman:
             run = self._start()
             run.result()
         trials = [self._judge(run, first)]
@@ -107,17 +104,14 @@ class SagaCheck:
     def _fail_step(self, target: _Target, fault: Fault) -> Trial:
         __tracebackhide__ = True
         recorder, first = self.recorder, len(self.recorder.calls)
-        error = Fail if fault is Fault.REFUSED else InjectedFailure
-        injection = Injection(lambda call: target(call.claim), error, after_effect=fault is Fault.AFTER_EFFECT)
-        if fault is Fault.SUCCEEDS_LATE:
-            self.executor.is_late = target
-        else:
-            recorder.injections.append(injection)
+        error = {Fault.REFUSED: Fail, Fault.SUCCEEDS_LATE: None}.get(fault, InjectedFailure)
+        after_effect = fault in (Fault.AFTER_EFFECT, Fault.SUCCEEDS_LATE)
+        injection = Injection(lambda call: target(call.claim), error, after_effect)
+        recorder.injections.append(injection)
         try:
             run = self._start()
             run.wait()
         finally:
-            self.executor.is_late = None
             recorder.injections = [other for other in recorder.injections if other is not injection]
         if not target.was_reached:
             raise AssertionError(f"This run never reached {target.task}. Make the scenario start afresh each time.")
@@ -127,25 +121,19 @@ class SagaCheck:
         """There is no trial if the signal cannot be kept back, as when the scenario itself waits for the reply."""
         __tracebackhide__ = True
         first = len(self.recorder.calls)
-        with self._posted(postman):
+        with self.post_office.on_duty(postman):
             try:
                 run = self._start()
             except StillRunning:
                 for command in postman.kept_back[:1]:
                     self.sandbox.run(command.target.workflow_id).terminate("The trial is over.")
                 return []
-            self.sandbox.runtime.deliver_late(postman)
+            # Time passes until the wait has ended, and only then is what was kept back sent. A closed run refuses it.
+            self.sandbox.runtime.skip_until(lambda: postman.ended is not None, None)
+            self.sandbox.runtime.call_many([*postman.kept_back])
             run.wait()
         was_late = postman.kept_back or (postman.ended and postman.ended.output is None)
         return [self._judge(run, first, signal, occurrence, Fault.WAIT_TIMES_OUT)] if was_late else []
-
-    @contextmanager
-    def _posted(self, postman: Postman) -> Iterator[Postman]:
-        self.sandbox.runtime.postman = postman
-        try:
-            yield postman
-        finally:
-            self.sandbox.runtime.postman = None
 
     def _judge(
         self, run: RunHandle[Any], first: int, task: str | None = None, occurrence: int = 0, fault: Fault | None = None
@@ -170,7 +158,6 @@ class SagaCheck:
         counts: Counter[str] = Counter()
         for call in first_attempts(calls):
             counts[call.name] += 1
-            with self.sandbox.runtime.database.read() as connection:
-                [node] = loading.nodes_between(connection, call.claim.run_id, call.claim.seq, call.claim.seq)
+            [node] = self.sandbox.runtime.store.runs.nodes_between(call.claim.run_id, call.claim.seq, call.claim.seq)
             if node.spec.role in FORWARD and isinstance(node.spec, ClaimedSpec):
                 yield call.name, counts[call.name], node.spec

@@ -21,13 +21,11 @@ from orchestrator.model.errors import Invalid, RunFailed, StillRunning
 from orchestrator.model.spec import DEADLINE, ROOT, Kind
 from orchestrator.model.state import FINAL, Node, Run, State
 from orchestrator.settings import MEMORY
-from orchestrator.store import loading
 from orchestrator.testing import sagas
-from orchestrator.testing.late import DelayingExecutor
 from orchestrator.testing.recording import Call, InjectedFailure, Injection, Recorder, first_attempts
-from orchestrator.testing.runtime import Published
+from orchestrator.testing.runtime import Published, SandboxRuntime
 from orchestrator.testing.stubs import StubbingRegistry
-from orchestrator.testing.waits import PostedRuntime
+from orchestrator.testing.waits import PostOffice
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,18 +44,16 @@ class Sandbox(Orchestrator):
         )
         self.registry = self._stubs = StubbingRegistry()
         self._recorder = Recorder(self.registry, self._stubs.stubbed.__contains__)
+        self._post_office = PostOffice()
         for module in modules:
             self.load(module)
 
-    def _new_runtime(self) -> PostedRuntime:
-        runtime = PostedRuntime(self.settings, self.registry, lambda: self.celery, joined=False)
-        runtime.worker.executor = DelayingExecutor(runtime)
-        runtime.worker.executor.handlers.intercept = self._recorder
-        return runtime
+    def _new_runtime(self) -> SandboxRuntime:
+        return SandboxRuntime(self.settings, self.registry, lambda: self.celery, self._recorder, self._post_office)
 
     @property
-    def runtime(self) -> PostedRuntime:
-        return cast(PostedRuntime, super().runtime)
+    def runtime(self) -> SandboxRuntime:
+        return cast(SandboxRuntime, super().runtime)
 
     def load(self, module: str | ModuleType | Declared) -> None:
         """Add implementations. Only those of contracts, and workflows that are started by name, need it."""
@@ -139,9 +135,7 @@ class Sandbox(Orchestrator):
 
     def replay_every_yield(self) -> None:
         """Keep no script in memory, as if the worker restarted at each yield. It exposes nondeterministic code."""
-        scripts = self.runtime.worker.executor.scripts
-        scripts.close()
-        scripts.most_kept = 0
+        self.runtime.worker.executor.scripts.keep_at_most(0)
 
     def check_saga(
         self, scenario: Callable[[], Step[Any] | RunHandle[Any]], invariant: Callable[[sagas.Trial], object]
@@ -152,8 +146,7 @@ class Sandbox(Orchestrator):
         `invariant` asserts what must hold after each run.
         """
         __tracebackhide__ = True
-        executor = cast(DelayingExecutor, self.runtime.worker.executor)
-        return sagas.SagaCheck(self, self._recorder, executor, scenario, invariant).trials()
+        return sagas.SagaCheck(self, self._recorder, self._post_office, scenario, invariant).trials()
 
     # What happened
 
@@ -177,15 +170,13 @@ class Sandbox(Orchestrator):
     def transaction(self) -> AbstractContextManager[Connection]:
         """A transaction on the engine's database, to set up and read the tables of transactional tasks."""
         self.runtime.settle()
-        return self.runtime.database.write()
+        return self.runtime.store.database.write()
 
     def _waits(self, run: Run) -> Iterator[str]:
-        with self.runtime.database.read() as connection:
-            nodes = loading.nodes_between(connection, run.id, DEADLINE + 1)
-        for node in nodes:
+        for node in self.runtime.store.runs.nodes_between(run.id, DEADLINE + 1):
             if wait := _wait_of(node):
                 yield f"Workflow {run.workflow_id!r}: {wait}"
-        for child in self.runtime.children(run.id):
+        for child in self.runtime.store.runs.children(run.id):
             if child.closed_at is None:
                 yield from self._waits(child)
 

@@ -1,18 +1,19 @@
 """Makes a chosen wait time out, by keeping its signal back until it has."""
 
 from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model.commands import Command, SendSignal, Started, StartRun, Target
+from orchestrator.model.commands import SendSignal, Started, StartRun, Target
 from orchestrator.model.spec import Kind, timeout_of
 from orchestrator.model.state import FINAL, Node, Run, State, StoredSignal
-from orchestrator.testing.runtime import SandboxRuntime
+from orchestrator.runtime.chain import Middleware
+from orchestrator.runtime.clock import Clock
 
-Reply = TypeVar("Reply")
 Place = tuple[str, str, int]
 """A workflow, the name of one of its nodes, and which run to reach that node this is, from 1."""
 
@@ -94,31 +95,31 @@ def _can_time_out(run: Run, node: Node) -> bool:
     return bool(timeout_of(node.spec)) or run.info.timed or races
 
 
-class PostedRuntime(SandboxRuntime):
-    """While it has a postman, signals pass through that."""
+class PostOffice(Middleware):
+    """While a trial has a postman on duty, the test's signals pass through that postman."""
 
-    postman: Postman | None = None
+    def __init__(self) -> None:
+        self._postman: Postman | None = None
 
-    def call(self, command: Command[Reply]) -> Reply:
-        postman = self.postman
-        if postman and isinstance(command, SendSignal) and not postman.lets_through(command):
-            return cast(Reply, None)
-        if postman and isinstance(command, StartRun) and command.signal:
-            return cast(Reply, self._start_with_signal(postman, command))
-        return super().call(command)
+    @contextmanager
+    def on_duty(self, postman: Postman) -> Iterator[Postman]:
+        self._postman = postman
+        try:
+            yield postman
+        finally:
+            self._postman = None
 
-    def _start_with_signal(self, postman: Postman, command: StartRun) -> Started:
-        assert command.signal
-        if postman.lets_through(SendSignal(Target(command.workflow_id), command.signal)):
-            return super().call(command)
-        return super().call(replace(command, signal=None))
+    def signal(self, command: SendSignal) -> Generator[SendSignal, str | None, str | None]:
+        if self._postman and not self._postman.lets_through(command):
+            return None
+        return (yield command)
 
-    def announce(self, batch: Batch) -> None:
-        if self.postman and (due := self.postman.committed(batch)):
-            self.clock.skew += max(due - self.clock.now(), 0)
-        super().announce(batch)
+    def start(self, command: StartRun) -> Generator[StartRun, Started, Started]:
+        postman, signal = self._postman, command.signal
+        if postman and signal and not postman.lets_through(SendSignal(Target(command.workflow_id), signal)):
+            command = replace(command, signal=None)
+        return (yield command)
 
-    def deliver_late(self, postman: Postman) -> None:
-        """Let time pass until the target has ended, and only then send what was kept back."""
-        self.skip_until(lambda: postman.ended is not None, None)
-        self.call_many([*postman.kept_back])  # A run that has closed meanwhile refuses them.
+    def committed(self, batch: Batch, clock: Clock) -> None:
+        if self._postman and (due := self._postman.committed(batch)):
+            clock.skew += max(due - clock.now(), 0)

@@ -122,7 +122,7 @@ def test_a_wrapper_sees_the_call_as_it_was_written(stored, kind, written):
     else:
         declare, fn = {"task": (task, plain), "graph": (graph, lay_out), "script": (script, steps)}[kind]
         declared = declare(recording(shapes)(fn))
-    insides.script_cache(stored).most_kept = 0
+    insides.script_cache(stored).keep_at_most(0)
     run(stored, lambda: declared(*written[0], **written[1]))
     if kind in ("graph", "script"):
         stored.start(declared(*written[0], **written[1])).result()

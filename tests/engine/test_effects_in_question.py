@@ -86,7 +86,7 @@ def test_an_undo_that_ran_before_the_late_success_runs_again_under_another_key()
     hand, target = raced_by_its_undo()
     _, again = begin_undo_run(hand, target)
     assert again.key != hand.nodes()["undo:charge"].info.key
-    assert Context(None, again, None).step_key == f"{hand.run_id}-1"
+    assert Context(again, None).step_key == f"{hand.run_id}-1"
     hand.finish(again)
     assert hand.run().info.in_doubt is None
 

@@ -46,5 +46,5 @@ def texts(workflows):
 
 def deploy(workflows, code):
     """Put other code in the place of a script, as restarted workers would have it."""
-    insides.script_cache(workflows).close()
+    insides.script_cache(workflows).forget_all()
     workflows.registry.workflows[code.name] = code

@@ -264,7 +264,7 @@ def test_dropping_a_suspended_generator_emits_nothing(workflows, caplog):
     with caplog.at_level(logging.DEBUG, "orchestrator.workflow"):
         run = workflows.start(flow())
         version = run.row().version
-        insides.script_cache(workflows).close()
+        insides.script_cache(workflows).forget_all()
         gc.collect()
         assert unwound
         assert (run.row().version, run.query("done"), texts(workflows), caplog.messages) == (version, False, [], [])

@@ -22,7 +22,7 @@ from orchestrator import (
 from orchestrator.model.commands import Claim, Claimant, Finish, Wake
 from orchestrator.model.state import TIMER_WAITLIST, UNSENT_WAITLIST
 from orchestrator.runtime.worker.context import Context
-from orchestrator.runtime.worker.executor import Executor
+from orchestrator.runtime.worker.host import Host
 from orchestrator.store import due_work
 from tests.scripts import steps
 from tests.scripts.steps import add, double, go, note, quadruple, refuse
@@ -36,7 +36,7 @@ class Worker:
     def __init__(self, database_url):
         self.engine = Orchestrator(steps, __name__, database_url=database_url)
         self.runtime = self.engine.runtime
-        self.executor = Executor(self.runtime)
+        self.executor = self.runtime.new_executor(Host())
 
     def _first_in(self, waitlist):
         with self.runtime.database.read() as connection:
@@ -48,10 +48,10 @@ class Worker:
         return next(iter(self.runtime.call(Claim(self._first_in(UNSENT_WAITLIST), claimant)).attempts), None)
 
     def finish(self, attempt):
-        outcome, replay, _ = self.executor.execute(Context(self.runtime, attempt, print))
-        finished = self.runtime.call(Finish(attempt.run_id, attempt.seq, attempt.token, outcome))
-        if replay:
-            self.executor.scripts.settle(attempt.run_id, replay, finished.decided, outcome.decision.awaited is None)
+        executed = self.executor.execute(Context(attempt, None))
+        finished = self.runtime.call(Finish(attempt.run_id, attempt.seq, attempt.token, executed.outcome))
+        if executed.script and (follow_up := self.executor.scripts.settle(executed, finished.decided)):
+            follow_up()
 
     def step(self):
         """Returns False if there was nothing to do."""

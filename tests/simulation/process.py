@@ -1,6 +1,5 @@
 """A simulated process: the real transactor, committer and executor, with their caches, driven step by step."""
 
-from concurrent.futures import Future
 from functools import partial
 
 from msgspec.structs import replace
@@ -9,11 +8,18 @@ from orchestrator import Fail, OrchestratorError, Skip, Unavailable
 from orchestrator.coordinator.attempts import timed_out
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Claim, Claimant, Finish, Finished, Outcome, Renew, Verdict, Wake
+from orchestrator.runtime.chain import Chain, Middleware
 from orchestrator.runtime.commit.committer import InlineCommitter, Ticket
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.threads import ManualThreads
-from orchestrator.runtime.worker.context import Context
-from orchestrator.runtime.worker.executor import Executed, Executor
+from orchestrator.runtime.worker.context import Context, Services
+from orchestrator.runtime.worker.executor import Executor
+from orchestrator.runtime.worker.handlers import Handlers
+from orchestrator.runtime.worker.host import Host
+from orchestrator.runtime.worker.outcomes import Executed
+from orchestrator.runtime.worker.scripts import Scripts
+from orchestrator.store.access import Access
+from orchestrator.store.store import Store
 from tests.simulation.storage import Link
 
 LEASE = 3 * SECOND
@@ -24,6 +30,38 @@ class Crash(BaseException):
     """The process dies, with all that it has in memory."""
 
 
+class SimulatedHost(Host):
+    def lets_through(self, error):
+        return isinstance(error, Crash)
+
+
+class FaultyHandlers(Middleware):
+    def __init__(self, world):
+        self.world = world
+
+    def attempt(self, context):
+        world = self.world
+        world.witness.ran(context.claim, world.now())
+        if world.strikes("handler error", 0.22):
+            raise world.random.choice((ValueError, ValueError, Fail, Fail, Skip))()
+        result = yield context
+        world.witness.real.add((context.claim.run_id, context.claim.seq))
+        return world.random.randrange(2) if result is None else result
+
+
+class DrawnTimeouts:
+    """Chance decides which attempts time out, and no thread is needed."""
+
+    def __init__(self, world):
+        self.world = world
+
+    def run(self, context, timeout, call):
+        outcome = call()
+        if self.world.strikes("straggler", 0.4):
+            context.time_out(timed_out(timeout))
+        return Executed(outcome)
+
+
 class Process:
     def __init__(self, world):
         self.world, self.registry, self.clock = world, world.registry, world
@@ -31,10 +69,11 @@ class Process:
         transactor = Transactor(self.database, world, sends=lambda: not world.strikes("unsent", 0.02))
         transactor.new_id = world.new_id
         self.committer = InlineCommitter(transactor, self._announce, ManualThreads())
-        self._executor = Executor(self)
-        self._executor.handlers.intercept = self._handle
-        self._executor.handlers.within_timeout = self._within_timeout
-        self._executor.scripts.most_kept = world.random.choice((0, 1, 100, 100))
+        host, threads = SimulatedHost(), ManualThreads()
+        handlers = Handlers(Chain([FaultyHandlers(world)]), threads, host)
+        scripts = Scripts(Store(Access(self.database)), world, self.registry, threads, host)
+        scripts.keep_at_most(world.random.choice((0, 1, 100, 100)))
+        self._executor = Executor(self.registry, self.committer, handlers, DrawnTimeouts(world), None, scripts, host)
         self._claimant = Claimant(world.new_id(), LEASE, None, self.registry.tasks, self.registry.workflows)
         self.claims = []
         self.stragglers = []  # Each has the time at which it next stirs, its attempt, and what it will come to.
@@ -61,7 +100,9 @@ class Process:
             elif world.strikes("hand-back", 0.03):
                 self._finish(attempt, Executed(Outcome(world.random.choice(HANDED_BACK))))
             else:
-                self._finish(attempt, self._executor.execute(Context(self, attempt, lambda *_: None)))
+                self._finish(
+                    attempt, self._executor.execute(Context(attempt, Services(self.registry, None, lambda *_: None)))
+                )
         if self.tickets and world.strikes("freeze", 0.06):
             self.frozen_until = world.now() + world.random.choice((1, 4, 7)) * SECOND
             return
@@ -80,14 +121,6 @@ class Process:
             self.world.witness.claimed(attempt)
             self.claims.append(attempt)
 
-    def _within_timeout(self, context, run):
-        outcome, timeout = run(), context.claim.timeout
-        if timeout is None or not self.world.strikes("straggler", 0.4):
-            return outcome
-        self._executor.handlers.stragglers[context] = late = Future()
-        late.set_result(outcome)
-        return Outcome(Verdict.ERRED, failure=timed_out(timeout))
-
     def _straggle(self, attempt, outcome):
         pause = self.world.random.choice((0, 0, 1, 2, 2, 5)) * SECOND
         self.stragglers.append((self.world.now() + pause, attempt, outcome))
@@ -103,15 +136,6 @@ class Process:
             elif not world.strikes("lost straggler", 0.15):
                 self._finish(attempt, Executed(outcome))
 
-    def _handle(self, context, call):
-        world = self.world
-        world.witness.ran(context.claim, world.now())
-        if world.strikes("handler error", 0.22):
-            raise world.random.choice((ValueError, ValueError, Fail, Fail, Skip))()
-        result = call()
-        world.witness.real.add((context.claim.run_id, context.claim.seq))
-        return world.random.randrange(2) if result is None else result
-
     def _finish(self, attempt, executed):
         goes_on = executed.outcome.verdict not in HANDED_BACK and self.world.random.random() < 0.7
         outcome = replace(executed.outcome, straggling=LEASE) if executed.late else executed.outcome
@@ -121,12 +145,11 @@ class Process:
             self.submit(finish, partial(self._finished, attempt, Executed(executed.outcome)))
 
     def _finished(self, attempt, executed, reply):
-        (outcome, replay, late), answered = executed, isinstance(reply, Finished)
+        (outcome, script, late), answered = executed, isinstance(reply, Finished)
         if late:
             self._straggle(attempt, late.result())
-        if replay and outcome.decision:
-            ended = outcome.decision.awaited is None
-            self._executor.scripts.settle(attempt.run_id, replay, answered and reply.decided, ended)
+        if script and (follow_up := self._executor.scripts.settle(executed, answered and reply.decided)):
+            follow_up()
         if answered:
             self.world.witness.finished(attempt, outcome, reply.accepted)
             self._hold([reply.next] if reply.next else [])

@@ -82,10 +82,10 @@ class ScriptContext:
         """A logger that is silent in replay."""
         return _ScriptLogger(self)
 
-    def release_log(self) -> None:
+    def take_log(self) -> list[logging.LogRecord]:
+        """The records that have waited for the script's decision to be committed."""
         records, self.unlogged = self.unlogged, []
-        for record in records:
-            _log.handle(record)
+        return records
 
     def now(self) -> datetime:
         """When the last step ended or the last handled signal came."""

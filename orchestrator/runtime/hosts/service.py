@@ -19,6 +19,7 @@ from orchestrator.runtime.celery import broker
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.loops import log
 from orchestrator.runtime.process import Runtime
+from orchestrator.runtime.worker.host import Host
 from orchestrator.runtime.worker.worker import Worker
 
 
@@ -79,17 +80,15 @@ class Service:
         return self._workers[pid]
 
     def _new_worker(self, in_child: bool) -> Worker:
-        worker = Worker(self._runtime(), self.id, self.queues)
-        worker.is_stopping = lambda: bool(self._stopping[0])
-        worker.after_attempt = self._die if in_child else self._count_abandoned
+        host = _ChildHost(self._stopping, self._die) if in_child else _Host(self._stopping, self._count_abandoned)
+        worker = self._runtime().new_worker(self.id, self.queues, host)
         if in_child:
-            worker.executor.handlers.alarm = _kill_if_stuck
             self._runtime().threads.loop(
                 "stop watcher", lambda: self._finish_or_exit() if self._stopping[0] else None, 0.25
             ).poke()
         return worker
 
-    def _die(self) -> None:
+    def _die(self, _count: int) -> None:
         log.warning("Ending this process to stop a task that has timed out. The pool replaces it.")
         self._exit()
 
@@ -98,8 +97,8 @@ class Service:
         logging.shutdown()
         os._exit(0)
 
-    def _count_abandoned(self) -> None:
-        count = self.announcer.abandoned = len(self.worker.executor.handlers.abandoned)
+    def _count_abandoned(self, count: int) -> None:
+        self.announcer.abandoned = count
         if count >= self.concurrency and not self.replacing:
             self.replacing = not (self.embedded or self._runtime().joined)
             remedy = "Replacing this worker." if self.replacing else "Restart this process."
@@ -131,12 +130,28 @@ class Service:
             worker.close()
 
 
-def _kill_if_stuck(seconds: float | None) -> None:
-    """A handler that never lets go of the interpreter cannot be timed out from Python."""
-    if seconds is None:
-        faulthandler.cancel_dump_traceback_later()
-    else:
-        faulthandler.dump_traceback_later(min(seconds + 2, 2e6), exit=True, file=2)
+class _Host(Host):
+    def __init__(self, stopping: mmap.mmap, on_abandoned: Callable[[int], None]) -> None:
+        self._stopping, self._on_abandoned = stopping, on_abandoned
+
+    def is_stopping(self) -> bool:
+        return bool(self._stopping[0])
+
+    def timed_out_still_running(self, count: int) -> None:
+        self._on_abandoned(count)
+
+
+class _ChildHost(_Host):
+    """A child of the prefork pool, which the pool replaces when it ends."""
+
+    kills_on_timeout = True
+
+    def set_alarm(self, seconds: float | None) -> None:
+        """A handler that never lets go of the interpreter cannot be timed out from Python."""
+        if seconds is None:
+            faulthandler.cancel_dump_traceback_later()
+        else:
+            faulthandler.dump_traceback_later(min(seconds + 2, 2e6), exit=True, file=2)
 
 
 def _select_queues(runtime: Runtime, app: Celery, embedded: bool) -> frozenset[str] | None:

@@ -7,14 +7,17 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from orchestrator.model.commands import Attempt
+from msgspec.structs import replace
+
+from orchestrator.model.commands import Started, StartRun
 from orchestrator.model.errors import Skip
 from orchestrator.model.state import Run, Status
+from orchestrator.runtime.chain import Middleware, RunningAttempt
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -24,7 +27,6 @@ log = logging.getLogger("orchestrator")
 
 NAME = "orchestrator"
 FLUSH_MILLISECONDS = 2000
-_NOTHING = nullcontext()
 _setting_up = threading.Lock()  # It guards OpenTelemetry's provider, of which a process has only one.
 
 
@@ -112,32 +114,33 @@ def _current(span: "Span") -> Iterator["Span"]:
             raise
 
 
-def trace_parent(workflow: str = "workflow") -> str | None:
-    """The W3C traceparent that a new run stores, and hands to its attempts and children."""
-    if (on := tracer()) is None:
-        return None
-    from opentelemetry.trace import SpanKind
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+class Tracing(Middleware):
+    """The first link of the chain, while tracing is on."""
 
-    carrier: dict[str, str] = {}
-    with _current(on.start_span(f"start {workflow}", kind=SpanKind.PRODUCER)):
-        TraceContextTextMapPropagator().inject(carrier)
-    return carrier.get("traceparent")
+    def start(self, command: StartRun) -> Generator[StartRun, Started, Started]:
+        """A new run stores its start's W3C traceparent, and hands that to its attempts and children."""
+        from opentelemetry.trace import SpanKind
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+        on, carrier = tracer(), dict[str, str]()
+        assert on
+        with _current(on.start_span(f"start {command.root.action}", kind=SpanKind.PRODUCER)):
+            TraceContextTextMapPropagator().inject(carrier)
+            return (yield replace(command, trace=carrier.get("traceparent")))
 
-def attempt(claim: Attempt) -> AbstractContextManager[object]:
-    """Surrounds each call of a handler."""
-    if (on := tracer()) is None:
-        return _NOTHING
-    from opentelemetry.trace import SpanKind
+    def attempt(self, context: RunningAttempt) -> Generator[RunningAttempt, Any, Any]:
+        from opentelemetry.trace import SpanKind
 
-    attributes: dict[str, str | int] = {
-        **_identity(claim.workflow, claim.workflow_id, claim.run_id, claim.parent_workflow_id),
-        "orchestrator.node": claim.node,
-        "orchestrator.attempt": claim.number,
-        "orchestrator.queue": claim.queue,
-    }
-    return _current(on.start_span(f"task {claim.action}", _below(claim.trace), SpanKind.CONSUMER, attributes))
+        on, claim = tracer(), context.claim
+        assert on
+        attributes: dict[str, str | int] = {
+            **_identity(claim.workflow, claim.workflow_id, claim.run_id, claim.parent_workflow_id),
+            "orchestrator.node": claim.node,
+            "orchestrator.attempt": claim.number,
+            "orchestrator.queue": claim.queue,
+        }
+        with _current(on.start_span(f"task {claim.action}", _below(claim.trace), SpanKind.CONSUMER, attributes)):
+            return (yield context)
 
 
 def closed(runs: list[Run]) -> None:

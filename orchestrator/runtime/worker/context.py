@@ -1,6 +1,8 @@
 """`current()`: what a handler knows about its attempt, and what it can ask for."""
 
+import math
 import re
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,15 +12,16 @@ from orchestrator.model import documents
 from orchestrator.model.bounds import check_name
 from orchestrator.model.commands import Attempt
 from orchestrator.model.errors import DefinitionError
+from orchestrator.model.failure import Failure
 from orchestrator.model.spec import UNDO_KEY_SUFFIX, Kind, Spec
-from orchestrator.model.state import Message, Status
+from orchestrator.model.state import Message, Run, Status
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
+    from orchestrator.authoring.registry import Registry
     from orchestrator.authoring.signals import Signal
     from orchestrator.authoring.steps import Step
-    from orchestrator.runtime.process import Runtime
 
 T = TypeVar("T")
 
@@ -33,8 +36,26 @@ class Child:
     result: Any
 
 
+@dataclass(frozen=True)
+class Services:
+    """What the attempts of one worker may ask of it."""
+
+    registry: "Registry"
+    children: Callable[[str], list[Run]]
+    renew: Callable[["Context", str], None]  # It renews the lease, and stores a progress event with that.
+
+
+@dataclass
+class Transaction:
+    """The open transaction of a transactional task."""
+
+    connection: "Connection"
+    events: list[str] | None  # Progress events wait here, if they cannot be stored while the transaction is open.
+    error: BaseException | None = None  # The handler has raised this.
+
+
 def _document(value: object, what: str, *, is_message: bool = False) -> str:
-    from orchestrator.authoring.payloads.codec import to_message, to_plain  # Pydantic is slow to import
+    from orchestrator.authoring.payloads.codec import to_message, to_plain  # Pydantic is slow to import.
 
     return to_message(value, what) if is_message else to_plain(value, what)
 
@@ -43,26 +64,57 @@ class Context:
     """Children, signals and messages that are asked for here take effect only if the attempt's success commits."""
 
     __slots__ = (
-        "_connection",
-        "_emit",
-        "_runtime",
+        "_services",
+        "began",
         "canceled",
         "claim",
         "effects",
+        "given_up",
         "messages",
+        "on_give_up",
         "progress",
-        "refused",
+        "timeout_failure",
+        "transaction",
+        "trusted_until",
     )
 
-    def __init__(self, runtime: "Runtime", claim: Attempt, emit: Callable[["Context", str], None]) -> None:
-        self._runtime, self.claim, self._emit = runtime, claim, emit
-        self._connection: Connection | None = None
+    def __init__(self, claim: Attempt, services: Services, began: float = 0, trusted_until: float = math.inf) -> None:
+        self.claim, self._services = claim, services
         self.canceled = False
         """The attempt timed out or lost its lease, or its run is stopping. A long handler should look now and then."""
-        self.refused = False  # its result would be
+        self.began = began
+        self.trusted_until = trusted_until  # After this monotonic time, the claim may have lapsed unnoticed.
+        self.given_up = False  # The engine would refuse this attempt's result.
+        self.on_give_up: Callable[[], object] | None = None
+        self.timeout_failure: Failure | None = None
+        self.transaction: Transaction | None = None
         self.progress: str | None = None
         self.effects: list[Spec] = []
         self.messages: list[Message] = []
+
+    # For the engine
+
+    def may_begin(self) -> bool:
+        return not self.canceled and time.monotonic() <= self.trusted_until
+
+    def give_up(self) -> None:
+        """The attempt has timed out or lost its claim. A coroutine is canceled, and a function can only be told."""
+        self.canceled = self.given_up = True
+        if interrupt := self.on_give_up:
+            interrupt()
+
+    def time_out(self, failure: Failure) -> None:
+        """Make the attempt count as timed out. What its handler comes to is then reported as a late outcome."""
+        self.timeout_failure = failure
+
+    def send_event(self, document: str) -> None:
+        transaction = self.transaction
+        if transaction and transaction.events is not None:
+            transaction.events.append(document)
+        else:
+            self._services.renew(self, document)
+
+    # For handlers
 
     @property
     def attempt(self) -> int:
@@ -103,9 +155,9 @@ class Context:
     @property
     def connection(self) -> "Connection":
         """In a transactional task: writes through it commit with the outcome. Do not commit or close it."""
-        if self._connection is None:
+        if self.transaction is None:
             raise DefinitionError(f"{self.claim.action} has no connection. Declare it @task(transactional=True).")
-        return self._connection
+        return self.transaction.connection
 
     def heartbeat(self, progress: object = None) -> None:
         """Show operators how far the task has got. The lease is renewed with or without this."""
@@ -113,7 +165,7 @@ class Context:
 
     def emit(self, data: object) -> None:
         """Add a progress event to the run's history and event stream now, whatever becomes of the attempt."""
-        self._emit(self, documents.plain(_document(data, "progress event")))
+        self.send_event(documents.plain(_document(data, "progress event")))
 
     def publish(
         self, exchange: str, routing_key: str, body: object, *, declare: str | None = None, mandatory: bool = True
@@ -140,7 +192,7 @@ class Context:
         """Start a workflow as a child that the run does not wait for."""
         if call.spec.kind is not Kind.CHILD:
             raise DefinitionError(f"start_child() needs a call of a workflow, not {call!r}.")
-        self._runtime.registry.add(call.use().declared)
+        self._services.registry.add(call.use().declared)
         self.effects.append((call if call.spec.detached else call.detached()).spec)
 
     def signal(self, workflow_id: str, signal: "Signal[T]", payload: T | None = None) -> None:
@@ -154,7 +206,7 @@ class Context:
         """The run's children, oldest first."""
         return [
             Child(run.workflow_id, run.workflow, run.status, documents.parse(run.result or "null"))
-            for run in self._runtime.children(self.run_id)
+            for run in self._services.children(self.run_id)
             if status in (None, run.status) and workflow in (None, run.workflow)
         ]
 

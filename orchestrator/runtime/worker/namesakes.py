@@ -3,15 +3,13 @@
 import math
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from orchestrator.authoring.registry import Registry
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.fleet import Presence
 from orchestrator.model.homes import Fit, Wanted, fit
-from orchestrator.store.writes import fleet
-
-if TYPE_CHECKING:
-    from orchestrator.runtime.process import Runtime
+from orchestrator.runtime.clock import Clock
+from orchestrator.store.store import Store
 
 TRUSTED_SECONDS = 1.0
 
@@ -19,8 +17,8 @@ TRUSTED_SECONDS = 1.0
 class Namesakes:
     """The fleet is read only once a step has come whose function is not surely this worker's."""
 
-    def __init__(self, runtime: "Runtime", worker_id: str) -> None:
-        self._runtime, self._registry, self._id = runtime, runtime.registry, worker_id
+    def __init__(self, registry: Registry, store: Store, clock: Clock, worker_id: str) -> None:
+        self._registry, self._store, self._clock, self._id = registry, store, clock, worker_id
         self._others: list[Presence] = []
         self._read_at = self._asked_at = -math.inf
 
@@ -28,7 +26,7 @@ class Namesakes:
         """The home of this worker's function, if that is to run. It is called in a transaction, so it reads nothing."""
         homes = self._registry.homes
         own = fit(wanted, homes, self._registry.module_names)
-        if own is Fit.LIKELY and not self._runtime.eager:
+        if own is Fit.LIKELY:
             now = time.monotonic()
             if now - self._read_at > TRUSTED_SECONDS:
                 self._asked_at = now
@@ -41,8 +39,10 @@ class Namesakes:
         """Read the fleet if a step was turned down for want of that. Returns whether to claim it again."""
         if self._asked_at < since:
             return False
-        with suppress(Unavailable), self._runtime.database.read() as connection:
-            now = self._runtime.clock.now()
-            self._others = [one for one in fleet.presences(connection) if one.alive_until > now and one.id != self._id]
+        with suppress(Unavailable):
+            now = self._clock.now()
+            self._others = [
+                one for one in self._store.fleet.presences() if one.alive_until > now and one.id != self._id
+            ]
             self._read_at = time.monotonic()
         return True

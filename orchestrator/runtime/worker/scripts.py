@@ -1,7 +1,11 @@
 """Keeps scripts' suspended generators, and replays those that it does not have."""
 
+import logging
 import threading
 import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -13,18 +17,23 @@ from orchestrator.authoring.scripts.matching import Mismatch
 from orchestrator.authoring.scripts.replay import Replay
 from orchestrator.authoring.scripts.yields import Closure
 from orchestrator.coordinator.scripts import SIGNALS_PER_DECISION
-from orchestrator.model.commands import Attempt, Outcome, ScriptView, Verdict
+from orchestrator.model.commands import Attempt, Decision, Outcome, ScriptView, Verdict
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, ClosureSpec, Kind, StartSpec, TaskSpec
 from orchestrator.model.state import Node, NodeInfo, State
 from orchestrator.runtime.clock import Clock
-from orchestrator.store import loading
-from orchestrator.store.connections.database import Database
+from orchestrator.runtime.threads import Threads
+from orchestrator.runtime.worker.hand import FollowUp
+from orchestrator.runtime.worker.host import Host
+from orchestrator.runtime.worker.isolation import fresh_context
+from orchestrator.runtime.worker.outcomes import RELEASED, Executed
+from orchestrator.store.store import Store
+
+workflow_log = logging.getLogger("orchestrator.workflow")
 
 MOST_KEPT = 1000
 IDLE_SECONDS = 30
-BUGS = (Exception, SystemExit)
 _YIELD_FROM_REMEDIES = {
     "'datetime.timedelta' object is not iterable": "Write `yield days(1)`, or `yield from sleep(days(1))`.",
     "'Task' object is not iterable": "Call the task with its arguments.",
@@ -32,111 +41,155 @@ _YIELD_FROM_REMEDIES = {
 }
 
 
-class Scripts:
-    """A replay is taken out while it is in use, and comes back only if its decision was committed."""
+class Suspended:
+    """A script between two decisions. It has one `contextvars` context for its whole life, as it would in a replay."""
 
-    def __init__(self, database: Database, clock: Clock, registry: Registry) -> None:
-        self._database, self._clock, self._registry = database, clock, registry
-        self._kept: dict[str, Replay] = {}
-        self._lock = threading.Lock()
-        self.most_kept = MOST_KEPT
+    def __init__(self, run_id: str, replay: Replay, host: Host) -> None:
+        self.run_id, self.replay, self._host = run_id, replay, host
+        self.closures = replay.closures
+        self.variables = fresh_context()
+        self.kept_at = 0.0
 
-    def decide(self, script: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> tuple[Outcome, Replay | None]:
-        replay = None
+    def drop(self) -> None:
+        """Unwind the script and let go of its objects. That runs its `finally` blocks and finalizers on this thread."""
+        replay = vars(self).pop("replay", None)
+        self.closures, variables = {}, vars(self).pop("variables", None)
         try:
-            replay, nodes = self._caught_up(script, attempt, view)
-            decision = replay.decide(view, nodes, SIGNALS_PER_DECISION)
-            self._registry.add(replay.layout.declared)
-        except BUGS as error:
             if replay:
-                replay.drop()
-            return _stuck(error), None
-        return Outcome(Verdict.SUCCEEDED, decision=decision), replay
+                variables.run(replay.drop)
+        except BaseException as error:
+            if self._host.lets_through(error):
+                raise
 
-    def closure(self, script: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> Closure[Any] | Outcome:
+
+class Scripts:
+    """A script is taken out of the cache while it is in use, and comes back only if its decision was committed."""
+
+    def __init__(self, store: Store, clock: Clock, registry: Registry, threads: Threads, host: Host) -> None:
+        self._store, self._clock, self._registry, self._host = store, clock, registry, host
+        self._kept: dict[str, Suspended] = {}  # The one that was used longest ago comes first.
+        self._lock = threading.Lock()
+        self._most_kept = MOST_KEPT
+        self._tidier = threads.loop("dropping of idle scripts", self.forget_idle, 5)
+        self._tidier.poke()
+
+    def decide(self, workflow: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> Executed:
+        script = None
+        try:
+            script, nodes = self._caught_up(workflow, attempt, view)
+            decision = self._decide(script, view, nodes)
+        except BaseException as error:
+            self._drop_after(error, script)
+            return Executed(_stuck(error))
+        return Executed(Outcome(Verdict.SUCCEEDED, decision=decision), script)
+
+    def closure(self, workflow: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> Closure[Any] | Outcome:
         kept = self._kept.get(attempt.run_id)
         if kept and (closure := kept.closures.get(attempt.seq)) is not None:
             return closure
         try:
-            replay, _ = self._caught_up(script, attempt, view)
-        except BUGS as error:
+            script, _ = self._caught_up(workflow, attempt, view)
+        except BaseException as error:
+            self._drop_after(error, None)
             return _stuck(error)
-        closure = replay.closures.get(attempt.seq)
-        self._keep(attempt.run_id, replay, least=1)  # unwinding it could change what the closure is about to read
-        return Outcome(Verdict.RELEASED) if closure is None else closure
+        closure = script.closures.get(attempt.seq)
+        # Unwinding the script could change what the closure is about to read, so it is kept even in a cache of none.
+        _drop(self._keep(script, least=1))
+        return RELEASED if closure is None else closure
 
-    def decide_ahead(self, attempt: Attempt, view: ScriptView, outcome: Outcome) -> tuple[Outcome, Replay | None]:
+    def decide_ahead(self, attempt: Attempt, view: ScriptView, outcome: Outcome) -> Executed:
         """Tell a waiting script of a success before the commit, so that one transaction holds both."""
         if view.info.awaited != attempt.seq or outcome.verdict is not Verdict.SUCCEEDED or outcome.effects:
-            return outcome, None
-        if view.info.handles:  # a signal may have come first, and a wrong guess costs a whole replay
-            return outcome, None
-        replay = self._take(attempt.run_id)
-        if replay is None or replay.decisions != view.info.decisions:
-            if replay:
-                self._keep(attempt.run_id, replay)
-            return outcome, None
+            return Executed(outcome)
+        if view.info.handles:  # A signal may have come first, and a wrong guess costs a whole replay.
+            return Executed(outcome)
+        script = self._take(attempt.run_id)
+        if script is None or script.replay.decisions != view.info.decisions:
+            if script:
+                _drop(self._keep(script))
+            return Executed(outcome)
         try:
             now = self._clock.now()
             spec = (TaskSpec if attempt.kind is Kind.TASK else ClosureSpec)(attempt.node)
             node = Node(attempt.seq, spec, NodeInfo(closed_at=now), State.SUCCEEDED, outcome.output)
-            decision = replay.decide(view, {attempt.seq: node}, SIGNALS_PER_DECISION)
-            self._registry.add(replay.layout.declared)
-        except BUGS:  # it comes up again, and is reported, when the script has its ordinary turn
-            replay.drop()
-            return outcome, None
-        return replace(outcome, decision=decision, at=now), replay
+            decision = self._decide(script, view, {attempt.seq: node})
+        except BaseException as error:  # It comes up again, and is reported, when the script is asked in the usual way.
+            self._drop_after(error, script)
+            return Executed(outcome)
+        return Executed(replace(outcome, decision=decision, at=now), script)
 
-    def settle(self, run_id: str, replay: Replay, decided: bool, ended: bool) -> None:
-        if decided:
-            replay.committed()
-        if decided and not ended and not replay.spoiled:
-            self._keep(run_id, replay)
-        else:
-            replay.drop()
+    def settle(self, executed: Executed, decided: bool) -> FollowUp | None:
+        """Put a script back once its decision has been committed or refused. This runs no user code.
+
+        It returns the rest, if there is any: passing on what the script has logged, and dropping scripts.
+        """
+        script, decision = executed.script, executed.outcome.decision
+        assert script and decision
+        records = script.replay.context.take_log() if decided else []
+        goes_on = decided and decision.awaited is not None and not script.replay.spoiled
+        dropped = self._keep(script) if goes_on else [script]
+        return partial(_after_commit, records, dropped) if records or dropped else None
+
+    def keep_at_most(self, count: int) -> None:
+        self._most_kept = count
+        self.forget_all()
+
+    def _decide(self, script: Suspended, view: ScriptView, nodes: dict[int, Node]) -> Decision:
+        decision = script.variables.run(script.replay.decide, view, nodes, SIGNALS_PER_DECISION)
+        self._registry.add(script.replay.layout.declared)
+        return decision
+
+    def _drop_after(self, error: BaseException, script: Suspended | None) -> None:
+        if script:
+            script.drop()
+        if self._host.lets_through(error):
+            raise error
 
     def _caught_up(
-        self, script: Workflow[..., Any], attempt: Attempt, view: ScriptView
-    ) -> tuple[Replay, dict[int, Node]]:
-        replay = self._take(attempt.run_id)
-        if replay and replay.has_uncommitted_fixes() and replay.decisions != view.info.decisions:
-            replay.drop()  # Another worker has fixed those values in its own way.
-            replay = None
-        if replay is None and not view.info.yield_number:
-            return Replay(script, attempt.args, attempt.workflow_id, view, attempt.positional), {}
-        if replay and replay.decisions == view.info.decisions and view.info.awaited is None:
-            return replay, {}
+        self, workflow: Workflow[..., Any], attempt: Attempt, view: ScriptView
+    ) -> tuple[Suspended, dict[int, Node]]:
+        run_id, info = attempt.run_id, view.info
+        script = self._take(run_id)
+        if script and script.replay.has_uncommitted_fixes() and script.replay.decisions != info.decisions:
+            script.drop()  # Another worker has fixed those values in its own way.
+            script = None
+        if script is None and not info.yield_number:
+            replay = Replay(workflow, attempt.args, attempt.workflow_id, view, attempt.positional)
+            return Suspended(run_id, replay, self._host), {}
+        if script and script.replay.decisions == info.decisions and info.awaited is None:
+            return script, {}
         try:
-            with self._database.read() as connection:
-                first, yield_number = (replay.layout.first, replay.context.yield_number) if replay else (ROOT, 0)
-                nodes = {node.seq: node for node in loading.nodes_between(connection, attempt.run_id, first)}
-                behind = replay is None or replay.decisions < view.info.decisions
-                signals = loading.handled_signals(connection, attempt.run_id, yield_number) if behind else []
-            if replay is None:
+            first = script.replay.layout.first if script else ROOT
+            nodes = {node.seq: node for node in self._store.runs.nodes_between(run_id, first)}
+            behind = script is None or script.replay.decisions < info.decisions
+            if script is None:
                 root = nodes[ROOT].spec
                 assert isinstance(root, StartSpec)
-                replay = Replay(script, root.args, attempt.workflow_id, view, root.positional)
+                replay = Replay(workflow, root.args, attempt.workflow_id, view, root.positional)
+                script = Suspended(run_id, replay, self._host)
             if behind:
-                replay.catch_up(view, nodes, signals)
-        except BUGS:
-            if replay:
-                replay.drop()
+                signals = self._store.runs.handled_signals(run_id, script.replay.context.yield_number)
+                script.variables.run(script.replay.catch_up, view, nodes, signals)
+                script.closures = script.replay.closures
+        except BaseException:
+            if script:
+                script.drop()
             raise
-        return replay, nodes
+        return script, nodes
 
-    def _take(self, run_id: str) -> Replay | None:
+    def _take(self, run_id: str) -> Suspended | None:
         with self._lock:
             return self._kept.pop(run_id, None)
 
-    def _keep(self, run_id: str, replay: Replay, least: int = 0) -> None:
+    def _keep(self, script: Suspended, least: int = 0) -> list[Suspended]:
+        """Returns the scripts that this has evicted, for the caller to drop."""
         with self._lock:
-            dropped = [self._kept.pop(run_id)] if run_id in self._kept else []
-            self._kept[run_id] = replay
-            replay.kept_at = time.monotonic()
-            while len(self._kept) > max(self.most_kept, least):
-                dropped.append(self._kept.pop(next(iter(self._kept))))
-        for old in dropped:
-            old.drop()
+            evicted = [self._kept.pop(script.run_id)] if script.run_id in self._kept else []
+            self._kept[script.run_id] = script
+            script.kept_at = time.monotonic()
+            while len(self._kept) > max(self._most_kept, least):
+                evicted.append(self._kept.pop(next(iter(self._kept))))
+        return evicted
 
     def forget_idle(self) -> None:
         """A script that sleeps, or that has ended on another worker, must not hold memory here."""
@@ -144,12 +197,28 @@ class Scripts:
         with self._lock:
             idle = list(takewhile(lambda run_id: self._kept[run_id].kept_at < old, self._kept))
             dropped = [self._kept.pop(run_id) for run_id in idle]
-        for replay in dropped:
-            replay.drop()
+        _drop(dropped)
+
+    def forget_all(self) -> None:
+        with self._lock:
+            dropped, self._kept = list(self._kept.values()), {}
+        _drop(dropped)
 
     def close(self) -> None:
-        while self._kept:
-            self._kept.popitem()[1].drop()
+        self._tidier.stop()
+        self.forget_all()
+
+
+def _drop(scripts: Sequence[Suspended]) -> None:
+    for script in scripts:
+        script.drop()
+
+
+def _after_commit(records: Sequence[logging.LogRecord], dropped: Sequence[Suspended]) -> None:
+    for record in records:
+        with suppress(Exception, SystemExit):  # A broken log handler must not end the work on other claims.
+            fresh_context().run(workflow_log.handle, record)
+    _drop(dropped)
 
 
 def _stuck(error: BaseException) -> Outcome:

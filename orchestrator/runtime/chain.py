@@ -1,0 +1,141 @@
+"""The chain of middleware that wraps each start, each signal and each call of a handler.
+
+The order is: tracing, the given middleware from first to last, and the call. Results and errors come back in reverse.
+A hook is a generator that yields once. It never makes the call itself, so the same hook can wrap a call that blocks
+or one that is awaited.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from contextvars import copy_context
+from typing import Any, Protocol
+
+from orchestrator.model.commands import Attempt, SendSignal, Started, StartRun
+from orchestrator.model.failure import Failure
+
+
+class RunningAttempt(Protocol):
+    """What middleware may use of an attempt's context."""
+
+    claim: Attempt
+
+    def time_out(self, failure: Failure) -> None: ...
+
+
+class Middleware:
+    """Each hook yields its subject, or a changed copy, and gets the result back or has the error raised at the yield.
+
+    What the hook returns or raises is what its caller sees. If it ends without yielding, the call is not made.
+    """
+
+    def start(self, command: StartRun) -> Generator[StartRun, Started, Started]:
+        return (yield command)
+
+    def signal(self, command: SendSignal) -> Generator[SendSignal, str | None, str | None]:
+        return (yield command)
+
+    def attempt(self, context: RunningAttempt) -> Generator[RunningAttempt, Any, Any]:
+        """Wraps the handler of a task or a side effect, inside the attempt's own context, timeout and transaction."""
+        return (yield context)
+
+
+Hook = Callable[[Any], Generator[Any, Any, Any]]
+
+
+class _Hooks:
+    """Only the hooks that the middleware overrides, so that the others cost nothing."""
+
+    def __init__(self, middleware: Sequence[Middleware]) -> None:
+        def named(name: str) -> tuple[Hook, ...]:
+            default = getattr(Middleware, name)
+            return tuple(getattr(one, name) for one in middleware if getattr(type(one), name) is not default)
+
+        self.attempt = named("attempt")
+        self.by_command: dict[type, tuple[Hook, ...]] = {StartRun: named("start"), SendSignal: named("signal")}
+
+
+class Chain:
+    def __init__(
+        self,
+        middleware: Sequence[Middleware] = (),
+        tracing: Middleware | None = None,
+        is_tracing: Callable[[], object] = lambda: False,
+    ) -> None:
+        """Tracing is asked each time whether it is on, because an application may set its provider at any moment."""
+        self._is_tracing = is_tracing
+        self._plain = _Hooks(middleware)
+        self._traced = _Hooks([tracing, *middleware]) if tracing else self._plain
+
+    def attempt(self, context: RunningAttempt, call: Callable[[Any], Any]) -> Any:
+        hooks = (self._traced if self._is_tracing() else self._plain).attempt
+        return _Passage(hooks, context).around(call) if hooks else call(context)
+
+    def command(self, command: Any, commit: Callable[[Any], Any]) -> Any:
+        """Commands other than starts and signals go straight through."""
+        hooks = (self._traced if self._is_tracing() else self._plain).by_command.get(type(command))
+        return _Passage(hooks, command).around(commit) if hooks else commit(command)
+
+    def starts(self, commands: list[StartRun], commit: Callable[[list[Any]], list[Any]]) -> list[Any]:
+        """Wraps each start of a batch on its own, and still commits them together. An error is its start's reply."""
+        hooks = (self._traced if self._is_tracing() else self._plain).by_command[StartRun]
+        if not hooks:
+            return commit(commands)
+        # Each has its own context, so that what a hook sets for one start does not reach the next.
+        contexts = [copy_context() for _ in commands]
+        passages = [context.run(_Passage, hooks, one) for context, one in zip(contexts, commands, strict=True)]
+        through = [passage for passage in passages if passage.is_through]
+        try:
+            replies = commit([passage.subject for passage in through])
+        except BaseException as error:
+            replies = [error] * len(through)
+        for passage, reply in zip(through, replies, strict=True):
+            passage.result, passage.error = (None, reply) if isinstance(reply, BaseException) else (reply, None)
+        for context, passage in zip(contexts, passages, strict=True):
+            context.run(passage.leave)
+        return [passage.result if passage.error is None else passage.error for passage in passages]
+
+
+class _Passage:
+    """One call's way in through the hooks, and back out."""
+
+    def __init__(self, hooks: Sequence[Hook], subject: Any) -> None:
+        self.subject, self.is_through = subject, False
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self._entered: list[Generator[Any, Any, Any]] = []
+        try:
+            for hook in hooks:
+                entered = hook(self.subject)
+                self.subject = next(entered)
+                self._entered.append(entered)
+            self.is_through = True
+        except StopIteration as stop:
+            self.result = stop.value
+        except BaseException as error:
+            self.error = error
+
+    def around(self, call: Callable[[Any], Any]) -> Any:
+        if self.is_through:
+            try:
+                self.result = call(self.subject)
+            except BaseException as error:
+                self.error = error
+        self.leave()
+        if self.error is None:
+            return self.result
+        try:
+            raise self.error
+        finally:
+            self.error = None  # The error's traceback leads back here, and the cycle would outlive the attempt.
+
+    def leave(self) -> None:
+        for entered in reversed(self._entered):
+            try:
+                entered.send(self.result) if self.error is None else entered.throw(self.error)
+                entered.close()
+                raise RuntimeError("A middleware's hook must yield only once.")
+            except StopIteration as stop:
+                self.result, self.error = stop.value, None
+            except BaseException as error:
+                # Python wraps a StopIteration that passes through a generator, and the handler's own is the true error.
+                if not (isinstance(self.error, StopIteration) and error.__cause__ is self.error):
+                    self.error = error

@@ -1,0 +1,26 @@
+"""Logs the lines of graphs' log steps. Log handlers are user code, so they never run on the thread that commits."""
+
+import logging
+from collections import deque
+
+from orchestrator.runtime.threads import Threads
+
+log = logging.getLogger("orchestrator.workflow")
+
+MOST_WAITING = 100_000  # If a handler hangs, the oldest lines are dropped. The runs' histories still have them.
+
+
+class WorkflowLog:
+    def __init__(self, threads: Threads) -> None:
+        self._waiting: deque[tuple[str, str]] = deque(maxlen=MOST_WAITING)
+        self._loop = threads.loop("logging of workflows' lines", self.flush)
+
+    def add(self, workflow_id: str, line: str) -> None:
+        self._waiting.append((workflow_id, line))
+        self._loop.poke()
+
+    def flush(self) -> bool:
+        while self._waiting:
+            workflow_id, line = self._waiting.popleft()
+            log.info("%s", line, extra={"workflow_id": workflow_id})
+        return False

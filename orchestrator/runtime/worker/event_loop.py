@@ -1,0 +1,156 @@
+"""The event loop that a worker's async tasks share, so that they can share clients and pools. No task can end it."""
+
+import asyncio
+import logging
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Coroutine
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn
+
+from orchestrator.model.errors import DefinitionError
+from orchestrator.runtime.threads import Threads
+from orchestrator.runtime.worker.context import Context, running_attempt
+
+log = logging.getLogger("orchestrator.worker")
+
+PING_SECONDS = 0.25
+MOST_MISSED_PINGS = 4  # Pings are counted, and not timed, so that a pause of the whole process blames no task.
+_OWNERS_METHODS = ("close", "shutdown_asyncgens", "shutdown_default_executor")
+
+
+class NotBegun(BaseException):
+    """The attempt was given up while it waited for the loop, so none of its coroutine has run."""
+
+
+class _AttemptTask(asyncio.Task[None]):
+    """Another attempt cannot cancel it, as code that cleans up with `asyncio.all_tasks()` would."""
+
+    attempt: Context
+
+    def cancel(self, msg: Any = None) -> bool:
+        if asyncio.current_task(self.get_loop()) and running_attempt.get(self.attempt) is not self.attempt:
+            return False
+        return super().cancel(msg)
+
+
+class EventLoop:
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread: threading.Thread | None = None
+        self._closed = False
+        self._tasks: dict[Context, _AttemptTask] = {}
+        self._makers: weakref.WeakKeyDictionary[asyncio.Task[Any], str] = weakref.WeakKeyDictionary()
+        self._missed_pings = 0
+        self._watch = threads.loop("watch on the event loop", self._ping, PING_SECONDS)
+        self._trouble = threads.trouble("The event loop of async tasks")
+
+    def run(self, context: Context, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Returns or raises only when the coroutine has ended, with its clean-up, even if it was canceled."""
+        loop, ended = self._loop or self._start(), Future[Any]()
+        context.on_give_up = partial(self._cancel, loop, context, ended)
+        try:
+            loop.call_soon_threadsafe(self._begin, loop, context, coroutine, ended)
+            error = ended.exception()
+        except CancelledError:
+            raise NotBegun from None
+        except BaseException:  # Ctrl-C has interrupted the wait.
+            self._cancel(loop, context, ended)
+            raise
+        finally:
+            context.on_give_up = None
+        if error is not None:
+            raise error
+        return ended.result()
+
+    def _begin(
+        self, loop: asyncio.AbstractEventLoop, context: Context, coroutine: Coroutine[Any, Any, Any], ended: Future[Any]
+    ) -> None:
+        async def attempt() -> None:
+            if context.may_begin() and ended.set_running_or_notify_cancel():
+                try:
+                    ended.set_result(await coroutine)
+                except BaseException as error:
+                    ended.set_exception(error)
+
+        def forget(_: object) -> None:
+            del self._tasks[context]
+            if ended.cancel():
+                coroutine.close()
+
+        task = self._tasks[context] = _AttemptTask(attempt(), loop=loop)
+        task.attempt, self._makers[task] = context, context.claim.action
+        task.add_done_callback(forget)
+
+    def _cancel(self, loop: asyncio.AbstractEventLoop, context: Context, ended: Future[Any]) -> None:
+        def cancel_task() -> None:
+            if task := self._tasks.get(context):
+                task.cancel()
+
+        if not ended.cancel():  # It has begun.
+            with suppress(RuntimeError):  # The loop has closed with its worker.
+                loop.call_soon_threadsafe(cancel_task)
+
+    def _start(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._loop is None:
+                loop = asyncio.new_event_loop()
+                loop.set_task_factory(self._new_task)
+                # The loop's class is the application's choice, such as uvloop's, so its methods are hidden one by one.
+                vars(loop).update(dict.fromkeys(_OWNERS_METHODS, _refuse))
+                self._thread = self._threads.start("async", partial(self._serve, loop))
+                self._loop = loop
+                self._watch.poke()
+            return self._loop
+
+    def _new_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        """Remember which handler made each task, to name it if it blocks the loop."""
+        task: asyncio.Task[Any] = asyncio.Task(coroutine, loop=loop, **options)
+        if context := running_attempt.get(None):
+            self._makers[task] = context.claim.action
+        return task
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        """asyncio leaves the loop at `stop()`, and at SystemExit or KeyboardInterrupt. Its tasks survive that."""
+        while not self._closed:
+            try:
+                loop.run_forever()
+            except BaseException as error:  # Whatever awaits the task that raised it gets it too.
+                log.warning("Async code raised %s. The event loop goes on.", type(error).__name__)
+        for name in _OWNERS_METHODS:
+            del vars(loop)[name]
+        loop.close()
+
+    def _ping(self) -> None:
+        if self._loop is None or self._closed:
+            return
+        self._missed_pings += 1
+        if self._missed_pings == 1:
+            self._trouble.ended()
+            self._loop.call_soon_threadsafe(setattr, self, "_missed_pings", 0)
+        elif self._missed_pings > MOST_MISSED_PINGS:
+            self._trouble.began(RuntimeError(self._blocker(self._loop)))
+
+    def _blocker(self, loop: asyncio.AbstractEventLoop) -> str:
+        task = asyncio.current_task(loop)
+        who = f"The task {name}" if task and (name := self._makers.get(task)) else "A callback"
+        frame = sys._current_frames().get(self._thread.ident or 0) if self._thread else None
+        where = "".join(f" at {at.filename}, line {at.lineno}" for at in traceback.extract_stack(frame, 1) if frame)
+        return f"{who} blocks it{where}, so no other async task can move. Use asyncio.to_thread() for calls that block."
+
+    def close(self) -> None:
+        self._closed = True
+        self._watch.stop()
+        if self._loop:
+            with suppress(RuntimeError):  # It has closed already.
+                self._loop.call_soon_threadsafe(self._loop.stop)
+
+
+def _refuse(*_: object) -> NoReturn:
+    raise DefinitionError("A task must not close or shut down the event loop, because other tasks share it.")

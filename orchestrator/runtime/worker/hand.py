@@ -1,0 +1,74 @@
+"""The claims that one thread has in hand, and handing back those that slow user code keeps waiting."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from orchestrator.model.commands import Attempt, Finish
+from orchestrator.runtime.commit.committer import Committer, Ticket
+from orchestrator.runtime.threads import Threads
+from orchestrator.runtime.worker.context import Context
+from orchestrator.runtime.worker.outcomes import RELEASED
+
+FollowUp = Callable[[], object]
+"""Work that a commit leads to and that may run user code or wait, so it is left to the hand's own thread."""
+
+
+class Hand:
+    """The claims that one message has led to. One thread works through them."""
+
+    __slots__ = ("asked_at", "began", "busy_since", "delayed", "replies", "running", "size", "uncommitted", "waiting")
+
+    def __init__(self, attempts: list[Attempt], asked_at: float) -> None:
+        self.waiting = deque(attempts)
+        self.size = len(attempts)
+        self.asked_at = asked_at  # None of its leases began before this monotonic time.
+        self.began = time.monotonic()
+        self.running: Context | None = None
+        self.uncommitted: set[Context] = set()  # These attempts have begun, and their outcomes are not yet stored.
+        self.replies: SimpleQueue[FollowUp | None] = SimpleQueue()  # The committer puts one here for each outcome.
+        self.busy_since: float | None = None  # It is set while the thread is in user code.
+        self.delayed = 0.0  # This is how long earlier user code has kept the waiting claims waiting.
+
+    def is_overdue(self, limit: float) -> bool:
+        since = self.busy_since
+        return self.delayed + (0 if since is None else time.monotonic() - since) > limit
+
+    def take(self) -> Attempt | None:
+        try:
+            return self.waiting.popleft()
+        except IndexError:  # The watchdog takes claims too.
+            return None
+
+
+class Hands:
+    """All the hands of one worker."""
+
+    def __init__(self, committer: Committer, threads: Threads, limit: float) -> None:
+        self._committer, self._limit = committer, limit
+        self.open: set[Hand] = set()
+        self._watchdog = threads.loop("watchdog", self._hand_back_overdue)
+
+    def watch(self) -> None:
+        """Call this before user code runs while other claims may be waiting."""
+        if self._watchdog.interval is None:
+            self._watchdog.poke()
+
+    def hand_back(self, hand: Hand) -> None:
+        """Give up the claims that have not begun, at no cost in attempts."""
+        while attempt := hand.take():
+            release = Finish(attempt.run_id, attempt.seq, attempt.token, RELEASED)
+            self._committer.submit(Ticket(release, lambda _: None, patient=True))
+
+    def _hand_back_overdue(self) -> None:
+        hands = self.open.copy()
+        self._watchdog.interval = self._limit / 2 if hands else None
+        for hand in hands:
+            if hand.waiting and hand.busy_since is not None and hand.is_overdue(self._limit):
+                self.hand_back(hand)
+        if self.open:  # A hand may have opened while the interval was being cleared.
+            self._watchdog.interval = self._limit / 2
+
+    def close(self) -> None:
+        self._watchdog.stop()

@@ -1,0 +1,52 @@
+"""What a worker needs from the program that runs it: a Celery worker, a child of its pool, or a test."""
+
+from dataclasses import dataclass
+from math import inf
+
+from orchestrator.runtime.worker.isolation import ends_the_test
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The worker's limits on real time, in seconds. Tests lift them, so that speed never changes the order of steps."""
+
+    slice: float = 0.25
+    """How long a thread goes on in place. After that, successors go through the broker, so that other runs can move."""
+    hand_back: float = 0.02
+    """How long user code may keep unstarted claims waiting, before they are handed back for other threads to take."""
+    calm: float = 0.02
+    """How long to trust an empty check for urgent work."""
+    trusted_share: float = 0.5
+    """For what share of its lease a claim may begin without asking the database whether it is still wanted."""
+    commit_patience: float = 60
+    """How long to keep offering an outcome that the database refuses for a reason other than an outage."""
+
+
+class Host:
+    """The defaults suit a worker that never stops, in a process that cannot be killed to end a handler."""
+
+    pace = Pace()
+    kills_on_timeout = False
+    """Whether the process is ended once a timeout has been committed, so that the handler cannot succeed late."""
+
+    def is_stopping(self) -> bool:
+        return False
+
+    def set_alarm(self, seconds: float | None) -> None:
+        """Called with an attempt's timeout before it begins, and with None once the worker has control again."""
+
+    def timed_out_still_running(self, count: int) -> None:
+        """Called after a message's outcomes are committed, while handlers that have timed out still occupy threads."""
+
+    def lets_through(self, error: BaseException) -> bool:
+        """Whether an error that came out of user code is meant for the host, and so is no failure of the attempt."""
+        return False
+
+
+class EagerHost(Host):
+    """A test, which runs the worker on its own thread."""
+
+    pace = Pace(slice=inf, hand_back=inf, calm=0, trusted_share=inf, commit_patience=0)
+
+    def lets_through(self, error: BaseException) -> bool:
+        return ends_the_test(error)

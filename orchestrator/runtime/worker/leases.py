@@ -1,0 +1,75 @@
+"""Renews the leases of a worker's claims. A renewal also stores progress, and tells if the attempt is still wanted."""
+
+import time
+from functools import partial
+
+from orchestrator.coordinator.claims import TIMEOUT_GRACE
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import Attempt, Renew, Renewal
+from orchestrator.runtime.commit.committer import Committer, Ticket
+from orchestrator.runtime.threads import Threads
+from orchestrator.runtime.worker.context import Context
+from orchestrator.runtime.worker.hand import Hands
+from orchestrator.runtime.worker.stragglers import Stragglers
+
+RENEW_SECONDS = 0.25
+
+
+class Leases:
+    def __init__(
+        self, committer: Committer, threads: Threads, hands: Hands, stragglers: Stragglers, lease: int, trusted: float
+    ) -> None:
+        """`trusted` is the share of a lease for which a claim is believed without asking again."""
+        self._committer, self._hands, self._stragglers = committer, hands, stragglers
+        self._lease, self._trusted = lease, trusted / SECOND
+        self._interval = min(RENEW_SECONDS, lease / SECOND / 8)
+        self._renewing: set[Context] = set()
+        self._heartbeat = threads.loop("heartbeat", self._renew_all, self._interval)
+        self._heartbeat.poke()
+
+    def claims(self) -> list[Attempt]:
+        """Every claim of this process: waiting in a hand, running, waiting for its commit, or straggling."""
+        hands = self._hands.open.copy()
+        waiting = [attempt for hand in hands for attempt in hand.waiting.copy()]
+        begun = [context for hand in hands for context in hand.uncommitted.copy()]
+        return waiting + [context.claim for context in (*begun, *self._stragglers.running())]
+
+    def trusted_for(self, claim: Attempt) -> float:
+        """For how many seconds after it was granted or renewed a claim surely has not lapsed."""
+        return self._trusted * (self._lease if claim.timeout is None else min(self._lease, TIMEOUT_GRACE))
+
+    def confirm(self, context: Context) -> None:
+        """Ask whether a claim is still wanted, and wait for the answer."""
+        asked_at = time.monotonic()
+        [renewal] = self._committer.call_many([self._renewal(context)], patient=True)
+        self._renewed(context, asked_at, renewal)
+
+    def renew(self, context: Context, event: str | None = None) -> None:
+        done = partial(self._renewed, context, time.monotonic())
+        self._committer.submit(Ticket(self._renewal(context, event), done, patient=True))
+
+    def _renewal(self, context: Context, event: str | None = None) -> Renew:
+        claim = context.claim
+        return Renew(claim.run_id, claim.seq, claim.token, self._lease, context.progress, event)
+
+    def _renew_all(self) -> None:
+        old = time.monotonic() - self._interval
+        begun = [context for hand in self._hands.open.copy() for context in hand.uncommitted.copy()]
+        due = [context for context in begun if context.began < old and not context.given_up]
+        for context in (*due, *self._stragglers.running()):
+            if context not in self._renewing:
+                self._renewing.add(context)
+                self.renew(context)
+
+    def _renewed(self, context: Context, asked_at: float, renewal: Renewal | BaseException) -> None:
+        self._renewing.discard(context)
+        if renewal is Renewal.LOST:
+            self._stragglers.forget(context)
+            context.give_up()
+        elif renewal is Renewal.STOPPING:
+            context.canceled = True
+        elif isinstance(renewal, Renewal):
+            context.trusted_until = asked_at + self.trusted_for(context.claim)
+
+    def close(self) -> None:
+        self._heartbeat.stop()

@@ -1,0 +1,57 @@
+"""What an attempt has come to, and how an error that a handler raised is read."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from orchestrator.model.commands import Attempt, Outcome, Verdict
+from orchestrator.model.errors import Fail, Skip
+from orchestrator.model.failure import Failure, storable
+from orchestrator.model.spec import Kind
+
+if TYPE_CHECKING:
+    from orchestrator.runtime.worker.scripts import Suspended
+
+RELEASED = Outcome(Verdict.RELEASED)
+COMMITTED = Outcome(Verdict.RELEASED)
+"""Stands for the outcome of a transactional task that has been committed or refused in the task's own transaction."""
+
+
+class Executed(NamedTuple):
+    outcome: Outcome
+    script: "Suspended | None" = None  # This script made the outcome's decision.
+    late: Future[Outcome] | None = None  # This is what the handler will come to, if it has outlasted its timeout.
+
+
+def of_error(error: BaseException) -> Outcome:
+    """An exception group is read by its members.
+
+    One `Fail` among them forbids a retry. It promises that there was no effect only if no other error came with it.
+    The node is skipped only if all of them are `Skip`.
+    """
+    members = [member for member in _members(error) if not isinstance(member, Skip)]
+    if not members:
+        return Outcome(Verdict.SKIPPED)
+    failure, refusals = Failure.of(error), [member for member in members if isinstance(member, Fail)]
+    if not refusals:
+        return Outcome(Verdict.ERRED, failure=failure)
+    if refusals[0] is not error:
+        failure = replace(Failure.of(refusals[0]), traceback=failure.traceback)
+    return Outcome(Verdict.FAILED if len(refusals) == len(members) else Verdict.UNSTORABLE, failure=failure)
+
+
+def unstorable(attempt: Attempt, error: Exception) -> Outcome:
+    """What to commit in place of an outcome that the database keeps refusing."""
+    cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+    failure = Failure("Unstorable", storable(f"Its outcome could not be committed: {type(error).__name__}: {cause}"))
+    return Outcome(Verdict.BLOCKED if attempt.kind is Kind.START else Verdict.UNSTORABLE, failure=failure)
+
+
+def _members(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from _members(member)
+    else:
+        yield error

@@ -1,0 +1,114 @@
+"""Runs a transactional task. Its writes commit only together with an accepted outcome, so they happen exactly once."""
+
+import logging
+from collections.abc import Callable
+
+from msgspec.structs import replace
+from sqlalchemy.exc import DBAPIError
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import Finish, Outcome, Renew, Verdict
+from orchestrator.model.errors import Unavailable
+from orchestrator.model.failure import Failure, storable
+from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.runtime.worker.context import Context, Transaction
+from orchestrator.runtime.worker.outcomes import COMMITTED
+from orchestrator.store.connections.database import Database
+from orchestrator.store.connections.errors import code_of, is_outage
+
+log = logging.getLogger("orchestrator.worker")
+
+MOST_FREE_OUTAGES = 10
+"""Each claim proves that the database works. So a task that meets an outage this often is taken to be its cause."""
+AFTER_AN_OUTAGE = Outcome(Verdict.RELEASED, retry_in=SECOND // 4)
+_SERIALIZATION_FAILURE = "40001"
+_CONFLICT_REMEDY = (
+    "Above READ COMMITTED, this happens whenever something else changes the same run during the task. "
+    "Give the task more attempts, or let it run under READ COMMITTED."
+)
+
+
+class _RollBack(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+class Transactions:
+    def __init__(
+        self,
+        database: Database,
+        transactor: Transactor,
+        sends: Callable[[], bool],
+        announce: Callable[[Batch], None],
+        lease: int,
+    ) -> None:
+        self._database, self._transactor, self._lease = database, transactor, lease
+        self._sends, self._announce = sends, announce
+
+    def run(self, context: Context, call: Callable[[], Outcome]) -> Outcome:
+        transaction = None
+        try:
+            with self._database.lend() as connection:
+                # SQLite has one writer, so events cannot be stored beside this transaction, only in it or after it.
+                context.transaction = transaction = Transaction(connection, [] if self._database.is_sqlite else None)
+                batch = self._save(context, transaction, call())
+        except _RollBack as rolled_back:
+            outcome = rolled_back.outcome
+        except Unavailable as outage:  # If it did commit, the claim's token no longer matches, and the release is void.
+            outcome = self._after_outage(context, outage, began=transaction is not None)
+        except Exception as error:  # Examples are a deferred constraint, a conflict and an idle timeout.
+            outcome = Outcome(Verdict.ERRED, failure=_uncommitted(error))
+        else:
+            self._announce(batch)
+            return COMMITTED
+        finally:
+            context.transaction = None
+        for event in (transaction and transaction.events) or ():
+            context.send_event(event)
+        return outcome
+
+    def _save(self, context: Context, transaction: Transaction, outcome: Outcome) -> Batch:
+        claim, connection = context.claim, transaction.connection
+        error, transaction.error = transaction.error, None
+        if outcome.verdict is Verdict.ERRED and error and self._is_own_outage(transaction, error):
+            outcome = self._after_outage(context, error, began=True)
+        if outcome.verdict is not Verdict.SUCCEEDED:
+            raise _RollBack(outcome)
+        if context.given_up:  # Its writes are rolled back, so this is no late success.
+            raise _RollBack(COMMITTED)
+        for event in transaction.events or ():
+            self._transactor.within(connection, Renew(claim.run_id, claim.seq, claim.token, self._lease, None, event))
+        done = self._transactor.within(connection, Finish(claim.run_id, claim.seq, claim.token, outcome), self._sends())
+        if not done.replies[0].accepted:
+            raise _RollBack(COMMITTED)
+        return done.batch
+
+    def _is_own_outage(self, transaction: Transaction, error: BaseException) -> bool:
+        """A handler may use other databases too, and their outages are its own errors."""
+        if not is_outage(error):
+            return False
+        try:
+            transaction.connection.exec_driver_sql("SELECT 1")
+        except Exception:  # The error has broken this connection or its transaction, so it came from there.
+            return True
+        return False
+
+    def _after_outage(self, context: Context, error: BaseException, began: bool) -> Outcome:
+        claim = context.claim
+        if began and claim.token - claim.number >= MOST_FREE_OUTAGES:
+            return Outcome(Verdict.ERRED, failure=Failure.of(error))
+        if began:
+            where = {"workflow_id": claim.workflow_id, "node": claim.node, "attempt": claim.number}
+            log.warning("%s lost its transaction to an outage, and will run again.", claim.action, extra=where)
+        return AFTER_AN_OUTAGE
+
+
+def _uncommitted(error: Exception) -> Failure:
+    """The statement that failed is ours, so the message gives only the database's own words."""
+    failure = Failure.of(error)
+    if not isinstance(error, DBAPIError):
+        return failure
+    remedy = f" {_CONFLICT_REMEDY}" if code_of(error) == _SERIALIZATION_FAILURE else ""
+    cause = str(error.orig).strip().removesuffix(".")
+    return replace(failure, message=storable(f"Its transaction could not be committed: {cause}.{remedy}"))
