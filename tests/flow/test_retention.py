@@ -272,7 +272,7 @@ def test_a_start_that_the_move_overtakes_follows_the_archived_run(two, monkeypat
 
 def test_two_sweeps_at_once_move_each_run_once(two, monkeypatch):
     two[0].start_many(flows.plain() for _ in range(20))
-    together, lock = threading.Barrier(2, timeout=30), archive.lock
-    monkeypatch.setattr(archive, "lock", lambda *arguments: (together.wait(), lock(*arguments))[1])
+    together, lock = threading.Barrier(2, timeout=30), ClosedRuns.lock
+    monkeypatch.setattr(ClosedRuns, "lock", lambda *arguments: (together.wait(), lock(*arguments))[1])
     with ThreadPoolExecutor(2) as pool:
         assert sum(pool.map(lambda engine: engine.retention.archive(NOW).runs, two)) == 20
