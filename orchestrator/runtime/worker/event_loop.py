@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from orchestrator.model.errors import DefinitionError
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker.context import Context, running_attempt
+from orchestrator.runtime.worker.forks import Forks, end_child
 
 log = logging.getLogger("orchestrator.worker")
 
@@ -39,8 +40,8 @@ class _AttemptTask(asyncio.Task[None]):
 
 
 class EventLoop:
-    def __init__(self, threads: Threads) -> None:
-        self._threads = threads
+    def __init__(self, threads: Threads, forks: Forks) -> None:
+        self._threads, self._forks = threads, forks
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread: threading.Thread | None = None
@@ -75,8 +76,13 @@ class EventLoop:
         async def attempt() -> None:
             if context.may_begin() and ended.set_running_or_notify_cancel():
                 try:
-                    ended.set_result(await coroutine)
+                    result = await coroutine
+                    if self._forks.in_child:
+                        end_child(None)
+                    ended.set_result(result)
                 except BaseException as error:
+                    if self._forks.in_child:
+                        end_child(error)
                     ended.set_exception(error)
 
         def forget(_: object) -> None:
@@ -122,6 +128,8 @@ class EventLoop:
             try:
                 loop.run_forever()
             except BaseException as error:  # Whatever awaits the task that raised it gets it too.
+                if self._forks.in_child:
+                    end_child(error)
                 log.warning("Async code raised %s. The event loop goes on.", type(error).__name__)
         for name in _OWNERS_METHODS:
             del vars(loop)[name]

@@ -15,6 +15,7 @@ from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker import outcomes
 from orchestrator.runtime.worker.context import Context, running_attempt
 from orchestrator.runtime.worker.event_loop import EventLoop, NotBegun
+from orchestrator.runtime.worker.forks import Forks, end_child
 from orchestrator.runtime.worker.host import Host
 
 _NEVER_RUN = (
@@ -26,7 +27,8 @@ _NEVER_RUN = (
 class Handlers:
     def __init__(self, chain: Chain, threads: Threads, host: Host) -> None:
         self._chain, self._host = chain, host
-        self._event_loop = EventLoop(threads)
+        self._forks = Forks(host.owns_process)
+        self._event_loop = EventLoop(threads, self._forks)
 
     def outcome(self, context: Context, call: Callable[[], Any], result: Codec) -> Outcome:
         """The caller has entered the attempt's own `contextvars` context, so nothing that is set here is reset."""
@@ -57,7 +59,18 @@ class Handlers:
         return Outcome(Verdict.SUCCEEDED, output, None, context.effects, context.messages)
 
     def _to_its_end(self, call: Callable[[], Any], context: Context) -> Any:
-        value = call()
+        forks = self._forks
+        try:
+            value = call()
+        except BaseException as error:
+            if forks.in_child:
+                end_child(error)
+            raise
+        finally:
+            if forks.guards_signals:
+                forks.restore_signals()
+        if forks.in_child:
+            end_child(None)
         return self._event_loop.run(context, value) if isinstance(value, CoroutineType) else value
 
     def close(self) -> None:
