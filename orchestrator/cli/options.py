@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from orchestrator.authoring.payloads.numbers import parse_float
 from orchestrator.cli.exits import WANTS_JSON
 from orchestrator.model.errors import Invalid
 
@@ -81,7 +82,7 @@ class JsonValue(click.ParamType[Any]):
         from_file = value == "-" or value.startswith("@")
         document = read_file(value.removeprefix("@")) if from_file else value
         try:
-            return json.loads(document, parse_constant=_refuse_constant)
+            return json.loads(document, parse_float=parse_float, parse_constant=_refuse_constant)
         except RecursionError:
             self.fail("It is nested too deeply. The limit is 100 levels.", param, ctx)
         except ValueError as error:
@@ -123,5 +124,6 @@ def suggesting_quotes(value: object) -> Iterator[None]:
         yield
     except Invalid as error:
         if isinstance(value, int | float) and "string" in str(error):
-            raise Invalid(f"""{error} To send it as text, write '"{json.dumps(value)}"'.""", error.field) from None
+            written = repr(value) if isinstance(value, float) else json.dumps(value)
+            raise Invalid(f"""{error} To send it as text, write '"{written}"'.""", error.field) from None
         raise

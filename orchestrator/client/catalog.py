@@ -10,7 +10,7 @@ from itertools import combinations, islice
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from orchestrator.authoring.payloads.codec import ANY, codec_of
+from orchestrator.authoring.payloads.codec import codec_of, dump_given
 from orchestrator.authoring.registry import describe, signals_of
 from orchestrator.model import documents
 from orchestrator.model.bounds import MAX_NAME
@@ -93,14 +93,14 @@ class Catalog:
         """Check a JSON value against a workflow's parameters, and return the arguments to store."""
         values = named_arguments(definition.spec.action, definition.parameters, input)
         signature = Signature(definition)
-        args = signature.record({name: ANY.dump(value, name) for name, value in values.items()})
+        args = signature.record({name: dump_given(value, name) for name, value in values.items()})
         signature.check(args)
         return args
 
     def payload(self, workflow: str, signal: str, payload: Any) -> str:
         """A signal's payload as JSON, checked if the workflow's module declares that signal."""
         what = f"payload of signal {signal!r}"
-        document = ANY.dump(payload, what)
+        document = dump_given(payload, what)
         is_empty = document == "{}"  # Many HTTP clients send this when they have no body.
         if workflow in self._registry.workflows:
             if declared := self._signals_of(self._registry.workflows[workflow]).get(signal):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from orchestrator.authoring.payloads.codec import ANY, Stored
+from orchestrator.authoring.payloads.codec import ANY, Stored, dump_given
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.client import starts, updates
 from orchestrator.client.read_handle import ReadHandle
@@ -80,7 +80,7 @@ class RunHandle(ReadHandle[R]):
             workflow = self.row().workflow
         except NotFound:
             if may_be_absent:
-                return payload
+                return Stored(dump_given(payload, f"payload of signal {signal!r}"))
             raise
         return Stored(self.engine.catalog.payload(workflow, signal, payload))
 
@@ -138,7 +138,7 @@ class RunHandle(ReadHandle[R]):
 
     def skip(self, node: str, result: Any = NO_RESULT, reason: str | None = None) -> "RunHandle[R]":
         """Without a result, whatever needs the node is skipped too. With one, even None, the run goes on with it."""
-        document = None if result is NO_RESULT else ANY.dump(result, "result")
+        document = None if result is NO_RESULT else dump_given(result, "result")
         return self._of(self.engine.commit(commands.SkipNode(self._target, reason, new_id(), node, document)))
 
     def reset(
@@ -177,7 +177,7 @@ class RunHandle(ReadHandle[R]):
         """
         from orchestrator.client import doubts
 
-        document = None if result is NO_RESULT else ANY.dump(result, "result")
+        document = None if result is NO_RESULT else dump_given(result, "result")
         started = self.engine.commit(commands.UndoDoubt(doubts.target(self.reader), reason, new_id(), node, document))
         return RunHandle(self.engine, started.workflow_id, started.run_id, ANY, created=True)
 

@@ -10,7 +10,8 @@ from typing import Any, Literal, TypedDict, TypeVar
 from msgspec.structs import replace
 
 from orchestrator.authoring.definitions import Graph, Workflow
-from orchestrator.authoring.payloads.codec import ANY, Stored
+from orchestrator.authoring.payloads import fixing
+from orchestrator.authoring.payloads.codec import Stored, dump_given
 from orchestrator.authoring.policies import check_period, check_priority, check_queue
 from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.signals import Signal
@@ -54,24 +55,28 @@ def from_step(registry: Registry, step: Step[Any], options: StartOptions) -> Sta
     registry.add(step.declared)
     workflow = registry.workflows.get(declared.name)
     assert isinstance(step.spec, ChildSpec)
-    command = from_spec(step.spec, declared.debounce, options)
-    # Building here saves a transaction. A run that may wait before it begins is built by a worker, then.
-    if isinstance(workflow, Graph) and not (step.spec.rate or declared.debounce):
-        plan, placed = workflow.build(step.spec.args, positional=step.spec.positional)
+    spec = step.spec
+    if workflow and workflow.parameters.storable_defaults:
+        spec = replace(spec, args=fixing.with_defaults(workflow.parameters, spec.args))
+    command = from_spec(spec, declared.debounce, options)
+    # Building the graph here saves a transaction. If the run may wait before it begins, a worker builds it then.
+    if isinstance(workflow, Graph) and not (spec.rate or declared.debounce):
+        plan, placed = workflow.build(spec.args, positional=spec.positional)
         registry.add(placed)
         return replace(command, plan=plan)
     return command
 
 
 def from_name(catalog: Catalog, workflow: str, input: Any, options: StartOptions) -> StartRun:
-    """Checked by the workflow's code if this process has it, and otherwise by what a worker has recorded."""
+    """Check the input by the workflow's code if this process has it, and otherwise by what a worker recorded."""
     registry, signal = catalog.runtime.registry, options.get("signal")
     if isinstance(signal, str):
         payload = catalog.payload(workflow, signal, options.get("payload"))
         options = {**options, "payload": Stored(payload)}
     if own := registry.workflows.get(workflow):
         with _noticing_a_wrapper(own.parameters.names, input):
-            arguments = own.parameters.load(ANY.dump(named_arguments(workflow, own.parameters.names, input), "input"))
+            given = dump_given(named_arguments(workflow, own.parameters.names, input), "input")
+            arguments = own.parameters.load(given)
         return from_step(registry, own.step(arguments), options)
     definition = catalog.find(workflow, Kind.CHILD, "workflowType")
     assert isinstance(definition.spec, ChildSpec)
@@ -82,7 +87,7 @@ def from_name(catalog: Catalog, workflow: str, input: Any, options: StartOptions
 
 @contextmanager
 def _noticing_a_wrapper(parameters: list[str], input: Any) -> Iterator[None]:
-    """A run shows its arguments by name, so people give a lone argument by name too."""
+    """Add a hint if a lone argument was wrapped in an object. People do that, since a run shows it by name."""
     try:
         yield
     except Invalid as error:
@@ -175,4 +180,5 @@ def _tags(tags: Mapping[str, Tag]) -> dict[str, Tag]:
                 f"The tag {name!r} must be a boolean, a number up to 2**53, or up to {MAX_NAME} printable characters.",
                 f"tags.{name}",
             )
-    return dict(tags)
+    # A number from JSON may be of a subclass of float, which cannot be stored.
+    return {name: float(value) if isinstance(value, float) else value for name, value in tags.items()}

@@ -115,6 +115,7 @@ def same(first: str, second: str) -> bool:
 
 
 def _equal(one: Any, other: Any) -> bool:
+    one, other = marks.as_number(one), marks.as_number(other)
     if read := marks.reader_of(one) or marks.reader_of(other):
         try:
             return read(marks.plain_text(str(one))) == read(marks.plain_text(str(other)))

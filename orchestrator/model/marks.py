@@ -8,6 +8,7 @@ A mark is a string that starts with "$o:". Taking the marks out gives the plain 
     [2, 1, "$o:set"]                      a set, so that the order does not count
     "$o:zone=Asia/Tokyo:2027-01-02T..."   a datetime, with the name of its zone
     "$o:decimal:1.50", "$o:datetime:..."  in a `when`: a value that equals any other spelling of itself
+    "$o:number:19.90"                     a JSON number as a client wrote it, where a float would change its digits
     "$o:text:$o:abc"                      a user's own text that starts like a mark
 
 A payload without marks is just as valid. Its bytes are read in the encoding of the place where they stand.
@@ -28,6 +29,7 @@ _START = f'"{PREFIX}'
 UNSET = f"{PREFIX}unset"
 TUPLE = f"{PREFIX}tuple"
 SET = f"{PREFIX}set"
+NUMBER = f"{PREFIX}number:"
 ZONE = f"{PREFIX}zone="
 DATA_URL = "data:;base64,"
 """Begins the plain form of binary data in a place whose encoding is UTF-8. It is read as bytes in any such place."""
@@ -43,6 +45,8 @@ _LOOKALIKE = re.compile(_OPENING)
 _LABELS = r"base64|utf8|hex|text|decimal|datetime|zone=[\w/+-]+"
 _STATE = re.compile(rf',"\$o:(?:unset":\[(?:{_STRING},?)*+\]|tuple"|set")')
 _LABEL = re.compile(rf"{_OPENING}(?:{_LABELS}):")
+_NUMBER = re.compile(rf'{_OPENING}number:([-+.\deE]+)"')
+_STRING_OR_NUMBER = re.compile(rf"{_STRING}|(-?\d[-+.\deE]*)")
 _BYTES = re.compile(rf"{_OPENING}(?:base64|utf8|hex):")
 _LABELLED = re.compile(rf"\$o:({_LABELS}):")
 
@@ -59,7 +63,23 @@ def escape(document: str) -> str:
 
 def plain(document: str) -> str:
     """A stored document as plain JSON."""
-    return _LABEL.sub('"', without_state(document)) if found_in(document) else document
+    if not found_in(document):
+        return document
+    return _LABEL.sub('"', without_state(replace_numbers(document, str) if NUMBER in document else document))
+
+
+def replace_numbers(document: str, replacement: Callable[[str], str]) -> str:
+    """Replace each marked number, in order, with the JSON that `replacement` returns for its text."""
+    return _NUMBER.sub(lambda found: replacement(found[1]), document)
+
+
+def unmarked_numbers(document: str) -> list[str]:
+    return [text for text in _STRING_OR_NUMBER.findall(document) if text]
+
+
+def as_number(value: Any) -> Any:
+    """A parsed value, or its float if it is a marked number."""
+    return float(value[len(NUMBER) :]) if type(value) is str and value.startswith(NUMBER) else value
 
 
 def without_state(document: str) -> str:

@@ -147,6 +147,7 @@ class Declared:
         if (taken := [name for name in own.declared if name not in extra]) != names:
             raise DefinitionError(f"{self.name} takes {names}, but {innermost(fn).__name__} takes {taken}.")
         implemented = copy(self)
+        implemented.parameters = self.parameters.implemented_by(own)
         implemented.handler, implemented.module, implemented.home = fn, innermost(fn).__module__, home_of(fn)
         return implemented
 

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from string import Formatter
 from typing import Any
@@ -25,6 +26,18 @@ class Parameters(Signature):
     def __init__(self, fn: Callable[..., Any], owner: str, skip: int = 0) -> None:
         super().__init__(fn, owner, skip)
         self._pinned: dict[str, object] = {}
+        self._code: Signature = self
+
+    def implemented_by(self, code: Signature) -> "Parameters":
+        """A contract's parameters, with the defaults of the function that implements it."""
+        implemented = copy(self)
+        implemented._code = code
+        vars(implemented).pop("storable_defaults", None)
+        return implemented
+
+    def default(self, name: str) -> Any:
+        """What the function gets for an argument that a call leaves out."""
+        return self._pinned.get(name, self._code.declared[name].default)
 
     @cached_property
     def _codecs(self) -> dict[str, tuple[Codec, str, str]]:
@@ -44,6 +57,19 @@ class Parameters(Signature):
     def invents(self) -> bool:
         """Whether reading the arguments can call a `default_factory`."""
         return any(self.codec(name).invents for name in self.names)
+
+    @cached_property
+    def storable_defaults(self) -> dict[str, str]:
+        """The defaults that can be stored, as payloads.
+
+        A function inside a decorator's wrapper has none, because the wrapper must see each call as it was written.
+        """
+        found = {}
+        for name in () if self._code.decorated else self.names:
+            if (default := self.default(name)) is not inspect.Parameter.empty:
+                with suppress(Invalid):
+                    found[name] = self.codec(name).dump(default, name)
+        return found
 
     def pin(self, name: str) -> None:
         """Store this parameter's default with each call, because the engine reads it."""

@@ -10,7 +10,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
-from orchestrator.authoring.payloads import fidelity
+from orchestrator.authoring.payloads import fidelity, numbers
 from orchestrator.authoring.payloads.core_schemas import Reading, Shape, reading
 from orchestrator.authoring.payloads.pydantic_internals import adapter_of
 from orchestrator.model import documents, marks
@@ -120,6 +120,8 @@ class Codec:
         try:
             if not marks.found_in(text):
                 return self.shape.validator.validate_json(text, by_alias=True, by_name=True)
+            if marks.NUMBER in text and "decimal" in self.shape.has:
+                text = numbers.with_decimals_as_text(text, self._find_decimals)
             return self._read_marked(text, restore)
         except ValidationError as error:
             refusal = error
@@ -133,6 +135,16 @@ class Codec:
                 if documents.same(self.shape.write(value), text):
                     return value
         raise _invalid(refusal, what)
+
+    def _find_decimals(self, text: str, stand_ins: dict[float, str]) -> list[float]:
+        plain, data = marks.plain_with_bytes(text)
+        token = reading.set(now := Reading(data, stand_ins=stand_ins))
+        try:
+            with suppress(ValidationError):  # The reading that follows reports what is wrong.
+                self.shape.decimal_finder.validate_json(plain, by_alias=True, by_name=True)
+        finally:
+            reading.reset(token)
+        return now.decimals
 
     def _read_marked(self, text: str, restore: bool) -> Any:
         shape = self.shape
@@ -174,6 +186,14 @@ def codec_of(annotation: Any) -> Codec:
 
 
 ANY = Codec(Any)
+
+
+def dump_given(value: object, what: str) -> str:
+    """A value that a user gave without its type, as a payload. Numbers that came as JSON keep their digits."""
+    document = ANY.dump(value, what)
+    if not numbers.has_written(value):
+        return document
+    return documents.dump(numbers.with_marks(value, documents.parse_marked(document)))
 
 
 def equal(one: object, other: object) -> bool:

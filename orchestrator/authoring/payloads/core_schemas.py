@@ -20,6 +20,7 @@ from pydantic_core import (
     CoreConfig,
     PydanticSerializationUnexpectedValue,
     SchemaSerializer,
+    SchemaValidator,
     core_schema,
     to_jsonable_python,
 )
@@ -54,6 +55,10 @@ class Reading:
     """The lists that were read for a `Sequence`, and so may have been tuples, by their `id()`."""
     sets: dict[int, tuple[object, list[Any]]] = field(default_factory=dict)
     """Each set that was read, with its items in the document's order, by its `id()`."""
+    stand_ins: dict[float, str] = field(default_factory=dict)
+    """For `decimal_finder`: the text of the number that each of these floats stands for."""
+    decimals: list[float] = field(default_factory=list)
+    """The stand-ins that `decimal_finder` met where a decimal is read."""
 
 
 reading: ContextVar[Reading | None] = ContextVar("reading", default=None)
@@ -151,6 +156,17 @@ class Shape:
         if not (state_in_sets or self.has & {"bytes", "alias", "sequence", "structured keys", "rich enum"}):
             return self._adapter.validator
         return validator_of(_rewritten(self._schema, self._reader), self._config)
+
+    @cached_property
+    def decimal_finder(self) -> SchemaValidator:
+        """A validator that notes, in the current `Reading`, which numbers are read as decimals."""
+
+        def change(node: Any) -> Any:
+            if node.get("type") == "decimal":
+                return core_schema.no_info_plain_validator_function(_note_decimal)
+            return self._reader(node)
+
+        return validator_of(_rewritten(self._schema, change), self._config)
 
     @cached_property
     def serializer(self) -> SchemaSerializer:
@@ -260,6 +276,16 @@ def _read_key(key: object, validate: Callable[[object], object]) -> object:
 
 def _list_or_tuple(value: object, validate: Callable[[object], list[Any]]) -> object:
     return tuple(validate(value)) if isinstance(value, tuple) else validate(value)
+
+
+def _note_decimal(value: object) -> Decimal:
+    if (now := reading.get()) and isinstance(value, float) and value in now.stand_ins:
+        now.decimals.append(value)
+        value = now.stand_ins[value]
+    try:
+        return Decimal(str(value))
+    except ArithmeticError:
+        raise ValueError("it is not a decimal") from None
 
 
 def _note_sequence(items: list[Any]) -> list[Any]:

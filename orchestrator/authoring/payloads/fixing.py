@@ -14,8 +14,34 @@ def load(codec: Codec, document: str, what: str) -> tuple[Any, str | None]:
     return value, _fixed(codec, document, value, what) if codec.needs_fixing else None
 
 
-def arguments(parameters: Parameters, args: str) -> str | None:
-    """The arguments to store in place of these, if these leave part of a value open."""
+def arguments(parameters: Parameters, args: str, replaying: bool = False) -> str | None:
+    """The input to store for a run in place of this one, if this one leaves out a default, or part of a value."""
+    whole = with_defaults(parameters, args, replaying)
+    return given_arguments(parameters, whole) or (None if whole is args else whole)
+
+
+def with_defaults(parameters: Parameters, args: str, replaying: bool = False) -> str:
+    """A run's input, with the default of each parameter that it leaves out. It is the same object if there is none."""
+    if not (defaults := parameters.storable_defaults):
+        return args
+    given = {name: document.decode() for name, document in documents.members(args).items()}
+    added = {name: document for name, document in defaults.items() if name not in given}
+    if replaying:
+        # Storing `rate: float = 1` makes it 1.0, but the steps in the history may have been made from the 1.
+        added = {name: document for name, document in added.items() if _keeps_its_type(parameters, name)}
+    if not added:
+        return args
+    whole = given | added
+    return documents.record(({name: whole[name] for name in parameters.names if name in whole} | whole).items())
+
+
+def _keeps_its_type(parameters: Parameters, name: str) -> bool:
+    stored = parameters.codec(name).load(parameters.storable_defaults[name], name)
+    return type(stored) is type(parameters.default(name))
+
+
+def given_arguments(parameters: Parameters, args: str) -> str | None:
+    """The arguments to store in place of these, if these leave part of a value open. No argument is added."""
     members = {name: document.decode() for name, document in documents.members(args).items()}
     values = parameters.load(args)
     fixed = {

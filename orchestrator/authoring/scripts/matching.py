@@ -64,7 +64,7 @@ def _same_arguments(new: Spec, old: Spec, declared: Iterable[Declared]) -> bool:
             # A set is stored in an order that differs from process to process.
             if equal(parameters.load(new.args), parameters.load(old.args)):
                 return True
-            readings = (fixing.arguments(parameters, old.args) or old.args for _ in range(2))
+            readings = (fixing.given_arguments(parameters, old.args) or old.args for _ in range(2))
             rest = _without_gained(*map(documents.parse_marked, (new.args, old.args, *readings)))
             if documents.same(documents.dump(rest), old.args):
                 return True

@@ -246,7 +246,7 @@ class Replay:
     def _run_code(self, nodes: dict[int, Node]) -> Any:
         generator, awaited, parameters = self._generator, self.awaited, self.script.parameters
         if generator is None or awaited is None:
-            self._fixes.args = fixing.arguments(parameters, self._args)
+            self._fixes.args = fixing.arguments(parameters, self._args, self.context.replaying)
             returned = parameters.call(
                 self.script.code(), parameters.load(self._fixes.args or self._args), positional=self._positional
             )

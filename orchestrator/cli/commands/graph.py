@@ -46,7 +46,7 @@ def graph(name: str, modules: tuple[str, ...], input: Any, run_id: str | None, f
 
 def _of_workflow(engine: "Orchestrator", name: str, input: Any) -> "Diagram":
     from orchestrator.authoring.definitions import Graph
-    from orchestrator.authoring.payloads.codec import ANY
+    from orchestrator.authoring.payloads.codec import dump_given
     from orchestrator.client.catalog import named_arguments
     from orchestrator.drawing import diagram
 
@@ -58,5 +58,5 @@ def _of_workflow(engine: "Orchestrator", name: str, input: Any) -> "Diagram":
         raise Invalid(f"{name} is a script, whose steps are known only as it runs. Give the workflow id of a run.")
     if input is None and workflow.parameters.required:
         raise Invalid(f"The graph of {name} depends on {', '.join(workflow.parameters.required)}. Give --input.")
-    plan, _ = workflow.build(ANY.dump(named_arguments(name, workflow.parameters.names, input), "input"))
+    plan, _ = workflow.build(dump_given(named_arguments(name, workflow.parameters.names, input), "input"))
     return diagram.of_plan(name, plan)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NoReturn
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
+from orchestrator.authoring.payloads.numbers import parse_float
 from orchestrator.model.bounds import MAX_NAME, MAX_NODES, MAX_PAYLOAD_DEPTH, MAX_PRIORITY, check_size
 from orchestrator.model.errors import Invalid, TooLarge, nearest
 from orchestrator.model.state import Tag
@@ -141,7 +142,7 @@ def _parse(text: bytes | str) -> Any:
         raise TooLarge("The graph is larger than the limit of 32 MiB.", "graph")
     try:
         unmarked = text.removeprefix("\ufeff") if isinstance(text, str) else text
-        return json.loads(unmarked, object_pairs_hook=_object, parse_constant=_refuse_constant)
+        return json.loads(unmarked, object_pairs_hook=_object, parse_float=parse_float, parse_constant=_refuse_constant)
     except RecursionError:
         raise TooLarge(f"The graph is nested deeper than the limit of {MAX_PAYLOAD_DEPTH} levels.", "graph") from None
     except UnicodeDecodeError as error:

@@ -1,5 +1,6 @@
 """Turns one task of a JSON graph into a node's spec."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -9,7 +10,8 @@ from msgspec.structs import replace
 from pydantic.alias_generators import to_camel
 
 from orchestrator.authoring.graphs.layout import bind_companions
-from orchestrator.authoring.payloads.codec import ANY
+from orchestrator.authoring.payloads.codec import dump_given
+from orchestrator.authoring.payloads.numbers import parse_float
 from orchestrator.authoring.policies import Retry, check_period, check_queue
 from orchestrator.client.catalog import Catalog, Signature, named_arguments
 from orchestrator.client.json_graphs.graph_document import CallDocument, RetryDocument, TaskDocument, UndoDocument
@@ -208,10 +210,12 @@ class StepReader:
         return MapSpec("", item.action, args=args, refs=tuple(refs), item=item, width=task.limit, collect=collect)
 
     def _value(self, value: object, name: str, scope: Scope, refs: list[Ref]) -> str:
-        document = ANY.dump(value, f"value of {name[:MAX_NAME]!r}")  # This also limits the depth of the walk below.
+        what = f"value of {name[:MAX_NAME]!r}"
+        document = dump_given(value, what)  # This also limits the depth of the walk below.
         if '"$' not in document:
             return document
-        return documents.payload(self._take_refs(documents.parse(document), (name,), scope, refs))
+        plain = json.loads(documents.plain(document), parse_float=parse_float)
+        return dump_given(self._take_refs(plain, (name,), scope, refs), what)
 
     def _take_refs(self, value: Any, where: Path, scope: Scope, refs: list[Ref]) -> Any:
         if isinstance(value, list):

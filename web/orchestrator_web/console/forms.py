@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NoReturn
 
+from orchestrator.authoring.payloads.numbers import parse_float
 from orchestrator.model.errors import Invalid
 from orchestrator_web.console.json_schemas import DEEPEST, Schema, Schemas
 
@@ -129,7 +130,7 @@ def parse_json(text: str, label: str) -> Any:
         raise ValueError(f"{constant} is not a JSON value")
 
     try:
-        return json.loads(text, parse_constant=refuse)
+        return json.loads(text, parse_float=parse_float, parse_constant=refuse)
     except RecursionError:
         raise Invalid(f"{label} is nested too deeply.", label) from None
     except ValueError as error:

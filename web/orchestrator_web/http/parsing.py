@@ -6,6 +6,7 @@ from typing import Any, NoReturn, TypeVar, get_origin
 from flask import request
 from pydantic import BaseModel, ValidationError
 
+from orchestrator.authoring.payloads.numbers import parse_float
 from orchestrator.model.bounds import MAX_PAYLOAD_DEPTH
 from orchestrator.model.errors import Invalid, TooLarge, nearest
 from orchestrator_web.http.problems import MAX_REQUEST_BYTES
@@ -22,7 +23,7 @@ def body() -> Any:
     """The JSON in the request, or None. The content type does not matter: the guard keeps other sites' forms out."""
     data = raw_body()
     try:
-        return json.loads(data, parse_constant=_not_json) if data.strip() else None
+        return json.loads(data, parse_float=parse_float, parse_constant=_not_json) if data.strip() else None
     except RecursionError:
         raise TooLarge(f"The body is nested deeper than the limit of {MAX_PAYLOAD_DEPTH} levels.", "body") from None
     except ValueError as error:
