@@ -71,7 +71,7 @@ class EngineCore(process_hooks.ProcessAware):
 
     @once
     def _binding(self) -> "Binding":
-        from orchestrator.runtime.celery.broker import make_app
+        from orchestrator.runtime.celery.app import make_app
         from orchestrator.runtime.hosts.binding import Binding
 
         app = self._joined or make_app(replace(self.settings, broker_url=MEMORY) if self._eager else self.settings)

@@ -9,7 +9,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command
 from orchestrator.model.errors import NotFound
 from orchestrator.model.state import Run
-from orchestrator.runtime.celery.broker import TASK, to_arguments
+from orchestrator.runtime.celery.task import TASK, to_arguments
 from orchestrator.runtime.chain import Middleware
 from orchestrator.runtime.driver import Driver
 from orchestrator.runtime.modes import EagerMode

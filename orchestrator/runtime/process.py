@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from celery import Celery
 
     from orchestrator.runtime.celery.broker import Broker
+    from orchestrator.runtime.celery.connections import RedisSource
     from orchestrator.runtime.maintenance.relay import Relay
     from orchestrator.runtime.worker.executor import Executor
     from orchestrator.runtime.worker.host import Host
@@ -75,7 +76,9 @@ class Runtime:
         self.dispatcher = mode.dispatcher(settings, lambda: self.broker)
         self.transactor = Transactor(self.database, self.clock, self.dispatcher.sends)
         self.committer = mode.committer(self.transactor, self.announce, self.threads)
-        self.watcher = Watcher(self.store, self.threads, mode.bus_url(settings), lambda: settings.namespace)
+        self.watcher = Watcher(
+            self.store, self.threads, mode.bus_url(settings), lambda: settings.namespace, self._bus_source
+        )
         self.meter = telemetry.Meter(self.store, self.threads)
         self.workflow_log = WorkflowLog(self.threads)
         self.chain = Chain(middleware, tracing.Tracing(), tracing.tracer)
@@ -86,9 +89,19 @@ class Runtime:
 
     @once
     def broker(self) -> "Broker":
-        from orchestrator.runtime.celery.broker import Broker  # Celery is slow to import, and readers never need it
+        # Celery is slow to import, and a process that only reads never needs it.
+        from orchestrator.runtime.celery.broker import Broker
+        from orchestrator.runtime.celery.queues import Queues
 
-        return Broker(self.app)
+        return Broker(self.app, Queues(self.app, lambda: self.settings.namespace), self.threads)
+
+    def _bus_source(self) -> "RedisSource":
+        from orchestrator.runtime.celery import connections
+
+        url = self.settings.bus or ""
+        if self.joined and url == self.settings.broker_url:  # The app's own settings say how to reach it.
+            return connections.RedisSource(lambda: connections.to_broker(self.app))
+        return connections.RedisSource(lambda: connections.to_url(url))
 
     @once
     def relay(self) -> "Relay":

@@ -1,111 +1,56 @@
-"""The Celery app, and publishing to its queues."""
+"""Publishes our messages, from a thread of its own, so that a slow or dead broker never holds a commit up."""
 
-import os
 import time
 from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from amqp.exceptions import MessageNacked
 from celery import Celery
-from kombu import Connection, Exchange, Producer, Queue
+from kombu import Connection
 
-from orchestrator.model.errors import SettingsError
-from orchestrator.model.state import RETRY_SUFFIX
-from orchestrator.runtime.celery import memory_transport
-from orchestrator.runtime.celery.notices import Address, Notice, Wanted, grouped
+from orchestrator.model.errors import Unavailable
+from orchestrator.runtime.celery import connections
+from orchestrator.runtime.celery.adapters import sending
+from orchestrator.runtime.celery.app import DEFAULT_CONCURRENCY as DEFAULT_CONCURRENCY
+from orchestrator.runtime.celery.app import broker_url_of
+from orchestrator.runtime.celery.app import require_shared as require_shared
+from orchestrator.runtime.celery.notices import Notice, Wanted, grouped
+from orchestrator.runtime.celery.queues import Queues
+from orchestrator.runtime.celery.task import TASK, serializer_for, to_arguments
 from orchestrator.runtime.clock import new_id
-from orchestrator.runtime.loops import Loop, Trouble
-from orchestrator.settings import MEMORY, Settings, redact
+from orchestrator.runtime.loops import Trouble
+from orchestrator.runtime.threads import Threads
+from orchestrator.settings import redact
 
-TASK = "orchestrator.work"
-TIMEOUT_SECONDS = 1
 MOST_WAITING = 500_000
-DEFAULT_CONCURRENCY = 16
-
-
-def make_app(settings: Settings) -> Celery:
-    app = Celery("orchestrator", set_as_current=False, fixups=[])
-    memory = settings.broker_url.startswith(MEMORY)
-    url = MEMORY + "localhost" if memory else settings.broker_url  # kombu warns of a URL with no host
-    app.conf.update(
-        broker_url=url,
-        # These two win over CELERY_BROKER_URL, which may be meant for another app in this process.
-        broker_read_url=url,
-        broker_write_url=url,
-        broker_transport=memory_transport.PATH if memory else None,
-        broker_transport_options={
-            "global_keyprefix": f"{settings.namespace}:",
-            "socket_keepalive": True,
-            # With kombu's record of unacknowledged messages, a worker that holds one dies when Redis goes away.
-            "ack_emulation": False,
-        },
-        broker_connection_retry_on_startup=True,
-        broker_connection_max_retries=None,
-        broker_channel_error_retry=True,
-        accept_content=["json"],
-        task_ignore_result=True,
-        task_default_queue="default",
-        worker_pool="threads",
-        worker_concurrency=DEFAULT_CONCURRENCY,
-        worker_prefetch_multiplier=1,
-        worker_timer_precision=0.01,
-        worker_enable_remote_control=not memory,
-        worker_cancel_long_running_tasks_on_connection_loss=False,
-        beat_scheduler="celery.beat:Scheduler",  # the default one writes a file
-        beat_max_loop_interval=1,
-    )
-    return app
-
-
-def is_memory(app: Celery) -> bool:
-    return str(app.conf.broker_write_url).startswith(MEMORY)
-
-
-def require_shared(app: Celery, what: str) -> None:
-    if is_memory(app):
-        raise SettingsError(
-            f"A separate {what} needs a broker that processes can share, but the broker is memory://. Set "
-            "ORCHESTRATOR_BROKER_URL to redis://... or amqp://..., or run everything with `orchestrator dev`."
-        )
-
-
-def celery_queue(name: str) -> Queue:
-    return Queue(name, Exchange(name), routing_key=name)
-
-
-def quick_connection(app: Celery) -> Connection:
-    """One that fails within a second or so, whatever the app's own settings are."""
-    timeouts = ("socket_timeout", "socket_connect_timeout", "read_timeout", "write_timeout")
-    options = {"max_retries": 0, **dict.fromkeys(timeouts, TIMEOUT_SECONDS)}
-    connection: Connection = app.connection_for_write(transport_options=options, connect_timeout=TIMEOUT_SECONDS)
-    return connection
+RETRY_SECONDS = 1
+CONFIRM_EVERY_SECONDS = 1
+"""RabbitMQ reports a refused message only if it is asked to confirm it. Asking for each would slow every step."""
 
 
 class Broker:
-    """Publishes from its own thread, so that a slow or dead broker never holds a commit up."""
+    """Any message may be dropped here, because the reaper sends again whatever is lost."""
 
-    def __init__(self, app: Celery) -> None:
-        self.app = app
-        # memory:// queues are shared by every app in a process, and its one worker serves any queue.
-        self._private = f"orchestrator-{os.getpid()}-{new_id()}" if is_memory(app) else None
-        self._queues: dict[str, Queue] = {}
+    def __init__(self, app: Celery, queues: Queues, threads: Threads) -> None:
+        self._app, self.queues, self._threads = app, queues, threads
         self._wanted: deque[tuple[list[Any], int]] = deque()
         self._notices: deque[Notice] = deque(maxlen=MOST_WAITING)
-        self._producer: Producer | None = None
-        self._bound: dict[str, Queue] = {}  # to the producer's channel
-        self._tells_flower = bool(app.conf.task_send_sent_event)
-        # These import much, and a fork would leave an import on the publisher's thread half done.
-        app.amqp.send_task_message, quick_connection(app).transport
-        self._loop = Loop("publisher", self._publish_waiting, None)
-        self.trouble = Trouble(f"Publishing to {redact(str(app.conf.broker_write_url))}")
-
-    def queue(self, name: str) -> Queue:
-        if self._private:
-            name = self._private + RETRY_SUFFIX * name.endswith(RETRY_SUFFIX)
-        if name not in self._queues:
-            self._queues[name] = celery_queue(name)
-        return self._queues[name]
+        self._serializer = serializer_for(app)
+        self._connection: Connection | None = None
+        self._sender: sending.Sender | None = None
+        self._confirm_at: dict[str, float] = {}
+        self._failed: dict[Trouble, Notice] = {}
+        """The last message of each trouble. It is tried again until it goes out, which ends the trouble."""
+        self._retry_at = 0.0
+        self._refusals: dict[str, Trouble] = {}
+        sending.import_eagerly(app)
+        transport: Any = connections.to_broker(app).transport
+        self._is_amqp = transport.driver_type == "amqp"
+        self._refusal_errors = (*transport.channel_errors, MessageNacked)
+        self._loop = threads.loop("publisher", self._publish_waiting)
+        self.trouble = threads.trouble(f"Publishing to {redact(broker_url_of(app))}")
 
     def send(self, wanted: Wanted, now: int) -> None:
         if listed := list(wanted):
@@ -117,19 +62,30 @@ class Broker:
         self._loop.poke()
 
     def depth(self, name: str) -> int:
-        """Raises if the broker is down."""
-        with quick_connection(self.app) as connection:
-            connection.ensure_connection(max_retries=0)
+        """How many messages wait in a queue. Raises Unavailable if the broker is down."""
+        queue = self.queues.get(name)
+        with self._connect_now() as connection:
             try:
                 channel: Any = connection.default_channel
                 # On Redis a passive declaration ignores the key prefix, and a plain one makes nothing.
-                passive = connection.transport.driver_type == "amqp"
-                return int(channel.queue_declare(self.queue(name).name, passive=passive).message_count)
-            except connection.channel_errors:  # no such queue
-                return 0
+                return int(channel.queue_declare(queue.name, passive=self._is_amqp).message_count)
+            except Exception as error:
+                if getattr(error, "code", None) == 404:  # RabbitMQ has no such queue.
+                    return 0
+                raise Unavailable(connections.explain(error)) from error
+
+    def check(self) -> None:
+        """Raises Unavailable if the broker is down. Unlike `depth`, it does not need the database."""
+        self._connect_now().release()
+
+    def _connect_now(self, **options: Any) -> Connection:
+        try:
+            return connections.connected(connections.to_broker(self._app, **options))
+        except Exception as error:  # Each transport has errors of its own.
+            raise Unavailable(connections.explain(error)) from error
 
     def close(self) -> None:
-        self._loop.stop(2 * TIMEOUT_SECONDS)
+        self._loop.stop(2 * connections.TIMEOUT_SECONDS)
         self._disconnect()
 
     def _publish_waiting(self) -> None:
@@ -138,58 +94,78 @@ class Broker:
             more, now = self._wanted.popleft()
             wanted += more
         self._notices.extend(grouped(wanted, now))
+        retries = self._due_retries() if self._failed else ()
+        self._notices.extend(retries)
         while self._notices:
             notice = self._notices.popleft()
-            try:
-                try:
-                    self._publish(notice, now or notice.sent_at)
-                except Exception:  # an idle connection may have been dropped
-                    self._disconnect()
-                    self._publish(notice, now or notice.sent_at)
-                self.trouble.ended()
-            except Exception as error:  # The reaper sends again whatever is dropped here.
-                self.trouble.began(error)
-                self._disconnect()
-                self._notices.clear()
+            refusal = self._refusals.get(notice.address.queue)
+            if refusal is None or any(notice is retry for retry in retries):
+                self._publish_or_report(notice, now or notice.sent_at)
             if self._wanted:
                 self._loop.poke()
-                return
+                break
+        self._loop.interval = RETRY_SECONDS if self._failed else None
+
+    def _due_retries(self) -> list[Notice]:
+        if time.monotonic() < self._retry_at or self._loop.stopped:
+            return []
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+        return list(self._failed.values())
+
+    def _publish_or_report(self, notice: Notice, now: int) -> None:
+        name = notice.address.queue
+        try:
+            try:
+                self._publish(notice, now)
+            except Exception:  # An idle connection may have been dropped, or the queue may have been deleted.
+                self._disconnect()
+                self._publish(notice, now)
+        except self._refusal_errors as error:  # The other queues may well work.
+            self._disconnect()
+            if name not in self._refusals:
+                self._refusals[name] = self._threads.trouble(f"Publishing to queue {name}")
+            self._fail(self._refusals[name], notice, error)
+            self._mend(self.trouble)
+        except Exception as error:
+            self._disconnect()
+            self._fail(self.trouble, notice, error)
+            self._notices.clear()
+        else:
+            if self._failed:
+                self._mend(self.trouble)
+                self._mend(self._refusals.pop(name, None))
+
+    def _fail(self, trouble: Trouble, notice: Notice, error: Exception) -> None:
+        self._failed[trouble] = notice
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+        trouble.began(Unavailable(connections.explain(error)))
+
+    def _mend(self, trouble: Trouble | None) -> None:
+        if trouble and self._failed.pop(trouble, None):
+            trouble.ended()
 
     def _publish(self, notice: Notice, now: int) -> None:
-        address = notice.address
-        self._producer = self._producer or Producer(quick_connection(self.app), auto_declare=False)
-        eta = None
+        address, eta = notice.address, None
         if address.wake_at is not None and address.wake_at > now:
             eta = datetime.fromtimestamp(time.time(), UTC) + timedelta(microseconds=address.wake_at - now)
-        # The two steps of `send_task` that matter here. Its routing and its result handle take as long again.
-        amqp: Any = self.app.amqp
-        message = amqp.create_task_message(
-            new_id(),
-            TASK,
-            to_arguments(notice),
-            eta=eta,
-            shadow=address.name,
-            argsrepr=f"{len(notice.nodes)} of run {notice.nodes[0][0]}",
-            kwargsrepr="{}",
-            create_sent_event=self._tells_flower,
-            ignore_result=True,
-        )
-        if address.queue not in self._bound:  # kombu would bind a copy for each message
-            channel: Any = self._producer.channel
-            self._bound[address.queue] = self.queue(address.queue).bind(channel)
-        queue = self._bound[address.queue]
-        amqp.send_task_message(self._producer, TASK, message, queue=queue, serializer="json", retry=False)
+        queue = self.queues.get(address.queue)
+        sender = self._sender or self._connect()
+        if self._is_amqp and time.monotonic() >= self._confirm_at.get(address.queue, 0):
+            self._confirm_at[address.queue] = time.monotonic() + CONFIRM_EVERY_SECONDS
+            sender = self._confirming_sender
+        text = f"{len(notice.nodes)} of run {notice.nodes[0][0]}"
+        sender.send(TASK, new_id(), to_arguments(notice), queue, eta, address.name, text)
+
+    def _connect(self) -> sending.Sender:
+        connection = self._connection = self._connect_now(read_timeout=sending.CONFIRM_SECONDS)
+        if self._is_amqp:
+            channel = sending.confirming_channel(connection)
+            self._confirming_sender = sending.Sender(self._app, channel, self._serializer, mandatory=True)
+        self._sender = sending.Sender(self._app, connection.default_channel, self._serializer)
+        return self._sender
 
     def _disconnect(self) -> None:
-        producer, self._producer, self._bound = self._producer, None, {}
-        if producer is not None and producer.connection is not None:
+        connection, self._connection, self._sender, self._confirm_at = self._connection, None, None, {}
+        if connection is not None:
             with suppress(Exception):
-                producer.connection.release()
-
-
-def to_arguments(notice: Notice) -> tuple[Any, ...]:
-    return (list(notice.address), notice.nodes, notice.sent_at, notice.hops)
-
-
-def from_arguments(address: list[Any], nodes: list[Any], sent_at: int, hops: int) -> Notice:
-    return Notice(Address(*address), [(run_id, seq) for run_id, seq in nodes], sent_at, hops)
+                connection.release()

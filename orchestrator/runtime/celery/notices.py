@@ -19,8 +19,8 @@ redeliver them after a while, so a long one belongs in SQL."""
 
 
 class Address(NamedTuple):
-    queue: str  # Celery's
-    name: str  # what Flower shows
+    queue: str  # A retry queue has its suffix here.
+    name: str  # Flower shows this as the task's name.
     priority: int = 0
     alone: bool = False
     wake_at: int | None = None
@@ -30,7 +30,7 @@ class Notice(NamedTuple):
     address: Address
     nodes: list[NodeId]
     sent_at: int
-    hops: int = 0  # workers that have passed it on for lack of the code
+    hops: int = 0  # This many workers have passed it on, because they lack the code.
 
 
 Wanted = Iterable[tuple[Address, NodeId]]

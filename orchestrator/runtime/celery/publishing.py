@@ -3,42 +3,51 @@
 from functools import partial
 from typing import Any
 
-import amqp
 from amqp.exceptions import ChannelError, MessageNacked, NotFound
+from celery import Celery
 from kombu import Connection, Exchange, Producer
-from kombu.transport import memory, redis
-from kombu.utils.json import dumps
 
 from orchestrator.model.outbox import Cause, Obstacle
 from orchestrator.model.state import Message
-from orchestrator.settings import redact
+from orchestrator.runtime.celery import connections
+from orchestrator.runtime.celery.adapters import routing
+from orchestrator.runtime.celery.adapters.routing import Unroutable
+from orchestrator.runtime.celery.adapters.sending import CONFIRM_SECONDS
+from orchestrator.runtime.celery.app import is_memory
+from orchestrator.settings import MEMORY, redact
 
-CONFIRM_SECONDS = 5
-LONGEST_DETAIL = 300
+LONGEST_DETAIL = 500
 
 
-class Unroutable(Exception):
-    """The broker has nowhere to put the message."""
+def connect(app: Celery, joined: bool) -> Connection:
+    """The outbox's messages are for the user's consumers, which know nothing of our key prefix or our transport."""
+    if not joined and is_memory(app):
+        return Connection(MEMORY + "localhost")
+    unprefixed = {} if joined else {"global_keyprefix": ""}
+    connection = connections.to_broker(app, confirm_publish=True, read_timeout=CONFIRM_SECONDS, **unprefixed)
+    return connections.connected(connection)
 
 
 class Publisher:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._driver = connection.transport.driver_type
         self._channel: Any = None
 
     def publish(self, message: Message) -> Obstacle | None:
         """Returns what stopped this message alone. Raises if the connection has failed."""
         self._channel = self._channel or self._connection.channel()
+        channel, send = self._channel, partial(self._send, message)
         try:
-            if isinstance(self._channel, memory.Channel):
-                self._publish_memory(message)
-            elif isinstance(self._channel, redis.Channel):
-                self._publish_redis(message)
-            elif isinstance(self._channel, amqp.Channel):
+            if self._driver == "memory":
+                routing.send_in_memory(channel, message.exchange, message.routing_key, send)
+            elif self._driver == "redis":
+                routing.send_on_redis(channel, message.exchange, message.exchange_type, message.routing_key, send)
+            elif self._driver == "amqp":
                 self._publish_amqp(message)
-            else:  # An existing Celery app may have another transport, which cannot say what became of a message.
+            else:  # Other transports cannot say what became of a message.
                 self._declare(message)
-                self._send(message)
+                send()
         except Unroutable as error:
             if message.mandatory:
                 return Obstacle(message.exchange, message.routing_key, Cause.UNROUTABLE, str(error))
@@ -48,39 +57,12 @@ class Publisher:
         return None
 
     def _publish_amqp(self, message: Message) -> None:
-        """RabbitMQ returns a mandatory message that it cannot route, and only then confirms it."""
-        returned: list[object] = []
-        self._channel.events["basic_return"] = {lambda *details: returned.append(details)}
         try:
             self._declare(message)
-            self._send(message)
+            routing.send_on_amqp(self._channel, message.exchange, partial(self._send, message))
         except NotFound:
             self._drop_channel()
             raise Unroutable("The exchange does not exist.") from None
-        if returned:
-            raise Unroutable("No queue is bound for it." if message.exchange else "The queue does not exist.")
-
-    def _publish_redis(self, message: Message) -> None:
-        """Here the publisher does the routing, by a table of bindings that consumers write."""
-        channel, exchange = self._channel, message.exchange
-        # Through the default exchange, a message makes its own queue, and stays there until it is read.
-        if exchange:
-            bindings = channel.get_table(exchange)
-            # Redis does not store an exchange's type, but only the bindings of a topic exchange have patterns.
-            kind = message.exchange_type or ("topic" if any(pattern for _, pattern, _ in bindings) else "direct")
-            channel.state.exchanges.pop(exchange, None)
-            channel.exchange_declare(exchange, kind)
-            if kind == "fanout":
-                channel._put_fanout = partial(_broadcast, channel)
-            elif not channel.typeof(exchange).lookup(bindings, exchange, message.routing_key, None):
-                raise Unroutable("No queue is bound for it.")
-        self._send(message)
-
-    def _publish_memory(self, message: Message) -> None:
-        channel, exchange, key = self._channel, message.exchange, message.routing_key
-        if not (channel._lookup(exchange, key) if exchange else channel._has_queue(key)):
-            raise Unroutable("No queue is bound for it in this process, and the broker is memory://.")
-        self._send(message)
 
     def _declare(self, message: Message) -> None:
         if message.exchange and message.exchange_type:
@@ -105,17 +87,8 @@ class Publisher:
         channel.close()
 
 
-def _broadcast(channel: Any, exchange: str, message: object, routing_key: str, **_: object) -> None:
-    """A fanout on Redis is pub/sub, which stores nothing. kombu's own method ignores whether anyone heard."""
-    with channel.conn_or_acquire() as client:
-        reached = [
-            client.publish(topic, dumps(message)) for topic in channel._get_publish_topics(exchange, routing_key)
-        ]
-    if not any(reached):
-        raise Unroutable("No consumer is subscribed to the fanout exchange.")
-
-
 def broker_obstacle(message: Message, error: Exception) -> Obstacle:
-    detail = f"The broker did not take it. {type(error).__name__}: {redact(str(error))}".removesuffix(": ")
+    said = str(error) and connections.explain(error)
+    detail = f"The broker did not take it. {type(error).__name__}: {redact(said)}".removesuffix(": ")
     printable = "".join(filter(str.isprintable, detail[:LONGEST_DETAIL]))
     return Obstacle(message.exchange, message.routing_key, Cause.BROKER, printable.rstrip(".") + ".")

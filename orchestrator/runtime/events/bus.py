@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from orchestrator.model.errors import Unavailable
 from orchestrator.runtime.loops import Trouble
 from orchestrator.runtime.once import once
 from orchestrator.runtime.threads import Threads
@@ -14,6 +15,8 @@ from orchestrator.settings import redact
 
 if TYPE_CHECKING:
     from redis import Redis
+
+    from orchestrator.runtime.celery.connections import RedisSource
 
 PROGRESS_SECONDS = 0.03
 
@@ -29,9 +32,18 @@ Listener = Callable[[Channel, list[str] | None], None]
 
 
 class Bus:
-    def __init__(self, url: str, namespace: Callable[[], str], listener: Listener, threads: Threads) -> None:
-        self._threads = threads
-        self._url, self._namespace, self._listener = url, namespace, listener
+    def __init__(
+        self,
+        url: str,
+        source: Callable[[], "RedisSource"],
+        namespace: Callable[[], str],
+        listener: Listener,
+        threads: Threads,
+    ) -> None:
+        """`url` is only for the log. `source` connects as the broker does, and is slow to make."""
+        self._threads, self._make_source = threads, source
+        self._client: Redis | None = None
+        self._namespace, self._listener = namespace, listener
         self._outgoing: dict[Channel, deque[str]] = {channel: deque(maxlen=100_000) for channel in Channel}
         self._progress_due = 0.0
         self._publisher = threads.loop("bus publisher", self._publish_waiting)
@@ -42,19 +54,17 @@ class Bus:
         self.trouble = Trouble(f"The event bus at {redact(url)}")
 
     @once
-    def _redis(self) -> "Redis":
-        from redis import Redis  # It is slow to import, and a process that only reads never needs it.
-
-        return Redis.from_url(self._url, socket_timeout=1, socket_connect_timeout=1, health_check_interval=10)
+    def _source(self) -> "RedisSource":
+        return self._make_source()
 
     @once
     def _prefix(self) -> str:
-        # Channels ignore the database number, so it goes into their names.
-        return f"{self._namespace()}:{self._redis.get_connection_kwargs().get('db', 0)}:"
+        # A Redis user may be limited to the app's prefix. Channels ignore the database number, so the name has the id.
+        return f"{self._source.key_prefix}{self._namespace()}:"
 
     def publish(self, channel: Channel, run_ids: Iterable[str]) -> None:
         self._outgoing[channel].extend(run_ids)
-        self._redis  # noqa: B018 - This imports Redis. On another thread, a fork could leave that half done.
+        self._source  # noqa: B018 - This imports Redis. On another thread, a fork could leave that half done.
         if channel is not Channel.PROGRESS or self._publisher.interval is None:
             self._publisher.poke()
 
@@ -68,10 +78,12 @@ class Bus:
                 self._publisher.interval = PROGRESS_SECONDS if waiting else None
             if run_ids := {waiting.popleft() for _ in range(len(waiting))}:
                 try:
-                    self._redis.publish(self._prefix + channel, ",".join(run_ids))
+                    self._client = self._client or self._source.connect()
+                    self._client.publish(self._prefix + channel, ",".join(run_ids))
                     self.trouble.ended()
                 except Exception as error:
-                    self.trouble.began(error)
+                    self._disconnect()  # The next connection may fail over to another server.
+                    self._report(error)
         if self._outgoing[Channel.PROGRESS]:
             self._publisher.interval = PROGRESS_SECONDS
         return False
@@ -79,7 +91,7 @@ class Bus:
     def subscribe(self, *channels: Channel) -> None:
         """One subscription serves the whole process, and lasts until `close`."""
         if not self._wanted.issuperset(channels):
-            self._redis  # noqa: B018 - This imports Redis, as in `publish`.
+            self._source  # noqa: B018 - This imports Redis, as in `publish`.
             with self._lock:
                 first = not self._wanted
                 self._wanted = self._wanted | set(channels)
@@ -89,7 +101,7 @@ class Bus:
     def _listen(self) -> None:
         while not self._closed:
             try:
-                with self._redis.pubsub() as pubsub:
+                with self._source.connect() as client, client.pubsub() as pubsub:
                     subscribed: set[Channel] = set()
                     while not self._closed:
                         if missing := self._wanted - subscribed:
@@ -101,11 +113,18 @@ class Bus:
                             self._listener(channel, message["data"].decode().split(",") if published else None)
             except Exception as error:
                 if not self._closed:
-                    self.trouble.began(error)
+                    self._report(error)
                     time.sleep(0.5)
 
     def close(self) -> None:
         self._closed = True
         self._publisher.stop()
-        if "_redis" in vars(self):
-            self._redis.close()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            client.close()
+
+    def _report(self, error: Exception) -> None:
+        self.trouble.began(Unavailable(self._source.explain(error)))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.state import Run, Status
@@ -13,15 +14,25 @@ from orchestrator.runtime.events.bus import Bus, Channel
 from orchestrator.runtime.threads import Threads
 from orchestrator.store.store import Store
 
+if TYPE_CHECKING:
+    from orchestrator.runtime.celery.connections import RedisSource
+
 WITH_BUS_SECONDS = 1.0
 WITHOUT_BUS_SECONDS = 0.05
 MEMORY_SECONDS = 1.0  # The watcher remembers for this long that it heard of a close.
 
 
 class Watcher:
-    def __init__(self, store: Store, threads: Threads, bus_url: str | None, namespace: Callable[[], str]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        threads: Threads,
+        bus_url: str | None,
+        namespace: Callable[[], str],
+        redis: Callable[[], "RedisSource"],
+    ) -> None:
         self._store = store
-        self.bus = Bus(bus_url, namespace, self._heard, threads) if bus_url else None
+        self.bus = Bus(bus_url, redis, namespace, self._heard, threads) if bus_url else None
         self.recheck = WITH_BUS_SECONDS if bus_url else WITHOUT_BUS_SECONDS
         """How often to look in SQL unasked. The bus may lose anything."""
         self._lock = threading.Lock()

@@ -1,13 +1,19 @@
 """Ties an engine to a Celery app: registers its one task, and joins each worker and beat that the app starts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from celery import Celery, bootsteps, signals
 
 from orchestrator.model.errors import OrchestratorError, Unavailable
-from orchestrator.runtime.celery import broker
+from orchestrator.runtime.celery import queues, task
+from orchestrator.runtime.celery.adapters.worker import queues_given
+from orchestrator.runtime.celery.app import require_shared
+from orchestrator.runtime.celery.consumer import Consumer
+from orchestrator.runtime.celery.notices import Notice
+from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.eager import EagerRuntime
 from orchestrator.runtime.hosts.service import Service
 from orchestrator.runtime.process import Runtime
@@ -17,58 +23,105 @@ class Binding:
     def __init__(self, app: Celery, runtime: Callable[[], Runtime]) -> None:
         self.app, self._runtime = app, runtime
         self.service: Service | None = None
-
-        def work(*arguments: Any) -> None:
-            runtime = self._runtime()
-            worker = runtime.worker if isinstance(runtime, EagerRuntime) else self._service().worker
-            with suppress(Unavailable):  # The reaper sends the message again.
-                worker.work(broker.from_arguments(*arguments))
-
-        # Late acknowledgement keeps a busy worker from taking messages that an idle one could have.
-        options = {"acks_late": True, "ignore_result": True, "trail": False, "typing": False, "shared": False}
-        app.task(name=broker.TASK, lazy=False, **options)(work)  # type: ignore[call-overload]
-        begin = self._begin_worker
-
-        class Join(bootsteps.Step):
-            """A boot step belongs to one app, where a signal would reach every engine in the process."""
-
-            def __init__(self, controller: Any, embedded: bool = False, **_: object) -> None:
-                begin(controller, embedded)
-
-        app.steps["worker"].add(Join)
+        self._consumer: Consumer | None = None
+        task.register(app, self)
+        self._add_boot_steps()
         # Beat has no boot steps. The signal holds this receiver weakly, so it goes when the app does.
         signals.beat_init.connect(self._begin_beat)
-        signals.task_received.connect(self._task_received)
+
+    def consumes(self, queue: str) -> bool:
+        if self.service:
+            with suppress(Unavailable):
+                return any(queue == one.name for one in self._runtime().broker.queues.for_worker(self.service.queues))
+        return False
+
+    def received(self, request: Any) -> None:
+        if self.service and self._consumer:
+            address, _nodes, sent_at, _hops = request.args
+            self.service.announcer.reached[address[0]] = sent_at
+            self._consumer.received(request)
+
+    def work(self, notice: Notice) -> None:
+        runtime = self._runtime()
+        worker = runtime.worker if isinstance(runtime, EagerRuntime) else self._service().worker
+        with suppress(Unavailable):  # The reaper sends the message again.
+            worker.work(notice)
+
+    def _add_boot_steps(self) -> None:
+        """A boot step belongs to one app, where a signal would reach every engine in the process."""
+        binding, suffix = self, new_id()
+
+        class Step(bootsteps.StartStopStep):
+            consumer: Consumer
+
+            def __init__(self, parent: Any, embedded_by: Binding | None = None, **_: Any) -> None:
+                self.enabled = embedded_by in (None, binding)
+
+        class Join(Step):
+            name, requires = f"orchestrator.Join.{suffix}", ("celery.worker.components:Pool",)
+
+            def __init__(self, controller: Any, embedded_by: Binding | None = None, **options: Any) -> None:
+                super().__init__(controller, embedded_by)
+                if self.enabled:
+                    given = options["embedded_queues"] if embedded_by else queues_given(binding.app)
+                    self.consumer = binding._begin_worker(controller, embedded_by is not None, given)
+
+            def start(self, controller: Any) -> None:
+                self.consumer.watch()
+
+            def close(self, controller: Any) -> None:
+                self.consumer.close()
+
+        class Consume(Step):
+            name, requires = f"orchestrator.Consume.{suffix}", ("celery.worker.consumer.tasks:Tasks",)
+
+            def create(self, celery: Any) -> None:
+                assert binding._consumer
+                self.consumer = binding._consumer
+
+            def start(self, celery: Any) -> None:
+                self.consumer.connected(celery)
+
+            def stop(self, celery: Any) -> None:
+                self.consumer.disconnected()
+
+        self.app.steps["worker"].add(Join)
+        self.app.steps["consumer"].add(Consume)
 
     def _service(self) -> Service:
         if self.service is None:
             raise OrchestratorError("The prefork pool needs fork(). On this platform, use --pool threads.")
         return self.service
 
-    def _begin_worker(self, controller: Any, embedded: bool) -> None:
+    def _begin_worker(self, controller: Any, embedded: bool, given: Sequence[str] | None) -> Consumer:
         with _exit_on_refusal():
             if not embedded:
-                broker.require_shared(self.app, "worker")
-            self.service = Service(self._runtime, controller, embedded)
+                require_shared(self.app, "worker")
+            runtime = self._runtime()
+            runtime.registry.rescan()
+            served = queues.served_by(self.app, runtime.registry, given, runtime.joined, embedded)
+            if not runtime.joined:  # Celery would consume the plain names, to which nothing is sent.
+                self.app.amqp.queues.deselect(list(self.app.amqp.queues.consume_from))
+            self.service = Service(self._runtime, controller, embedded, served)
             with suppress(Unavailable):  # The database may come up later.
                 self.service.announcer.announce()
+            find_queues = partial(runtime.broker.queues.for_worker, served)
+            self._consumer = Consumer(self.app, find_queues, runtime.threads, is_solo=self.service.pool == "solo")
         if not embedded:
             self.service.follow_signals(controller)
+        return self._consumer
 
-    def _task_received(self, request: Any, **_: object) -> None:
-        if self.service and request.app is self.app and request.task.name == broker.TASK:
-            address, _nodes, sent_at, _hops = request.args
-            self.service.announcer.reached[address[0]] = sent_at
-            if request.eta and str(self.app.conf.broker_read_url).startswith("amqp"):
-                request.acknowledge()  # RabbitMQ 4 counts a held countdown against the prefetch, and blocks its queue
-            if not self._runtime().joined:  # in an outage kombu would dump what it holds to a file
-                request.message.channel.do_restore = False
+    def forget_worker(self) -> None:
+        """An embedded worker has been told to stop. If its broker is down, its boot steps have not heard that."""
+        if self._consumer:
+            self._consumer.close()
+        self.service = self._consumer = None
 
     def _begin_beat(self, sender: Any, **_: object) -> None:
         """The reaper runs inside beat, so it needs no free worker slot and no message."""
         if sender.app is self.app:
             with _exit_on_refusal():
-                broker.require_shared(self.app, "beat")
+                require_shared(self.app, "beat")
                 with suppress(Unavailable):
                     self._runtime().store.check()
             runtime = self._runtime()

@@ -11,11 +11,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from celery import Celery, signals
+from celery import signals
 
 from orchestrator.model.errors import Unavailable
-from orchestrator.model.state import RETRY_SUFFIX
-from orchestrator.runtime.celery import broker
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.loops import log
 from orchestrator.runtime.process import Runtime
@@ -26,10 +24,11 @@ from orchestrator.runtime.worker.worker import Worker
 class Service:
     """One Celery worker's share of the engine. A prefork child inherits it, and makes its own `Worker`."""
 
-    def __init__(self, runtime: Callable[[], Runtime], controller: Any, embedded: bool) -> None:
+    def __init__(
+        self, runtime: Callable[[], Runtime], controller: Any, embedded: bool, queues: frozenset[str] | None
+    ) -> None:
         self._runtime, self.embedded = runtime, embedded
-        runtime().registry.rescan()
-        self.queues = _select_queues(runtime(), controller.app, embedded)
+        self.queues = queues
         pool = controller.pool_cls.__module__.rpartition(".")[2]
         self.pool = "threads" if embedded or pool == "thread" else pool
         self.concurrency = controller.concurrency
@@ -152,24 +151,3 @@ class _ChildHost(_Host):
             faulthandler.cancel_dump_traceback_later()
         else:
             faulthandler.dump_traceback_later(min(seconds + 2, 2e6), exit=True, file=2)
-
-
-def _select_queues(runtime: Runtime, app: Celery, embedded: bool) -> frozenset[str] | None:
-    """Make the worker consume each of its queues' main and retry queue, and return the queues."""
-    queues: Any = app.amqp.queues
-    declared = runtime.registry.queues()
-    served = None
-    if not broker.is_memory(app):
-        chosen = queues._consume_from  # None unless the worker was given -Q
-        names = (declared or ["default"]) if chosen is None else [name.removesuffix(RETRY_SUFFIX) for name in chosen]
-        if chosen is None and runtime.joined and not embedded:  # A routed task stays with the workers of its queue.
-            unrouted = runtime.registry.queues(routed=False)
-            names = [name for name in names if name in unrouted or name in queues]
-        served = frozenset(name for name in names if name in declared or not runtime.joined)
-    bases = ["default"] if served is None else sorted(served)
-    wanted = [runtime.broker.queue(name + suffix) for name in bases for suffix in ("", RETRY_SUFFIX)]
-    for queue in wanted:
-        queues.select_add(queues.get(queue.name, queue))
-    if not runtime.joined:
-        queues.select([queue.name for queue in wanted])
-    return served

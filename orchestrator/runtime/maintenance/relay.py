@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from celery import Celery
-from kombu import Connection
 
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.outbox import Obstacle
 from orchestrator.model.state import Message
-from orchestrator.runtime.celery.broker import quick_connection
-from orchestrator.runtime.celery.publishing import CONFIRM_SECONDS, Publisher, broker_obstacle
+from orchestrator.runtime.celery.publishing import Publisher, broker_obstacle, connect
 from orchestrator.runtime.clock import Clock
 from orchestrator.runtime.threads import Threads
 from orchestrator.store.store import Store
@@ -76,7 +74,7 @@ class Relay:
         for same in by_exchange.values():
             done = 0
             try:
-                with self._connect() as connection:
+                with connect(self._app, self._joined) as connection:
                     publisher = Publisher(connection)
                     for message in same:
                         yield message.id, publisher.publish(message)
@@ -89,14 +87,6 @@ class Relay:
         if now >= self._warn_at.get(subject, 0):
             self._warn_at = {other: at for other, at in self._warn_at.items() if at > now} | {subject: now + WARN_EVERY}
             log.warning("Publishing from the outbox failed: %s", obstacle)
-
-    def _connect(self) -> Connection:
-        connection = quick_connection(self._app)
-        options = {**(connection.transport_options or {}), "confirm_publish": True, "read_timeout": CONFIRM_SECONDS}
-        if not self._joined:  # The user's consumers know nothing of our namespace.
-            options.pop("global_keyprefix", None)
-        connection.transport_options = options
-        return connection
 
     def close(self) -> None:
         self._loop.stop()

@@ -1,0 +1,47 @@
+"""kombu's Redis transport, as our own app uses it. The two changes are attributes of a channel, and have no option."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from kombu.transport import redis
+from redis.exceptions import NoPermissionError
+
+log = logging.getLogger("orchestrator")
+
+
+class _Channel(redis.Channel):
+    # In an outage, kombu would dump the messages that it cannot put back into a file. The reaper sends them again.
+    do_restore = False
+    _has_warned = False
+
+    def _receive_one(self, client: Any) -> Any:
+        return self._if_allowed(super()._receive_one, client)  # type: ignore[misc]
+
+    def _put_fanout(self, *arguments: Any, **options: Any) -> None:
+        self._if_allowed(super()._put_fanout, *arguments, **options)  # type: ignore[misc]
+
+    def _if_allowed(self, broadcast: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Steps need no broadcasts. If Redis refuses one, Celery would reconnect for ever, and take no work."""
+        try:
+            return broadcast(*arguments, **options)
+        except NoPermissionError:
+            if not self._has_warned:
+                self._has_warned = True
+                log.warning(
+                    "This Redis user may not use Celery's broadcast channels. Steps run, but Flower and `celery "
+                    "inspect` cannot reach this worker. To let them, add `allchannels` to the user's ACL."
+                )
+            return None
+
+
+class _SentinelChannel(_Channel, redis.SentinelChannel):
+    pass
+
+
+class Transport(redis.Transport):
+    Channel = _Channel
+
+
+class SentinelTransport(redis.SentinelTransport):
+    Channel = _SentinelChannel

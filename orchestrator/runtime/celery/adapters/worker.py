@@ -1,0 +1,107 @@
+"""The parts of a Celery worker that we read or replace."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, ClassVar
+
+from celery import Celery
+from celery.app.trace import trace_task_ret
+from celery.concurrency.base import BasePool, apply_target
+from celery.exceptions import WorkerShutdown
+from celery.worker.request import Request
+
+from orchestrator.runtime.threads import Threads
+
+log = logging.getLogger("orchestrator")
+
+
+def queues_given(app: Celery) -> list[str] | None:
+    """The names given with -Q, or None. The public `consume_from` cannot tell them from the app's defaults."""
+    queues: Any = app.amqp.queues
+    return None if queues._consume_from is None else list(queues._consume_from)
+
+
+class StepRequest(Request):
+    """A worker's record of one of our messages. Steps have their own timeouts, so Celery must never end one."""
+
+    def __init_subclass__(cls) -> None:
+        """Celery derives a class from this one, and defines `execute_using_pool` there, so it cannot be overridden."""
+        if (execute := vars(cls).get("execute_using_pool")) is None:
+            return
+
+        def execute_without_limits(request: Request, pool: BasePool, **options: Any) -> Any:
+            job = execute(request, pool, **options)
+            # The prefork pool gives its own limits to a task that has none. It keeps a timer until it falls due,
+            # so a very long limit would leak one for each message.
+            if getattr(job, "_soft_timeout", None) or getattr(job, "_timeout", None):
+                job._soft_timeout = job._timeout = 0
+            return job
+
+        cls.execute_using_pool = execute_without_limits  # type: ignore[method-assign,assignment]
+
+    def cancel(self, *_: Any, **__: Any) -> None:
+        """An app may cancel its tasks when it loses the broker, so that none runs twice. Steps have leases."""
+
+
+def forgive_late_acks(channel: Any) -> None:
+    """On Redis, a task that outlives its connection is acknowledged on a channel that has lost its settings.
+
+    kombu then raises AttributeError, which ends the worker. The message stays as any unacknowledged one does.
+    """
+
+    def forgiving(settle: Callable[..., None], *arguments: Any, **options: Any) -> None:
+        with suppress(AttributeError):
+            settle(*arguments, **options)
+
+    channel.basic_ack = partial(forgiving, channel.basic_ack)
+    channel.basic_reject = partial(forgiving, channel.basic_reject)
+
+
+class _EmbeddedPool(BasePool):
+    body_can_be_buffer = True
+    signal_safe = False
+    task_join_will_block = False  # Celery would set this for the whole process, which is the user's.
+    threads: ClassVar[Threads]
+
+    def on_start(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        for _ in range(self.limit or 0):
+            self.threads.start("slot", self._serve)
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            try:
+                job()
+            except Exception as error:  # The broker may have gone before the acknowledgement. The slot must live on.
+                log.warning("A message could not be settled: %s", type(error).__name__)
+
+    def on_apply(self, _target: Any, args: Any, _kwargs: Any, callback: Any, accept_callback: Any, **_: Any) -> None:
+        self._jobs.put(partial(apply_target, trace_task_ret, args, {"app": self.app}, callback, accept_callback))
+
+    def on_stop(self) -> None:
+        for _ in range(self.limit or 0):
+            self._jobs.put(None)
+
+
+def embedded_pool(threads: Threads) -> type[BasePool]:
+    """A pool for a worker inside the user's process.
+
+    Celery's own threads look a task up in the process's current app, which need not be ours. They would also keep the
+    process from exiting while a task that has been handed back still runs.
+    """
+    return type("EmbeddedPool", (_EmbeddedPool,), {"threads": threads})
+
+
+def ask_to_stop(controller: Any) -> None:
+    """Stop one worker from another thread. Celery's own flag would stop every worker in the process."""
+
+    def shut_down() -> None:
+        raise WorkerShutdown(0)
+
+    if getattr(controller.timer, "running", False):
+        # With nothing queued, the timer's thread would take a second to notice the stop.
+        controller.timer.call_after(60, lambda: None)
+    controller.consumer.call_soon(shut_down)
