@@ -5,6 +5,7 @@ Each part imports only those below it:
     scripts/                   what a script can yield, and its replay
     decorators, registry, schedules
     definitions/               tasks and workflows
+    fixing                     stores the defaults that reading a payload supplies
     graphs/                    nodes, and their layout as a plan
     signals, steps             descriptions of work, which graphs place and scripts yield
     functions/                 a user's function: its parameters, its decorators and where it is defined

@@ -9,8 +9,8 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from msgspec.structs import replace
 
+from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Graph, Workflow
-from orchestrator.authoring.payloads import fixing
 from orchestrator.authoring.payloads.codec import Stored, dump_given
 from orchestrator.authoring.policies import check_period, check_priority, check_queue
 from orchestrator.authoring.registry import Registry

@@ -5,8 +5,8 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
+from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Declared
-from orchestrator.authoring.payloads import fixing
 from orchestrator.authoring.payloads.codec import equal
 from orchestrator.model import documents, marks
 from orchestrator.model.errors import Invalid, OrchestratorError

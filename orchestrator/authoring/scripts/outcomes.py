@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.authoring.payloads import fixing
+from orchestrator.authoring import fixing
 from orchestrator.authoring.payloads.fitting import refuses_none, show
 from orchestrator.authoring.scripts.context import current_script
 from orchestrator.authoring.scripts.yields import Group, Winner

@@ -8,9 +8,9 @@ from functools import partial
 from types import GeneratorType
 from typing import Any
 
+from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Workflow
 from orchestrator.authoring.graphs.layout import Layout
-from orchestrator.authoring.payloads import fixing
 from orchestrator.authoring.references.pending import Port, mistake
 from orchestrator.authoring.scripts import handlers
 from orchestrator.authoring.scripts.context import ScriptContext, running_script
@@ -56,8 +56,6 @@ class Replay:
         """Whether a handler crashed, in which case only a new replay can restore the script's variables."""
         self.layout = Layout()
         self.decisions = 0
-        self.kept_at = 0.0
-        """When the worker's cache last stored this replay."""
         self.closures: dict[int, Closure[Any]] = {}
         self.awaited: Placed | None = None
         self._generator: Generator[Any, Any, Any] | None = None
@@ -164,9 +162,6 @@ class Replay:
 
     def has_uncommitted_fixes(self) -> bool:
         return bool(self._fixes.args or self._fixes.results or self._fixes.signals)
-
-    def committed(self) -> None:
-        self.context.release_log()
 
     def drop(self) -> None:
         """Unwind the generator. Whatever its `finally` blocks yield, publish or log goes nowhere."""

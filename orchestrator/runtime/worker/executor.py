@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Graph, Task
-from orchestrator.authoring.payloads import fixing
 from orchestrator.authoring.registry import Registry
 from orchestrator.model.commands import Attempt, Fixes, Outcome, Verdict
 from orchestrator.model.errors import Fail, Invalid, Unavailable

@@ -4,8 +4,8 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Annotated, Any, get_args, get_origin
 
+from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Graph, Task, Workflow
-from orchestrator.authoring.payloads import fixing
 from orchestrator.model import documents
 from orchestrator.model.commands import Attempt, FixArguments, Fixes, Outcome, Proposal, Verdict
 from orchestrator.runtime.commit.committer import Committer

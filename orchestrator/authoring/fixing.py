@@ -1,4 +1,7 @@
-"""Fixes the values that reading a payload supplies, such as a model's defaults, so that every later reading agrees."""
+"""Makes permanent the values that reading a payload supplies, such as defaults, so that every later reading agrees.
+
+To fix a payload here means to store it again with those values. Nothing is being repaired.
+"""
 
 from typing import Any
 
