@@ -134,7 +134,8 @@ def _equal(one: Any, other: Any) -> bool:
         data, other_data = marks.as_bytes(one), marks.as_bytes(other)
         if data is None or other_data is None:
             return marks.plain_text(one) == marks.plain_text(other)
-        return data == other_data
+        # A data URL without a mark may be mere text, and then it equals the marked string whose plain form it is.
+        return data == other_data or one == marks.plain_text(other) or other == marks.plain_text(one)
     return bool(one == other)
 
 

@@ -46,6 +46,7 @@ class Point(NamedTuple):
 
 BINARY = b"\xff\x00\xfe"
 LOOKS_LIKE_BASE64 = b"YWJj"
+DATA_URL = "data:;base64,YWJj"
 PARCEL = Parcel(label=LOOKS_LIKE_BASE64, weightKg=Decimal("1.50"), marks={1, 2}, sent=datetime(2026, 3, 1, tzinfo=UTC))
 VALUES = {
     "bytes": (bytes, BINARY),
@@ -69,6 +70,9 @@ VALUES = {
             timedelta(days=400, microseconds=1),
         ),
     ),
+    "like_marks": (dict[str, list[str]], {"$o:unset": ["$o:utf8:abc", 'a "$o:set', DATA_URL, "$o:tuple"]}),
+    "untyped_like_marks": (Any, ["$o:base64:YWJj", DATA_URL, "$o:set"]),
+    "like_a_data_url": (Parcel, PARCEL.model_copy(update={"label": DATA_URL.encode()})),
     "untyped": (Any, {"$bytes": "YWJj", "list": [1, 2.5, None, True], "text": "\u2028é"}),
 }
 

@@ -76,11 +76,12 @@ def test_of_two_upgrades_at_once_one_does_the_work_and_shows_its_progress(story)
     assert "Blocked runs" in worked.output and "Blocked runs" not in waited.output
 
 
-def test_no_row_is_lost_and_no_payload_is_rewritten(story):
+def test_no_row_is_lost_and_payloads_gain_nothing_but_escapes(story):
     converted = {"tally", "spec", "riding", "riding_due", "version_num"}
     renamed = {"lane": "waitlist", "turn": "yield_number", "orchestrator_cells": "orchestrator_key_states"}
     for table, old_rows in story.old_contents.items():
         for old, new in zip(old_rows, story.new_contents[renamed.get(table, table)], strict=True):
+            new = json.loads(json.dumps(new).replace('"$o:text:$o:', '"$o:').replace('"$o:utf8:data:', '"data:'))
             if table == "orchestrator_nodes" and (claim := claims_on_runs(story).get((old["run_id"], old["seq"]))):
                 old = {**old, "state": "running", "lane": "lease", "due": claim["due"]}
             kept = {renamed.get(name, name): old[name] for name in old.keys() - converted}

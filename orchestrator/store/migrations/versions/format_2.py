@@ -6,7 +6,7 @@ To add a change, write a function and list it in `upgrade`. A new column goes la
 import sqlalchemy as sa
 from alembic import op
 
-from orchestrator.store.migrations.format_2 import claims, columns, doubt, marks
+from orchestrator.store.migrations.format_2 import claims, columns, doubt, lookalikes, marks
 from orchestrator.store.migrations.format_2.stored import Tables
 
 revision = "0002"
@@ -23,6 +23,7 @@ def upgrade() -> None:
     _add_rate_waiters()
     _add_outbox_errors()
     _add_dropped_signals()
+    _escape_lookalikes()
     _convert_runs()
     _add_filter_columns()
     _rename()
@@ -69,6 +70,12 @@ def _add_outbox_errors() -> None:
     op.drop_index("orchestrator_outbox_due", "orchestrator_outbox")
     _partial_index("orchestrator_outbox_due", "orchestrator_outbox", ["due", "id"], "error IS NULL")
     _partial_index("orchestrator_outbox_waiting", "orchestrator_outbox", ["error", "due"], "error IS NOT NULL")
+
+
+def _escape_lookalikes() -> None:
+    lookalikes.escape("orchestrator_")
+    lookalikes.escape("orchestrator_archived_")
+    lookalikes.escape_schedules()
 
 
 def _convert_runs() -> None:
