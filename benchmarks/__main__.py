@@ -16,7 +16,7 @@ from rich.console import Console
 
 from benchmarks.clients import IN_FLIGHT
 from benchmarks.report import Figure, Figures, table
-from benchmarks.systems import SYSTEMS, System
+from benchmarks.systems import POOLED, SYSTEMS, System
 from benchmarks.trial import TrialFailed, run_trial
 from benchmarks.workloads import WORKLOADS, Workload
 from tests.support.services import MissingProgram
@@ -41,7 +41,8 @@ OUTPUT: dict[str, Any] = {"type": click.Path(dir_okay=False, path_type=Path), "c
 
 
 @click.command()
-@several_of("--only", "systems", SYSTEMS)
+@several_of("--only", "systems", {name: system for name, system in SYSTEMS.items() if name != POOLED})
+@click.option("--pooler", is_flag=True, help="Also run the orchestrator through PgBouncer in transaction mode.")
 @several_of("--work", "workloads", WORKLOADS)
 @click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--seconds", type=click.FloatRange(0.1, 60), default=3, show_default=True, help="For each workload.")
@@ -49,6 +50,7 @@ OUTPUT: dict[str, Any] = {"type": click.Path(dir_okay=False, path_type=Path), "c
 @click.option("--chart", "chart_path", help="Write an SVG chart here.", **OUTPUT)
 def main(
     systems: list[System],
+    pooler: bool,
     workloads: list[Workload],
     rounds: int,
     seconds: float,
@@ -59,6 +61,8 @@ def main(
     if chart_path and not importlib.util.find_spec("matplotlib"):
         raise click.UsageError("--chart needs matplotlib: run `make bench-peers`")
 
+    if pooler:
+        systems = [*systems, SYSTEMS[POOLED]]
     results, failed = measure(systems, workloads, rounds, seconds)
     if not results:
         raise click.ClickException("Nothing was measured.")

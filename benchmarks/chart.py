@@ -34,7 +34,7 @@ def draw(results: dict[str, Figures], path: Path) -> None:
         panel.set(
             xticks=[],
             xlim=(0, 1.2 * max(medians)),
-            ylim=(len(figures) - len(SYSTEMS) - 0.5, len(figures) - 0.5),
+            ylim=(len(figures) - max(map(len, results.values())) - 0.5, len(figures) - 0.5),
         )
         panel.tick_params(left=False)
         panel.spines[["top", "right", "bottom"]].set_visible(False)

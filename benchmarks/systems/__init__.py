@@ -13,6 +13,7 @@ from pathlib import Path
 from tests.support.services import MissingProgram
 
 OURS = "ours"
+POOLED = "pooled"
 PEERS = Path(__file__).parents[1] / ".peers"
 
 
@@ -56,6 +57,14 @@ SYSTEMS = {
             "benchmarks.systems.ours",
             "default settings, a separate worker and beat, PostgreSQL and Redis",
             packages=("orchestrator",),
+        ),
+        System(
+            POOLED,
+            "orchestrator, pooled",
+            "benchmarks.systems.ours_pooled",
+            "the same, through PgBouncer in transaction mode",
+            packages=("orchestrator",),
+            lacks=("embedded",),
         ),
         System(
             "restate",

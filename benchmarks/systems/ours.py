@@ -8,7 +8,7 @@ from benchmarks import steps
 from benchmarks.clients import TIMEOUT_SECONDS, Client
 from orchestrator import Node, Orchestrator, Signal, Start, each, graph, seconds, task
 from tests.support.processes import Processes
-from tests.support.services import Postgres, Redis
+from tests.support.services import PgBouncer, Postgres, Redis
 
 TIMEOUT = seconds(TIMEOUT_SECONDS)
 
@@ -63,8 +63,12 @@ class OurClient(Client):
         return run.result(timeout=TIMEOUT)
 
 
-def served(stack: ExitStack, processes: Processes) -> Client:
-    os.environ["ORCHESTRATOR_DATABASE_URL"] = stack.enter_context(Postgres()).new_database()
+def served(stack: ExitStack, processes: Processes, pooler: bool = False) -> Client:
+    postgres = stack.enter_context(Postgres())
+    url = postgres.new_database()
+    if pooler:
+        url = stack.enter_context(PgBouncer(postgres, server_round_robin=0)).url_for(url)
+    os.environ["ORCHESTRATOR_DATABASE_URL"] = url
     os.environ["ORCHESTRATOR_BROKER_URL"] = stack.enter_context(Redis()).url
     processes.orchestrator("worker", __name__)
     processes.orchestrator("beat")
