@@ -18,15 +18,13 @@ from orchestrator.client.catalog import Catalog
 from orchestrator.client.modules import load_celery_app, load_module
 from orchestrator.client.starts import StartOptions
 from orchestrator.model.commands import Command, StartRun
-from orchestrator.model.errors import Invalid, SettingsError
+from orchestrator.model.errors import SettingsError
 from orchestrator.runtime.once import once
 from orchestrator.runtime.process import Runtime
 from orchestrator.settings import MEMORY, Overrides, Settings
 
 if TYPE_CHECKING:
     from celery import Celery
-    from sqlalchemy import Connection
-    from sqlalchemy.orm import Session
 
     from orchestrator.runtime.hosts.binding import Binding
 
@@ -124,21 +122,15 @@ class EngineCore(process_hooks.ProcessAware):
         """A checked start, which stores nothing until it is submitted."""
         return starts.from_name(self.catalog, workflow, input, options)
 
-    def commit(self, command: Command[R], connection: "Connection | Session | None" = None) -> R:
+    def commit(self, command: Command[R], connection: object = None) -> R:
         runtime = self.runtime
         commit = runtime.call if connection is None else partial(self._commit_with, connection)
         reply: R = runtime.chain.command(command, commit)
         return reply
 
-    def _commit_with(self, connection: "Connection | Session", command: Command[R]) -> R:
-        with self.runtime.database.read():  # This sets an empty database up.
-            pass
-        own: Any = connection.connection() if hasattr(connection, "get_bind") else connection  # type: ignore[operator]
-        if not self.runtime.database.is_same_as(own):
-            raise Invalid(
-                f"The connection must be to the engine's own database, {self.runtime.database}.", "connection"
-            )
-        reply: R = self.runtime.transactor.within(own, command).replies[0]
+    def _commit_with(self, connection: object, command: Command[R]) -> R:
+        link = self.runtime.database.borrow(connection)
+        reply: R = self.runtime.transactor.within(link, command).replies[0]
         if isinstance(reply, BaseException):
             raise reply
         return reply

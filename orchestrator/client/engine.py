@@ -17,9 +17,6 @@ from orchestrator.model.commands import Started, StartRun
 from orchestrator.model.state import Status
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection
-    from sqlalchemy.orm import Session
-
     from orchestrator.client.bulk import BulkReport
     from orchestrator.client.json_graphs.graph_document import GraphDocument
     from orchestrator.client.outbox import Outbox
@@ -56,7 +53,7 @@ class Orchestrator(EngineCore):
         self,
         call: Step[R],
         *,
-        connection: "Connection | Session | None" = None,
+        connection: object = None,
         **options: Unpack[StartOptions],
     ) -> RunHandle[R]:
         """Returns once the run is committed. Given the caller's `connection`, it commits or rolls back with that."""
@@ -82,9 +79,7 @@ class Orchestrator(EngineCore):
 
         return self.submit(compiler.command(self.catalog, graph, options))
 
-    def submit(
-        self, command: StartRun, result: Codec = ANY, connection: "Connection | Session | None" = None
-    ) -> RunHandle[Any]:
+    def submit(self, command: StartRun, result: Codec = ANY, connection: object = None) -> RunHandle[Any]:
         asked_at = time.monotonic()
         return self._handle(self.commit(command, connection), result, asked_at)
 

@@ -16,9 +16,6 @@ from orchestrator.model.errors import Invalid, NotFound
 from orchestrator.runtime.clock import new_id
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection
-    from sqlalchemy.orm import Session
-
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
@@ -44,7 +41,7 @@ class RunHandle(ReadHandle[R]):
         *,
         idempotency_key: str | None = None,
         keep: bool = False,
-        connection: "Connection | Session | None" = None,
+        connection: object = None,
     ) -> None: ...
     @overload
     def signal(
@@ -54,7 +51,7 @@ class RunHandle(ReadHandle[R]):
         *,
         idempotency_key: str | None = None,
         keep: bool = False,
-        connection: "Connection | Session | None" = None,
+        connection: object = None,
     ) -> None: ...
     def signal(
         self,
@@ -63,7 +60,7 @@ class RunHandle(ReadHandle[R]):
         *,
         idempotency_key: str | None = None,
         keep: bool = False,
-        connection: "Connection | Session | None" = None,
+        connection: object = None,
     ) -> None:
         """Returns once the signal is committed. With `keep`, it waits for the workflow's next run if none is open."""
         if isinstance(signal, str):

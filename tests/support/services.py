@@ -131,11 +131,15 @@ class Postgres(Service):
             "dynamic_shared_memory_type": "mmap",
             **settings,
         }
-        self._owner = self._give_up_root()
+        self.owner = self._give_up_root()
 
     @property
     def url(self) -> str:
         return self._url_of("postgres")
+
+    def program(self, name: str) -> Path:
+        """One of the server's own programs. Run it with the options in `owner`."""
+        return self._programs / name
 
     def new_database(self) -> str:
         """Create an empty database and return its URL."""
@@ -176,12 +180,12 @@ class Postgres(Service):
         data = self.directory / "data"
         if not data.exists():
             options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
-            command = [self._programs / "initdb", *options, data]
-            subprocess.run(command, cwd=self.directory, stdout=subprocess.DEVNULL, check=True, **self._owner)
+            command = [self.program("initdb"), *options, data]
+            subprocess.run(command, cwd=self.directory, stdout=subprocess.DEVNULL, check=True, **self.owner)
         # After a kill, the lock file names processes that may linger as zombies and look alive.
         (data / "postmaster.pid").unlink(missing_ok=True)
         settings = [f"--{name}={value}" for name, value in self._settings.items()]
-        return self._spawn(self._programs / "postgres", "-D", data, *settings, **self._owner)
+        return self._spawn(self.program("postgres"), "-D", data, *settings, **self.owner)
 
 
 def _database_of(url: str) -> str:

@@ -1,0 +1,98 @@
+"""Every process goes on by itself after silent connections, a read-only spell or a failover."""
+
+import subprocess
+
+import psycopg
+import pytest
+from sqlalchemy import func, select, text
+
+from orchestrator import Orchestrator, Unavailable
+from tests.servers import flows
+from tests.servers.flows import PATIENCE, gated, go, relay
+from tests.support.services import Postgres
+from tests.support.waiting import eventually
+
+ENDLESS = "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers) SELECT max(n) FROM numbers"
+
+
+def test_work_goes_on_after_every_connection_has_gone_silent(running, url, proxy_to):
+    proxy = proxy_to(url)
+    engine = running(proxy.url, lease_seconds=2)
+    waiting = engine.start(gated())
+    assert engine.start(relay("before")).result(PATIENCE) == "before"
+
+    assert proxy.silence() > 0
+
+    waiting.signal(go, "through")
+    assert engine.start(relay("after")).result(PATIENCE) == "after"
+    assert (waiting.result(PATIENCE), engine.count()) == ("through", 3)
+
+
+def test_a_silent_transaction_is_given_up_and_its_locks_are_freed(database_at, postgres_url, proxy_to, sql):
+    proxy = proxy_to(postgres_url)
+    with pytest.raises(Unavailable, match="was silent"), database_at(proxy.url).lend() as connection:
+        connection.execute(select(func.pg_advisory_xact_lock(7)))
+        proxy.silence()
+        connection.execute(select(1))
+    eventually(lambda: sql("SELECT pg_try_advisory_lock(7)")[0][0])
+
+
+def test_a_slow_statement_is_not_taken_for_a_silent_connection(database_at, url):
+    with database_at(url).lend() as connection:
+        assert connection.scalar(select(1, func.pg_sleep(1.6))) == 1
+
+
+def test_a_read_is_canceled_at_its_deadline_and_the_next_one_works(database_url):
+    with Orchestrator(database_url=database_url) as engine:
+        database = engine.runtime.database
+        with pytest.raises(Unavailable, match="in time"), database.read(seconds=0.1) as connection:
+            connection.execute(text(ENDLESS))
+        assert engine.count() == 0
+
+
+def test_runs_wait_out_a_read_only_spell_whose_sessions_stay_read_only(running, url, postgres, postgres_url):
+    engine = running(url)
+    waiting = engine.start(gated())
+    postgres.set_read_only(postgres_url, True)
+    postgres.cut_connections(postgres_url)
+
+    def refusal():
+        with pytest.raises(Unavailable) as raised:
+            engine.start(relay("refused"))
+        return str(raised.value)
+
+    eventually(lambda: "read-only" in refusal())
+    assert eventually(engine.count, ignoring=Unavailable) == 1
+
+    postgres.set_read_only(postgres_url, False)
+    eventually(lambda: waiting.signal(go, "through") or True, ignoring=Unavailable)
+    assert waiting.result(PATIENCE) == "through"
+
+    def own_write():
+        with engine.runtime.database.write() as connection:
+            return connection.execute(text("DELETE FROM orchestrator_counters"))
+
+    eventually(own_write, ignoring=Unavailable)
+
+
+def standby_of(primary):
+    standby = Postgres()
+    standby.ready_text = "ready to accept read-only connections"
+    copy = [standby.program("pg_basebackup"), "-d", primary.url, "-D", "data", "-R", "--no-sync", "-c", "fast"]
+    subprocess.run(copy, cwd=standby.directory, check=True, **standby.owner)
+    return standby
+
+
+def test_a_list_of_hosts_leads_to_the_primary_before_and_after_a_failover(own_postgres):
+    with standby_of(own_postgres) as standby:
+        url = f"postgresql://postgres@127.0.0.1:{standby.port},127.0.0.1:{own_postgres.port}/postgres"
+        with Orchestrator(flows, database_url=url) as engine, engine.running():
+            waiting = engine.start(gated())
+            own_postgres.stop()  # A clean stop waits until the standby has everything.
+            with pytest.raises(Unavailable):
+                engine.start(relay("refused"))
+            with psycopg.connect(standby.url) as connection:
+                connection.execute("SELECT pg_promote()")
+
+            waiting.signal(go, "through")
+            assert waiting.result(PATIENCE) == "through"
