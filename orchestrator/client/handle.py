@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from orchestrator.authoring.payloads.codec import ANY, Stored, dump_given
 from orchestrator.authoring.signals import Signal, Update
@@ -14,8 +14,6 @@ from orchestrator.model.bounds import SECOND, check_name, micros
 from orchestrator.model.commands import ResetReport, Target
 from orchestrator.model.errors import Invalid, NotFound
 from orchestrator.runtime.clock import new_id
-
-if TYPE_CHECKING:
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
