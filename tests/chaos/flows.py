@@ -1,18 +1,44 @@
-"""The samples, a map and a script. Every handler, the samples' too, notes its start and its end in the ledger."""
+"""All that the workers of a chaos run load: the samples, the unruly handlers, and the workflows below."""
 
+import faulthandler
+import os
+import signal
+import sys
 import time
 
-from orchestrator import Node, Signal, Start, Steps, each, graph, script, seconds, side_effect, sleep, task
-from orchestrator.runtime.worker.handlers import Handlers
+from sqlalchemy import Column, Integer, MetaData, Table, insert
+
+from orchestrator import (
+    Limit,
+    Node,
+    Signal,
+    Start,
+    Steps,
+    all_of,
+    current,
+    each,
+    graph,
+    script,
+    seconds,
+    side_effect,
+    sleep,
+    task,
+)
+from orchestrator_samples import storage
 from orchestrator_samples.bank import transfers
 from orchestrator_samples.orders import consignment, email, order, payment
-from tests.faults.checker import record_attempt, record_effect
+from tests.chaos import unruly
+from tests.chaos.noting import note_handlers
+from tests.chaos.site import SAMPLES_URL
 
-MODULES = [__name__, *(module.__name__ for module in (transfers, order, email, payment, consignment))]
+DUMP_STACKS = signal.SIGURG
+"""A process that has not loaded this module ignores this signal."""
+
 WIDTH = 6
-WORK_SECONDS = 0.03  # so that a kill finds work in flight
+WORK_SECONDS = 0.03  # A step takes this long, so that a kill finds work in flight.
 
 added = Signal("added", int)
+bookings = Table("chaos_bookings", MetaData(), Column("n", Integer, nullable=False))
 
 
 @task
@@ -42,15 +68,40 @@ def adder(n: int) -> Steps[int]:
     return (yield from total([squared, doubled]))
 
 
-def _noted(handlers, context, call, result, outcome=Handlers.outcome):
-    def noted():
-        record_attempt()
-        value = call()
-        if context._connection is None:  # A transactional task has its effect only when its outcome commits.
-            record_effect()
-        return value
-
-    return outcome(handlers, context, noted, result)
+@task(transactional=True, retry=unruly.AGAIN)
+def book(n: int) -> int:
+    current().connection.execute(insert(bookings).values(n=n))
+    return n
 
 
-Handlers.outcome = _noted
+@graph(id="booking-{n}")
+def booking(start: Start, n: int) -> Node[int]:
+    return start.then(book(n))
+
+
+@graph(id="limited-{n}", limit=Limit(40))
+def limited(start: Start, n: int) -> Node[int]:
+    return start.then(square(n))
+
+
+@task
+def dawdle(n: int) -> int:
+    time.sleep(1)
+    return n
+
+
+@graph(id="locked-{n}")
+def locked(start: Start, n: int) -> Node[int]:
+    """A caller signals it and leaves the transaction open, while its step ends and its timer falls due."""
+    step = start.then(dawdle(n))
+    return all_of(step, start.then(sleep(seconds(1))), start.then(added.wait())).then(total([step.out]))
+
+
+_MODULES = [sys.modules[__name__], unruly, transfers, order, email, payment, consignment]
+MODULES = [module.__name__ for module in _MODULES]
+
+note_handlers(*_MODULES)
+faulthandler.register(DUMP_STACKS)
+if SAMPLES_URL in os.environ:
+    # The pretend banks have plain connections, which would not survive a pooler or a silence. They are not on trial.
+    storage._engine = lambda _url, engine=storage._engine: engine(os.environ[SAMPLES_URL])

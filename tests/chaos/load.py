@@ -9,53 +9,59 @@ from contextlib import suppress
 from itertools import count
 from random import Random
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
-from orchestrator import NotFound, Status, Unavailable, hours
+from orchestrator import NotFound, RunHandle, Status, Unavailable, hours
 from orchestrator.model.state import QUEUE_WAITLIST, UNSENT_WAITLIST
-from orchestrator.store import tables
 from orchestrator_samples.bank import ledgers, network
 from orchestrator_samples.bank.messages import Account, Bank, TransferRequest
 from orchestrator_samples.bank.transfers import transfer
 from orchestrator_samples.orders import contracts, order, outside
-from tests.chaos import flows
-from tests.faults.cluster import Cluster
+from tests.chaos import flows, unruly
+from tests.chaos.site import Site
 from tests.faults.stored import StoredRun
+from tests.support import insides
+from tests.support.insides import tables
 from tests.support.waiting import eventually
 
 SENDERS = 8
-MOST_READY = 300  # beyond this, senders wait: a backlog would be measured in place of recovery
-STUCK_SECONDS = 90
+MOST_READY = 300  # Beyond this, senders wait. Otherwise a backlog would be measured in place of recovery.
+STUCK_SECONDS = 60
+ORDINARY = ("order", "transfer", "map", "script")
+EVERY_KIND = (*ORDINARY, "unruly", "booking", "limited")
 
 
 def insist(request, *arguments, **options):
     """Repeat a request through an outage, as a careful client does. Each has an idempotency key."""
-    while True:
+    deadline = time.monotonic() + STUCK_SECONDS
+    while time.monotonic() < deadline:
         with suppress(Unavailable):
             return request(*arguments, **options)
         time.sleep(0.2)
+    return request(*arguments, **options)
 
 
 class Load:
-    def __init__(self, cluster: Cluster) -> None:
-        self._engine = cluster.engine
-        self.runs: dict[str, int] = {}  # each acknowledged run's id, and its number
+    def __init__(self, site: Site, kinds: tuple[str, ...]) -> None:
+        self._site, self._engine, self._kinds = site, site.cluster.engine, kinds
+        self.runs: dict[str, tuple[str, int]] = {}
+        """Each acknowledged run's id, with its kind and its number among that kind."""
         self.signals: set[tuple[str, str]] = set()
         self.stop = threading.Event()
-        self._kinds = (self._order, self._transfer, self._map, self._script)
         for bank in Bank:
             network.set_faults(bank, network.BankFaults(lost_request=0.05, lost_response=0.05))
 
-    def send(self, runs: float, rate: float) -> None:
-        """Until `runs` have been acknowledged, or `stop` is set."""
+    def send(self, runs: float, rate: float, may_end: threading.Event | None = None) -> None:
+        """Go on until `runs` have been acknowledged and `may_end` is set, or until `stop` is set."""
         numbers = count()
 
         def sender():
-            while not self.stop.is_set() and (n := next(numbers)) < runs:
+            while not self.stop.is_set() and ((number := next(numbers)) < runs or (may_end and not may_end.is_set())):
                 due = time.monotonic() + SENDERS / rate
-                while n % 5 == 0 and self._backlog() > MOST_READY and not self.stop.wait(0.5):
-                    pass
-                self._kinds[n % 4](n)
+                if number % 5 == 0:
+                    eventually(self._has_room, 2 * STUCK_SECONDS)
+                n, kind = divmod(number, len(self._kinds))
+                getattr(self, f"_send_{self._kinds[kind]}")(n)
                 self.stop.wait(due - time.monotonic())
 
         with ThreadPoolExecutor(SENDERS) as pool:
@@ -64,11 +70,10 @@ class Load:
                 sending.result()
 
     def count(self, table, *conditions) -> int:
-        def read():
-            with self._engine.runtime.database.read() as connection:
-                return connection.scalar(select(func.count()).select_from(table).where(*conditions))
+        return insist(insides.count_rows, self._engine, table, *conditions)
 
-        return insist(read)
+    def _has_room(self) -> bool:
+        return self._backlog() <= MOST_READY or self.stop.wait(0.2)
 
     def _backlog(self) -> int:
         waitlist = tables.nodes.c.waitlist
@@ -86,55 +91,72 @@ class Load:
             while left := self.unfinished():
                 eventually(lambda left=left: self.unfinished() < left, STUCK_SECONDS)
 
-    def _start(self, n, call, **options):
-        run = insist(self._engine.start, call, idempotency_key=f"start-{n}", **options)
-        self.runs[run.run_id] = n
-        return run.workflow_id
+    def start(self, kind: str, n: int, call, **options) -> RunHandle:
+        run = insist(self._engine.start, call, idempotency_key=f"{kind}-{n}", **options)
+        self.runs[run.run_id] = (kind, n)
+        return run
 
-    def _signal(self, workflow_id, signal, payload=None, **options):
+    def signal(self, workflow_id, signal, payload=None, **options) -> None:
         key = f"{signal.name}-{payload}"
         insist(self._engine.run(workflow_id).signal, signal, payload, idempotency_key=key, **options)
         self.signals.add((workflow_id, key))
 
-    def _order(self, n):
-        order_id = str(n // 4)
-        workflow_id = self._start(n, order.order(contracts.PlaceOrder(order_id=order_id)), timeout=hours(1))
-        self._signal(f"consignment-{order_id}", contracts.shipment_dispatched, keep=True)
+    def _send_order(self, n):
+        run = self.start("order", n, order.order(contracts.PlaceOrder(order_id=str(n))), timeout=hours(1))
+        self.signal(f"consignment-{n}", contracts.shipment_dispatched, keep=True)
         if n % 3:
-            with suppress(NotFound):  # an outage outlasted the order's wait for it
-                self._signal(workflow_id, contracts.payment_received)
+            with suppress(NotFound):  # An outage has outlasted the order's wait for the payment.
+                self.signal(run.workflow_id, contracts.payment_received)
 
-    def _transfer(self, n):
-        self._start(n, transfer(_request(n)))
+    def _send_transfer(self, n):
+        self.start("transfer", n, transfer(_request(n)))
 
-    def _map(self, n):
-        self._start(n, flows.squares(n))
+    def _send_map(self, n):
+        self.start("map", n, flows.squares(n))
 
-    def _script(self, n):
-        workflow_id = self._start(n, flows.adder(n))
-        self._signal(workflow_id, flows.added, n)
-        self._signal(workflow_id, flows.added, 1)
+    def _send_script(self, n):
+        run = self.start("script", n, flows.adder(n))
+        self.signal(run.workflow_id, flows.added, n)
+        self.signal(run.workflow_id, flows.added, 1)
+
+    def _send_unruly(self, n):
+        self.start("unruly", n, unruly.misbehave(n))
+
+    def _send_booking(self, n):
+        self.start("booking", n, flows.booking(n))
+
+    def _send_limited(self, n):
+        self.start("limited", n, flows.limited(n))
 
     def problems(self, runs: dict[str, StoredRun]) -> Iterator[str]:
         stored = Counter((signal.workflow_id, signal.key) for run in runs.values() for signal in run.signals)
         yield from (f"The signal {one} is stored {stored[one]} times" for one in self.signals if stored[one] != 1)
         yield from (f"The acknowledged run {run_id} is lost" for run_id in self.runs.keys() - runs.keys())
         for run in runs.values():
-            row, n = run.row, self.runs.get(run.row.id)
+            row, where = run.row, f"{run.row.workflow_id} ({run.row.id})"
             if row.status is Status.RUNNING:
-                yield f"{row.workflow_id} is stuck"
+                yield f"{where} is stuck"
             elif row.generation > 1:
-                yield f"{row.workflow_id} was started twice"
-            elif n is not None and not _ended_rightly(run, n):
-                yield f"{row.workflow_id} ended {row.status} with {row.result or row.info.failure or row.info.stage}"
+                yield f"{where} was started twice"
+            elif row.id in self.runs and not _ended_rightly(run, *self.runs[row.id]):
+                failure = row.info.failure and f"{row.info.failure.type}: {row.info.failure.message}"
+                yield f"{where} ended {row.status} with {row.result or failure or row.info.stage}"
         if left := self.count(tables.outbox):
             yield f"{left} messages are still in the outbox"
+        yield from self._booking_problems()
         yield from self._money_problems(runs)
+
+    def _booking_problems(self):
+        with self._site.application().connect() as connection:
+            booked = Counter(connection.scalars(select(flows.bookings.c.n)))
+        for run_id, (kind, n) in self.runs.items():
+            if kind == "booking" and booked[n] != 1:
+                yield f"booking-{n} ({run_id}): the row of its transactional task is stored {booked[n]} times"
 
     def _money_problems(self, runs):
         moved = Counter()
-        for run_id, n in self.runs.items():
-            if n % 4 == 1 and run_id in runs and runs[run_id].row.status is Status.COMPLETED:
+        for run_id, (kind, n) in self.runs.items():
+            if kind == "transfer" and run_id in runs and runs[run_id].row.status is Status.COMPLETED:
                 request = _request(n)
                 moved[request.source.bank, request.source.number] -= request.amount
                 moved[request.target.bank, request.target.number] += request.amount
@@ -156,12 +178,13 @@ def _request(n):
     )
 
 
-def _ended_rightly(run, n):
-    row, kind = run.row, n % 4
-    if kind == 1:
-        return row.status in (Status.COMPLETED, Status.FAILED)  # the balances judge these
-    if kind == 0:
-        paid = outside.is_paid(str(n // 4)) or any(signal.consumer for signal in run.signals)
-        stage = "COMPLETE" if paid and outside.is_delivered(str(n // 4)) else "CANCELLED"
+def _ended_rightly(run, kind, n):
+    row = run.row
+    if kind == "transfer":
+        return row.status in (Status.COMPLETED, Status.FAILED)  # The balances judge these.
+    if kind == "order":
+        paid = outside.is_paid(str(n)) or any(signal.consumer for signal in run.signals)
+        stage = "COMPLETE" if paid and outside.is_delivered(str(n)) else "CANCELLED"
         return (row.status, row.info.stage) == (Status.COMPLETED, stage)
-    return row.result == str(sum(i * i for i in range(n, n + flows.WIDTH)) if kind == 2 else n * n + 2)
+    results = {"map": sum(i * i for i in range(n, n + flows.WIDTH)), "script": n * n + 2, "limited": n * n}
+    return row.result == str(results.get(kind, n))

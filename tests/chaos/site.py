@@ -8,13 +8,17 @@ from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sqlalchemy import Engine, NullPool, create_engine
+
 from orchestrator_samples import TIME_SCALE
 from tests.faults.cluster import Cluster
 from tests.support.processes import Process, Processes
-from tests.support.services import Postgres, RabbitMQ, Redis
+from tests.support.proxy import Proxy
+from tests.support.services import PgBouncer, Postgres, RabbitMQ, Redis, Service
 
 BROKERS = ("redis", "rabbitmq", "embedded")
 READY = {"worker": " is ready.", "beat": " is ready.", "dev": "Press Ctrl-C", "web": "Press Ctrl-C"}
+SAMPLES_URL = "TEST_SAMPLES_DATABASE_URL"
 
 
 @dataclass
@@ -23,14 +27,19 @@ class Member:
 
     name: str
     launch: Callable[[], Process]
-    process: Process = field(init=False)
+    is_proxied: bool = False
+    lives: list[Process] = field(default_factory=list)
 
     @property
     def command(self) -> str:
         return self.name.split()[0]
 
+    @property
+    def process(self) -> Process:
+        return self.lives[-1]
+
     def start(self) -> None:
-        self.process = self.launch()
+        self.lives.append(self.launch())
 
     def wait_until_ready(self) -> None:
         self.process.wait_for_output(READY[self.command], 120)
@@ -38,49 +47,83 @@ class Member:
 
 @dataclass
 class Site:
-    cluster: Cluster
-    postgres: Postgres | None
-    redis: Redis | None
-    rabbitmq: RabbitMQ | None
+    directory: Path
+    direct_url: str
+    """The database, with no pooler or proxy on the way."""
+    postgres: Postgres | None = None
+    pooler: PgBouncer | None = None
+    proxy: Proxy | None = None
+    redis: Redis | None = None
+    rabbitmq: RabbitMQ | None = None
     members: list[Member] = field(default_factory=list)
+    cluster: Cluster = field(init=False)
 
-    def add(self, name: str, *arguments) -> None:
-        command, cluster = name.split()[0], self.cluster
-        self.members.append(Member(name, lambda: cluster.processes.orchestrator(command, *arguments, env=cluster.env)))
+    @property
+    def workers(self) -> list[Member]:
+        return [member for member in self.members if member.command in ("worker", "dev")]
+
+    @property
+    def servers(self) -> list[Service]:
+        return [server for server in (self.postgres, self.pooler, self.redis, self.rabbitmq) if server]
+
+    def add(self, name: str, *arguments, proxied: bool = False) -> None:
+        command, processes = name.split()[0], self.cluster.processes
+        env = {**self.cluster.env, **({"ORCHESTRATOR_DATABASE_URL": self.proxy.url} if proxied else {})}
+        self.members.append(Member(name, lambda: processes.orchestrator(command, *arguments, env=env), proxied))
         self.members[-1].start()
+
+    def application(self) -> Engine:
+        """The connections of an application that shares the engine's database, and its pooler if there is one."""
+        url = self.cluster.database_url.replace("postgresql:", "postgresql+psycopg:")
+        return create_engine(url, poolclass=NullPool, connect_args={"prepare_threshold": None} if self.postgres else {})
 
 
 @contextmanager
-def running_site(broker: str, lease: float) -> Iterator[Site]:
-    """Enter it before importing the samples, which read their time scale and their database from the environment."""
+def running_site(broker: str, lease: float, pooled: bool = False, proxied: bool = False) -> Iterator[Site]:
+    """Enter it before importing the samples, which read their time scale and their database from the environment.
+
+    With `pooled`, every process goes through PgBouncer. With `proxied`, a worker and a beat also go through a proxy.
+    """
     for name in [name for name in os.environ if name.startswith(("ORCHESTRATOR_", "CELERY_"))]:
         del os.environ[name]
     directory = Path(tempfile.mkdtemp(prefix="orchestrator-chaos-"))
     print(f"Logs are in {directory}, which is kept if anything goes wrong.", flush=True)
     with ExitStack() as stack:
-        postgres = redis = rabbitmq = None
-        database_url, broker_url = f"sqlite:///{directory}/orchestrator.db", "memory://"
+        site = Site(directory, f"sqlite:///{directory}/orchestrator.db")
+        database_url, broker_url = site.direct_url, "memory://"
         if broker != "embedded":
-            postgres, redis = stack.enter_context(Postgres()), stack.enter_context(Redis())
-            rabbitmq = stack.enter_context(RabbitMQ()) if broker == "rabbitmq" else None
-            database_url, broker_url = postgres.new_database(), (rabbitmq or redis).url
-            os.environ["ORCHESTRATOR_BUS_URL"] = redis.url
+            database_url, broker_url = _start_servers(site, stack, broker, pooled, proxied)
         os.environ.update({TIME_SCALE: "0.1", "ORCHESTRATOR_DATABASE_URL": database_url})
-        from tests.chaos.flows import MODULES
+        from tests.chaos.flows import MODULES, bookings
 
         stack.enter_context(chdir(directory))
-        cluster = Cluster(stack.enter_context(Processes(directory)), directory, database_url, broker_url, lease)
-        stack.callback(cluster.close)
-        site = Site(cluster, postgres, redis, rabbitmq)
+        site.cluster = Cluster(stack.enter_context(Processes(directory)), directory, database_url, broker_url, lease)
+        stack.callback(site.cluster.close)
+        bookings.create(site.application())
         if broker == "embedded":
             site.add("dev", *MODULES, "--port", 0)
         else:
-            site.add("worker 1", *MODULES)
+            site.add("worker 1", *MODULES, proxied=proxied)
             site.add("worker 2", *MODULES)
             site.add("worker prefork", *MODULES, "--pool", "prefork", "--concurrency", 2)
-            site.add("beat 1")
+            site.add("beat 1", proxied=proxied)
             site.add("beat 2")
         for member in site.members:
             member.wait_until_ready()
         yield site
     shutil.rmtree(directory)
+
+
+def _start_servers(site: Site, stack: ExitStack, broker: str, pooled: bool, proxied: bool) -> tuple[str, str]:
+    """Returns the URLs of the database and of the broker."""
+    site.postgres, site.redis = stack.enter_context(Postgres()), stack.enter_context(Redis())
+    database_url = site.direct_url = site.postgres.new_database()
+    if pooled:
+        site.pooler = stack.enter_context(PgBouncer(site.postgres))
+        database_url = site.pooler.url_for(database_url)
+    if proxied:
+        site.proxy = stack.enter_context(Proxy(database_url))
+    if broker == "rabbitmq":
+        site.rabbitmq = stack.enter_context(RabbitMQ())
+    os.environ.update({"ORCHESTRATOR_BUS_URL": site.redis.url, SAMPLES_URL: site.postgres.new_database()})
+    return database_url, (site.rabbitmq or site.redis).url

@@ -12,9 +12,9 @@ from statistics import mean, median
 import httpx
 import psutil
 
-from orchestrator.store import tables
 from tests.chaos import verdict
 from tests.chaos.site import BROKERS, running_site
+from tests.support.insides import tables
 from tests.support.ports import free_port
 
 PERIODS = 5  # the first is for caches and pools to fill, and the last is compared with the second
@@ -80,9 +80,10 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     with running_site(options.broker, lease=15) as site, ThreadPoolExecutor() as pool:
-        from tests.chaos.load import Load
+        from tests.chaos import report
+        from tests.chaos.load import ORDINARY, Load
 
-        load, port = Load(site.cluster), free_port()
+        load, port = Load(site, ORDINARY), free_port()
         site.add("web", "--port", port)
         site.members[-1].wait_until_ready()
         sending = pool.submit(load.send, math.inf, options.rate)
@@ -93,8 +94,10 @@ def main():
         finally:
             load.stop.set()
         sending.result()
-        problems = [*trends(series), *verdict.examine(site, load)[1]]
-        verdict.conclude(problems, "memory, connections, files, threads and throughput are flat.")
+        not_flat = list(trends(series))
+        findings = verdict.examine(site, load, faults=[])
+        findings.problems["Trends"] = not_flat
+        report.conclude(site, findings, "memory, connections, files, threads and throughput are flat.")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from orchestrator.model.state import FINAL, SLOT_WAITLIST, Status
 from orchestrator.store.connections.database import Database
 from tests.faults import history_rules, saga_rules, state_rules
 from tests.faults.stored import StoredRun, read
-from tests.support.ledger import Ledger, record
+from tests.support.ledger import Entry, Ledger, record
 
 CLOCK_SLACK = SECOND // 100
 
@@ -44,13 +44,13 @@ def record_effect() -> None:
     record("effect", run=me.run_id, node=me.node, seq=me.claim.seq)
 
 
-def real_effects(ledger: Ledger) -> list[NodeId]:
-    return [(entry["run"], entry["seq"]) for entry in ledger.entries("effect")]
+def real_effects(entries: list[Entry]) -> list[NodeId]:
+    return [(entry["run"], entry["seq"]) for entry in entries if entry.event == "effect"]
 
 
-def handler_starts(ledger: Ledger) -> list[HandlerStart]:
-    entries = ledger.entries("attempt")
-    return [HandlerStart(e["run"], e["seq"], e["key"], int(e.time * SECOND) + CLOCK_SLACK) for e in entries]
+def handler_starts(entries: list[Entry]) -> list[HandlerStart]:
+    attempts = (entry for entry in entries if entry.event == "attempt")
+    return [HandlerStart(e["run"], e["seq"], e["key"], int(e.time * SECOND) + CLOCK_SLACK) for e in attempts]
 
 
 def snapshot(database_url: str) -> Runs:
@@ -66,7 +66,8 @@ def check(database_url: str, ledger: Ledger | None = None, earlier: Runs | None 
     """Fails with every broken promise. It may be called while runs are moving. `earlier` is what a past call gave."""
     __tracebackhide__ = True
     # The ledger is read first, so that the snapshot has the claims of all that it tells of.
-    starts, real = (handler_starts(ledger), real_effects(ledger)) if ledger else ([], [])
+    entries = ledger.entries() if ledger else []
+    starts, real = handler_starts(entries), real_effects(entries)
     runs = snapshot(database_url)
     found = list(problems(runs, starts, real, earlier))
     assert not found, f"{len(found)} broken promises:\n" + "\n".join(found[:20])
