@@ -11,6 +11,8 @@ from orchestrator.model.errors import SettingsError, nearest
 
 PREFIX = "ORCHESTRATOR_"
 MEMORY = "memory://"
+DEFAULT_NAMESPACE = "orchestrator"
+_SCHEMA_NAME = re.compile(r"(?!pg_)[A-Za-z0-9_][A-Za-z0-9_-]{0,62}")
 _REDIS = ("redis://", "rediss://")
 _PASSWORD = re.compile(r"(://[^:/@\s]{0,255}):\S{0,4096}@|([?&\s]\w*password=)[^&\s]*", re.IGNORECASE)
 
@@ -22,6 +24,7 @@ def redact(text: str) -> str:
 
 class Overrides(TypedDict, total=False):
     database_url: str
+    schema: str | None
     broker_url: str
     bus_url: str | None
     namespace: str
@@ -38,9 +41,10 @@ class Overrides(TypedDict, total=False):
 @dataclass(frozen=True, repr=False)
 class Settings:
     database_url: str = "sqlite:///orchestrator.db"
+    schema: str | None = None  # The PostgreSQL schema of our tables. Without one, the search_path decides.
     broker_url: str = MEMORY
     bus_url: str | None = None
-    namespace: str = "orchestrator"  # prefixes Redis keys and channels
+    namespace: str = DEFAULT_NAMESPACE  # It names the cluster, and prefixes its Redis keys and channels.
     modules: str = ""
     lease_seconds: float = 15
     grace_seconds: float = 25  # how long a stopping worker lets its tasks finish
@@ -73,6 +77,8 @@ class Settings:
             _scheme("bus_url", self.bus_url, _REDIS)
         for name in ("broker_url", "bus_url"):
             _address(name, getattr(self, name) or "")
+        if self.schema is not None and not _SCHEMA_NAME.fullmatch(self.schema):
+            raise _wrong("schema", "must be up to 63 letters, digits, _ and -, and must not start with pg_")
         if self.flower_url:
             _scheme("flower_url", self.flower_url, ("http://", "https://"))
         if not 1 <= self.lease_seconds < math.inf:
@@ -85,6 +91,12 @@ class Settings:
 
     def __repr__(self) -> str:
         return redact(f"Settings(database_url={self.database_url!r}, broker_url={self.broker_url!r})")
+
+    @property
+    def cluster_namespace(self) -> str | None:
+        """None for a process that names no namespace and shares no broker. It may use any cluster's database."""
+        is_apart = self.namespace == DEFAULT_NAMESPACE and self.broker_url.startswith(MEMORY)
+        return None if is_apart else self.namespace
 
     @property
     def module_names(self) -> list[str]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from orchestrator.client.engine import Orchestrator
 from orchestrator.model.fleet import Duty
+from orchestrator.store.identity import Identity
 
 if TYPE_CHECKING:
     from orchestrator.store.migrations.schema import Observer
@@ -39,6 +40,15 @@ class Admin:
         from orchestrator.store.migrations import schema
 
         return schema.upgrade(self._engine.runtime.store.database, observer)
+
+    def identity(self) -> Identity:
+        return self._engine.runtime.store.identity()
+
+    def reset_identity(self, observer: "Observer") -> Identity:
+        """Give the database a new id and this engine's namespace. It refuses while workers or beats use it."""
+        from orchestrator.store.migrations import schema
+
+        return schema.reset_identity(self._engine.runtime.store.database, observer)
 
     def require_shared_broker(self, command: str) -> None:
         """Refuse a broker in this process's memory, which the other processes of a cluster could not reach."""

@@ -28,6 +28,10 @@ class Presence(Struct, frozen=True, omit_defaults=True):
     standing_in: bool = False  # a reaper inside a worker, for want of a beat
     homes: dict[str, str] = {}  # Where each of its tasks and workflows is defined.
     modules: list[str] = []
+    stopping: bool = False  # The worker finishes its tasks, and takes no more.
+    received_at: int = 0  # About when the worker last received a message.
+    problems: list[str] = []  # A sentence for each part of the process that is failing or stuck.
+    problems_until: int = 0  # They count until then. A reaper whose sweeps fail is not alive, but it still reports.
 
     def fit(self, wanted: Wanted) -> Fit:
         return fit(wanted, self.homes, self.modules)

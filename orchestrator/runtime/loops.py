@@ -21,12 +21,14 @@ class Trouble:
         self.subject = subject
         self.error: str | None = None
         self.since = 0.0  # This is the monotonic time of the first failure in the series.
+        self.latest = 0.0  # And this is that of the latest one.
+        self.on_demand = False  # Nothing tries again by itself.
 
     def began(self, error: Exception, expected: bool = True) -> None:
         if self.error is None:
             self.since = time.monotonic()
             log.warning("%s failed: %s", self.subject, redact(str(error)), exc_info=None if expected else error)
-        self.error = redact(str(error))
+        self.error, self.latest = redact(str(error)), time.monotonic()
 
     def ended(self) -> None:
         if self.error is not None:

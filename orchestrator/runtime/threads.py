@@ -7,11 +7,20 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
+from orchestrator.model.failure import storable
 from orchestrator.runtime.loops import Job, Loop, Trouble
 
+T = TypeVar("T")
+
 STUCK_SECONDS = 30.0
+BRIEF_SECONDS = 2.0
+"""A failure that is over within this time is not worth a report to the fleet."""
+STALE_SECONDS = 10.0
+"""A job that runs only on demand cannot show that it has recovered, so its last failure counts for this long."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,7 @@ class Threads:
         self._stuck_seconds = stuck_seconds
         self._lock = threading.Lock()
         self._loops: list[Loop] = []
+        self._shared_calls: dict[str, Future[Any]] = {}
         self._troubles: weakref.WeakSet[Trouble] = weakref.WeakSet()
 
     def loop(self, name: str, job: Job, interval: float | None = None) -> Loop:
@@ -51,9 +61,27 @@ class Threads:
         thread.start()
         return thread
 
-    def trouble(self, subject: str) -> Trouble:
+    def shared_call(self, name: str, call: Callable[[], T]) -> "Future[T]":
+        """Like `start`, but while a call of this name is under way, everyone who asks gets that one's outcome."""
+
+        def run() -> None:
+            try:
+                future.set_result(call())
+            except Exception as error:
+                future.set_exception(error)
+
+        with self._lock:
+            if (earlier := self._shared_calls.get(name)) and not earlier.done():
+                return earlier
+            future: Future[T] = Future()
+            self._shared_calls[name] = future
+        self.start(name, run)
+        return future
+
+    def trouble(self, subject: str, on_demand: bool = False) -> Trouble:
         """For failures that a job handles itself. They are reported for as long as the caller keeps the object."""
         trouble = Trouble(subject)
+        trouble.on_demand = on_demand
         with self._lock:
             self._troubles.add(trouble)
         return trouble
@@ -62,13 +90,19 @@ class Threads:
         """Whatever is failing now, and each loop whose current pass has taken too long."""
         with self._lock:
             loops = [loop for loop in self._loops if not loop.stopped]
-            troubles = [*self._troubles, *(loop.trouble for loop in loops)]
+            jobs = [(one, one.on_demand) for one in self._troubles]
+        jobs += [(loop.trouble, loop.interval is None) for loop in loops]
         now = time.monotonic()
+        troubles = [one for one, on_demand in jobs if not on_demand or now - one.latest < STALE_SECONDS]
         found = [Problem(one.subject, now - one.since, error) for one in troubles if (error := one.error) is not None]
         for loop in loops:
             if (since := loop.busy_since) is not None and now - since >= self._stuck_seconds:
                 found.append(Problem(loop.trouble.subject, now - since, None))
         return sorted(found, key=lambda problem: -problem.seconds)
+
+    def lasting_problems(self) -> list[str]:
+        """What the process tells the fleet, as sentences."""
+        return [storable(str(problem)) for problem in self.problems() if problem.seconds >= BRIEF_SECONDS]
 
     def stop(self) -> None:
         """Stop the loops that are still running, newest first."""

@@ -8,12 +8,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
-from orchestrator.store.connections.database import Database
+from orchestrator.store.connections.database import READ_SECONDS, Database
+from orchestrator.store.sql import Runner
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-Connect = Callable[[Database], AbstractContextManager[Any]]
 
 
 @dataclass(frozen=True)
@@ -21,11 +20,23 @@ class Access:
     """Where a store's methods get their connection."""
 
     database: Database
+    seconds: float = READ_SECONDS
+    """How long a read may take."""
     connection: Connection | None = None
     """Inside a snapshot or a transaction, every method uses this one."""
 
-    def connect(self, connect: Connect) -> AbstractContextManager[Any]:
-        return connect(self.database) if self.connection is None else nullcontext(self.connection)
+    def read(self) -> AbstractContextManager[Connection]:
+        return nullcontext(self.connection) if self.connection else self.database.read(self.seconds)
+
+    def snapshot(self) -> AbstractContextManager[Connection]:
+        return nullcontext(self.connection) if self.connection else self.database.read(self.seconds, snapshot=True)
+
+    def poll(self) -> AbstractContextManager[Runner]:
+        """A direct link has a deadline of its own, so a store that was given another one does not use it."""
+        return self.read() if self.connection or self.seconds != READ_SECONDS else self.database.direct()
+
+    def write(self) -> AbstractContextManager[Connection]:
+        return nullcontext(self.connection) if self.connection else self.database.write()
 
 
 class Part:
@@ -38,25 +49,23 @@ class Part:
 class _Method:
     """Makes methods that each call a function with one kind of connection."""
 
-    def __init__(self, connect: Connect) -> None:
+    def __init__(self, connect: Callable[[Access], AbstractContextManager[Any]]) -> None:
         self._connect = connect
 
     def __call__(self, function: Callable[Concatenate[Connection, P], R]) -> Callable[Concatenate[Part, P], R]:
         @wraps(function)
         def method(part: Part, /, *args: P.args, **kwargs: P.kwargs) -> R:
-            with part._access.connect(self._connect) as connection:
+            with self._connect(part._access) as connection:
                 return function(connection, *args, **kwargs)
 
         return method
 
 
-read = _Method(lambda database: database.read())
-"""For a client's read, whose statements need not agree with each other."""
-snapshot = _Method(lambda database: database.snapshot())
+read = _Method(Access.read)
+"""For a read whose statements need not agree with each other."""
+snapshot = _Method(Access.snapshot)
 """For a read whose statements must all see the same moment."""
-poll = _Method(lambda database: database.polling())
-"""For a read that one of the engine's loops repeats. It is cheaper, but the first one after a restart fails."""
-watch = _Method(lambda database: database.watching())
-"""Like `poll`, for the `Prepared` reads that every run waits for."""
-write = _Method(lambda database: database.write())
+poll = _Method(Access.poll)
+"""For `Prepared` reads that the engine's loops repeat. It is cheaper, but the first one after a restart fails."""
+write = _Method(Access.write)
 """For a transaction of its own."""

@@ -5,13 +5,15 @@ Each line below names a function that holds the SQL, and the kind of connection 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from sqlalchemy import Connection
 
 from orchestrator.settings import Settings
 from orchestrator.store import due_work, loading
-from orchestrator.store.access import Access, Part, poll, read, snapshot, watch, write
+from orchestrator.store.access import Access, Part, poll, read, snapshot, write
 from orchestrator.store.connections.database import Database
+from orchestrator.store.identity import Identity
 from orchestrator.store.reads import listing, runs, workload
 from orchestrator.store.reads.record import Record
 from orchestrator.store.tables import ARCHIVE, LIVE
@@ -24,7 +26,7 @@ class Runs(Part):
     """Runs whose ids are known."""
 
     find = read(runs.find)
-    by_id = watch(due_work.runs_by_id)
+    by_id = poll(due_work.runs_by_id)
     children = read(runs.children)
     nodes_between = read(loading.nodes_between)
     handled_signals = read(loading.handled_signals)
@@ -33,7 +35,7 @@ class Runs(Part):
     @contextmanager
     def record(self, workflow_id: str, run_id: str | None, follow: bool = False) -> Iterator[Record]:
         """Opens a run, live or archived, for reads that all see the same moment."""
-        with self._access.connect(Database.snapshot) as connection:
+        with self._access.snapshot() as connection:
             run = runs.find(connection, workflow_id, run_id, follow)
             yield Record(connection, run)
 
@@ -57,7 +59,7 @@ class DueWork(Part):
     due = poll(due_work.due)
     timers = poll(due_work.timers)
     oldest_by_waitlist = poll(due_work.oldest_by_waitlist)
-    most_urgent = watch(due_work.most_urgent)
+    most_urgent = poll(due_work.most_urgent)
     set_aside = write(set_aside)
     forget_key_states = write(due_work.forget_key_states)
 
@@ -68,6 +70,7 @@ class Workload(Part):
     heads = read(workload.heads)
     depths = read(workload.depths)
     running = read(workload.running)
+    overdue = read(workload.overdue)
     slots = read(workload.slots)
 
 
@@ -129,13 +132,13 @@ class Retention(Part):
 
     @contextmanager
     def reading(self, archived: bool) -> Iterator[ClosedRuns]:
-        with self._access.connect(Database.polling) as connection:
+        with self._access.read() as connection:
             yield ClosedRuns(connection, ARCHIVE if archived else LIVE)
 
     @contextmanager
     def changing(self, archived: bool) -> Iterator[ClosedRuns]:
         """One transaction, in which hierarchies are locked, read again, and then moved or removed."""
-        with self._access.connect(Database.write) as connection:
+        with self._access.write() as connection:
             yield ClosedRuns(connection, ARCHIVE if archived else LIVE)
 
 
@@ -158,7 +161,8 @@ class Store(Part):
     @staticmethod
     def open(settings: Settings) -> "Store":
         """Nothing connects until it is needed."""
-        return Store(Access(Database(settings.database_url, settings.lease_seconds)))
+        database = Database(settings.database_url, settings.lease_seconds, settings.schema, settings.cluster_namespace)
+        return Store(Access(database))
 
     clock = read(due_work.clock)
 
@@ -167,16 +171,24 @@ class Store(Part):
         with self.database.read():
             pass
 
+    def identity(self) -> Identity:
+        """It is read once. Until then, this raises `Unavailable` while the database is down."""
+        return self.database.identity()
+
+    def within(self, seconds: float) -> "Store":
+        """A store whose reads are canceled, and raise `Busy`, after this long."""
+        return Store(replace(self._access, seconds=seconds))
+
     @contextmanager
     def snapshot(self) -> Iterator["Store"]:
         """A store whose reads all see the same moment."""
-        with self._access.connect(Database.snapshot) as connection:
-            yield Store(Access(self.database, connection))
+        with self._access.snapshot() as connection:
+            yield Store(replace(self._access, connection=connection))
 
     @contextmanager
     def transaction(self) -> Iterator["Transaction"]:
         """A store whose writes commit together, if the block ends without an error."""
-        with self._access.connect(Database.write) as connection:
+        with self._access.write() as connection:
             yield Transaction(self.database, connection)
 
     def close(self) -> None:
@@ -185,6 +197,6 @@ class Store(Part):
 
 class Transaction(Store):
     def __init__(self, database: Database, connection: Connection) -> None:
-        super().__init__(Access(database, connection))
+        super().__init__(Access(database, connection=connection))
         self.connection = connection
         """Only to be handed on, to a transactional task or to the transactor."""

@@ -188,6 +188,15 @@ definitions = Table(
     _required("definition", Text),
 )
 
+# One row, which tells this database from others.
+identity = Table(
+    "orchestrator_identity",
+    metadata,
+    _key("only_row", Integer),
+    _required("id", Name),
+    Column("namespace", Name),
+)
+
 processes = Table(
     "orchestrator_processes",
     metadata,

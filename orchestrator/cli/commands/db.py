@@ -7,7 +7,7 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeRemainingColumn
 
-from orchestrator.cli.engines import open_engine
+from orchestrator.cli.engines import open_engine, require_database
 from orchestrator.cli.options import json_option
 from orchestrator.cli.output import note, print_json, say
 
@@ -61,7 +61,7 @@ def upgrade_own_file(engine: "Orchestrator") -> None:
 
 @click.group()
 def db() -> None:
-    """Set up or upgrade the database."""
+    """Set up or upgrade the database, or see its identity."""
 
 
 @db.command()
@@ -80,3 +80,26 @@ def upgrade(as_json: bool) -> None:
         say(f"Set up {database} with schema {after}.")
     else:
         say(f"Upgraded {database} from schema {before} to {after}.")
+
+
+@db.command()
+@click.option("--reset", is_flag=True, help="Give it a new id, and the namespace of this command's settings.")
+@json_option
+def identity(reset: bool, as_json: bool) -> None:
+    """Show the id and the namespace that keep this database's cluster apart from others.
+
+    Use --reset to change the namespace, and on a copy of a database that is to be a cluster of its own.
+    """
+    from orchestrator.client.admin import Admin
+
+    engine = open_engine()
+    require_database(engine)
+    admin = Admin(engine)
+    found = admin.reset_identity(_Bars()) if reset else admin.identity()
+    if as_json:
+        print_json({"database": admin.database_name, "id": found.id, "namespace": found.namespace})
+        return
+    namespace = f"the namespace {found.namespace}" if found.namespace else "no namespace yet"
+    say(f"{admin.database_name} {'now ' * reset}has the id {found.id} and {namespace}.")
+    if reset:
+        note("Restart any process that is still connected to it.")

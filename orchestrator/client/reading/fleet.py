@@ -12,9 +12,14 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.fleet import Duty, Presence
 from orchestrator.model.outbox import Obstacle
 from orchestrator.runtime.process import Runtime
-from orchestrator.store.reads.workload import Head
+from orchestrator.store.reads.workload import Head, Overdue
 
+DEAF = 15 * SECOND
+"""How long work may be ready while a worker with a free slot receives no message."""
 STALLED = 60 * SECOND
+"""How long work may be ready while its workers run nothing."""
+SILENT = 5 * SECOND
+"""By this long after a dead worker's presence has expired, so have its leases."""
 MOST_LISTED = 100
 
 
@@ -26,14 +31,18 @@ class Glance:
     presences: list[Presence]
     heads: dict[str, Head]
     running: Counter[str]
-    obstacle: Obstacle | None  # one of those that hold messages in the outbox
+    overdue: list[Overdue]
+    obstacle: Obstacle | None
+    """One of those that hold messages in the outbox."""
 
     @classmethod
-    def take(cls, runtime: Runtime) -> "Glance":
+    def take(cls, runtime: Runtime, seconds: float | None = None) -> "Glance":
         runtime.settle()
-        store, now = runtime.store, runtime.clock.now()
-        heads = {head.queue: head for head in store.workload.heads()}
-        return cls(now, store.fleet.presences(), heads, store.workload.running(), store.outbox.first_obstacle())
+        now = runtime.clock.now()
+        with (runtime.store if seconds is None else runtime.store.within(seconds)).snapshot() as store:
+            workload = store.workload
+            heads, obstacle = {head.queue: head for head in workload.heads()}, store.outbox.first_obstacle()
+            return cls(now, store.fleet.presences(), heads, workload.running(), workload.overdue(now), obstacle)
 
     @property
     def reaper(self) -> Presence | None:
@@ -45,15 +54,35 @@ class Glance:
 
     def problem(self, queue: str) -> str | None:
         """Why the queue's ready work is not moving. A backlog behind busy workers is no problem."""
-        head, workers = self.heads.get(queue), self.serving(queue)
+        head, serving = self.heads.get(queue), self.serving(queue)
         if head is None:
             return None
+        workers = [worker for worker in serving if not worker.stopping]
+        if serving and not workers:
+            return f"every worker on queue {queue} is stopping"
         if reason := waiting.unserved(workers, head.wanted):
             return reason
+        stalled = f"queue {queue} is stalled: work has been ready for {(self.now - head.since) // SECOND} s"
+        if self.now - head.since > DEAF and all(map(self._is_deaf, workers)):
+            return f"{stalled}, and its workers have free slots but receive nothing"
         if self.now - head.since > STALLED and not any(self.running[worker.id] for worker in workers):
-            waited = (self.now - head.since) // SECOND
-            return f"queue {queue} is stalled: work has been ready for {waited} s, and its workers run nothing"
+            return f"{stalled}, and its workers run nothing"
         return None
+
+    def _is_deaf(self, worker: Presence) -> bool:
+        has_room = self.running[worker.id] + worker.abandoned < worker.concurrency
+        return has_room and self.now - max(worker.received_at, worker.started_at) > DEAF
+
+    def problems_of(self, process: Presence) -> list[str]:
+        """What it has lately said is wrong with it, or else what its silence shows."""
+        if process.problems_until > self.now:
+            return process.problems
+        if self.running[process.id] and self.now - process.alive_until > SILENT:
+            return [
+                f"It has not reported for {(self.now - process.seen_at) // SECOND} s, but it still has tasks. "
+                "One of them may be holding its interpreter."
+            ]
+        return []
 
 
 def survey(runtime: Runtime) -> Fleet:
@@ -102,6 +131,8 @@ def _worker(glance: Glance, worker: Presence) -> WorkerView:
         concurrency=worker.concurrency,
         running=glance.running[worker.id],
         abandoned=worker.abandoned,
+        stopping=worker.stopping,
+        problems=glance.problems_of(worker),
     )
 
 

@@ -1,72 +1,56 @@
-"""Tells apart a database that is down, a broker that is down, a queue that nobody serves and a stopped reaper."""
+"""Says which part is down, or why work that is ready or due does not move."""
 
-import threading
 import time
-import weakref
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from collections.abc import Iterable
 
 from orchestrator.client.reading.fleet import Glance
 from orchestrator.client.views.fleet import Check, Health
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.fleet import Duty
 from orchestrator.runtime.process import Runtime
 from orchestrator.settings import MEMORY, redact
 
-T = TypeVar("T")
-
 PATIENCE_SECONDS = 3.0
+OVERDUE = 10 * SECOND
+"""A reaper sweeps every second, so a timer or lease that is this late is not being reached."""
+MOST_CAUSES = 10
 OK = Check(status="ok")
 UNKNOWN = Check(status="unknown", detail="It cannot be checked without the database.")
 
-_probes: "weakref.WeakKeyDictionary[Runtime, dict[str, Future[Any]]]" = weakref.WeakKeyDictionary()
-_lock = threading.Lock()
-
 
 def check(runtime: Runtime) -> Health:
-    if runtime.eager:  # the caller is its own broker, worker and reaper
+    if runtime.eager:  # The caller is its own broker, worker and reaper.
         glance = Glance.take(runtime)
-        return _overall(OK, OK, _queues(glance), OK, _outbox(glance))
+        return _overall(OK, OK, _queues(glance), OK, OK, _outbox(glance))
     shared = None if runtime.settings.broker_url.startswith(MEMORY) else runtime.broker
     deadline = time.monotonic() + PATIENCE_SECONDS
-    glancing = _probe(runtime, "database", lambda: Glance.take(runtime))
+    # A frozen server can hold a thread for long, so callers share the probe that is under way.
+    glancing = runtime.threads.shared_call("health-database", lambda: Glance.take(runtime, PATIENCE_SECONDS))
     broker = OK
     if shared:
         try:
-            _probe(runtime, "broker", lambda: shared.depth("default")).result(PATIENCE_SECONDS)
-        except Exception as error:  # each transport has errors of its own
+            runtime.threads.shared_call("health-broker", lambda: shared.depth("default")).result(PATIENCE_SECONDS)
+        except Exception as error:  # Each transport has errors of its own.
             broker = _failing(f"The broker {runtime.settings.broker_url} is unavailable: {str(error) or 'no answer'}")
     try:
         glance = glancing.result(max(deadline - time.monotonic(), 0))
     except OrchestratorError as error:
         return _overall(_failing(str(error)), broker)
     except TimeoutError:
-        return _overall(_failing(f"The database {runtime.database} does not answer."), broker)
-    return _overall(OK, broker, _queues(glance), _reaper(glance), _outbox(glance))
-
-
-def _probe(runtime: Runtime, name: str, look: Callable[[], T]) -> "Future[T]":
-    """A frozen server can hold a thread for good, so callers share the probe that is under way."""
-
-    def run() -> None:
-        try:
-            future.set_result(look())
-        except Exception as error:
-            future.set_exception(error)
-
-    with _lock:
-        probes = _probes.setdefault(runtime, {})
-        if name in probes and not probes[name].done():
-            return probes[name]
-        future: Future[T] = Future()
-        probes[name] = future
-    threading.Thread(target=run, name=f"orchestrator-health-{name}", daemon=True).start()
-    return future
+        return _overall(_failing(f"The database {runtime.store.database} does not answer."), broker)
+    return _overall(OK, broker, _queues(glance), _workers(glance), _reaper(glance), _outbox(glance))
 
 
 def _failing(detail: str) -> Check:
     return Check(status="failing", detail=redact(detail))
+
+
+def _unless(causes: Iterable[str]) -> Check:
+    """The check passes unless there is a cause. Each cause is a sentence."""
+    listed = list(causes)
+    more = f" There are {len(listed) - MOST_CAUSES:,} more." if len(listed) > MOST_CAUSES else ""
+    return _failing(" ".join(cause.rstrip(".") + "." for cause in listed[:MOST_CAUSES]) + more) if listed else OK
 
 
 def _queues(glance: Glance) -> Check:
@@ -74,12 +58,25 @@ def _queues(glance: Glance) -> Check:
     return _failing(f"Work is ready, but {'; '.join(problems)}.") if problems else OK
 
 
+def _workers(glance: Glance) -> Check:
+    workers = (one for one in glance.presences if one.duty is Duty.WORKER)
+    return _unless(f"Worker {one.id}: {problem}" for one in workers for problem in glance.problems_of(one))
+
+
 def _reaper(glance: Glance) -> Check:
-    reaper = glance.reaper
-    if reaper and reaper.alive_until > glance.now:
-        return OK
-    last = f" Its last sweep was {(glance.now - reaper.seen_at) // SECOND} s ago." if reaper else ""
-    return _failing(f"No reaper is running, so timers and lost work wait.{last} Run `orchestrator beat`.")
+    reapers = [one for one in glance.presences if one.duty is Duty.REAPER]
+    causes = [f"{one.id}: {problem}" for one in reapers for problem in glance.problems_of(one)]
+    latest = glance.reaper
+    if not causes and not (latest and latest.alive_until > glance.now):
+        last = f" Its last sweep was {(glance.now - latest.seen_at) // SECOND} s ago." if latest else ""
+        return _failing(f"No reaper is running, so timers and lost work wait.{last} Run `orchestrator beat`.")
+    for late in glance.overdue:
+        if glance.now - late.due > OVERDUE:
+            causes.append(
+                f"A {late.what} of {late.workflow_id!r} is {(glance.now - late.due) // SECOND} s overdue. "
+                "The reaper is behind, or an open transaction has locked that run."
+            )
+    return _unless(causes)
 
 
 def _outbox(glance: Glance) -> Check:
@@ -87,9 +84,22 @@ def _outbox(glance: Glance) -> Check:
 
 
 def _overall(
-    database: Check, broker: Check, queues: Check = UNKNOWN, reaper: Check = UNKNOWN, outbox: Check = UNKNOWN
+    database: Check,
+    broker: Check,
+    queues: Check = UNKNOWN,
+    workers: Check = UNKNOWN,
+    reaper: Check = UNKNOWN,
+    outbox: Check = UNKNOWN,
 ) -> Health:
+    moving = broker == queues == workers == reaper == outbox == OK
     return Health(
-        status="down" if database != OK else "ok" if broker == queues == reaper == outbox == OK else "degraded",
-        checks={"database": database, "broker": broker, "queues": queues, "reaper": reaper, "outbox": outbox},
+        status="down" if database != OK else "ok" if moving else "degraded",
+        checks={
+            "database": database,
+            "broker": broker,
+            "queues": queues,
+            "workers": workers,
+            "reaper": reaper,
+            "outbox": outbox,
+        },
     )

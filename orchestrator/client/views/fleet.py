@@ -32,6 +32,10 @@ class WorkerView(View):
     running: int
     abandoned: int
     """Timed-out attempts whose threads still run."""
+    stopping: bool
+    """It finishes its tasks, and takes no more."""
+    problems: list[str]
+    """What is failing or stuck in it."""
 
 
 class ReaperView(View):
@@ -107,4 +111,4 @@ class Check(View):
 class Health(View):
     status: Literal["ok", "degraded", "down"]
     """Down without the database. Degraded if runs are accepted, but may not move."""
-    checks: dict[Literal["database", "broker", "queues", "reaper", "outbox"], Check]
+    checks: dict[Literal["database", "broker", "queues", "workers", "reaper", "outbox"], Check]

@@ -43,6 +43,10 @@ class Announcer:
         self._declare_schedules, self._new_stand_in = declare_schedules, new_stand_in
         self.reached: dict[str, int] = {}
         self.abandoned = 0
+        self.stopping = False
+        self._threads = threads
+        self._last_reached: dict[str, int] = {}
+        self._received_at = 0
         self.may_stand_in = True
         self._started_at: int | None = None
         self._revision = -1
@@ -59,21 +63,29 @@ class Announcer:
         registry = self._registry
         now, revision = self._clock.now(), registry.revision
         self._started_at = self._started_at or now
+        alive_until, reached = now + max(self._lease, 3 * SECOND), dict(self.reached)
+        if reached != self._last_reached:
+            self._last_reached, self._received_at = reached, now
+        problems = self._threads.lasting_problems()
         presence = Presence(
             self._id,
             Duty.WORKER,
             self._started_at,
             now,
-            now + max(self._lease, 3 * SECOND),
+            alive_until,
             None if self._queues is None else sorted(self._queues),
             sorted(registry.tasks),
             sorted(registry.workflows),
             self._concurrency,
             self._pool,
             self.abandoned,
-            dict(self.reached),
+            reached,
             homes=dict(registry.homes),
             modules=sorted(registry.module_names),
+            stopping=self.stopping,
+            received_at=self._received_at,
+            problems=problems,
+            problems_until=alive_until if problems else 0,
         )
         definitions = registry.definitions() if revision != self._revision else []
         with self._store.transaction() as store:

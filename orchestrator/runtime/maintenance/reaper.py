@@ -34,7 +34,7 @@ class Reaper:
         self._store, self._clock, self._committer, self._dispatcher = store, clock, committer, dispatcher
         self._announced_until = 0
         self._spare_leases_until = 0.0
-        self._broker_trouble = threads.trouble("Looking at the broker")
+        self._broker_trouble = threads.trouble("Looking at the broker", on_demand=True)
 
     def sweep(self) -> bool:
         """Returns True if there is more to do at once."""

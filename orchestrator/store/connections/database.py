@@ -1,6 +1,5 @@
 """A process's way to the database: a connection for each purpose, and errors that users can act on."""
 
-import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, TypeVar
@@ -11,9 +10,11 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from orchestrator.model.errors import Invalid
 from orchestrator.settings import redact
+from orchestrator.store import identity
 from orchestrator.store.connections import borrowed, errors, urls
 from orchestrator.store.connections.sqlite import Sqlite
 from orchestrator.store.connections.transactions import kept_open
+from orchestrator.store.identity import Identity
 from orchestrator.store.migrations import schema
 from orchestrator.store.sql import Link
 
@@ -28,8 +29,13 @@ READ_SECONDS = 60
 class Database:
     """Nothing connects until it is needed. The first use checks the tables, unless it passes `check=False`."""
 
-    def __init__(self, url: str, lease_seconds: float = 15, schema: str | None = None) -> None:
-        """The lease sets how soon a silent connection is given up, and a frozen process's transaction ended."""
+    def __init__(
+        self, url: str, lease_seconds: float = 15, schema: str | None = None, namespace: str | None = None
+    ) -> None:
+        """The lease sets how soon a silent connection is given up, and a frozen process's transaction ended.
+
+        A database that belongs to another namespace is refused. With no `namespace`, any will do.
+        """
         parsed = urls.parse(url)
         self.is_sqlite = parsed.get_backend_name() == "sqlite"
         self.schema = None if self.is_sqlite else schema
@@ -42,9 +48,17 @@ class Database:
             self._connections = postgresql.Postgresql(parsed, lease_seconds, schema)
         self.url, self.in_memory = self._connections.url, self._connections.in_memory
         self._checked = False
+        self.namespace = namespace
+        self._identity = Identity(identity.new_id(), namespace)  # The check replaces it, unless it is in memory.
+        self._location: tuple[object, ...] | None = None
 
     def __str__(self) -> str:
-        return redact(self.url.render_as_string(hide_password=True))
+        url = redact(self.url.render_as_string(hide_password=True))
+        return f"{url} (schema {self.schema})" if self.schema else url
+
+    def identity(self) -> Identity:
+        self._check()
+        return self._identity
 
     def read(
         self, seconds: float = READ_SECONDS, snapshot: bool = False, check: bool = True
@@ -81,16 +95,20 @@ class Database:
         link = self.adapt(connection)
         self._check()
         if not self._is_same_as(link):
-            raise Invalid(f"The connection must be to the engine's own database, {self}.", "connection")
+            hint = "" if self.is_sqlite or self.schema else " If only its search_path differs, set ORCHESTRATOR_SCHEMA."
+            raise Invalid(f"The connection must be to the engine's own database, {self}.{hint}", "connection")
         return link
 
     def _is_same_as(self, link: Link) -> bool:
-        if link.dialect.name == "sqlite":
-            path = link.run("PRAGMA database_list")[0][2]
-            return self.is_sqlite and os.path.realpath(path or ":memory:") == os.path.realpath(
-                self.url.database or ":memory:"
-            )
-        return not self.is_sqlite and link.run("SELECT current_database()")[0][0] == self.url.database
+        if (link.dialect.name == "sqlite") != self.is_sqlite:
+            return False
+        theirs = identity.location(link)
+        if self.in_memory:
+            return not theirs[0]
+        if theirs != self._location:  # Ours may be out of date, because a restart or a failover changes it.
+            with self.read() as connection:
+                self._location = identity.location(self.adapt(connection))
+        return theirs == self._location
 
     is_outage = staticmethod(errors.is_outage)
 
@@ -109,7 +127,18 @@ class Database:
     def _check(self) -> None:
         if not self._checked:
             schema.require(self)
+            if not self.in_memory:
+                self._identity = self._read_identity()
             self._checked = True
+
+    def _read_identity(self) -> Identity:
+        with self.read(check=False) as connection:
+            found = identity.read(connection)
+        if found is None or (found.namespace is None and self.namespace is not None):
+            with self.write(check=False) as connection:
+                found = identity.complete(connection, self.namespace)
+        identity.require_namespace(found, self.namespace, str(self))
+        return found
 
     @contextmanager
     def _guarded(

@@ -6,6 +6,7 @@ An upgrade is one transaction. So wherever it is killed, the database is wholly 
 import json
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -14,6 +15,7 @@ from sqlalchemy.schema import CreateSchema
 
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import Busy, Conflict, SettingsError
+from orchestrator.store import identity
 from orchestrator.store.tables import metadata
 
 if TYPE_CHECKING:
@@ -91,22 +93,41 @@ def upgrade(database: "Database", observer: Observer | None = None) -> tuple[str
             time.sleep(POLL_SECONDS)
 
 
-def _require_stopped(connection: Connection, observer: Observer | None) -> None:
-    """A killed process looks alive for a while, so only one that reports again is a reason to refuse."""
-    if revision(connection) is None:
-        return
-    first = latest = _recent_reports(connection)
-    # If another upgrade has finished in the meantime, the reports are those of the new release.
-    while latest and revision(connection) != REVISIONS[-1]:
-        if alive := sorted(name for name, at in latest.items() if at != first.get(name)):
+def reset_identity(database: "Database", observer: Observer | None = None) -> identity.Identity:
+    """Gives the database a new id and this process's namespace, whatever namespace it had."""
+    require(database)
+    with database.read(check=False) as connection:
+        if alive := _still_running(connection, observer, lambda: True):
             raise Conflict(
-                f"An older release is still running on this database: {', '.join(alive)}. Stop every worker and "
-                "beat, and then run `orchestrator db upgrade`. Nothing was changed."
+                f"Workers or beats are still running on {database}: {', '.join(alive)}. Stop them first, or check "
+                "that this is the database that you mean. Nothing was changed."
             )
+    with database.write(check=False) as connection:
+        return identity.reset(connection, database.namespace)
+
+
+def _require_stopped(connection: Connection, observer: Observer | None) -> None:
+    # If another upgrade has finished in the meantime, the reports are those of the new release.
+    if revision(connection) and (
+        alive := _still_running(connection, observer, lambda: revision(connection) != REVISIONS[-1])
+    ):
+        raise Conflict(
+            f"An older release is still running on this database: {', '.join(alive)}. Stop every worker and "
+            "beat, and then run `orchestrator db upgrade`. Nothing was changed."
+        )
+
+
+def _still_running(connection: Connection, observer: Observer | None, matters: Callable[[], bool]) -> list[str]:
+    """A killed process looks alive for a while, and so does one in a copy. Only one that reports again is running."""
+    first = latest = _recent_reports(connection)
+    while latest and matters():
+        if alive := sorted(name for name, at in latest.items() if at != first.get(name)):
+            return alive
         if observer:
-            observer.waiting("Checking that the older release's workers and beats have stopped.")
+            observer.waiting("Checking that the database's workers and beats have stopped.")
         time.sleep(POLL_SECONDS)
         latest = _recent_reports(connection)
+    return []
 
 
 def _recent_reports(connection: Connection) -> dict[str, int]:

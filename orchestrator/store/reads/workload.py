@@ -14,6 +14,7 @@ from orchestrator.model.state import (
     QUEUE_WAITLIST,
     RETRY_SUFFIX,
     SLOT_WAITLIST,
+    TIMER_WAITLIST,
     UNSENT_WAITLIST,
     NodeInfo,
     RunInfo,
@@ -34,6 +35,12 @@ class Head(NamedTuple):
     queue: str
     since: int
     wanted: Wanted
+
+
+class Overdue(NamedTuple):
+    what: str
+    workflow_id: str
+    due: int
 
 
 class Slot(NamedTuple):
@@ -64,6 +71,16 @@ def heads(connection: Connection) -> list[Head]:
         for spec, workflow, info in connection.execute(head):
             with suppress(msgspec.DecodeError):  # The reaper sets a damaged run aside.
                 found.append(Head(queue, due, Wanted.by(_decode_spec(spec), workflow, _decode_run_info(info).home)))
+    return found
+
+
+def overdue(connection: Connection, now: int) -> list[Overdue]:
+    """The timer and the lease that have been due longest, if any is due."""
+    found = []
+    for what, waitlist in (("timer", TIMER_WAITLIST), ("lease", LEASE_WAITLIST)):
+        workflow_id = select(runs.c.workflow_id).where(runs.c.id == nodes.c.run_id).scalar_subquery()
+        due = select(workflow_id, nodes.c.due).where(nodes.c.waitlist == waitlist, nodes.c.due < now)
+        found += [Overdue(what, *row) for row in connection.execute(due.order_by(nodes.c.due).limit(1))]
     return found
 
 

@@ -3,6 +3,8 @@
 To add a change, write a function and list it in `upgrade`. A new column goes last, in a table and in its archived twin.
 """
 
+import secrets
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -18,6 +20,7 @@ RUNS = ("orchestrator_runs", "orchestrator_archived_runs")
 
 def upgrade() -> None:
     _move_claims()
+    _add_identity()
     _add_open_doubt()
     _add_set_aside()
     _add_rate_waiters()
@@ -40,6 +43,17 @@ def _move_claims() -> None:
         claims.move_to_nodes(prefix)
         op.drop_column(f"{prefix}runs", "riding")
         op.drop_column(f"{prefix}runs", "riding_due")
+
+
+def _add_identity() -> None:
+    """The namespace is left for the first process to record, because the upgrade may run without that setting."""
+    table = op.create_table(
+        "orchestrator_identity",
+        sa.Column("only_row", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("namespace", NAME),
+    )
+    op.execute(table.insert().values(only_row=1, id=secrets.token_hex(6)))
 
 
 def _add_open_doubt() -> None:
