@@ -205,6 +205,16 @@ processes = Table(
     _required("presence", Text),
 )
 
+# A worker process's word that it is alive and still has its claims. With no claims listed, it covers them all.
+vouchers = Table(
+    "orchestrator_vouchers",
+    metadata,
+    _key("worker", Name),
+    _key("process", Integer),
+    _required("valid_until", BigInteger),
+    Column("claims", Text),
+)
+
 # Totals that every process adds to.
 counters = Table(
     "orchestrator_counters",

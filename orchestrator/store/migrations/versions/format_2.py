@@ -24,6 +24,7 @@ def upgrade() -> None:
     _add_open_doubt()
     _add_set_aside()
     _add_rate_waiters()
+    _add_vouchers()
     _add_outbox_errors()
     _add_dropped_signals()
     _escape_lookalikes()
@@ -77,6 +78,16 @@ def _add_rate_waiters() -> None:
         sa.Column("since", sa.BigInteger(), nullable=False),
     )
     op.create_index("orchestrator_rate_waiters_order", "orchestrator_rate_waiters", ["key", "rank", "since"])
+
+
+def _add_vouchers() -> None:
+    op.create_table(
+        "orchestrator_vouchers",
+        sa.Column("worker", NAME, primary_key=True),
+        sa.Column("process", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("valid_until", sa.BigInteger(), nullable=False),
+        sa.Column("claims", sa.Text()),
+    )
 
 
 def _add_outbox_errors() -> None:
