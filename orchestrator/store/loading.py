@@ -22,6 +22,7 @@ from orchestrator.model.commands import NodeId
 from orchestrator.model.documents import dump
 from orchestrator.model.spec import ROOT
 from orchestrator.model.state import SMALL_RUN, KeyInfo, KeyState, Node, Run, Status, StoredSignal, Waiter
+from orchestrator.model.vouchers import Voucher
 from orchestrator.store.rows import (
     IS_OPEN_NODE,
     IS_RUN,
@@ -43,6 +44,7 @@ from orchestrator.store.tables import (
     runs,
     signals,
 )
+from orchestrator.store.writes import vouchers
 
 SMALL_NODE = 2048
 
@@ -249,6 +251,9 @@ class SqlSource:
         for version, info in _KEY_STATE(self._connection, key=key):
             return KeyState(key, msgspec.json.decode(info, type=KeyInfo), version)
         return KeyState(key, KeyInfo())
+
+    def voucher(self, worker: str, process: int) -> Voucher | None:
+        return vouchers.find(self._connection, worker, process)
 
     def holders(self, slot: str) -> int:
         return int(_HOLDERS(self._connection, slot=slot)[0][0])

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
+from orchestrator.model.vouchers import Voucher
 from orchestrator.settings import Settings
 from orchestrator.store import due_work, loading
 from orchestrator.store.access import Access, Part, poll, read, snapshot, write
@@ -17,7 +18,7 @@ from orchestrator.store.identity import Identity
 from orchestrator.store.reads import listing, runs, workload
 from orchestrator.store.reads.record import Record
 from orchestrator.store.tables import ARCHIVE, LIVE
-from orchestrator.store.writes import counters, fleet, outbox, schedules
+from orchestrator.store.writes import counters, fleet, outbox, schedules, vouchers
 from orchestrator.store.writes.closed_runs import ClosedRuns
 from orchestrator.store.writes.set_aside import set_aside
 
@@ -83,6 +84,15 @@ class Fleet(Part):
     forget_presences = write(fleet.forget_presences)
     recorded_definitions = read(fleet.recorded_definitions)
     put_definitions = write(fleet.put_definitions)
+    forget_vouchers = write(vouchers.forget)
+
+    def put_voucher(self, voucher: Voucher) -> None:
+        """On PostgreSQL it never waits for a commit, or for a connection that a task has borrowed."""
+        with self._access.database.direct(writes=True) as link:
+            vouchers.put(link, voucher)
+
+    def keeper_statement(self) -> vouchers.BareStatement:
+        return vouchers.for_keeper(self._access.database.url, self._access.database.schema)
 
 
 class Outbox(Part):

@@ -89,5 +89,6 @@ class Beat:
             store.fleet.put_presence(presence)
             if self._sweeps % SWEEPS_BETWEEN_CLEANUPS == 0:
                 store.fleet.forget_presences(now - FORGET)
+                store.fleet.forget_vouchers(now - FORGET)
                 store.due_work.forget_key_states(now - FORGET, MOST_FORGOTTEN)
         self._sweeps += 1
