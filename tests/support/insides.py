@@ -94,6 +94,11 @@ def queue_depth(engine: Orchestrator, queue: str) -> int | None:
     return engine.runtime.broker.depth(queue)
 
 
+def queue_name(engine: Orchestrator, queue: str) -> str:
+    """What the queue is called on the broker."""
+    return engine.runtime.broker.queues.get(queue).name
+
+
 def send_message(engine: Orchestrator, action: str, nodes: list[NodeId]) -> None:
     """Tell the default queue's workers, in one message, that these nodes of one task are ready."""
     notice = notices.Notice(notices.Address("default", action), nodes, microseconds(engine))
