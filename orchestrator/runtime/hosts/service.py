@@ -3,6 +3,7 @@
 import faulthandler
 import logging
 import mmap
+import multiprocessing
 import os
 import signal
 import sys
@@ -14,11 +15,14 @@ from typing import Any
 from celery import signals
 
 from orchestrator.model.errors import Unavailable
+from orchestrator.runtime.celery.adapters.pool_child import allow_multiprocessing
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.loops import log
 from orchestrator.runtime.process import Runtime
 from orchestrator.runtime.worker.host import Host
 from orchestrator.runtime.worker.worker import Worker
+
+STOP_POLL_SECONDS = 0.25
 
 
 class Service:
@@ -35,11 +39,14 @@ class Service:
         self.id = f"{runtime().name}-{new_id()[-6:]}"
         self.announcer = runtime().new_announcer(self.id, self.queues, self.pool, self.concurrency)
         self.announcer.may_stand_in = not embedded
-        self._main_pid = os.getpid()
+        self._main_pid, self._main_process = os.getpid(), multiprocessing.current_process()
         self._stopping = mmap.mmap(-1, 1)  # shared with prefork children, which get no signal of a warm stop
         self._workers: dict[int, Worker] = {}
         self._lock = threading.Lock()
-        self.replacing = False
+        self.replacing = self._finishing = False
+        self._stop_watcher = runtime().threads.loop("stop watcher", self._finish_if_stopping)
+        if not embedded and self.pool != "prefork":
+            self._stop_watcher.poke()  # Under gevent, a signal handler could not start a thread.
 
     def follow_signals(self, controller: Any) -> None:
         """Listen to Celery's signals about this one worker, until it has shut down."""
@@ -79,12 +86,13 @@ class Service:
         return self._workers[pid]
 
     def _new_worker(self, in_child: bool) -> Worker:
+        runtime = self._runtime()
         host = _ChildHost(self._stopping, self._die) if in_child else _Host(self._stopping, self._count_abandoned)
-        worker = self._runtime().new_worker(self.id, self.queues, host)
+        host.owns_process = in_child or not (self.embedded or runtime.joined)
+        worker = runtime.new_worker(self.id, self.queues, host)
         if in_child:
-            self._runtime().threads.loop(
-                "stop watcher", lambda: self._finish_or_exit() if self._stopping[0] else None, 0.25
-            ).poke()
+            allow_multiprocessing(self._main_process)
+            runtime.threads.loop("stop watcher", self._finish_if_stopping, STOP_POLL_SECONDS).poke()
         return worker
 
     def _die(self, _count: int) -> None:
@@ -106,17 +114,21 @@ class Service:
                 os.kill(os.getpid(), signal.SIGTERM)
 
     def begin_stop(self) -> None:
-        if not self._stopping[0]:
+        # A process that a task has forked shares the flag, and may still have Celery's signal handlers.
+        if os.getpid() == self._main_pid and not self._stopping[0]:
             self._stopping[0] = 1
             if not self.embedded and self.pool != "prefork":
-                self._runtime().threads.start("stop", self._finish_or_exit)
+                self._stop_watcher.poke()
 
     def drain(self) -> bool:
         with suppress(Unavailable):
             return self.worker.drain(self._runtime().settings.grace_seconds)
         return False
 
-    def _finish_or_exit(self) -> None:
+    def _finish_if_stopping(self) -> None:
+        if self._finishing or not self._stopping[0]:
+            return
+        self._finishing = True
         # Celery waits for running tasks without limit. An app of the user's own may have other tasks to finish.
         if not self.drain() and not self._runtime().joined:
             if os.getpid() == self._main_pid:
@@ -124,6 +136,8 @@ class Service:
             self._exit()
 
     def stop(self) -> None:
+        self._finishing = True
+        self._stop_watcher.stop(timeout=0)
         self.announcer.stop()
         if worker := self._workers.get(os.getpid()):
             worker.close()
