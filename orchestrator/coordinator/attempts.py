@@ -3,7 +3,7 @@
 from datetime import timedelta
 from random import Random
 
-from orchestrator.coordinator import blocks, claims, fixing, nodes, runs, scripts
+from orchestrator.coordinator import blocks, claims, fixing, nodes, runs, scripts, suspects
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt, stragglers
 from orchestrator.model.bounds import LONGEST_DURATION, MAX_NODES, SECOND
@@ -23,8 +23,6 @@ from orchestrator.model.spec import FIXER, FORWARD, ClaimedSpec, Kind, RetrySpec
 from orchestrator.model.state import LEASE_WAITLIST, FailedAttempt, Node, Run, State
 from orchestrator.model.values import NULL
 
-MAX_LOSSES = 5
-SPREAD = 3 * SECOND // 2
 ERRORS_ON_NODE = 20
 LONGEST_RECHECK = 60 * SECOND
 
@@ -47,6 +45,10 @@ def finish(batch: Batch, command: Finish) -> Finished:
         return Finished(accepted=False)
     run, node = held
     outcome, decided = command.outcome, False
+    if node.info.suspicion:
+        node.info.on_probation = False
+        if outcome.verdict not in (Verdict.RELEASED, Verdict.INTERRUPTED):
+            suspects.forget(node.info)
     if node.spec.kind is Kind.TASK and outcome.verdict is not Verdict.RELEASED:
         batch.durations.append((node.spec.action, batch.now - (node.info.started_at or batch.now)))
     if node.seq == FIXER:
@@ -83,7 +85,7 @@ def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
     elif failure is None:
         _release(batch, run, node)
         node.info.in_doubt |= verdict is Verdict.INTERRUPTED and node.spec.kind is not Kind.START
-        _try_again(batch, run, node)
+        _try_again(batch, run, node, outcome.retry_in)
     elif verdict is Verdict.BLOCKED:
         _release(batch, run, node)
         _block(batch, run, node, failure)
@@ -149,9 +151,11 @@ def _unwanted(batch: Batch, run: Run, node: Node) -> bool:
     return False
 
 
-def _try_again(batch: Batch, run: Run, node: Node) -> None:
+def _try_again(batch: Batch, run: Run, node: Node, delay: int | None = None) -> None:
     if _unwanted(batch, run, node):
         nodes.halt(batch, run, node)
+    elif delay:
+        _back_off(batch, run, node, delay)
     else:
         nodes.make_ready(batch, run, node)
 
@@ -201,22 +205,20 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
         nodes.make_ready(batch, run, node)
         return
     blocks.end_recheck(batch, run, node)
-    deadline = claims.attempt_deadline(node)
+    info, deadline = node.info, claims.attempt_deadline(node)
+    suspects.lost(info)  # A worker that lives reports a timeout itself, so an unreported one is suspicious too.
     if deadline is not None and node.due == deadline:
         _err(batch, run, node, timed_out(timeout_of(node.spec) or 0))
         return
-    info = node.info
     info.losses += 1
     failure = Failure("WorkerLost", f"Worker {info.worker} stopped renewing its lease (loss {info.losses}).")
     _note(batch, run, node, failure)
-    if info.losses == 1 or (info.losses < MAX_LOSSES and _unwanted(batch, run, node)):
-        _try_again(batch, run, node)
-    elif info.losses < MAX_LOSSES:
-        # One of the tasks that were lost together may be the cause. Apart, the quick ones escape it.
-        _back_off(batch, run, node, int(_jitter(run, node) * SPREAD))
-    else:
-        message = f"Its worker was lost {info.losses} times. The task may be killing its process."
+    if suspects.is_guilty(info):
+        message = f"Its worker was lost {info.suspicion} times. The task may be killing its process."
+        suspects.forget(info)
         nodes.fail(batch, run, node, Failure("WorkerLost", message), in_doubt=True)
+    else:
+        _try_again(batch, run, node)
 
 
 def fix_arguments(batch: Batch, command: FixArguments) -> dict[str, str] | None:
@@ -237,6 +239,8 @@ def renew(batch: Batch, command: Renew) -> Renewal:
         blocks.end_recheck(batch, run, node)
         batch.record(run, EventType.PROGRESS, node, command.emit)
     news = command.progress not in (None, node.info.progress)
+    if command.ends_probation and node.info.on_probation:
+        node.info.on_probation, news = False, True
     end = claims.lease_end(batch, node, command.lease)
     if news or end - (node.due or 0) > command.lease // 4:
         node.info.progress = command.progress or node.info.progress

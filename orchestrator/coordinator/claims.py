@@ -1,6 +1,6 @@
 """Hands ready nodes to workers, each under a lease."""
 
-from orchestrator.coordinator import advance, nodes, scripts
+from orchestrator.coordinator import advance, nodes, scripts, suspects
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.limits import rates
 from orchestrator.model.bounds import SECOND
@@ -11,6 +11,7 @@ from orchestrator.model.commands import (
     Claimed,
     NodeId,
     Resend,
+    Suspect,
 )
 from orchestrator.model.errors import Invalid, Unfit
 from orchestrator.model.events import EventType
@@ -25,16 +26,21 @@ TIMEOUT_GRACE = SECOND  # the worker reports a timeout itself, unless it is stuc
 def claim(batch: Batch, command: Claim) -> Claimed:
     attempts: list[Attempt] = []
     unknown: list[NodeId] = []
+    suspected: list[Suspect] = []
     for node_id in command.nodes:
         found = batch.find_node(node_id)
         if found is None or found[1].state is not State.READY:
             continue
         if not _knows(command.claimant, *found):
             unknown.append(node_id)
+        elif found[1].info.suspicion >= suspects.LOSSES_TO_SUSPECT and not command.on_probation:
+            suspected.append(suspects.describe(*found))
         elif attempt := _take(batch, *found, command.claimant):
+            if command.on_probation:
+                found[1].info.on_probation = found[1].info.suspicion >= suspects.LOSSES_TO_SUSPECT
             attempts.append(attempt)
         advance.drain(batch)
-    return Claimed(attempts, unknown)
+    return Claimed(attempts, unknown, suspected)
 
 
 def _knows(claimant: Claimant, run: Run, node: Node) -> bool:
@@ -125,7 +131,8 @@ def go_on(batch: Batch, claimant: Claimant | None) -> Attempt | None:
     for run, node in batch.readied if claimant else ():
         assert claimant
         serves = claimant.queues is None or node.spec.queue in claimant.queues
-        if node.state is State.READY and serves and _knows(claimant, run, node):
+        is_trusted = node.info.suspicion < suspects.LOSSES_TO_SUSPECT
+        if node.state is State.READY and serves and is_trusted and _knows(claimant, run, node):
             attempt = _take(batch, run, node, claimant)
             advance.drain(batch)
             break

@@ -215,14 +215,24 @@ class Attempt(Struct, frozen=True):
     context: str | None = None
 
 
+class Suspect(Struct, frozen=True):
+    """A ready node that may be killing its workers. Only a claim that puts it on probation can take it."""
+
+    node: NodeId
+    probation: int  # This is for how long the worker must keep other suspects from running beside it.
+    isolated: bool  # If this is set, the worker must keep all other steps away too.
+
+
 class Claimed(Struct, frozen=True):
     attempts: list[Attempt]
     unknown: list[NodeId] = []
+    suspects: list[Suspect] = []
 
 
 class Claim(Command[Claimed], frozen=True):
     nodes: list[NodeId]
     claimant: Claimant
+    on_probation: bool = False
 
 
 class Wake(Command[Claimed], frozen=True):
@@ -292,7 +302,7 @@ class Outcome(Struct, frozen=True):
     decision: Decision | None = None
     at: int | None = None  # when it ended, if a script has already been told
     fixes: Fixes | None = None
-    retry_in: int | None = None  # After an error: the wait for a next attempt, whatever the policy says.
+    retry_in: int | None = None  # After an error or a release: the wait for a next attempt, whatever the policy says.
     straggling: int = 0  # If the attempt has timed out but its handler still runs: the lease that it goes on under.
 
 
@@ -339,3 +349,4 @@ class Renew(Leased[Renewal], frozen=True):
     lease: int
     progress: str | None = None
     emit: str | None = None
+    ends_probation: bool = False

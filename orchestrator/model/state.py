@@ -108,6 +108,9 @@ class NodeInfo(Struct, omit_defaults=True, gc=False):
     token: int = 0  # grows with every claim; only its holder may finish or renew
     failures: int = 0
     losses: int = 0
+    suspicion: int = 0  # This counts the workers that it has lost since an attempt last ended by itself.
+    strikes: int = 0  # This counts those of them that died while it was on probation.
+    on_probation: bool = False
     rechecks: int = 0  # How often it has been tried on code that does not fit.
     rechecking: bool = False  # It is claimed to see whether the code fits now, which the history does not show yet.
     worker: str | None = None

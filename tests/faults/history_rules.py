@@ -83,6 +83,19 @@ def each_extra_start_is_explained(run):
             yield f"{node.spec.name} was scheduled twice"
 
 
+def only_repeated_losses_fail_a_step(run):
+    """It takes two lost workers to make a step a suspect, and three more to convict it."""
+    for one in run.events(Type.FAILED):
+        node = run.nodes[one.event.node]
+        failures = [other.event.failure.type for other in run.events(Type.ATTEMPT_FAILED, node)]
+        unanswered = sum(failure in ("WorkerLost", "Timeout") for failure in failures)
+        if one.event.failure.type == "WorkerLost" and failures and unanswered < 5:
+            yield f"{node.spec.name} failed after only {unanswered} lost workers"
+    for node in run.nodes.values():
+        if node.info.on_probation and node.state in (State.READY, State.BACKOFF, State.SUCCEEDED):
+            yield f"{node.spec.name} is on probation while it is {node.state}"
+
+
 def nothing_begins_before_its_edges(run):
     for node in run.nodes.values():
         first = began(run, node)
@@ -172,6 +185,7 @@ ALL = (
     history_is_whole,
     each_node_has_one_outcome,
     each_extra_start_is_explained,
+    only_repeated_losses_fail_a_step,
     nothing_begins_before_its_edges,
     nothing_happens_before_its_time,
     a_stop_ends_forward_work,

@@ -42,6 +42,8 @@ class FaultyHandlers(Middleware):
     def attempt(self, context):
         world = self.world
         world.witness.ran(context.claim, world.now())
+        if world.is_poison(context.claim):
+            raise Crash
         if world.strikes("handler error", 0.22):
             raise world.random.choice((ValueError, ValueError, Fail, Fail, Skip))()
         result = yield context
@@ -86,7 +88,7 @@ class Process:
 
     def receive(self, nodes, is_countdown):
         command = (Wake if is_countdown else Claim)(nodes, self._claimant)
-        self.submit(command, lambda reply: self._hold(getattr(reply, "attempts", ())))
+        self.submit(command, self._claimed)
 
     def work(self):
         """Run some of the claims, and commit whatever is waiting as one batch."""
@@ -115,6 +117,19 @@ class Process:
 
     def close(self):
         self._executor.close()
+
+    def _claimed(self, reply):
+        """As a worker does, it puts one suspect on probation at a time. The reaper sends the others again."""
+        self._hold(getattr(reply, "attempts", ()))
+        for suspect in getattr(reply, "suspects", ())[:1]:
+            self.world.counts["isolated suspect" if suspect.isolated else "suspect"] += 1
+            self.submit(Claim([suspect.node], self._claimant, on_probation=True), self._on_probation)
+
+    def _on_probation(self, reply):
+        for attempt in getattr(reply, "attempts", ()):
+            self._hold([attempt])
+            if self.world.strikes("cleared suspect", 0.2):
+                self.submit(Renew(attempt.run_id, attempt.seq, attempt.token, LEASE, ends_probation=True))
 
     def _hold(self, attempts):
         for attempt in attempts:

@@ -32,6 +32,8 @@ RARE_PATHS = [
     "UndoDoubt",
     "absorbed timeout",
     "child's own undos",
+    "convicted suspect",
+    "cleared suspect",
     "doubt moved",
     "late loser",
     "late success",

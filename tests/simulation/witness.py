@@ -90,6 +90,7 @@ def rare_paths(run):
         paths = {
             "unhandled timeout": info.timed_out and node.state is State.FAILED,
             "absorbed timeout": info.lapsed and node.state is State.SUCCEEDED,
+            "convicted suspect": info.losses and info.failure and info.failure.type == "WorkerLost",
             "late loser": info.outrun,
             "Fail after an error": errors[-2:] == ["ValueError", "Fail"],
             "late success": run.events(EventType.SUCCEEDED_LATE, node),

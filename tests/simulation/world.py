@@ -48,6 +48,7 @@ class World:
         self._severity = self.random.choice((0.3, 1, 1, 2))
         self._messages = []
         self._unfit_until = 0
+        self._poison = {}
         self._clients = Clients(self)
         self.processes = [Process(self) for _ in range(self.random.choice((2, 3)))]
 
@@ -60,6 +61,13 @@ class World:
 
     def deployed(self):
         return _registry(fits=self._time >= self._unfit_until)
+
+    def is_poison(self, attempt):
+        """Whether this step kills each process that runs it. It goes on doing so in the calm."""
+        step = attempt.run_id, attempt.seq
+        if step not in self._poison:
+            self._poison[step] = self.strikes("poison step", 0.01)
+        return self._poison[step]
 
     def strikes(self, fault, chance):
         if not self._severity or self.random.random() >= chance * self._severity:

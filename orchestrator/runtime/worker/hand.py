@@ -18,13 +18,12 @@ FollowUp = Callable[[], object]
 class Hand:
     """The claims that one message has led to. One thread works through them."""
 
-    __slots__ = ("asked_at", "began", "busy_since", "delayed", "replies", "running", "size", "uncommitted", "waiting")
-
-    def __init__(self, attempts: list[Attempt], asked_at: float) -> None:
+    def __init__(self, attempts: list[Attempt], asked_at: float, slice: float, is_suspect: bool = False) -> None:
         self.waiting = deque(attempts)
         self.size = len(attempts)
         self.asked_at = asked_at  # None of its leases began before this monotonic time.
-        self.began = time.monotonic()
+        self.goes_on_until = time.monotonic() + slice  # Until then, each outcome may bring the next claim with it.
+        self.is_suspect = is_suspect
         self.running: Context | None = None
         self.uncommitted: set[Context] = set()  # These attempts have begun, and their outcomes are not yet stored.
         self.replies: SimpleQueue[FollowUp | None] = SimpleQueue()  # The committer puts one here for each outcome.

@@ -35,6 +35,7 @@ from orchestrator.runtime.worker.leases import Leases
 from orchestrator.runtime.worker.namesakes import Namesakes
 from orchestrator.runtime.worker.outcomes import COMMITTED, RELEASED, Executed
 from orchestrator.runtime.worker.stragglers import Stragglers
+from orchestrator.runtime.worker.suspects import Suspects
 from orchestrator.store.store import Store
 
 log = logging.getLogger("orchestrator.worker")
@@ -72,34 +73,40 @@ class Worker:
         self.stragglers = Stragglers(committer)
         self.leases = Leases(committer, threads, self._hands, self.stragglers, lease, self._pace.trusted_share)
         self._services = Services(registry, store.runs.children, self.leases.renew)
+        self._suspects = Suspects(committer, self.claimant, self._hands, host, self._work_through)
         self._calm_until = 0.0
 
     def work(self, notice: Notice) -> None:
         address = notice.address
+        if self._suspects.isolating:
+            self._suspects.wait_out_isolation()
         if self._host.is_stopping():
             self._pass_on(notice)
         elif address.wake_at is not None:
             time.sleep(min(max(address.wake_at - self._clock.now(), 0) / SECOND, LONGEST_EARLY_WAKE))
             asked_at = time.monotonic()
-            self._work_through(self._committer.call(Wake(notice.nodes, self.claimant), patient=True), asked_at)
+            woken = self._committer.call(Wake(notice.nodes, self.claimant), patient=True)
+            self._work_through(Hand(woken.attempts, asked_at, self._pace.slice))
         else:
             self._work_urgent(address.priority)
             asked_at = time.monotonic()
             claimed = self._claim(notice.nodes, asked_at)
             if claimed.unknown and notice.hops < MOST_HOPS and self._queues is not None:
                 self._pass_on(notice._replace(nodes=claimed.unknown, hops=notice.hops + 1))
-            self._work_through(claimed, asked_at)
+            self._work_through(Hand(claimed.attempts, asked_at, self._pace.slice))
+            if claimed.suspects:
+                self._suspects.try_each(claimed.suspects)
 
     def _claim(self, nodes: list[NodeId], asked_at: float) -> Claimed:
         claimed = self._committer.call(Claim(nodes, self.claimant), patient=True)
         if claimed.unknown and self._namesakes.catch_up(asked_at):
             again = self._committer.call(Claim(claimed.unknown, self.claimant), patient=True)
-            return Claimed(claimed.attempts + again.attempts, again.unknown)
+            return Claimed(claimed.attempts + again.attempts, again.unknown, claimed.suspects + again.suspects)
         return claimed
 
     def _work_urgent(self, above: int) -> None:
         """Priorities are kept in SQL, so they mean the same on every broker: more urgent work goes first."""
-        while (asked_at := time.monotonic()) >= self._calm_until and not self._host.is_stopping():
+        while (asked_at := time.monotonic()) >= self._calm_until and not self._is_closed():
             try:
                 urgent = self._store.due_work.most_urgent(self._queues, above, most=8)
             except Unavailable:
@@ -110,10 +117,14 @@ class Worker:
             claimed = next((claimed for claimed in claims if claimed.attempts), None)
             if claimed is None:
                 return
-            self._work_through(claimed, asked_at)
+            self._work_through(Hand(claimed.attempts, asked_at, self._pace.slice))
 
-    def _work_through(self, claimed: Claimed, asked_at: float) -> None:
-        hands, hand, unanswered = self._hands, Hand(claimed.attempts, asked_at), 0
+    def _is_closed(self, to_suspect: bool = False) -> bool:
+        """Whether no attempt may begin now."""
+        return (self._suspects.isolating and not to_suspect) or self._host.is_stopping()
+
+    def _work_through(self, hand: Hand) -> None:
+        hands, unanswered = self._hands, 0
         hands.open.add(hand)
         try:
             while hand.waiting or unanswered:
@@ -123,7 +134,7 @@ class Worker:
                     unanswered -= 1
                     if follow_up := hand.replies.get():
                         unanswered += self._follow_up(hand, follow_up)
-                elif hand.delayed > self._pace.hand_back or self._host.is_stopping():
+                elif hand.delayed > self._pace.hand_back or self._is_closed(hand.is_suspect):
                     hands.hand_back(hand)
                 elif attempt := hand.take():
                     if hand.waiting or unanswered:
@@ -174,10 +185,10 @@ class Worker:
     def _finish(self, hand: Hand, context: Context, executed: Executed, waited: float = 0) -> None:
         attempt, outcome = context.claim, executed.outcome
         goes_on = (
-            time.monotonic() - hand.began < self._pace.slice
+            time.monotonic() < hand.goes_on_until
             and outcome.verdict is not Verdict.RELEASED
             and not self.executor.timeouts.abandoned
-            and not self._host.is_stopping()
+            and not self._is_closed()
         )
         if executed.late:
             outcome = replace(outcome, straggling=self.claimant.lease)
