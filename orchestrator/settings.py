@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict, Unpack
 from urllib.parse import urlsplit
@@ -13,7 +14,8 @@ PREFIX = "ORCHESTRATOR_"
 MEMORY = "memory://"
 DEFAULT_NAMESPACE = "orchestrator"
 _SCHEMA_NAME = re.compile(r"(?!pg_)[A-Za-z0-9_][A-Za-z0-9_-]{0,62}")
-_REDIS = ("redis://", "rediss://")
+_REDIS = ("redis://", "rediss://", "sentinel://", "redis+socket://")
+_USUAL_BROKERS = (MEMORY, *_REDIS, "amqp://", "amqps://", "pyamqp://")
 _PASSWORD = re.compile(r"(://[^:/@\s]{0,255}):\S{0,4096}@|([?&\s]\w*password=)[^&\s]*", re.IGNORECASE)
 
 
@@ -25,7 +27,7 @@ def redact(text: str) -> str:
 class Overrides(TypedDict, total=False):
     database_url: str
     schema: str | None
-    broker_url: str
+    broker_url: str | Sequence[str]
     bus_url: str | None
     namespace: str
     lease_seconds: float
@@ -64,7 +66,10 @@ class Settings:
         for name in names:
             if text := os.environ.get(PREFIX + name.upper(), "").strip():
                 values[name] = _number(name, text) if name.endswith(("_seconds", "_days")) else text
-        return cls(**{**values, **overrides})
+        values.update(overrides)
+        if "broker_url" in values:  # A joined app's URL never comes this way, since Celery is the judge of that.
+            values["broker_url"] = _broker_url(values["broker_url"])
+        return cls(**values)
 
     def __post_init__(self) -> None:
         _scheme(
@@ -72,11 +77,9 @@ class Settings:
             self.database_url,
             ("sqlite://", "postgresql://", "postgres://", "postgresql+psycopg://"),
         )
-        _scheme("broker_url", self.broker_url, (MEMORY, *_REDIS, "amqp://", "amqps://"))
         if self.bus_url:
             _scheme("bus_url", self.bus_url, _REDIS)
-        for name in ("broker_url", "bus_url"):
-            _address(name, getattr(self, name) or "")
+            _address("bus_url", self.bus_url)
         if self.schema is not None and not _SCHEMA_NAME.fullmatch(self.schema):
             raise _wrong("schema", "must be up to 63 letters, digits, _ and -, and must not start with pg_")
         if self.flower_url:
@@ -121,6 +124,20 @@ def _number(name: str, text: str) -> float:
 def _scheme(name: str, url: str, schemes: tuple[str, ...]) -> None:
     if not url.startswith(schemes):
         raise _wrong(name, f"must start with one of {', '.join(schemes)}, but it is {redact(url)!r}")
+
+
+def _broker_url(given: str | Sequence[str]) -> str:
+    """Celery fails over between URLs that are in a list, or are joined by semicolons."""
+    url = given if isinstance(given, str) else ";".join(given)
+    for one in url.split(";"):
+        if not one.startswith(_USUAL_BROKERS):
+            from kombu.transport import TRANSPORT_ALIASES  # It is slow to import.
+
+            if "://" not in one or re.split("[+:]", one)[0] not in TRANSPORT_ALIASES:
+                known = f"{', '.join(_USUAL_BROKERS)} or another of Celery's schemes"
+                raise _wrong("broker_url", f"must start with one of {known}, but it is {redact(url)!r}")
+    _address("broker_url", url)
+    return url
 
 
 def _address(name: str, urls: str) -> None:

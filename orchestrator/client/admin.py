@@ -52,14 +52,14 @@ class Admin:
 
     def require_shared_broker(self, command: str) -> None:
         """Refuse a broker in this process's memory, which the other processes of a cluster could not reach."""
-        from orchestrator.runtime.celery.broker import require_shared
+        from orchestrator.runtime.celery.app import require_shared
 
         require_shared(self._engine.celery, command)
 
     @property
     def default_concurrency(self) -> int:
         """How many tasks a worker with a pool of threads runs at once, unless it is told otherwise."""
-        from orchestrator.runtime.celery.broker import DEFAULT_CONCURRENCY
+        from orchestrator.runtime.celery.app import DEFAULT_CONCURRENCY
 
         return DEFAULT_CONCURRENCY
 

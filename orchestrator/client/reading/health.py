@@ -30,7 +30,7 @@ def check(runtime: Runtime) -> Health:
     broker = OK
     if shared:
         try:
-            runtime.threads.shared_call("health-broker", lambda: shared.depth("default")).result(PATIENCE_SECONDS)
+            runtime.threads.shared_call("health-broker", shared.check).result(PATIENCE_SECONDS)
         except Exception as error:  # Each transport has errors of its own.
             broker = _failing(f"The broker {runtime.settings.broker_url} is unavailable: {str(error) or 'no answer'}")
     try:

@@ -13,9 +13,7 @@ from kombu import Connection
 from orchestrator.model.errors import Unavailable
 from orchestrator.runtime.celery import connections
 from orchestrator.runtime.celery.adapters import sending
-from orchestrator.runtime.celery.app import DEFAULT_CONCURRENCY as DEFAULT_CONCURRENCY
 from orchestrator.runtime.celery.app import broker_url_of
-from orchestrator.runtime.celery.app import require_shared as require_shared
 from orchestrator.runtime.celery.notices import Notice, Wanted, grouped
 from orchestrator.runtime.celery.queues import Queues
 from orchestrator.runtime.celery.task import TASK, serializer_for, to_arguments
