@@ -22,7 +22,7 @@ from orchestrator.model.schedules import Launch, ScheduleSpec, StoredSchedule
 from orchestrator.model.spec import ChildSpec, Kind
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.maintenance.schedules import LockedSchedule, missing
-from orchestrator.store.writes import schedules
+from orchestrator.store.writes.schedules import Unreadable
 
 MOST_LISTED = 1000
 
@@ -167,7 +167,7 @@ class Schedules:
                 _refuse_declared(found, "Remove it there, or pause it. If that module is gone, use force.")
             store.schedules.remove(name)
 
-    def _find(self, name: str) -> StoredSchedule | schedules.Unreadable:
+    def _find(self, name: str) -> StoredSchedule | Unreadable:
         self._runtime.settle()
         found = self._runtime.store.schedules.find(check_schedule_name(name))
         if found is None:

@@ -53,8 +53,8 @@ runs = Table(
     _required("events", Integer),
     _required("version", BigInteger),
     _required("info", Text),
-    Column("in_doubt", Integer),  # how many steps of a closed run are in open doubt, if any is
-    Column("set_aside", Text),  # the nodes that the reaper has set aside
+    Column("in_doubt", Integer),  # It counts the steps of a closed run that are in open doubt, and is null for none.
+    Column("set_aside", Text),  # These are the nodes that the reaper has set aside.
     # These repeat fields of `info`, so that SQL can filter on them.
     Column("stage", Name),
     Column("first_run_id", Name),
@@ -104,19 +104,19 @@ urgent = Table(
     _key("run_id", Name),
     _key("seq", Integer),
     _required("queue", Name),
-    _required("rank", Integer),  # minus the priority
+    _required("rank", Integer),  # This is the priority, negated.
     _required("since", BigInteger),
     Index("orchestrator_urgent_order", "rank", "since"),
 )
 
-# Nodes that wait for their turn under a rate limit.
+# Nodes that wait for their place under a rate limit.
 rate_waiters = Table(
     "orchestrator_rate_waiters",
     metadata,
     _key("run_id", Name),
     _key("seq", Integer),
     _required("key", Name),
-    _required("rank", Integer),  # minus the priority
+    _required("rank", Integer),  # This is the priority, negated.
     _required("since", BigInteger),
     Index("orchestrator_rate_waiters_order", "key", "rank", "since"),
 )
@@ -154,7 +154,7 @@ tags = Table(
     metadata,
     _key("run_id", Name),
     _key("name", Name),
-    _required("text", Name),  # a number or boolean as JSON
+    _required("text", Name),  # A number or a boolean is written as JSON.
     Column("number", Double),
     Index("orchestrator_tags_text", "name", "text"),
     _partial("tags_number", "name", "number", where="number IS NOT NULL"),
@@ -176,7 +176,7 @@ outbox = Table(
     _key("id", Name),
     _required("due", BigInteger),
     _required("message", Text),
-    Column("error", Text),  # why the last try to publish it failed
+    Column("error", Text),  # It says why the last try to publish the message failed.
     _partial("outbox_due", "due", "id", where="error IS NULL"),
     _partial("outbox_waiting", "error", "due", where="error IS NOT NULL"),
 )
@@ -231,9 +231,9 @@ schedules = Table(
     _required("spec", Text),
     _required("info", Text),
     _required("state", Name),
-    Column("module", Name),  # that declares it
+    Column("module", Name),  # This is the module that declares the schedule, if any does.
     Column("due", BigInteger),
-    Column("waits_for", Name),  # a workflow id: it is also due once that has no open run
+    Column("waits_for", Name),  # The schedule is also due once this workflow id has no open run.
     Column("error", Text),
     _partial("schedules_due", "due", where="due IS NOT NULL"),
     _partial("schedules_waiting", "waits_for", where="waits_for IS NOT NULL"),
@@ -269,4 +269,3 @@ class RunTables(NamedTuple):
 
 LIVE = RunTables(runs, nodes, history, signals, tags)
 ARCHIVE = RunTables(archived_runs, _archive_of(nodes), _archive_of(history), archived_signals, _archive_of(tags))
-ARCHIVES = dict(zip(LIVE, ARCHIVE, strict=True))

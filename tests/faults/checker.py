@@ -56,7 +56,7 @@ def handler_starts(entries: list[Entry]) -> list[HandlerStart]:
 def snapshot(database_url: str) -> Runs:
     database = Database(database_url)
     try:
-        with database.snapshot() as connection:
+        with database.read(snapshot=True) as connection:
             return read(connection)
     finally:
         database.close()

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator import AlreadyStarted, Conflict, NotFound, Orchestrator, Status, days, seconds
 from orchestrator.runtime.maintenance import retention
-from orchestrator.store.tables import ARCHIVES
+from orchestrator.store.tables import ARCHIVE, LIVE
 from orchestrator.store.writes import saving
 from orchestrator.store.writes.closed_runs import ClosedRuns
 from tests.faults.checker import check
@@ -53,7 +53,7 @@ def test_the_settings_archive_and_later_delete(stored):
     sweep(stored, archive_after_days=7, delete_after_days=30)
     with pytest.raises(NotFound):
         run.row()
-    assert not any(rows(stored, [*ARCHIVES, *ARCHIVES.values()]))
+    assert not any(rows(stored, [*LIVE, *ARCHIVE]))
 
 
 def test_the_reaper_applies_the_settings(tmp_path):
@@ -84,14 +84,14 @@ def test_an_archived_hierarchy_reads_as_it_did(stored):
             for run in (started, stored.run("parent"), stored.run("child"))
         ]
 
-    before, counts = everything(), rows(stored, ARCHIVES)
+    before, counts = everything(), rows(stored, LIVE)
     assert stored.retention.archive(NOW).model_dump() == {
         "dryRun": False,
         "runs": 2,
         "workflowIds": ["parent"],
         "keptInDoubt": 0,
     }
-    assert all(counts) and rows(stored, ARCHIVES.values()) == counts and not any(rows(stored, ARCHIVES))
+    assert all(counts) and rows(stored, ARCHIVE) == counts and not any(rows(stored, LIVE))
     assert everything() == before
     assert started.describe().archived
 
@@ -216,11 +216,11 @@ def test_a_dry_run_counts_what_a_real_one_takes(engine, monkeypatch):
     engine.retention.archive(NOW)
     for _ in range(3):
         engine.start(flows.plain(), id="w")
-    before = rows(engine, [*ARCHIVES, *ARCHIVES.values()])
+    before = rows(engine, [*LIVE, *ARCHIVE])
     assert engine.retention.archive(NOW, dry_run=True).runs == 3
     report = engine.retention.delete(NOW, dry_run=True)
     assert (report.runs, report.workflow_ids) == (5, ["parent", "w"])
-    assert rows(engine, [*ARCHIVES, *ARCHIVES.values()]) == before
+    assert rows(engine, [*LIVE, *ARCHIVE]) == before
     assert engine.retention.delete(NOW).runs == 5
 
 

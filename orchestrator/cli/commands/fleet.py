@@ -80,7 +80,15 @@ def status(engine: "Orchestrator", as_json: bool) -> None:
     rows = [
         (
             worker.id,
-            state("lost" if not worker.alive else "failing" if worker.problems else "stopping" if worker.stopping else "alive"),
+            state(
+                "lost"
+                if not worker.alive
+                else "failing"
+                if worker.problems
+                else "stopping"
+                if worker.stopping
+                else "alive"
+            ),
             worker.pool,
             f"{worker.running} of {worker.concurrency}" + f", {worker.abandoned} abandoned" * bool(worker.abandoned),
             worker.start_time,

@@ -1,1 +1,4 @@
-"""Turns stored rows into the views that the client returns."""
+"""Turns what the store returns into the views that the client gives out, and parses the query language.
+
+It reads through `runtime.store`, changes nothing, and knows neither the engine nor its handles.
+"""

@@ -48,7 +48,7 @@ def describe(reader: RunReader) -> RunDetail:
     begun = sorted((node for node in nodes if _has_begun(node)), key=lambda node: node.info.event or 0)
     work = [node for node in begun if node.spec.kind in _WORK]
     alive = None if presences is None else [one for one in presences if one.alive_until > now]
-    cut = info.size > FIRST_NODES or len(signals) > MOST_SIGNALS or len(children) > MOST_CHILDREN
+    truncated = info.size > FIRST_NODES or len(signals) > MOST_SIGNALS or len(children) > MOST_CHILDREN
     arguments = _arguments(root.spec.args)
     summarized = summary(run, last.info.failure if last else None)
     summarized.in_doubt = effects.in_doubt()
@@ -81,7 +81,7 @@ def describe(reader: RunReader) -> RunDetail:
         undone=effects.undone(),
         queries=["currentStep", *info.published],
         node_count=info.size - 1,
-        truncated=cut,
+        truncated=truncated,
         archived=run.archived,
     )
 

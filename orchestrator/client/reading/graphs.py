@@ -22,7 +22,7 @@ from orchestrator.store.reads.record import OMITTED, Record
 
 MAX_PAGE = 10_000
 NAMES_SEARCHED = 2000
-_UNSTORED = -100  # the number of an undo that is not laid out
+_UNSTORED = -100  # An undo that has no row yet is shown with this number.
 
 
 def page(reader: RunReader, fold: bool, limit: int, cursor: str | None) -> GraphPage:
@@ -108,13 +108,13 @@ def _attempts(record: Record, node: Node) -> tuple[list[AttemptView], list[Faile
         elif event.failure:
             errors.append(FailedAttempt(event.attempt, at, event.failure))
     info = node.info
-    errors = errors or list(info.errors)  # what a reset kept has its events in the earlier run
+    errors = errors or list(info.errors)  # A node that a reset kept has its events in the earlier run.
     failed = {error.attempt: error for error in errors}
     starts[info.attempt] = starts.get(info.attempt, info.started_at)
     attempts = []
     for number in filter(None, sorted({*starts, *failed})):
         error = failed.get(number)
-        if number <= info.attempt:  # one that was handed back does not count
+        if number <= info.attempt:  # An attempt that its worker handed back does not count.
             attempts.append(
                 AttemptView(
                     attempt=number,

@@ -55,7 +55,7 @@ def _follow(reader: RunReader, after: int, quiet: float) -> Generator[HistoryEve
         while True:
             changed.clear()
             entries: list[Entry] = []
-            with suppress(Unavailable), reader.record() as record:  # an outage only makes the wait longer
+            with suppress(Unavailable), reader.record() as record:  # An outage only makes the wait longer.
                 if after < record.run.events:
                     entries = record.events(after + 1, after + STREAM_BATCH)
                 elif record.run.status is not Status.RUNNING:
@@ -64,7 +64,7 @@ def _follow(reader: RunReader, after: int, quiet: float) -> Generator[HistoryEve
                 yield from map(_view, entries)
                 after, tick_at = entries[-1].id, time.monotonic() + quiet
                 continue
-            recheck_at = time.monotonic() + max(watcher.recheck, len(watcher._followers) * SECONDS_PER_RECHECK)
+            recheck_at = time.monotonic() + max(watcher.recheck, watcher.follower_count * SECONDS_PER_RECHECK)
             while tick_at <= recheck_at and not changed.wait(tick_at - time.monotonic()):
                 yield None
                 tick_at = time.monotonic() + quiet

@@ -28,7 +28,7 @@ def selection(runtime: Runtime, query: str | None, filters: Filters) -> tuple[Co
     parts = _filtered(filters)
     if not query:
         return All(parts), ()
-    from orchestrator.client.reading import query_language  # slow to import
+    from orchestrator.client.reading import query_language  # Its parser is slow to import.
 
     parsed = query_language.parse(query, partial(_known_tags, runtime))
     return All(parts if parsed.condition == EVERY_RUN else (*parts, parsed.condition)), parsed.order

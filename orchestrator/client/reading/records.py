@@ -101,5 +101,5 @@ def arguments(lookup: Lookup, node: Node) -> str:
         return node.spec.args
     try:
         return results.arguments(lookup, node)
-    except Invalid:  # the node has failed with this reason
+    except Invalid:  # The node has failed for this very reason.
         return node.spec.args

@@ -91,8 +91,8 @@ def _with_maps_folded(waits: list[_Wait], nodes: list[Node]) -> list[_Wait]:
 
 def _wait_of_map(node: Node, items: list[_Wait]) -> _Wait:
     what = f"the map {node.spec.name}, with {node.info.active:,} of its {node.info.count:,} items under way"
-    if held := next((item for item in items if item.node.state in (State.BACKOFF, State.THROTTLED)), None):
-        what += f" (one waits for {held.what})"
+    if delayed := next((item for item in items if item.node.state in (State.BACKOFF, State.THROTTLED)), None):
+        what += f" (one waits for {delayed.what})"
     return replace(items[0], what=what)
 
 
@@ -135,7 +135,7 @@ def _rest_of(node: Node, name: str) -> str | None:
         return f"the child workflow {node.info.child}"
     if node.due is not None:
         return f"the delayed start of {name} at {_clock(node.due)}"
-    return None  # a map or a script, whose own nodes say more
+    return None  # It is a map or a script, whose own nodes say more.
 
 
 def _hindrance(run: Run, node: Node, alive: list[Presence] | None, now: int) -> str | None:

@@ -112,15 +112,6 @@ class Database:
 
     is_outage = staticmethod(errors.is_outage)
 
-    def snapshot(self) -> AbstractContextManager[Connection]:
-        return self.read(snapshot=True)
-
-    def is_same_as(self, connection: object) -> bool:
-        return self._is_same_as(self.adapt(connection))
-
-    polling = read
-    watching = direct
-
     def close(self) -> None:
         self._connections.close()
 

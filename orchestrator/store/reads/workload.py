@@ -106,17 +106,19 @@ def running(connection: Connection) -> Counter[str]:
 def slots(connection: Connection, most: int) -> list[Slot]:
     """The concurrency keys in use, those with the most waiters first."""
     none = literal_column("0", Integer())
-    held = select(nodes.c.slot.label("key"), func.count().label("holders"), none.label("waiters"))
-    lined = select(func.substr(nodes.c.waitlist, len(SLOT_WAITLIST) + 1), none, func.count()).where(
+    holding = select(nodes.c.slot.label("key"), func.count().label("holders"), none.label("waiters"))
+    waiting = select(func.substr(nodes.c.waitlist, len(SLOT_WAITLIST) + 1), none, func.count()).where(
         _within(SLOT_WAITLIST)
     )
-    both = union_all(held.where(nodes.c.slot.is_not(None)).group_by(nodes.c.slot), lined.group_by(nodes.c.waitlist))
+    both = union_all(
+        holding.where(nodes.c.slot.is_not(None)).group_by(nodes.c.slot), waiting.group_by(nodes.c.waitlist)
+    )
     c = both.subquery().c
     holders, waiters = func.sum(c.holders).label("holders"), func.sum(c.waiters).label("waiters")
     top = select(c.key, holders, waiters).group_by(c.key).order_by(waiters.desc(), c.key).limit(most).subquery()
     holder = select(nodes.c.spec).where(nodes.c.slot == top.c.key).limit(1).scalar_subquery()
     rows = connection.execute(select(top, holder).order_by(top.c.waiters.desc(), top.c.key))
-    return [Slot(key, _limit_in(spec), int(holding), int(waiting)) for key, holding, waiting, spec in rows]
+    return [Slot(key, _limit_in(spec), int(inside), int(outside)) for key, inside, outside, spec in rows]
 
 
 def _limit_in(spec: str | None) -> int | None:

@@ -14,8 +14,8 @@ from orchestrator.store.tables import counters
 
 class Series(NamedTuple):
     metric: str
-    name: str = ""  # of a workflow, task or queue
-    part: str = ""  # an outcome, or a part of a histogram
+    name: str = ""  # This names a workflow, a task or a queue.
+    part: str = ""  # This is an outcome, or a part of a histogram.
 
 
 def add(connection: Connection, amounts: Mapping[Series, int]) -> None:

@@ -60,11 +60,11 @@ def remove(connection: Connection, message_ids: list[str]) -> None:
     connection.execute(delete(outbox).where(outbox.c.id.in_(message_ids)))
 
 
-def hold(connection: Connection, obstacles: Mapping[str, Obstacle], now: int) -> None:
+def postpone(connection: Connection, obstacles: Mapping[str, Obstacle], now: int) -> None:
     """Make the messages with these ids wait."""
     if obstacles:
-        held = update(outbox).where(outbox.c.id == bindparam("held")).values(error=bindparam("why"), due=now)
-        connection.execute(held, [{"held": id, "why": dump(obstacle)} for id, obstacle in obstacles.items()])
+        failed = update(outbox).where(outbox.c.id == bindparam("failed")).values(error=bindparam("why"), due=now)
+        connection.execute(failed, [{"failed": id, "why": dump(obstacle)} for id, obstacle in obstacles.items()])
 
 
 def release(connection: Connection, obstacles: Collection[Obstacle]) -> None:
@@ -81,7 +81,7 @@ def first_obstacle(connection: Connection) -> Obstacle | None:
 
 
 def obstacles(connection: Connection, most: int | None = None) -> dict[Obstacle, int]:
-    """Those that hold the most messages, with their counts."""
+    """Those that the most messages wait behind, with their counts."""
     counted = select(outbox.c.error, func.count()).where(_WAITS).group_by(outbox.c.error)
     rows = connection.execute(counted.order_by(func.count().desc(), outbox.c.error).limit(most))
     return {_decode_obstacle(error): count for error, count in rows}

@@ -1,4 +1,4 @@
-"""Schedules. Whoever changes one holds its row, in the transaction that starts its runs."""
+"""Schedules. Whoever changes one locks its row, in the transaction that starts its runs."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -66,8 +66,8 @@ def find(connection: Connection, name: str) -> StoredSchedule | Unreadable | Non
     return _decode(row) if row else None
 
 
-def hold(connection: Connection, name: str, wait: bool = True) -> StoredSchedule | Unreadable | None:
-    """Lock the row until the transaction ends. Without `wait`, one that another process holds counts as absent."""
+def lock(connection: Connection, name: str, wait: bool = True) -> StoredSchedule | Unreadable | None:
+    """Lock the row until the transaction ends. Without `wait`, one that another process has locked counts as absent."""
     by_key(connection)
     row = connection.execute(
         select(schedules).where(schedules.c.name == name).with_for_update(skip_locked=not wait)
