@@ -117,6 +117,7 @@ class Service:
         # A process that a task has forked shares the flag, and may still have Celery's signal handlers.
         if os.getpid() == self._main_pid and not self._stopping[0]:
             self._stopping[0] = 1
+            self.announcer.stopping = True
             if not self.embedded and self.pool != "prefork":
                 self._stop_watcher.poke()
 
