@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sys
+import sysconfig
 import threading
 import traceback
 import weakref
@@ -149,7 +150,10 @@ class EventLoop:
         task = asyncio.current_task(loop)
         who = f"The task {name}" if task and (name := self._makers.get(task)) else "A callback"
         frame = sys._current_frames().get(self._thread.ident or 0) if self._thread else None
-        where = "".join(f" at {at.filename}, line {at.lineno}" for at in traceback.extract_stack(frame, 1) if frame)
+        stack = traceback.extract_stack(frame) if frame else []
+        libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
+        own = [at for at in stack if not at.filename.startswith(libraries)] or stack
+        where = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
         return f"{who} blocks it{where}, so no other async task can move. Use asyncio.to_thread() for calls that block."
 
     def close(self) -> None:
