@@ -1,6 +1,7 @@
 """The reaper: whatever messages were lost, it finds in SQL what is due. Any number may run at once."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 
@@ -18,7 +19,9 @@ from orchestrator.store.store import Store
 log = logging.getLogger("orchestrator")
 
 SWEEP_SECONDS = 1.0
+PAUSE_SECONDS = 2 * SWEEP_SECONDS
 BATCH = 500
+MOST_LEASES = 50_000
 MOST_RESENT = 10 * BATCH  # One sweep sends at most this many nodes again for one queue.
 MOST_COUNTDOWNS = 50_000
 LATE = SECOND // 4  # The reaper fires a timer that its countdown message has not fired by then.
@@ -34,6 +37,7 @@ class Reaper:
         self._store, self._clock, self._committer, self._dispatcher = store, clock, committer, dispatcher
         self._announced_until = 0
         self._spare_leases_until = 0.0
+        self._looked_at, self._waited = math.inf, False
         self._broker_trouble = threads.trouble("Looking at the broker", on_demand=True)
 
     def sweep(self) -> bool:
@@ -49,10 +53,18 @@ class Reaper:
         now = self._clock.now()
         self._announce_timers(now)
         more = self.wake(TIMER_WAITLIST, now - LATE) == BATCH
-        if time.monotonic() >= self._spare_leases_until:
-            more |= self.wake(LEASE_WAITLIST, now) == BATCH
+        self._expire_leases(now)
         self._resend_lost(now)
         return more
+
+    def _expire_leases(self, now: int) -> None:
+        """Whatever paused this reaper, such as a task that held the GIL, may have kept workers from renewing too."""
+        looked_at, self._looked_at = self._looked_at, time.monotonic()
+        # It never waits twice in a row, or a reaper whose sweeps are all slow would expire nothing.
+        self._waited = self._looked_at - looked_at > PAUSE_SECONDS and not self._waited
+        if not self._waited and self._looked_at >= self._spare_leases_until:
+            # A lease that a voucher covers stays overdue, so one batch might never reach those behind it.
+            self._apply(Wake, LEASE_WAITLIST, now, MOST_LEASES)
 
     def wake(self, waitlist: str, until: int) -> int:
         return self._apply(Wake, waitlist, until, BATCH)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,9 +10,7 @@ from orchestrator.model.commands import Attempt, Outcome, Verdict
 from orchestrator.model.errors import Fail, Skip
 from orchestrator.model.failure import Failure, storable
 from orchestrator.model.spec import Kind
-
-if TYPE_CHECKING:
-    from orchestrator.runtime.worker.scripts import Suspended
+from orchestrator.runtime.worker.suspended import Suspended
 
 RELEASED = Outcome(Verdict.RELEASED)
 COMMITTED = Outcome(Verdict.RELEASED)
@@ -21,7 +19,7 @@ COMMITTED = Outcome(Verdict.RELEASED)
 
 class Executed(NamedTuple):
     outcome: Outcome
-    script: "Suspended | None" = None  # This script made the outcome's decision.
+    script: Suspended | None = None  # This script made the outcome's decision.
     late: Future[Outcome] | None = None  # This is what the handler will come to, if it has outlasted its timeout.
 
 
