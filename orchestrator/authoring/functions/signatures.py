@@ -33,6 +33,7 @@ class Signature:
 
     def __init__(self, fn: Callable[..., Any], owner: str, skip: int = 0) -> None:
         self._fn, self._owner = fn, owner
+        self._annotations: dict[str, Any] = {}
         around = wrappers(fn)
         self.decorated = bool(around)
         self.may_inject = False
@@ -92,6 +93,12 @@ class Signature:
         return self._hint("return", known)
 
     def annotation(self, name: str) -> Any:
+        """Each is evaluated once, because a graph asks for it at every start."""
+        if name not in self._annotations:
+            self._annotations[name] = self._evaluated(name)
+        return self._annotations[name]
+
+    def _evaluated(self, name: str) -> Any:
         hint, kind = self._hint(name, {}), self.declared[name].kind
         if kind is Parameter.VAR_POSITIONAL:
             return tuple[hint, ...]  # type: ignore[valid-type]
