@@ -52,6 +52,8 @@ def main():
             report.dump_stacks(site)
         counts = Counter(fault.name for fault in havoc.faults)
         verdict.show({"seconds of faults": round(time.monotonic() - began), **dict(sorted(counts.items()))})
+        if not errors:  # Whatever stopped the run has had its time already.
+            load.wait_for_the_end()
         findings = verdict.examine(site, load, havoc.faults)
         findings.problems["The run stopped early"] = [f"{type(error).__name__}: {error}" for error in errors]
         slow = slow_restarts(findings.runs, havoc, options.lease)

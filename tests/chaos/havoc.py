@@ -105,10 +105,9 @@ class Havoc:
                 for request, commit in zip(requests, (number % 2 == 1, number % 2 == 0), strict=False)
             ]
             if not self._load.stop.wait(1.5):
+                recovered = time.monotonic() + self._lease + ALLOWANCE_SECONDS
                 self._strike(f"{victim.command} killed", victim.name, partial(self._kill, victim, self.timed_kills))
-                self._load.stop.wait(
-                    self.timed_kills[victim.lives[-2].pid] + self._lease + ALLOWANCE_SECONDS - time.time()
-                )
+                self._load.stop.wait(recovered - time.monotonic())
         for caller in lingering:
             caller.result()
 

@@ -26,7 +26,7 @@ from tests.support.waiting import eventually
 
 SENDERS = 8
 MOST_READY = 300  # Beyond this, senders wait. Otherwise a backlog would be measured in place of recovery.
-STUCK_SECONDS = 60
+STUCK_SECONDS = 45
 ORDINARY = ("order", "transfer", "map", "script")
 EVERY_KIND = (*ORDINARY, "unruly", "booking", "limited")
 
@@ -117,7 +117,7 @@ class Load:
     def _send_script(self, n):
         run = self.start("script", n, flows.adder(n))
         self.signal(run.workflow_id, flows.added, n)
-        self.signal(run.workflow_id, flows.added, 1)
+        self.signal(run.workflow_id, flows.added, -1)
 
     def _send_unruly(self, n):
         self.start("unruly", n, unruly.misbehave(n))
@@ -186,5 +186,5 @@ def _ended_rightly(run, kind, n):
         paid = outside.is_paid(str(n)) or any(signal.consumer for signal in run.signals)
         stage = "COMPLETE" if paid and outside.is_delivered(str(n)) else "CANCELLED"
         return (row.status, row.info.stage) == (Status.COMPLETED, stage)
-    results = {"map": sum(i * i for i in range(n, n + flows.WIDTH)), "script": n * n + 2, "limited": n * n}
+    results = {"map": sum(i * i for i in range(n, n + flows.WIDTH)), "script": n * n - 2, "limited": n * n}
     return row.result == str(results.get(kind, n))

@@ -69,9 +69,7 @@ def _story(run: StoredRun, findings: Findings) -> list[str]:
         for node in run.nodes.values()
         if node.waitlist
     ]
-    heading = f"{run.row.workflow_id} is {run.row.status}" + (
-        f", and blocked: {run.row.blocked}" * bool(run.row.blocked)
-    )
+    heading = f"{run.row.workflow_id} is {run.row.status}. {run.row.blocked or ''}"
     timeline = [f"{_clock(at)}  {source:8}{what}" for at, source, what in sorted(lines, key=lambda line: line[0])]
     return [heading, *unfinished, *timeline]
 

@@ -95,6 +95,7 @@ def main():
             load.stop.set()
         sending.result()
         not_flat = list(trends(series))
+        load.wait_for_the_end()
         findings = verdict.examine(site, load, faults=[])
         findings.problems["Trends"] = not_flat
         report.conclude(site, findings, "memory, connections, files, threads and throughput are flat.")

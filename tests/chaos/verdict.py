@@ -33,9 +33,8 @@ class Findings:
 
 
 def examine(site, load, faults: list[Fault]) -> Findings:
-    """Wait for every run, print the figures, and check everything."""
-    load.wait_for_the_end()
-    gc.disable()  # The millions of objects that follow all stay in use, and collecting would triple the time.
+    """Print the figures, and check everything."""
+    gc.disable()  # The millions of objects that follow all stay in use, so collections would only waste time.
     entries = site.cluster.ledger.entries()
     starts, real = checker.handler_starts(entries), checker.real_effects(entries)
     runs = checker.snapshot(site.direct_url)
