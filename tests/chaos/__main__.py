@@ -16,7 +16,7 @@ def parse_options():
     parser.add_argument("--runs", type=int, default=20_000, help="more are started until every fault has been dealt")
     parser.add_argument("--broker", choices=BROKERS, default="redis", help="embedded is one process on SQLite")
     parser.add_argument("--pooled", action="store_true", help="reach PostgreSQL through PgBouncer in transaction mode")
-    parser.add_argument("--rate", type=float, default=160, help="the most starts a second")
+    parser.add_argument("--rate", type=float, default=130, help="the most starts a second")
     parser.add_argument("--lease", type=float, default=5, help="seconds")
     parser.add_argument("--burst", type=int, default=6, help="how many faults overlap")
     parser.add_argument("--seed", type=int, default=0, help="decides the order of the faults")

@@ -52,6 +52,12 @@ def total(numbers: list[int]) -> int:
     return sum(numbers)
 
 
+@graph(id="chain-{n}")
+def chain(start: Start, n: int) -> Node[int]:
+    squared = start.then(square(n))
+    return squared.then(total([squared.out]))
+
+
 @graph(id="map-{n}")
 def squares(start: Start, n: int) -> Node[int]:
     mapped = start.then(each(range(n, n + WIDTH), square, limit=3))

@@ -24,11 +24,13 @@ from tests.support import insides
 from tests.support.insides import tables
 from tests.support.waiting import eventually
 
-SENDERS = 8
+SENDERS = 12
 MOST_READY = 300  # Beyond this, senders wait. Otherwise a backlog would be measured in place of recovery.
 STUCK_SECONDS = 45
-ORDINARY = ("order", "transfer", "map", "script")
-EVERY_KIND = (*ORDINARY, "unruly", "booking", "limited")
+
+# How many runs of each kind are in the mix. One of the first four costs several times as much as one of the others.
+ORDINARY = {"order": 1, "transfer": 1, "map": 1, "script": 1}
+EVERY_KIND = {"order": 2, "transfer": 1, "map": 1, "script": 2, "unruly": 4, "booking": 1, "limited": 1, "chain": 8}
 
 
 def insist(request, *arguments, **options):
@@ -42,8 +44,11 @@ def insist(request, *arguments, **options):
 
 
 class Load:
-    def __init__(self, site: Site, kinds: tuple[str, ...]) -> None:
-        self._site, self._engine, self._kinds = site, site.cluster.engine, kinds
+    def __init__(self, site: Site, mix: dict[str, int]) -> None:
+        self._site, self._engine = site, site.cluster.engine
+        self._kinds = list(Counter(mix).elements())
+        Random(0).shuffle(self._kinds)
+        self._numbers = {kind: count() for kind in mix}
         self.runs: dict[str, tuple[str, int]] = {}
         """Each acknowledged run's id, with its kind and its number among that kind."""
         self.signals: set[tuple[str, str]] = set()
@@ -58,10 +63,10 @@ class Load:
         def sender():
             while not self.stop.is_set() and ((number := next(numbers)) < runs or (may_end and not may_end.is_set())):
                 due = time.monotonic() + SENDERS / rate
-                if number % 5 == 0:
+                if number % 10 == 0:
                     eventually(self._has_room, 2 * STUCK_SECONDS)
-                n, kind = divmod(number, len(self._kinds))
-                getattr(self, f"_send_{self._kinds[kind]}")(n)
+                kind = self._kinds[number % len(self._kinds)]
+                getattr(self, f"_send_{kind}")(next(self._numbers[kind]))
                 self.stop.wait(due - time.monotonic())
 
         with ThreadPoolExecutor(SENDERS) as pool:
@@ -121,6 +126,9 @@ class Load:
 
     def _send_unruly(self, n):
         self.start("unruly", n, unruly.misbehave(n))
+
+    def _send_chain(self, n):
+        self.start("chain", n, flows.chain(n))
 
     def _send_booking(self, n):
         self.start("booking", n, flows.booking(n))
@@ -186,5 +194,6 @@ def _ended_rightly(run, kind, n):
         paid = outside.is_paid(str(n)) or any(signal.consumer for signal in run.signals)
         stage = "COMPLETE" if paid and outside.is_delivered(str(n)) else "CANCELLED"
         return (row.status, row.info.stage) == (Status.COMPLETED, stage)
-    results = {"map": sum(i * i for i in range(n, n + flows.WIDTH)), "script": n * n - 2, "limited": n * n}
+    squares = [i * i for i in range(n, n + flows.WIDTH)]
+    results = {"map": sum(squares), "script": squares[0] - 2, "limited": squares[0], "chain": squares[0]}
     return row.result == str(results.get(kind, n))
