@@ -55,7 +55,7 @@ class Recorder(Middleware):
 
     def attempt(self, context: RunningAttempt) -> Generator[RunningAttempt, Any, Any]:
         call = self._record(context.claim)
-        injection = call and next((one for one in reversed(self.injections) if one.applies(call)), None)
+        injection = next((one for one in reversed(self.injections) if call and one.applies(call)), None)
         try:
             result = (yield context) if injection is None or injection.after_effect else None
             if call:

@@ -45,7 +45,9 @@ def handle(context: ScriptContext, name: str, payload: Callable[[], Any], check:
     before = dict(context.published), context.label, dict(context.flags)
     try:
         return _answer(context, name, value, check)
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:  # It may be a real Ctrl-C in a test, which only the worker can tell.
+        raise
+    except BaseException as error:
         context.published, context.label, context.flags = before
         context.log.error("The handler of %r failed, so that update was refused.", name, exc_info=error)
         failure = Failure.of(error)

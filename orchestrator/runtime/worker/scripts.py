@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -108,7 +107,7 @@ class Scripts:
         records = script.replay.context.take_log() if decided else []
         goes_on = decided and decision.awaited is not None and not script.replay.spoiled
         dropped = self._keep(script) if goes_on else [script]
-        return partial(_after_commit, records, dropped) if records or dropped else None
+        return partial(_after_commit, self._host, records, dropped) if records or dropped else None
 
     def keep_at_most(self, count: int) -> None:
         self._most_kept = count
@@ -194,10 +193,13 @@ def _drop(scripts: Sequence[Suspended]) -> None:
         script.drop()
 
 
-def _after_commit(records: Sequence[logging.LogRecord], dropped: Sequence[Suspended]) -> None:
+def _after_commit(host: Host, records: Sequence[logging.LogRecord], dropped: Sequence[Suspended]) -> None:
     for record in records:
-        with suppress(Exception, SystemExit):  # A broken log handler must not end the work on other claims.
+        try:
             fresh_context().run(workflow_log.handle, record)
+        except BaseException as error:  # A broken log handler must not end the work on other claims.
+            if host.lets_through(error):
+                raise
     _drop(dropped)
 
 
