@@ -53,7 +53,7 @@ def total(numbers: list[int]) -> int:
 
 
 @graph(id="chain-{n}")
-def chain(start: Start, n: int) -> Node[int]:
+def two_steps(start: Start, n: int) -> Node[int]:
     squared = start.then(square(n))
     return squared.then(total([squared.out]))
 

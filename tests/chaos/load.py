@@ -128,7 +128,7 @@ class Load:
         self.start("unruly", n, unruly.misbehave(n))
 
     def _send_chain(self, n):
-        self.start("chain", n, flows.chain(n))
+        self.start("chain", n, flows.two_steps(n))
 
     def _send_booking(self, n):
         self.start("booking", n, flows.booking(n))

@@ -19,6 +19,8 @@ LEFT_IN_THE_SESSION = text(
     "SELECT name || ' = ' || setting FROM pg_settings WHERE source = 'session' "
     # The pooler itself sets these for each client.
     "AND name NOT IN ('application_name', 'client_encoding', 'DateStyle', 'TimeZone', 'standard_conforming_strings') "
+    # These belong to one transaction, although PostgreSQL goes on naming the session as their source.
+    "AND name NOT IN ('transaction_isolation', 'transaction_read_only', 'transaction_deferrable') "
     "UNION ALL SELECT 'the prepared statement ' || name FROM pg_prepared_statements"
 )
 
