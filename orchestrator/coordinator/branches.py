@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import Join, On, Role
+from orchestrator.model.spec import ROOT, Join, On, Role
 from orchestrator.model.state import Node, Run, State
 
 
@@ -41,6 +41,19 @@ def may_be_absorbed(batch: Batch, run: Run, node: Node) -> bool:
 def is_outrun(batch: Batch, run: Run, node: Node) -> bool:
     """Whether the node feeds only races that other branches have already won."""
     return _always_meets(batch, run, node, lambda join: join.spec.join is Join.ANY and join.info.taken is not None)
+
+
+def is_asked_by_a_loser(batch: Batch, run: Run, effect: Node) -> bool:
+    """Whether the handler that asked for this signal or child ended after every race that it feeds had been won."""
+    step = batch.node(run, effect.spec.owner or ROOT)
+    ended = step.info.closed_event or 0
+    if step.spec.role is Role.ITEM:
+        step = batch.node(run, step.spec.owner or ROOT)
+
+    def was_won(join: Node) -> bool:
+        return join.spec.join is Join.ANY and join.info.taken is not None and (join.info.closed_event or ended) < ended
+
+    return step.spec.role is Role.STEP and _always_meets(batch, run, step, was_won)
 
 
 def _always_meets(batch: Batch, run: Run, first: Node, wanted: Callable[[Node], bool]) -> bool:

@@ -1,6 +1,6 @@
 """Edges and joins. Each edge resolves once, as taken or not, when its source settles."""
 
-from orchestrator.coordinator import branches, maps, nodes, runs, signals
+from orchestrator.coordinator import branches, fixing, maps, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import values
 from orchestrator.model.failure import Failure
@@ -19,19 +19,44 @@ def resolve(batch: Batch, run: Run, node: Node) -> None:
         maps.item_settled(batch, run, batch.node(run, spec.owner), node)
     if len(spec.edges) > 1:
         batch.load_nodes((run.id, edge.target) for edge in spec.edges)
-    for edge in spec.edges:
+    if run.info.unchecked and _waits_to_compare(batch, run, node):
+        _follow(batch, run, node, [edge for edge in spec.edges if edge.when is None])
+    else:
+        _follow(batch, run, node, spec.edges)
+    if run.info.script and run.info.script.awaited == node.seq:
+        signals.rouse_script(batch, run)
+
+
+def _follow(batch: Batch, run: Run, node: Node, edges: list[Edge]) -> None:
+    for edge in edges:
         target = batch.node(run, edge.target)
         if target.state is State.PENDING:
             taken = _taken(batch, run, node, edge)
             if not taken:
                 target.info.lapsed = target.info.lapsed or branches.lapse_behind(node)
             _arrive(batch, run, target, node.seq if taken else None)
-    if run.info.script and run.info.script.awaited == node.seq:
-        signals.rouse_script(batch, run)
+
+
+def _waits_to_compare(batch: Batch, run: Run, node: Node) -> bool:
+    """A client's JSON that matches no `when` as it was spelt may still match once a worker has read it as its type."""
+    comparing = [edge for edge in node.spec.edges if edge.when is not None]
+    if not comparing or node.state is not State.SUCCEEDED or any(_taken(batch, run, node, e) for e in comparing):
+        return False
+    return fixing.holds_back(batch, run, node.seq, [node.seq])
+
+
+def compare(batch: Batch, run: Run, node: Node) -> None:
+    """Resolve the `when` edges that have waited for a worker to read the node's result."""
+    if run.status is Status.RUNNING and not run.info.ending and not _waits_to_compare(batch, run, node):
+        _follow(batch, run, node, [edge for edge in node.spec.edges if edge.when is not None])
 
 
 def _stop_unless_outrun(batch: Batch, run: Run, node: Node) -> None:
     spec = node.spec
+    if spec.role is Role.EFFECT and branches.is_asked_by_a_loser(batch, run, node):
+        node.info.outrun = True
+        batch.change(run, node)
+        return
     step = batch.node(run, spec.owner) if spec.role is Role.ITEM and spec.owner is not None else node
     if step.spec.role is Role.STEP and branches.is_outrun(batch, run, step):
         step.info.outrun = True
@@ -49,7 +74,7 @@ def handled(batch: Batch, run: Run, node: Node) -> bool:
         return maps.collects(owner) or handled(batch, run, owner)
     if spec.role is Role.STEP:  # a script is told of the failure, and decides for itself
         return spec.yield_number > 0 or node.info.outrun or branches.has_branch(node, On.FAILED)
-    return spec.role is Role.HOOK
+    return spec.role is Role.HOOK or node.info.outrun
 
 
 def _taken(batch: Batch, run: Run, node: Node, edge: Edge) -> bool:

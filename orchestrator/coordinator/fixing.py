@@ -4,9 +4,11 @@ A script sends them with its decision. A graph is not replayed, so when a step n
 without the code, a hidden node has a worker read it first. The coordinator never looks inside these payloads.
 """
 
+from functools import partial
+
 from msgspec.structs import replace
 
-from orchestrator.coordinator import backlog, nodes
+from orchestrator.coordinator import backlog, edges, nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Fixes, Outcome, Proposal, Verdict
 from orchestrator.model.spec import FIXER, PASSING, ROOT, Kind, Ref, Role, StartSpec
@@ -111,7 +113,11 @@ def finish(batch: Batch, run: Run, fixer: Node, outcome: Outcome) -> None:
     nodes.move(batch, run, fixer, State.SUCCEEDED)
     readers, info.readers = info.readers, []
     info.unchecked = [seq for seq in info.unchecked if seq not in done]
-    batch.reached += ((run, reader) for reader in batch.lookup(run)([seq for seq in readers if seq != ROOT]))
+    for reader in batch.lookup(run)([seq for seq in readers if seq != ROOT]):
+        if reader.state is State.SUCCEEDED:  # It is the node's own `when` edges that read its result.
+            batch.later.append(partial(edges.compare, batch, run, reader))
+        else:
+            batch.reached.append((run, reader))
     batch.idle.append(run)
 
 

@@ -2,7 +2,22 @@
 
 import pytest
 
-from orchestrator import Fail, Node, Start, Status, all_of, any_of, days, each, graph, hours, settled, sleep
+from orchestrator import (
+    Fail,
+    Node,
+    Start,
+    Status,
+    all_of,
+    any_of,
+    current,
+    days,
+    each,
+    graph,
+    hours,
+    settled,
+    sleep,
+    task,
+)
 from orchestrator.model.state import State
 from tests.engine.steps import broken, do, ending, go, number, states, step, undoable
 from tests.support.by_hand import ByHand
@@ -105,6 +120,26 @@ def test_a_loser_that_fails_after_the_race_is_won_is_only_recorded(stored, calls
     assert calls[:3] == ["charge", "ship", "slow"]
     assert "undo charge" not in calls and "never" not in calls
     assert State.FAILED in states(run).values()
+
+
+@task
+def tell_nobody() -> None:
+    current().signal("nobody", go)
+
+
+@pytest.mark.parametrize("teller", [tell_nobody, lambda: each([1], lambda _: tell_nobody())])
+@pytest.mark.parametrize(("wins", "status"), [(False, Status.COMPLETED), (True, Status.FAILED)])
+def test_a_signal_that_a_handler_asked_for_fails_the_run_only_if_it_did_not_lose(stored, teller, wins, status):
+    @graph
+    def flow(start: Start) -> None:
+        any_of(
+            start.then(step("slow").options(delay=hours(2))).then(teller()),
+            start.then(hours(3 if wins else 1)).then(step("charge")),
+        )
+
+    run = stored.start(flow())
+    run.wait()
+    assert run.status is status
 
 
 @graph

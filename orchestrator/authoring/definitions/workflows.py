@@ -115,9 +115,10 @@ class Graph(Workflow[P, R]):
         layout, result = self._lay_out(args, positional)
         return layout.plan(result), list(layout.declared)
 
-    def codecs(self, args: str) -> dict[str, Codec]:
-        """Run the graph function again, to learn the types of the results whose defaults may need storing."""
-        return self._lay_out(args)[0].codecs
+    def codecs(self, args: str) -> tuple[dict[str, Codec], dict[str, Codec]]:
+        """Run the graph function again, to learn the types of the results that have defaults, and that are compared."""
+        layout = self._lay_out(args)[0]
+        return layout.codecs, layout.compared
 
     def _lay_out(self, args: str, positional: int | None = None) -> tuple[Layout, int | None]:
         layout = Layout()

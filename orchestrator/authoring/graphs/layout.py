@@ -40,6 +40,9 @@ class Layout:
         """The tasks and workflows that were placed, in order."""
         self.codecs: dict[str, Codec] = {}
         """The types of the results whose defaults may need storing, by the node's name."""
+        self.compared: dict[str, Codec] = {}
+        """The types of the results that `when()` compares and that a client may spell otherwise."""
+        self._types: dict[int, Codec] = {}
         self.yield_number = 0
         self.recorded = False
         """Whether the steps are in a script's history already, in which case it is too late to refuse them."""
@@ -80,6 +83,7 @@ class Layout:
         needed = [*ports, *(port for port in step.ports if port.node >= ROOT)] if step.ports else ports
         seq = self.place(step.spec, needed, sources)
         if not self.yield_number:
+            self._types[seq] = step.codec
             self._note_types(step, self.specs[-1])
         if isinstance(step, Each) and isinstance(step.spec, MapSpec) and step.spec.item is None:
             self.place_items(seq, [item.spec for item in step.items])
@@ -92,6 +96,18 @@ class Layout:
         for use in step.uses:
             if use.port.node > ROOT and use.port.on is On.SUCCEEDED:
                 self.require(use.port.node, use.path, use.wanted)
+
+    def compare(self, seq: int) -> None:
+        """`when()` compares this node's result. Mark the steps behind it whose results a worker may have to read."""
+        waiting, seen = [seq] * (seq != ROOT), {seq}
+        while waiting:
+            spec = self.specs[(seq := waiting.pop()) - self.first]
+            if spec.kind in (Kind.MARK, Kind.JOIN):
+                sources = {source for source in spec.sources if self._gives_result(source, seq)} - seen
+                seen |= sources
+                waiting += sources
+            elif (codec := self._types[seq]).has_many_spellings:
+                spec.needs_fixing, self.compared[spec.name] = True, codec
 
     def require(self, seq: int, path: Path, wanted: Any) -> None:
         """Part of a node's result is read as this type. Mark the places in maps and joins where None would not do."""

@@ -55,6 +55,7 @@ class Node(Generic[R]):
         if has_pending(value):
             raise mistake("when() needs a value that is known now, not a later result.")
         when = self.codec.dump_to_compare(value, "value in when()")
+        self.layout.compare(self.port.node)
         return Node(self.layout, self.port._replace(when=when), self.codec)
 
     @property

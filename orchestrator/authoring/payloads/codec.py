@@ -19,6 +19,7 @@ from orchestrator.model.errors import DefinitionError, Invalid, TooLarge
 
 _EXACT = (str, int, bool, type(None))
 _OPEN_TO_READING = frozenset({"default", "bytes", "alias", "function-before", "function-after", "function-wrap"})
+_SPELT_FREELY = frozenset({"model", "dataclass", "typed-dict", "set", "frozenset", "uuid", "timedelta"})
 
 
 class Schemas(GenerateJsonSchema):
@@ -67,6 +68,11 @@ class Codec:
     def needs_fixing(self) -> bool:
         """Whether reading JSON of this type may add to it or convert it, as defaults, aliases and validators do."""
         return not self.shape.has.isdisjoint(_OPEN_TO_READING)
+
+    @cached_property
+    def has_many_spellings(self) -> bool:
+        """Whether JSON texts that do not compare as the same may be read as one value, as with an ignored field."""
+        return self.needs_fixing or not self.shape.has.isdisjoint(_SPELT_FREELY)
 
     @cached_property
     def invents(self) -> bool:

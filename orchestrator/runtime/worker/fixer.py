@@ -17,11 +17,13 @@ def results(workflow: Workflow[..., Any], attempt: Attempt) -> Outcome:
     """Read results that clients gave. One that cannot be read stays as it is, for its reader to report."""
     given, fixes = documents.members(attempt.args), Fixes()
     with suppress(Exception):
-        codecs = workflow.codecs(given["input"].decode()) if isinstance(workflow, Graph) else {}
+        codecs, compared = workflow.codecs(given["input"].decode()) if isinstance(workflow, Graph) else ({}, {})
         for name, entry in documents.members(given["results"].decode()).items():
             seq, document = documents.items(entry) or []
             with suppress(Exception):
-                if fixed := fixing.load(codecs[name], document, name)[1]:
+                if name in compared:
+                    fixes.results[int(seq)] = compared[name].canonical(document, name)
+                elif fixed := fixing.load(codecs[name], document, name)[1]:
                     fixes.results[int(seq)] = fixed
     return Outcome(Verdict.SUCCEEDED, fixes=fixes)
 
