@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from orchestrator import Invalid, Orchestrator, Status, TooLarge, seconds
+from orchestrator import Invalid, Orchestrator, Start, Status, TooLarge, graph, seconds
 from tests.reading import flows
 from tests.reading.pages import every
 
@@ -264,3 +264,18 @@ def test_mangled_queries_are_answered_or_refused(shop):
         except Invalid as refusal:
             assert str(refusal).encode()
     assert 100 < answered < 1400
+
+
+@graph
+def staged(start: Start, label: str) -> None:
+    start.stage("PLACED").stage(label).then(flows.go.wait())
+
+
+def test_runs_are_found_and_sorted_by_their_latest_stage_unless_a_tag_has_that_name(engine):
+    engine.start(flows.gated(), id="none")
+    for label in ("SHIPPED", "PAID"):
+        engine.start(staged(label), id=label.lower(), tags={"stage": "prod"})
+    assert ids(engine, "Stage = 'PAID'") == ["paid"]
+    assert ids(engine, "Stage IS NULL OR Stage = 'PLACED'") == ["none"]
+    assert ids(engine, sort="Stage") == ["paid", "shipped", "none"]
+    assert ids(engine, "stage = 'prod'") == ["paid", "shipped"]

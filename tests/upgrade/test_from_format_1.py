@@ -89,6 +89,17 @@ def test_no_row_is_lost_and_payloads_gain_nothing_but_escapes(story):
             assert not list(differences(json.loads(old.get("spec", "{}")), json.loads(new.get("spec", "{}")), table))
 
 
+def test_the_new_columns_repeat_what_the_documents_say(story):
+    for prefix in ("orchestrator_", "orchestrator_archived_"):
+        for row in story.new_contents[f"{prefix}runs"]:
+            info = json.loads(row["info"])
+            assert (row["stage"], row["first_run_id"]) == (info.get("stage"), info.get("first_run_id"))
+        for row in story.new_contents[f"{prefix}nodes"]:
+            spec = {"name": "", "role": "step", "owner": None, "queue": "", **json.loads(row["spec"])}
+            assert all(row[name] == spec[name] for name in ("name", "role", "owner", "queue"))
+            assert bool(row["in_doubt"]) == json.loads(row["info"]).get("in_doubt", False)
+
+
 def test_every_run_reads_as_it_did(story):
     # Each release words the first in its own way, and the second is counted up to now. Doubt has a test of its own.
     varying = {"waiting_for", "duration", "in_doubt"}
