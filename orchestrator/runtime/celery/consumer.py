@@ -1,6 +1,7 @@
 """Keeps a Celery worker consuming our queues, and reports when it is not."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -36,7 +37,7 @@ class Consumer:
         self._queues: list[Queue] | None = None
         self._celery: Any = None  # This is Celery's consumer, while it is connected.
         self._is_amqp = self._is_subscribed = self._is_tending = False
-        self._refusal: Exception | None = None
+        self._refusal: BaseException | None = None
         self._missed_checks = 0
         self._unacknowledged: list[tuple[float, Any]] = []
         self._given_back: list[Any] = []
@@ -61,7 +62,8 @@ class Consumer:
         self._celery = celery
 
     def disconnected(self) -> None:
-        self._celery = None
+        # Celery stops its boot steps while it handles the error, and does not pass it to them.
+        self._celery, self._refusal = None, sys.exception()
 
     def received(self, request: Any) -> None:
         if self._is_amqp:
@@ -96,7 +98,8 @@ class Consumer:
                 connections.connected(connections.to_broker(self._app)).release()
             except Exception as error:  # Each transport has errors of its own.
                 return connections.explain(error)
-            return "The broker answers, but the worker is not connected to it."
+            last = f" Its last error was: {connections.explain(self._refusal)}" if self._refusal else ""
+            return f"The broker answers, but the worker is not connected to it.{last}"
         if self._queues is None:
             return "The worker is waiting for the database, whose id is in the names of the queues."
         return connections.explain(self._refusal) if self._refusal else "Celery's event loop is blocked."

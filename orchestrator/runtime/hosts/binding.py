@@ -23,7 +23,7 @@ class Binding:
     def __init__(self, app: Celery, runtime: Callable[[], Runtime]) -> None:
         self.app, self._runtime = app, runtime
         self.service: Service | None = None
-        self._consumer: Consumer | None = None
+        self.consumer: Consumer | None = None
         task.register(app, self)
         self._add_boot_steps()
         # Beat has no boot steps. The signal holds this receiver weakly, so it goes when the app does.
@@ -36,10 +36,10 @@ class Binding:
         return False
 
     def received(self, request: Any) -> None:
-        if self.service and self._consumer:
+        if self.service and self.consumer:
             address, _nodes, sent_at, _hops = request.args
             self.service.announcer.reached[address[0]] = sent_at
-            self._consumer.received(request)
+            self.consumer.received(request)
 
     def work(self, notice: Notice) -> None:
         runtime = self._runtime()
@@ -55,7 +55,7 @@ class Binding:
             consumer: Consumer
 
             def __init__(self, parent: Any, embedded_by: Binding | None = None, **_: Any) -> None:
-                self.enabled = embedded_by in (None, binding)
+                self.enabled, self.is_embedded = embedded_by in (None, binding), embedded_by is not None
 
         class Join(Step):
             name, requires = f"orchestrator.Join.{suffix}", ("celery.worker.components:Pool",)
@@ -64,20 +64,21 @@ class Binding:
                 super().__init__(controller, embedded_by)
                 if self.enabled:
                     given = options["embedded_queues"] if embedded_by else queues_given(binding.app)
-                    self.consumer = binding._begin_worker(controller, embedded_by is not None, given)
+                    self.consumer = binding._begin_worker(controller, self.is_embedded, given)
 
             def start(self, controller: Any) -> None:
                 self.consumer.watch()
 
             def close(self, controller: Any) -> None:
-                self.consumer.close()
+                if not self.is_embedded:  # An embedded worker that has died leaves its process to report that.
+                    self.consumer.close()
 
         class Consume(Step):
             name, requires = f"orchestrator.Consume.{suffix}", ("celery.worker.consumer.tasks:Tasks",)
 
             def create(self, celery: Any) -> None:
-                assert binding._consumer
-                self.consumer = binding._consumer
+                assert binding.consumer
+                self.consumer = binding.consumer
 
             def start(self, celery: Any) -> None:
                 self.consumer.connected(celery)
@@ -106,16 +107,10 @@ class Binding:
             with suppress(Unavailable):  # The database may come up later.
                 self.service.announcer.announce()
             find_queues = partial(runtime.broker.queues.for_worker, served)
-            self._consumer = Consumer(self.app, find_queues, runtime.threads, is_solo=self.service.pool == "solo")
+            self.consumer = Consumer(self.app, find_queues, runtime.threads, is_solo=self.service.pool == "solo")
         if not embedded:
             self.service.follow_signals(controller)
-        return self._consumer
-
-    def forget_worker(self) -> None:
-        """An embedded worker has been told to stop. If its broker is down, its boot steps have not heard that."""
-        if self._consumer:
-            self._consumer.close()
-        self.service = self._consumer = None
+        return self.consumer
 
     def _begin_beat(self, sender: Any, **_: object) -> None:
         """The reaper runs inside beat, so it needs no free worker slot and no message."""

@@ -3,10 +3,9 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from orchestrator.model.errors import Conflict, SettingsError
-from orchestrator.runtime.celery.adapters.worker import ask_to_stop, embedded_pool
+from orchestrator.runtime.celery.adapters.worker import ask_to_stop, embedded_worker
 from orchestrator.runtime.celery.app import is_memory
 from orchestrator.runtime.hosts.binding import Binding
 from orchestrator.runtime.process import Runtime
@@ -27,8 +26,9 @@ def running(
     runtime.store.check()
     runtime.scheduler.declare()
     ready = threading.Event()
-    controller: Any = binding.app.WorkController(
-        pool_cls=embedded_pool(runtime.threads),
+    controller = embedded_worker(
+        binding.app,
+        runtime.threads,
         concurrency=concurrency,
         queues=queues,
         embedded_by=binding,
@@ -40,7 +40,8 @@ def running(
     )
     runtime.has_worker = True
     service, beat = binding.service, runtime.new_beat()
-    assert service
+    consumer = binding.consumer
+    assert service and consumer
     thread = runtime.threads.start("consumer", controller.start)
     try:
         ready.wait(READY_SECONDS)  # A broker that is down must not hold the caller up.
@@ -52,10 +53,11 @@ def running(
         yield
     finally:
         service.begin_stop()
+        consumer.close()
         ask_to_stop(controller)
         beat.stop()
         if service.drain():
             thread.join(READY_SECONDS)
         runtime.has_worker = False
         service.stop()
-        binding.forget_worker()
+        binding.service = binding.consumer = None

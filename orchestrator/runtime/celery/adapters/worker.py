@@ -12,6 +12,7 @@ from celery.app.trace import trace_task_ret
 from celery.concurrency.base import BasePool, apply_target
 from celery.exceptions import WorkerShutdown
 from celery.worker.request import Request
+from kombu.asynchronous import get_event_loop, set_event_loop
 
 from orchestrator.runtime.threads import Threads
 
@@ -86,13 +87,21 @@ class _EmbeddedPool(BasePool):
             self._jobs.put(None)
 
 
-def embedded_pool(threads: Threads) -> type[BasePool]:
-    """A pool for a worker inside the user's process.
+def embedded_worker(app: Celery, threads: Threads, **options: Any) -> Any:
+    """A worker for a thread of the user's process, with a pool and an event loop of its own.
 
-    Celery's own threads look a task up in the process's current app, which need not be ours. They would also keep the
-    process from exiting while a task that has been handed back still runs.
+    Celery's own pool of threads looks a task up in the process's current app, which need not be ours. It would also
+    keep the process from exiting while a task that has been handed back still runs.
     """
-    return type("EmbeddedPool", (_EmbeddedPool,), {"threads": threads})
+    pool = type("EmbeddedPool", (_EmbeddedPool,), {"threads": threads})
+    # A new worker takes the process's event loop if there is one, even while another worker is running it.
+    running = get_event_loop()
+    set_event_loop(None)
+    try:
+        return app.WorkController(pool_cls=pool, **options)
+    finally:
+        if running is not None:
+            set_event_loop(running)
 
 
 def ask_to_stop(controller: Any) -> None:
