@@ -23,6 +23,7 @@ from orchestrator import (
 from orchestrator.model.commands import Wake
 from orchestrator.settings import redact
 from tests.engine.steps import PATIENCE, double, ending, go, nodes
+from tests.support import insides
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
@@ -55,7 +56,7 @@ def test_one_client_serves_both_sides_of_a_fork(embedded):
 def test_a_command_that_fails_does_not_take_its_batch_with_it(embedded):
     embedded.start(quadruple(1), id="taken", if_closed="reject")
     starts = [embedded.command_by_name("quadruple", 1, {"id": id, "if_closed": "reject"}) for id in ("a", "taken", "b")]
-    first, taken, broken, second = embedded.runtime.call_many([*starts[:2], Wake([None]), starts[2]])
+    first, taken, broken, second = insides.commit_together(embedded, [*starts[:2], Wake([None]), starts[2]])
     assert isinstance(taken, AlreadyStarted) and isinstance(broken, TypeError)
     assert [embedded.run(run.workflow_id).result(PATIENCE) for run in (first, second)] == [4, 4]
 

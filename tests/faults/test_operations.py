@@ -3,22 +3,23 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from orchestrator import AlreadyStarted, Status
-from orchestrator.model.bounds import SECOND
+from orchestrator import AlreadyStarted, Status, hours
 from orchestrator.model.commands import Wake
 from orchestrator.model.events import EventType
 from orchestrator.model.state import State
 from tests.faults import flows
 from tests.faults.cluster import LONG, PATIENCE
+from tests.support import insides
 from tests.support.waiting import eventually
 
 UNCOMMITTED_START = """
 import threading
 from orchestrator import Orchestrator
 from tests.faults import flows
+from tests.support import insides
 
 engine = Orchestrator(flows)
-with engine.runtime.database.write() as connection:
+with insides.writing(engine) as connection:
     print("Started", engine.start(flows.gated(), id="contested", connection=connection).run_id)
     threading.Event().wait()
 """
@@ -61,9 +62,9 @@ def test_work_in_flight_cannot_touch_the_run_that_two_resets_leave(cluster):
         reports = list(pool.map(lambda run: run.reset("first"), operators))
     cluster.latches.release("working")
     cluster.ledger.wait_for("returned", timeout=PATIENCE, run=old.run_id, node="working")
-    in_two_hours = cluster.client().runtime
-    in_two_hours.clock.skew = 7200 * SECOND
-    in_two_hours.call(Wake([(old.run_id, node.seq) for node in due]))
+    in_two_hours = cluster.client()
+    insides.jump(in_two_hours, hours(2))
+    in_two_hours.commit(Wake([(old.run_id, node.seq) for node in due]))
 
     stored = cluster.check()
     [new] = [stored[report.run_id] for report in reports if stored[report.run_id].row.status is Status.RUNNING]

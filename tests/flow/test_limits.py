@@ -38,7 +38,7 @@ from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
 from orchestrator.runtime.clock import Clock
 from orchestrator.runtime.commit.transactor import Transactor
-from orchestrator.store import due_work, loading
+from orchestrator.store import loading
 from orchestrator.store.connections.database import Database
 from tests.faults.checker import check
 from tests.flow.flows import gated, go, note
@@ -243,8 +243,7 @@ def test_parents_that_fill_the_limit_between_them_are_reported_however_far_apart
     nested = nesting(2)
     early, late = stored.start_many([nested(1, minutes(1)), nested(1, days(1))])
     early.wait(minutes(600))
-    with insides.writing(stored) as connection:
-        due_work.forget_key_states(connection, insides.microseconds(stored), 100)
+    insides.forget_idle_keys(stored)
     with pytest.raises(RunFailed, match="Deadlock"):
         late.result()
     assert early.result() == "bottom"

@@ -4,7 +4,6 @@ import pytest
 from sqlalchemy import update
 
 from orchestrator import Conflict, Invalid, NotFound, Status, StillRunning, TooLarge, days, hours, minutes, seconds
-from orchestrator.store.tables import schedules
 from tests.flow import flows
 from tests.flow.flows import NOON
 from tests.support import insides
@@ -197,6 +196,8 @@ def test_a_misspelt_name_gets_the_nearest(engine):
 def test_a_broken_schedule_shows_its_error_and_stops_no_other(stored, seen, damage):
     for name in ("broken", "sound"):
         stored.schedules.create(name, flows.plain(name), cron="*/10 * * * *", timezone="Europe/Paris")
+
+    schedules = insides.tables.schedules
 
     def edit(old, new):
         with insides.writing(stored) as connection:

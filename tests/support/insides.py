@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Table, func, select
 
 from orchestrator import Orchestrator
 from orchestrator.model.bounds import SECOND
-from orchestrator.model.commands import NodeId
+from orchestrator.model.commands import Command, NodeId
 from orchestrator.model.fleet import Presence
 from orchestrator.model.state import Node
 from orchestrator.runtime.celery import notices
@@ -73,6 +73,16 @@ def count_rows(engine: Orchestrator, table: Table, *conditions: Any) -> int:
 def stored_nodes(engine: Orchestrator, run_id: str, first: int = 0) -> list[Node]:
     with reading(engine) as connection:
         return loading.nodes_between(connection, run_id, first)
+
+
+def commit_together(engine: Orchestrator, commands: list[Command[Any]]) -> list[Any]:
+    """Returns each command's reply, or its error."""
+    return engine.runtime.call_many(commands)
+
+
+def forget_idle_keys(engine: Orchestrator) -> None:
+    """Delete the stored state of the limits' keys that are not in use, as a reaper does from time to time."""
+    engine.runtime.store.due_work.forget_key_states(microseconds(engine), 100)
 
 
 def record_definitions(engine: Orchestrator) -> None:
