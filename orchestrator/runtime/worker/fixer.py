@@ -16,11 +16,11 @@ MOST_ROUNDS = 10
 def results(workflow: Workflow[..., Any], attempt: Attempt) -> Outcome:
     """Read results that clients gave. One that cannot be read stays as it is, for its reader to report."""
     given, fixes = documents.members(attempt.args), Fixes()
-    with suppress(Exception):
+    with suppress(BaseException):
         codecs, compared = workflow.codecs(given["input"].decode()) if isinstance(workflow, Graph) else ({}, {})
         for name, entry in documents.members(given["results"].decode()).items():
             seq, document = documents.items(entry) or []
-            with suppress(Exception):
+            with suppress(BaseException):
                 if name in compared:
                     fixes.results[int(seq)] = compared[name].canonical(document, name)
                 elif fixed := fixing.load(codecs[name], document, name)[1]:
