@@ -120,9 +120,16 @@ def test_a_cancel_stops_a_growing_tree_in_one_transaction_at_any_moment(cluster)
         assert run.wait(LONG).status is Status.CANCELED
         return run
 
+    # The first is canceled before it can grow. The rest are canceled at a spread of moments while they grow.
+    cluster.latches.hold("grow")
+    seedling = cluster.engine.start(flows.tree(3))
+    cluster.wait_for_attempts(run=seedling.run_id)
+    assert seedling.cancel()
+    cluster.latches.release("grow")
+    seedling.wait(LONG)
     moments = random.Random(0)
     with ThreadPoolExecutor(4) as pool:
-        roots = list(pool.map(cancel_after, (max(moments.uniform(-0.005, 0.04), 0) for _ in range(200))))
+        roots = [seedling, *pool.map(cancel_after, (max(moments.uniform(-0.005, 0.04), 0) for _ in range(200)))]
 
     trees = defaultdict(list)
     for stored in cluster.check().values():
