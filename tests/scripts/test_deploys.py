@@ -128,3 +128,50 @@ def test_real_workers_block_an_unflagged_change_and_finish_old_and_new_runs_of_a
         assert carried.result(seconds(60)) == ["charge", "ship"]
         assert engine.start(releases.released(), signal=go).result(seconds(60)) == ["screen", "charge", "ship"]
     assert (ledger.count(release="unflagged"), ledger.count("charge")) == (0, 3)
+
+
+def _one_then_two(low, high):
+    return [(yield lambda: abs(1)), (yield lambda: abs(2))]
+
+
+def _two_then_one(low, high):
+    return [(yield lambda: abs(2)), (yield lambda: abs(1))][::-1]
+
+
+def _one_then_three(low, high):
+    return [(yield lambda: abs(1)), (yield lambda: abs(3))]
+
+
+def _low_then_high(low, high):
+    return [(yield lambda: low), (yield lambda: high)]
+
+
+def _high_then_low(low, high):
+    return [(yield lambda: high), (yield lambda: low)][::-1]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "blocks"),
+    [
+        (_one_then_two, _two_then_one, True),
+        (_low_then_high, _high_then_low, True),
+        (_one_then_two, _one_then_three, False),
+    ],
+)
+def test_lambdas_that_change_places_block_the_run_but_an_edited_one_does_not(workflows, before, after, blocks):
+    def release(steps):
+        @script(name="drawing")
+        def drawing() -> Steps[list[int]]:
+            drawn = yield from steps(1, 2)
+            yield go.wait()
+            return drawn
+
+        return drawing
+
+    run = workflows.start(release(before)())
+    deploy(workflows, release(after))
+    run.signal(go)
+    if blocks:
+        assert "but the code now yields another lambda" in run.row().blocked
+    else:
+        assert run.result() == [1, 2]

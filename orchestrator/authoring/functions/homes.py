@@ -4,6 +4,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -27,6 +28,12 @@ def home_of(fn: Callable[..., Any]) -> str:
     names = getattr(fn, "__globals__", None) or getattr(sys.modules.get(fn.__module__), "__dict__", {})
     described = _described(getattr(fn, "__code__", None) or getattr(fn, "__qualname__", ""))
     return f"{module_name(names)}:{zlib.crc32(described.encode()) >> 8:06x}"
+
+
+@lru_cache(maxsize=1024)
+def home_of_lambda(code: CodeType) -> str:
+    """A lambda has no name, so the variables that it reads count beside its code. It is only sought in its script."""
+    return f":{zlib.crc32(_described((code, code.co_freevars)).encode()):08x}"
 
 
 def _described(part: object) -> str:

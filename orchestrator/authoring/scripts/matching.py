@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import zip_longest
+from types import CodeType
 from typing import Any
 
 from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Declared
+from orchestrator.authoring.functions.homes import home_of_lambda
 from orchestrator.authoring.payloads.codec import equal
 from orchestrator.model import documents, marks
 from orchestrator.model.errors import Invalid, OrchestratorError
-from orchestrator.model.spec import ChildSpec, Kind, MapSpec, Spec
+from orchestrator.model.spec import ChildSpec, ClosureSpec, Kind, MapSpec, Spec
 
 SHOWN = 200
 REMEDY = "Put the old code back, guard the change with version(), or reset the run."
@@ -33,6 +35,25 @@ def difference(made: list[Spec], recorded: list[Spec], declared: Iterable[Declar
             )
             skipped = max(alike - SHOWN // 2, 0)
             return show(old, skipped), show(new, skipped)
+    return None
+
+
+def mistaken_lambda(made: list[Spec], recorded: list[Spec], running: Iterable[CodeType]) -> CodeType | None:
+    """A lambda that the history ran where the code now yields another, although the code still has the first.
+
+    A lambda that has only been edited is nowhere to be found, so it passes for the same step.
+    """
+    replaced = {
+        old.home
+        for new, old in zip(made, recorded, strict=False)
+        if isinstance(new, ClosureSpec) and isinstance(old, ClosureSpec) and old.home and old.home != new.home
+    }
+    ahead = list(running) if replaced else []
+    while ahead:
+        code = ahead.pop()
+        if code.co_name == "<lambda>" and home_of_lambda(code) in replaced:
+            return code
+        ahead += (inner for inner in code.co_consts if isinstance(inner, CodeType))
     return None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from types import GeneratorType
+from types import FrameType, GeneratorType
 from typing import Any
 
 from orchestrator.authoring import fixing
@@ -14,7 +14,7 @@ from orchestrator.authoring.graphs.layout import Layout
 from orchestrator.authoring.references.pending import Port, mistake
 from orchestrator.authoring.scripts import handlers
 from orchestrator.authoring.scripts.context import ScriptContext, running_script
-from orchestrator.authoring.scripts.matching import REMEDY, Mismatch, difference, show
+from orchestrator.authoring.scripts.matching import REMEDY, Mismatch, difference, mistaken_lambda, show
 from orchestrator.authoring.scripts.outcomes import Placed, outcome
 from orchestrator.authoring.scripts.yields import Closure, Continuation, Group, yielded
 from orchestrator.authoring.steps import Each, Origin, Step, check_all_used, origins
@@ -286,7 +286,10 @@ class Replay:
         return Placed(step, seq, [])
 
     def _compare(self, ending: Ending | None, recorded: list[Node]) -> None:
-        found = difference([] if ending else self.layout.specs, [n.spec for n in recorded], self.layout.declared)
+        made, stored = [] if ending else self.layout.specs, [node.spec for node in recorded]
+        found = difference(made, stored, self.layout.declared)
+        if not found and self.closures and (code := mistaken_lambda(made, stored, (f.f_code for f in self._frames()))):
+            found = f"the lambda of line {code.co_firstlineno}", "another lambda"
         if found:
             now = f"yields {found[1]}{self._where()}"
             if ending:
@@ -295,15 +298,17 @@ class Replay:
                 f"At yield {recorded[0].spec.yield_number} the history has {found[0]}, but the code now {now}. {REMEDY}"
             )
 
-    def _line(self) -> tuple[str, int] | None:
-        """Where the script's own code is suspended."""
+    def _frames(self) -> Iterator[FrameType]:
+        """The frames of the script's own code that are suspended, from the outermost inwards."""
         generator: object = self._generator
-        line = None
         while isinstance(generator, GeneratorType) and (frame := generator.gi_frame):
             if frame.f_code is not Step.__iter__.__code__:
-                line = frame.f_code.co_filename, frame.f_lineno
+                yield frame
             generator = generator.gi_yieldfrom
-        return line
+
+    def _line(self) -> tuple[str, int] | None:
+        frames = list(self._frames())
+        return (frames[-1].f_code.co_filename, frames[-1].f_lineno) if frames else None
 
     def _where(self) -> str:
         line = self._line()

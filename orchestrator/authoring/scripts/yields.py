@@ -8,6 +8,7 @@ from functools import partial
 from types import CodeType
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
+from orchestrator.authoring.functions.homes import home_of_lambda
 from orchestrator.authoring.functions.signatures import Signature
 from orchestrator.authoring.payloads.codec import ANY, codec_of
 from orchestrator.authoring.references.pending import mistake
@@ -112,6 +113,7 @@ def side_effect(fn: Callable[[], T], result: type[T] | None = None) -> Step[T]:
     spec, annotation = ClosureSpec(action=name), result or Any
     if name == "<lambda>":  # Replay tells lambdas apart by the names that they use.
         spec.action, spec.args = "side_effect", documents.dump({"uses": sorted(_names_in(inner.__code__))})
+        spec.home = home_of_lambda(inner.__code__)
     elif result is None and hasattr(inner, "__code__"):
         annotation = Signature(inner, name).returns()
     closure: Closure[T] = Closure(spec, codec_of(annotation))
