@@ -74,8 +74,9 @@ class Consumer:
 
     def _learn_queues(self) -> None:
         with suppress(Unavailable):
+            table: Any = self._app.amqp.queues
             # Celery looks for quorum queues among the app's, to choose its kind of prefetch.
-            self._queues = [self._app.amqp.queues.add(queue) for queue in self._find_queues()]
+            self._queues = [table.add(queue) for queue in self._find_queues()]
 
     def _check(self) -> None:
         if self._loop.stopped:

@@ -1,9 +1,10 @@
 """The one Celery task, whose messages tell a worker which nodes are ready."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from celery import Celery
-from kombu.serialization import prepare_accept_content, registry
+from kombu.serialization import prepare_accept_content, registry  # type: ignore[attr-defined]
 
 from orchestrator.runtime.celery.adapters.worker import StepRequest
 from orchestrator.runtime.celery.notices import Address, Notice
@@ -26,7 +27,7 @@ class Receiver(Protocol):
 def register(app: Celery, receiver: Receiver) -> None:
     receivers = [receiver]
 
-    def receiver_of(delivery: dict[str, Any] | None) -> Receiver:
+    def receiver_of(delivery: Mapping[str, Any] | None) -> Receiver:
         """The queue that a message came from says whose it is. The newest engine gets any other."""
         if len(receivers) == 1:
             return receivers[0]

@@ -20,13 +20,13 @@ class VerifiedConnection(kombu.Connection):
     transport_cls: Any
     ssl: Any
 
-    def _init_params(self, **params: Any) -> None:
+    def _init_params(self, **params: Any) -> None:  # type: ignore[override]
         """kombu calls this with the parts of the first URL, and again at each failover."""
         given = params["ssl"]
         if given or params["transport"] in TLS_SCHEMES:
             options = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **(given if isinstance(given, dict) else {})}
             params["ssl"] = {"ssl_check_hostname": options["ssl_cert_reqs"] != ssl.CERT_NONE, **options}
-        super()._init_params(**params)  # type: ignore[misc]
+        super()._init_params(**params)
 
     def _establish_connection(self) -> Any:
         options, host = self.ssl, self.hostname
@@ -35,7 +35,7 @@ class VerifiedConnection(kombu.Connection):
             if self.ssl.pop("check_hostname"):
                 self.ssl.setdefault("server_hostname", host or "localhost")
         try:
-            return super()._establish_connection()  # type: ignore[misc]
+            return super()._establish_connection()
         finally:  # kombu replaces "localhost" with an address, which the certificate need not name.
             self.ssl, self.hostname = options, host
 
