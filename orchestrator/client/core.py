@@ -130,7 +130,7 @@ class EngineCore(process_hooks.ProcessAware):
 
     def _commit_with(self, connection: object, command: Command[R]) -> R:
         link = self.runtime.database.borrow(connection)
-        reply: R = self.runtime.transactor.within(link, command).replies[0]
+        reply: R = self.runtime.transactor.within(link, command, confined=True).replies[0]
         if isinstance(reply, BaseException):
             raise reply
         return reply

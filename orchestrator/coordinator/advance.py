@@ -1,12 +1,13 @@
 """Carries a change through to its end: edges resolve, nodes begin, and runs that are done close."""
 
-from orchestrator.coordinator import edges, fixing, maps, nodes, runs, signals, starts
+from orchestrator.coordinator import edges, fixing, follow_ups, maps, nodes, runs, signals, starts
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.limits import concurrency
 from orchestrator.coordinator.reset import new_run
 from orchestrator.coordinator.sagas import compensation, doubt, undo_runs
 from orchestrator.model import values
 from orchestrator.model.commands import Delivery, Target
+from orchestrator.model.commits import LineLogged
 from orchestrator.model.errors import Conflict, Invalid, NotFound, TooLarge, Unfit
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
@@ -39,7 +40,7 @@ def drain(batch: Batch) -> None:
         elif batch.later:
             batch.later.popleft()()
         elif batch.freed:
-            for run, node in concurrency.hand_on(batch, batch.freed.popleft()):
+            for run, node in concurrency.hand_on(batch, *batch.freed.popleft()):
                 begin(batch, run, node)
         elif batch.reached:
             run, node = batch.reached.popleft()
@@ -82,7 +83,7 @@ def _mark(batch: Batch, run: Run, node: Node, spec: MarkSpec) -> None:
         run.info.stage = spec.stage
         batch.record(run, EventType.STAGE, node, spec.stage)
     if spec.log is not None:
-        batch.lines.append((run, spec.log))
+        batch.activity.append(LineLogged(run, spec.log))
 
 
 def begin(batch: Batch, run: Run, node: Node) -> None:
@@ -91,6 +92,8 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
     try:
         if run.info.paused and isinstance(spec, CallSpec | SendSpec) and spec.role in FORWARD:
             hold(batch, run, node)
+        elif batch.confined and (isinstance(spec, ChildSpec | SendSpec) or (spec.limit and not node.slot)):
+            follow_ups.hold(batch, run, node)
         elif isinstance(spec, ClaimedSpec):
             if concurrency.admit(batch, run, node):
                 _begin_admitted(batch, run, node)
@@ -146,12 +149,16 @@ def _take_up_carried(batch: Batch, run: Run) -> None:
 def _send(batch: Batch, run: Run, node: Node, spec: SendSpec) -> None:
     to, payload = batch.payloads.message(spec.args, batch.inputs(run, node))
     delivery = Delivery(spec.action, payload, merge=spec.merge)
+    receiver = None
     if to is not None:
-        signals.deliver(batch, runs.find_open(batch, Target(to)), delivery)
+        receiver = runs.find_open(batch, Target(to))
     elif run.parent_workflow_id:
-        parent = runs.find(batch, Target(run.parent_workflow_id, run.parent_run_id))
-        if parent.status is Status.RUNNING:  # a parent may finish first, and then needs no news
-            signals.deliver(batch, parent, delivery)
+        receiver = runs.find(batch, Target(run.parent_workflow_id, run.parent_run_id))
+    if receiver and receiver.status is Status.RUNNING:  # A parent may finish first, and then needs no news.
+        if receiver.id in batch.locked:
+            follow_ups.hold(batch, run, node)
+            return
+        signals.deliver(batch, receiver, delivery)
     if node.state not in FINAL:
         nodes.settle(batch, run, node, State.SUCCEEDED, NULL)
 

@@ -8,6 +8,8 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt_verbs
 from orchestrator.model import commands
 from orchestrator.model.commands import Command, NodeId
+from orchestrator.model.errors import Busy
+from orchestrator.model.state import Run
 
 Reply = TypeVar("Reply")
 
@@ -28,7 +30,7 @@ _RULES: dict[type, Callable[[Batch, Any], Any]] = {
     commands.Renew: attempts.renew,
     commands.FixArguments: attempts.fix_arguments,
     commands.Wake: timers.wake,
-    commands.Resend: claims.resend,
+    commands.Resend: timers.resend,
 }
 
 
@@ -54,8 +56,26 @@ def prepare(batch: Batch, batched: Sequence[Command[Any]]) -> None:
     batch.load_nodes(node_ids)
 
 
+def _refuse_if_locked(batch: Batch, command: Command[Any]) -> None:
+    run = None
+    if isinstance(command, commands.Leased):
+        run = batch.runs.get(command.run_id)
+    elif isinstance(command, commands.SendSignal | commands.Operation):
+        run = batch.latest(command.target.workflow_id)
+    if run and run.id in batch.locked:
+        raise locked_out(run)
+
+
+def locked_out(run: Run) -> Busy:
+    return Busy(
+        f"Workflow {run.workflow_id!r} is locked by a transaction that is still open. Try again once it has ended."
+    )
+
+
 def apply(batch: Batch, command: Command[Reply]) -> Reply:
     """Carry out a prepared command and all that follows from it."""
+    if batch.locked:
+        _refuse_if_locked(batch, command)
     batch.actor = command.actor if isinstance(command, commands.Request) else None
     reply: Reply = _RULES[type(command)](batch, command)
     advance.drain(batch)

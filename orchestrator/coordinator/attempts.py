@@ -17,6 +17,7 @@ from orchestrator.model.commands import (
     Renewal,
     Verdict,
 )
+from orchestrator.model.commits import AttemptEnded
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FIXER, FORWARD, ClaimedSpec, Kind, RetrySpec, Role, timeout_of
@@ -50,7 +51,7 @@ def finish(batch: Batch, command: Finish) -> Finished:
         if outcome.verdict not in (Verdict.RELEASED, Verdict.INTERRUPTED):
             suspects.forget(node.info)
     if node.spec.kind is Kind.TASK and outcome.verdict is not Verdict.RELEASED:
-        batch.durations.append((node.spec.action, batch.now - (node.info.started_at or batch.now)))
+        batch.activity.append(AttemptEnded(node.spec.action, batch.now - (node.info.started_at or batch.now)))
     if node.seq == FIXER:
         fixing.finish(batch, run, node, outcome)
     elif node.spec.kind is Kind.START and outcome.decision:

@@ -10,7 +10,7 @@ from orchestrator.coordinator.limits.lines import Line
 from orchestrator.coordinator.payloads import Payloads
 from orchestrator.model import values
 from orchestrator.model.commands import NodeId
-from orchestrator.model.commits import Activity, AttemptEnded, Commit, LineLogged, NodeClaimed, RunChanges, TimerFired
+from orchestrator.model.commits import Activity, Commit, RunChanges
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, StartSpec
@@ -47,6 +47,7 @@ class Slots:
     key_state: KeyState
     holders: int
     line: Line
+    passed_over: bool = False  # A waiter has been left in line, because its run is locked.
 
 
 class Batch:
@@ -58,6 +59,9 @@ class Batch:
         new_id: Callable[[], str],
         sends: bool = True,
         repeated: bool = False,
+        *,
+        confined: bool = False,
+        locked: Collection[str] = (),
     ) -> None:
         self.source = source
         self.payloads = payloads
@@ -66,6 +70,8 @@ class Batch:
         self.new_id = new_id
         self.sends = sends  # whether messages follow the commit
         self.repeated = repeated  # whether its commands may have committed before, with the reply lost
+        self.confined = confined  # It is in a caller's transaction, and may change only the run that is named.
+        self.locked = locked  # The ids of runs that another transaction is known to keep locked.
 
         self.runs: dict[str, Run] = {}
         self.key_states: dict[str, KeyState] = {}
@@ -75,22 +81,19 @@ class Batch:
         self._adopted: dict[str, list[str]] = {}
         self._signals: dict[tuple[str, str, int], StoredSignal] = {}
 
-        self.touched: dict[str, Run] = {}
+        self.changes: dict[str, RunChanges] = {}
         self.signals: dict[tuple[str, str, int], StoredSignal] = {}
         self.removed_signals: set[tuple[str, str, int]] = set()
         self._keyed: dict[tuple[str, str, str], list[tuple[str, str, int]]] = {}
         self.messages: list[Message] = []
         self.closed: list[Run] = []
-        self.lines: list[tuple[Run, str]] = []  # to log after the commit
-        self.lateness: list[int] = []  # of the timers that fired
-        self.waits: list[tuple[str, int]] = []  # each claim's queue, and how long the node had been on it
-        self.durations: list[tuple[str, int]] = []  # each finished attempt's task, and the time since its claim
+        self.activity: list[Activity] = []
         self.writes = 0
 
         # Work that follows from a change. Queues stand in for recursion, so depth has no limit.
         self.settled: deque[tuple[Run, Node]] = deque()
         self.reached: deque[tuple[Run, Node]] = deque()
-        self.freed: deque[str] = deque()
+        self.freed: deque[tuple[Run, str]] = deque()
         self.later: deque[Callable[[], None]] = deque()
         self.idle: deque[Run] = deque()
         self.readied: list[tuple[Run, Node]] = []
@@ -183,7 +186,7 @@ class Batch:
         return [node for seq, node in sorted(run.nodes.items()) if seq >= ROOT and node.state not in FINAL]
 
     def all_nodes(self, run: Run) -> list[Node]:
-        if not run.fresh:
+        if run.id not in self.changes or not self.changes[run.id].opened:
             self._take(run, self.source.all_nodes(run.id, only_open=False))
             run.whole = True
         return [node for seq, node in sorted(run.nodes.items()) if seq >= ROOT]
@@ -219,23 +222,17 @@ class Batch:
         return self._rate_lines[key]
 
     def describe(self) -> Commit:
-        changes = {
-            id: RunChanges(run, run.fresh, run.added, run.rewritten, run.changed, run.news)
-            for id, run in self.touched.items()
-        }
-        activity: list[Activity] = [NodeClaimed(*wait) for wait in self.waits]
-        activity += (AttemptEnded(*duration) for duration in self.durations)
-        activity += map(TimerFired, self.lateness)
-        activity += (LineLogged(*line) for line in self.lines)
-        return Commit(self.now, changes, self.closed, activity)
+        return Commit(
+            self.now, self.changes, self.closed, self.activity, self.signals.values(), self.messages, self.sends
+        )
 
     # Changing
 
     def add_run(self, run: Run) -> None:
-        run.fresh = run.whole = True
+        run.whole = True
         self.runs[run.id] = run
         self._latest[run.workflow_id] = run.id
-        self.touch(run)
+        self.touch(run).opened = True
 
     def adopt(self, child: Run, parent_run_id: str | None) -> None:
         child.parent_run_id = parent_run_id
@@ -243,14 +240,17 @@ class Batch:
             self._adopted.setdefault(parent_run_id, []).append(child.id)
         self.touch(child)
 
-    def touch(self, run: Run) -> None:
-        self.touched[run.id] = run
+    def touch(self, run: Run) -> RunChanges:
+        """The run's row is to be saved."""
         self.writes += 1
+        changes = self.changes.get(run.id)
+        if changes is None:
+            changes = self.changes[run.id] = RunChanges(run)
+        return changes
 
     def change(self, run: Run, node: Node) -> None:
-        run.changed[node.seq] = node
-        self.touched[run.id] = run
         self.writes += 1
+        (self.changes.get(run.id) or self.touch(run)).changed[node.seq] = node
 
     def put_signal(self, run: Run, signal: StoredSignal) -> None:
         """The version of `run` covers the change, even if the row is stored under an earlier run of its chain."""
@@ -275,11 +275,11 @@ class Batch:
         name: str | None = None,
     ) -> int:
         """Add an event to the history, and return its id."""
+        events = (self.changes.get(run.id) or self.touch(run)).events
         if node is None:
-            run.news.append(Event(type, None, name, 0, detail, failure, self.actor))
+            events.append(Event(type, None, name, 0, detail, failure, self.actor))
         else:
-            run.news.append(Event(type, node.seq, node.spec.name, node.info.attempt, detail, failure, self.actor))
+            events.append(Event(type, node.seq, node.spec.name, node.info.attempt, detail, failure, self.actor))
         run.events += 1
-        self.touched[run.id] = run
         self.writes += 1
         return run.events

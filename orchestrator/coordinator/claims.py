@@ -10,9 +10,9 @@ from orchestrator.model.commands import (
     Claimant,
     Claimed,
     NodeId,
-    Resend,
     Suspect,
 )
+from orchestrator.model.commits import NodeClaimed
 from orchestrator.model.errors import Invalid, Unfit
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
@@ -29,7 +29,7 @@ def claim(batch: Batch, command: Claim) -> Claimed:
     suspected: list[Suspect] = []
     for node_id in command.nodes:
         found = batch.find_node(node_id)
-        if found is None or found[1].state is not State.READY:
+        if found is None or found[1].state is not State.READY or node_id[0] in batch.locked:
             continue
         if not _knows(command.claimant, *found):
             unknown.append(node_id)
@@ -68,7 +68,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         advance.hold(batch, run, node)
         return None
     try:
-        args, inputs = batch.payloads.fill(spec.args, batch.inputs(run, node)), ()
+        inputs = batch.inputs(run, node)
         if spec.rate and not rates.within_rate(batch, run, node):
             return None
     except Unfit as error:
@@ -77,7 +77,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
     except Invalid as error:
         nodes.fail(batch, run, node, Failure("Invalid", f"Its arguments cannot be made. {error}"))
         return None
-    batch.waits.append((spec.queue, batch.now - (node.due or batch.now)))
+    batch.activity.append(NodeClaimed(spec.queue, batch.now - (node.due or batch.now)))
     info.token += 1
     info.started_at, info.worker = batch.now, claimant.id
     if not isinstance(spec, StartSpec):
@@ -93,7 +93,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         info.token,
         spec.kind,
         spec.action,
-        args,
+        spec.args,
         info.attempt,
         run.key_of(node),
         spec.name,
@@ -138,10 +138,3 @@ def go_on(batch: Batch, claimant: Claimant | None) -> Attempt | None:
             break
     batch.readied.clear()
     return attempt
-
-
-def resend(batch: Batch, command: Resend) -> None:
-    for node_id in command.nodes:
-        found = batch.find_node(node_id)
-        if found and found[1].state is State.READY:
-            nodes.make_ready(batch, *found)

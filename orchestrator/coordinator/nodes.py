@@ -34,23 +34,23 @@ def add(batch: Batch, run: Run, specs: list[Spec]) -> list[Node]:
     if info.priority:
         specs = [spec if spec.priority or not spec.queue else replace(spec, priority=info.priority) for spec in specs]
     added = [Node(seq, spec, NodeInfo()) for seq, spec in enumerate(specs, info.size)]
+    changes = batch.touch(run)
     for node in added:
-        run.nodes[node.seq] = run.added[node.seq] = node
+        run.nodes[node.seq] = changes.added[node.seq] = node
         if info.inherited and node.spec.name in info.inherited:
             inheritance.take_up(batch, run, node)
         if node.spec.undo:
             info.undoable = True
     info.size += len(added)
     info.open += len(added)
-    batch.touch(run)
     return added
 
 
 def put(batch: Batch, run: Run, node: Node) -> None:
     """Store a node whole, spec included, in place of any that this batch has read."""
-    stored = node.seq in run.nodes and node.seq not in run.added
-    run.nodes[node.seq] = (run.rewritten if stored else run.added)[node.seq] = node
-    batch.touch(run)
+    changes = batch.touch(run)
+    stored = node.seq in run.nodes and node.seq not in changes.added
+    run.nodes[node.seq] = (changes.rewritten if stored else changes.added)[node.seq] = node
 
 
 def owned(spec: Spec, owner: Node, role: Role, name: str) -> Spec:
@@ -96,7 +96,7 @@ def make_ready(batch: Batch, run: Run, node: Node) -> None:
 
 def free_slot(batch: Batch, run: Run, node: Node) -> None:
     if node.slot:
-        batch.freed.append(node.slot)
+        batch.freed.append((run, node.slot))
         node.slot = None
         batch.change(run, node)
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import blocks, fixing, nodes, signals
+from orchestrator.coordinator import blocks, fixing, follow_ups, nodes, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt, stragglers
 from orchestrator.model.commands import Target
@@ -156,10 +156,17 @@ def rejoin_child(batch: Batch, run: Run, node: Node, workflow_id: str) -> None:
 
 
 def cancel_children(batch: Batch, run: Run, of_nodes: set[int]) -> list[tuple[Run, ParentLink]]:
+    if batch.confined:
+        if run.info.children:
+            follow_ups.of(batch, run).cancels += sorted(of_nodes)
+        return []
     links = ((child, child.info.parent) for child in batch.children(run, only_open=True))
     waited = [(child, link) for child, link in links if link and link.waits and link.node in of_nodes]
-    for child, _ in waited:
-        batch.later.append(partial(stop, batch, child, Status.CANCELED, _by_parent("Canceled", run)))
+    for child, link in waited:
+        if child.id in batch.locked:
+            follow_ups.of(batch, run).cancels.append(link.node)
+        else:
+            batch.later.append(partial(stop, batch, child, Status.CANCELED, _by_parent("Canceled", run)))
     return waited
 
 
@@ -189,21 +196,37 @@ def close(batch: Batch, run: Run, status: Status, tell_parent: bool = True) -> N
     batch.record(run, EventType.RUN_CLOSED, detail=status)
     batch.closed.append(run)
     doubt.after_close(batch, run)
+    if info.children:
+        close_children(batch, run)
+    if tell_parent and info.parent and info.parent.waits:
+        batch.later.append(partial(report_to_parent, batch, run))
+
+
+def close_children(batch: Batch, run: Run) -> None:
+    """The run has closed. Each open child follows its own policy for that."""
+    if batch.confined:
+        follow_ups.of(batch, run).children = True
+        return
     for child in batch.children(run, only_open=True):
         policy = child.info.parent and child.info.parent.on_close
-        if policy is OnClose.TERMINATE:
+        if policy in (None, OnClose.ABANDON):
+            continue
+        if child.id in batch.locked:
+            follow_ups.of(batch, run).children = True
+        elif policy is OnClose.TERMINATE:
             batch.later.append(partial(terminate, batch, child, _by_parent("Terminated", run)))
-        elif policy is OnClose.REQUEST_CANCEL:
+        else:
             batch.later.append(partial(stop, batch, child, Status.CANCELED, _by_parent("Canceled", run)))
-    if tell_parent and info.parent and info.parent.waits:
-        batch.later.append(partial(_tell_parent, batch, run))
 
 
 def _by_parent(type: str, parent: Run) -> Failure:
     return Failure(type, f"Its parent {parent.workflow_id!r} stopped.")
 
 
-def _tell_parent(batch: Batch, child: Run) -> None:
+def report_to_parent(batch: Batch, child: Run) -> None:
+    if child.parent_run_id and (batch.confined or child.parent_run_id in batch.locked):
+        follow_ups.of(batch, child).parent = child.parent_run_id
+        return
     parent = batch.find_run(child.parent_run_id) if child.parent_run_id else None
     if parent is None or parent.status is not Status.RUNNING or child.info.parent is None:
         return

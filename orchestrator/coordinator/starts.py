@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from orchestrator.coordinator import backlog, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.limits import debounce
 from orchestrator.model.bounds import SECOND, check_name
 from orchestrator.model.commands import IfClosed, IfOpen, SendSignal, Started, StartRun
 from orchestrator.model.errors import AlreadyStarted, NotFound
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import DEADLINE, ROOT, ChildSpec, StartSpec
+from orchestrator.model.spec import ChildSpec, StartSpec
 from orchestrator.model.state import KeyState, Node, ParentLink, Run, State, Status
 from orchestrator.model.values import Plain
 
@@ -43,12 +44,13 @@ def start(batch: Batch, command: StartRun) -> Started:
             return Started(run.workflow_id, run.id, created=False)
     elif run:
         return Started(run.workflow_id, run.id, created=run.key == command.run_id)
-    key_state = _debounce_key_state(batch, command)
-    run = (key_state and _debounced(batch, key_state, command)) or _existing(batch, command)
+    run = (debounce.join(batch, command.debounce_key, command) if command.debounce_key else None) or _existing(
+        batch, command
+    )
     created = run is None
     run = run or _create(batch, command)
-    if key_state:
-        key_state.info.run_id, key_state.info.next, key_state.changed = run.id, batch.now + command.root.delay, True
+    if command.debounce_key:
+        debounce.record(batch, command.debounce_key, run, batch.now + command.root.delay)
     if command.key and not created:
         joined = _joined_key_state(batch, command)
         joined.info.run_id, joined.info.next, joined.changed = run.id, batch.now + JOINED_KEY_MEMORY, True
@@ -69,7 +71,7 @@ def _repeated(batch: Batch, command: StartRun) -> Run | None:
     key = command.key or command.run_id
     if latest.key == key:
         return latest
-    for run in batch.touched.values() if command.key else ():
+    for run in (changes.run for changes in batch.changes.values()) if command.key else ():
         if run.key == key and run.workflow_id == command.workflow_id:
             return run
     earlier = batch.source.started_with(command.workflow_id, key) if command.key or batch.repeated else None
@@ -116,26 +118,6 @@ def _create(batch: Batch, command: StartRun) -> Run:
     root = runs.open_run(batch, run, command.root)
     if command.plan:
         runs.lay_out(batch, run, root, command.plan)
-    return run
-
-
-def _debounce_key_state(batch: Batch, command: StartRun) -> KeyState | None:
-    return batch.key_state(command.debounce_key) if command.debounce_key else None
-
-
-def _debounced(batch: Batch, key_state: KeyState, command: StartRun) -> Run | None:
-    """If the key's run has not begun, give it the newer input and make it wait afresh."""
-    run = batch.find_run(key_state.info.run_id) if key_state.info.run_id else None
-    if run is None or run.status is not Status.RUNNING:
-        return None
-    root = batch.node(run, ROOT)
-    if root.state is not State.WAITING or root.info.token:
-        return None
-    root.spec, run.info.context = command.root, command.context
-    nodes.put(batch, run, root)
-    nodes.wait(batch, run, root, batch.now + command.root.delay)
-    batch.load_nodes([(run.id, DEADLINE)])
-    runs.set_deadline(batch, run, command.root)
     return run
 
 

@@ -2,32 +2,63 @@
 
 from orchestrator.coordinator import advance, attempts, claims, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
-from orchestrator.coordinator.limits import rates
+from orchestrator.coordinator.limits import concurrency, debounce, rates
 from orchestrator.coordinator.sagas import stragglers
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import (
     Claimed,
+    Resend,
     Wake,
 )
+from orchestrator.model.commits import TimerFired
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import DeadlineSpec, Kind
-from orchestrator.model.state import LEASE_WAITLIST, TIMER_WAITLIST, Node, Run, State, Status
+from orchestrator.model.spec import FOLLOW_UP, DeadlineSpec, Kind
+from orchestrator.model.state import LEASE_WAITLIST, TIMER_WAITLIST, UNSENT_WAITLIST, FollowUp, Node, Run, State, Status
 
 
 def wake(batch: Batch, command: Wake) -> Claimed:
     taken = []
     for node_id in command.nodes:
         found = batch.find_node(node_id)
-        if found is None:
+        if found is None or node_id[0] in batch.locked:
             continue
         run, node = found
         if node.waitlist in (TIMER_WAITLIST, LEASE_WAITLIST) and node.due is not None and node.due <= batch.now:
             if node.waitlist == TIMER_WAITLIST:
-                batch.lateness.append(batch.now - node.due)
+                batch.activity.append(TimerFired(batch.now - node.due))
             _fire(batch, run, node)
             if attempt := claims.go_on(batch, command.claimant):
                 taken.append(attempt)
     return Claimed(taken)
+
+
+def resend(batch: Batch, command: Resend) -> None:
+    for node_id in command.nodes:
+        found = batch.find_node(node_id)
+        if found is None or node_id[0] in batch.locked:
+            continue
+        if found[1].state is State.READY:
+            nodes.make_ready(batch, *found)
+        elif found[1].waitlist == UNSENT_WAITLIST:
+            _fire(batch, *found)
+            advance.drain(batch)
+
+
+def follow_up(batch: Batch, run: Run, node: Node) -> None:
+    """Do what an earlier transaction left for later. Whatever meets a locked run is left for later again."""
+    work, run.info.follow_up = run.info.follow_up or FollowUp(), None
+    nodes.move(batch, run, node, State.SUCCEEDED)
+    if work.debounce_key:
+        debounce.follow_up(batch, work.debounce_key, run)
+    if work.cancels:
+        runs.cancel_children(batch, run, set(work.cancels))
+    if work.children:
+        runs.close_children(batch, run)
+    if work.parent and work.parent == run.parent_run_id:  # A reset of the parent looks at its children itself.
+        runs.report_to_parent(batch, run)
+    for key in work.lines:
+        for admitted in concurrency.hand_on(batch, run, key, freed=0):
+            advance.begin(batch, *admitted)
 
 
 def take_up(batch: Batch, run: Run, node: Node) -> None:
@@ -48,6 +79,8 @@ def _fire(batch: Batch, run: Run, node: Node) -> None:
     kind = node.spec.kind
     if node.state is State.RUNNING:
         attempts.expire(batch, run, node)
+    elif node.seq == FOLLOW_UP:
+        follow_up(batch, run, node)
     elif node.state is State.THROTTLED:
         advance.begin(batch, *rates.first_in_line(batch, run, node))
     elif kind is Kind.TIMER or kind is Kind.CONDITION:

@@ -1,11 +1,11 @@
 """What one transaction changed. The store saves it, and listeners are told of it once it has committed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from msgspec import Struct
 
 from orchestrator.model.events import Event
-from orchestrator.model.state import Node, Run
+from orchestrator.model.state import Message, Node, Run, StoredSignal
 
 
 class RunChanges(Struct, gc=False):
@@ -51,6 +51,9 @@ class Commit(Struct, frozen=True, gc=False):
     changes: Mapping[str, RunChanges]  # By run id.
     closed: Sequence[Run]
     activity: Sequence[Activity]
+    signals: Collection[StoredSignal]  # Those that were stored or consumed.
+    messages: Sequence[Message]  # Those that went into the outbox.
+    sends: bool  # Whether this process is to tell workers of the work that became ready.
 
 
 Listener = Callable[[Commit], object]

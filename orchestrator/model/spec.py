@@ -22,6 +22,10 @@ ITEM = -3
 """In a reference: the current item of a map."""
 FIXER = -4
 """The hidden node that has a worker fix the results that clients gave a graph without its code."""
+FOLLOW_UP = -5
+"""The hidden node that stands for work which a transaction has left for later."""
+DEBOUNCER = -6
+"""The hidden node by which a debounced run is found until its key's row names it."""
 FIRST_STRAGGLER = -10
 """Stragglers are numbered downwards from here, so that they take no number from a script."""
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from orchestrator.model.events import Event
 from orchestrator.model.failure import Failure, Unresolved
 from orchestrator.model.spec import OnClose, Spec
 
@@ -27,7 +26,7 @@ class Status(StrEnum):
 
 class State(StrEnum):
     PENDING = "pending"  # for its edges
-    HELD = "held"  # by a pause
+    HELD = "held"  # By a pause or, if it is in a waitlist, by a caller's transaction.
     THROTTLED = "throttled"  # by a concurrency or rate limit
     READY = "ready"  # on a queue
     RUNNING = "running"
@@ -45,7 +44,7 @@ FINAL = frozenset({State.SUCCEEDED, State.FAILED, State.SKIPPED, State.CANCELED}
 # A node that something must come back to is in a waitlist, ordered by its `due` time.
 TIMER_WAITLIST = "timer"  # due: when to wake it
 LEASE_WAITLIST = "lease"  # due: when its claim lapses
-UNSENT_WAITLIST = "unsent"  # ready, but committed where no message could be sent
+UNSENT_WAITLIST = "unsent"  # It was committed where no message could be sent, or nothing more could be done.
 QUEUE_WAITLIST = "queue/"  # + Celery queue; due: when its message was sent
 SLOT_WAITLIST = "slot/"  # + slot key; due: its place in line
 RETRY_SUFFIX = ".retry"
@@ -191,6 +190,16 @@ class Backlog(Struct, frozen=True, array_like=True):
     order: int  # The `event` of the next signal to join it.
 
 
+class FollowUp(Struct, omit_defaults=True):
+    """What a change of this run has yet to do outside it. See coordinator/follow_ups.py."""
+
+    lines: list[str] = []  # The keys of limits that may have room for those who wait.
+    cancels: list[int] = []  # The nodes whose children are to be canceled.
+    children: bool = False  # The run has closed, which its children have yet to feel.
+    parent: str | None = None  # The run that has yet to get this one's outcome.
+    debounce_key: str | None = None  # The key whose row is to name this run.
+
+
 class RunInfo(Struct, omit_defaults=True):
     """The part of a run that no index needs."""
 
@@ -225,6 +234,8 @@ class RunInfo(Struct, omit_defaults=True):
     inherited: dict[str, tuple[str, int]] = {}  # By name, the nodes of a retried run that this one has yet to make.
     stragglers: dict[str, int] = {}  # The number of each one's node, by its step's number and claim token.
     straggled: int = 0  # How many stragglers the run has had.
+
+    follow_up: FollowUp | None = None
 
     doubtful: bool = False  # Some step may be left unresolved, even if the run completes.
     in_doubt: Unresolved | None = None  # Set at the close, and cleared as operators undo or dismiss the steps.
@@ -290,13 +301,6 @@ class Run:
     # What this process has in memory.
     nodes: dict[int, Node] = field(default_factory=dict)
     whole: bool = False  # every open node is in `nodes`
-
-    # What the current batch did to it.
-    fresh: bool = False
-    added: dict[int, Node] = field(default_factory=dict)
-    rewritten: dict[int, Node] = field(default_factory=dict)
-    changed: dict[int, Node] = field(default_factory=dict)
-    news: list[Event] = field(default_factory=list)
 
     def key_of(self, node: Node) -> str:
         """The idempotency key of one of the run's nodes."""

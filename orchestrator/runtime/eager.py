@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.authoring.registry import Registry
-from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command
+from orchestrator.model.commits import Commit
 from orchestrator.model.errors import NotFound
 from orchestrator.model.state import Run
 from orchestrator.runtime.celery.task import TASK, to_arguments
@@ -44,6 +44,7 @@ class EagerRuntime(Runtime):
         super().__init__(settings, registry, app, joined, mode, middleware)
         self._modules_declared = 0
         self._has_published = False
+        self.listeners.insert(0, self._note_blocked)
         self.driver = Driver(
             self.store,
             self.clock,
@@ -98,13 +99,13 @@ class EagerRuntime(Runtime):
     def blocked(self) -> dict[str, Run]:
         return {}
 
-    def announce(self, batch: Batch) -> None:
-        for run in batch.touched.values():
+    def _note_blocked(self, commit: Commit) -> None:
+        for changes in commit.changes.values():
+            run = changes.run
             if run.blocked:
                 self.blocked[run.id] = run
             else:
                 self.blocked.pop(run.id, None)
-        super().announce(batch)
 
     def blocked_in(self, run: Run) -> list[Run]:
         """The blocked runs of this run's hierarchy."""

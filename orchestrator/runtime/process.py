@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator.authoring.registry import Registry
-from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command
+from orchestrator.model.commits import Commit, Listener
 from orchestrator.model.state import Run
 from orchestrator.runtime.celery import notices
 from orchestrator.runtime.chain import Chain, Middleware
@@ -81,6 +81,14 @@ class Runtime:
         )
         self.meter = telemetry.Meter(self.store, self.threads)
         self.workflow_log = WorkflowLog(self.threads)
+        self.listeners: list[Listener] = [
+            self._dispatch,
+            self.workflow_log.committed,
+            self.watcher.committed,
+            self.meter.committed,
+            tracing.committed,
+        ]
+        """They are told of each commit, on the thread that made it. No run needs them in order to finish."""
         self.chain = Chain(middleware, tracing.Tracing(), tracing.tracer)
 
     @property
@@ -207,16 +215,15 @@ class Runtime:
     def wait_closed(self, run_id: str, timeout: float | None, open_at: float = -math.inf) -> Run | None:
         return self.watcher.closed(run_id, timeout, open_at)
 
-    def announce(self, batch: Batch) -> None:
-        """Everything that follows a commit. None of it is needed for the run to finish."""
-        if batch.sends:
-            self.dispatcher.send(notices.wanted_after(batch), batch.now)
-        for run, line in batch.lines:
-            self.workflow_log.add(run.workflow_id, line)
-        self.watcher.committed(batch)
-        if batch.messages:
+    def announce(self, commit: Commit) -> None:
+        for listener in self.listeners:
+            listener(commit)
+
+    def _dispatch(self, commit: Commit) -> None:
+        if commit.sends:
+            self.dispatcher.send(notices.wanted_after(commit), commit.now)
+        if commit.messages:
             self.relay_messages()
-        self.meter.committed(batch)
 
     def send(self, wanted: notices.Wanted, now: int) -> None:
         self.dispatcher.send(wanted, now)

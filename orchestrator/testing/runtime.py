@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.authoring.registry import Registry
-from orchestrator.coordinator.batch import Batch
 from orchestrator.model import documents
+from orchestrator.model.commits import Commit
 from orchestrator.runtime.eager import EagerRuntime
 from orchestrator.settings import Settings
 from orchestrator.testing.recording import Recorder
@@ -39,16 +39,16 @@ class SandboxRuntime(EagerRuntime):
         super().__init__(settings, registry, app, joined=False, middleware=[post_office, recorder])
         self._post_office = post_office
         self.published: list[Published] = []
+        self.listeners.insert(0, self._observe)
 
-    def announce(self, batch: Batch) -> None:
-        self._post_office.committed(batch, self.clock)
-        if batch.messages:
+    def _observe(self, commit: Commit) -> None:
+        self._post_office.committed(commit, self.clock)
+        if commit.messages:
             self.published += (
                 Published(m.exchange, m.routing_key, documents.parse_marked(m.body), m.id, m.mandatory)
-                for m in batch.messages
+                for m in commit.messages
             )
-            self.store.outbox.remove([message.id for message in batch.messages])
-        super().announce(batch)
+            self.store.outbox.remove([message.id for message in commit.messages])
 
     def relay_messages(self) -> None:
         pass

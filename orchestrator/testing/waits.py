@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import SendSignal, Started, StartRun, Target
+from orchestrator.model.commits import Commit
 from orchestrator.model.spec import Kind, timeout_of
 from orchestrator.model.state import FINAL, Node, Run, State, StoredSignal
 from orchestrator.runtime.chain import Middleware
@@ -51,14 +51,15 @@ class Postman:
             return False
         return True
 
-    def committed(self, batch: Batch) -> int | None:
+    def committed(self, commit: Commit) -> int | None:
         """Returns the time to skip to, if the target has begun to wait for a signal that a step is going to send."""
         skip_to = None
-        for signal in batch.signals.values():
+        for signal in commit.signals:
             if signal.consumer is not None:
                 self._heard.setdefault(signal.run_id, []).append(signal)
-        for run in batch.touched.values():
-            for node in run.changed.values():
+        for changes in commit.changes.values():
+            run = changes.run
+            for node in changes.changed.values():
                 if node.spec.kind not in (Kind.GATE, Kind.CONDITION):
                     continue
                 place, is_final = self._place(run, node), node.state in FINAL
@@ -120,6 +121,6 @@ class PostOffice(Middleware):
             command = replace(command, signal=None)
         return (yield command)
 
-    def committed(self, batch: Batch, clock: Clock) -> None:
-        if self._postman and (due := self._postman.committed(batch)):
+    def committed(self, commit: Commit, clock: Clock) -> None:
+        if self._postman and (due := self._postman.committed(commit)):
             clock.skew += max(due - clock.now(), 0)

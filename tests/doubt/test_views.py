@@ -93,7 +93,7 @@ def test_a_straggler_is_waited_for_but_is_no_step_and_its_success_shows(engine, 
     assert [node.spec.name for node in run.outline()] == ["start", "charge", "ship"]
 
     run.terminate()
-    hand.transactor.held.forget([hand.run_id])
+    hand.transactor.cache.forget([hand.run_id])
     hand.commit(Finish(*claim, Outcome(Verdict.SUCCEEDED, '"late"')))
     hand.database.close()
 

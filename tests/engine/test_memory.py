@@ -17,12 +17,12 @@ def test_a_run_whose_outcome_never_comes_back_is_dropped_from_memory():
     first = ByHand(single())
     first.claim("a")
     transactor = first.transactor
-    assert transactor.held.get(first.run_id)
+    assert transactor.cache.get(first.run_id)
 
-    transactor.clock.skew += run_cache.HELD_FOR
+    transactor.clock.skew += run_cache.KEPT_FOR
     first.start(single())
 
-    assert transactor.held.get(first.run_id) is None
+    assert transactor.cache.get(first.run_id) is None
 
 
 def test_a_script_that_has_long_been_idle_is_dropped_and_replayed_when_it_wakes(engine, monkeypatch):

@@ -59,7 +59,7 @@ class Engine(ByHand):
 
     def commit_all(self, commands):
         done = self.transactor.commit(commands)
-        for changes in done.batch.describe().changes.values():
+        for changes in done.commit.changes.values():
             self.runs[changes.run.id] = changes.run
             self.events += ((event.type, event.actor) for event in changes.events)
         return done.replies

@@ -97,6 +97,8 @@ def _one_open_run_per_id(runs: Runs) -> Iterator[str]:
 def _slots_match_their_limits(runs: Runs) -> Iterator[str]:
     limited = [node for run in runs.values() for node in (*run.nodes.values(), *run.stragglers) if node.spec.limit]
     holders = Counter(node.slot for node in limited if node.slot)
+    follow_ups = filter(None, (run.row.info.follow_up for run in runs.values()))
+    to_be_served = {SLOT_WAITLIST + key for follow_up in follow_ups for key in follow_up.lines}
     for node in limited:
         limit = node.spec.limit.count
         if node.slot and holders[node.slot] > limit:
@@ -104,6 +106,7 @@ def _slots_match_their_limits(runs: Runs) -> Iterator[str]:
         if (
             node.waitlist
             and node.waitlist.startswith(SLOT_WAITLIST)
+            and node.waitlist not in to_be_served
             and holders[node.waitlist.removeprefix(SLOT_WAITLIST)] < limit
         ):
             yield f"{node.spec.name} waits in {node.waitlist}, which has room"

@@ -16,8 +16,9 @@ _save, _announce = saving.save, Runtime.announce
 def _is_at(boundary, batch):
     """The transaction that claims the first step is called "claim". The others have the name of the step that ends."""
     ledger = Ledger.from_environment()
-    for run in batch.touched.values():
-        passed = {event.name if event.type is EventType.SUCCEEDED else event.type for event in run.news}
+    for changes in batch.changes.values():
+        run = changes.run
+        passed = {event.name if event.type is EventType.SUCCEEDED else event.type for event in changes.events}
         moment = "claim" if passed == {EventType.STARTED} else next(iter(passed & set("abc")), None)
         if run.workflow_id == f"{boundary} {moment}" and not ledger.count("fault", workflow=run.workflow_id):
             ledger.record("fault", workflow=run.workflow_id)

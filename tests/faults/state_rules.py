@@ -11,6 +11,7 @@ from orchestrator.model.state import (
     SLOT_WAITLIST,
     TIMER_WAITLIST,
     UNSENT_WAITLIST,
+    FollowUp,
     State,
     Status,
 )
@@ -88,7 +89,7 @@ def _has_reason(run, node):
     if node.state in _WAITLISTS:
         return (node.waitlist or "").startswith(_WAITLISTS[node.state])
     if node.state is State.HELD:
-        return info.paused
+        return info.paused or node.waitlist in (UNSENT_WAITLIST, TIMER_WAITLIST)
     if node.state is State.BLOCKED:
         return run.row.blocked is not None
     if node.state is State.PENDING:
@@ -112,7 +113,8 @@ def _lacks_its_turn(run, node):
 def _waits_for_others(run, node):
     kind, info = node.spec.kind, node.info
     if kind is Kind.CHILD:
-        links = (child.info.parent for child in run.children if child.status is Status.RUNNING)
+        owing = (child for child in run.children if child.status is Status.RUNNING or _follow_up(child).parent)
+        links = (child.info.parent for child in owing)
         return any(link and link.node == node.seq for link in links)
     if kind is Kind.MAP:
         items = (run.nodes[seq] for seq in range(info.first, info.first + info.count))
@@ -137,8 +139,18 @@ def each_signal_is_consumed_once(run):
                 yield f"{node.spec.name} is {node.state}, and consumed {consumers[node.seq]} signals"
 
 
+def _follow_up(row):
+    return row.info.follow_up or FollowUp()
+
+
+def follow_ups_are_watched(run):
+    watched = any(node.waitlist in (UNSENT_WAITLIST, TIMER_WAITLIST) for node in run.follow_ups)
+    if watched != (run.row.info.follow_up is not None):
+        yield f"its follow-up is {run.row.info.follow_up}, but is {'' if watched else 'not '}in a waitlist"
+
+
 def children_follow_their_parent(run):
-    for child in run.children if run.row.closed_at else ():
+    for child in run.children if run.row.closed_at and not _follow_up(run.row).children else ():
         # An operator may reset a child, or start an undo run, after the parent has closed.
         if child.status is Status.RUNNING and child.info.first_run_id is None and child.info.parent:
             policy = child.info.parent.on_close
@@ -153,5 +165,6 @@ ALL = (
     a_blocked_mark_has_a_cause,
     each_open_node_has_a_reason_to_wait,
     each_signal_is_consumed_once,
+    follow_ups_are_watched,
     children_follow_their_parent,
 )

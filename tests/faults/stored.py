@@ -8,7 +8,7 @@ import msgspec
 from sqlalchemy import select
 
 from orchestrator.model.events import Event, EventType
-from orchestrator.model.spec import DEADLINE, Edge, Kind
+from orchestrator.model.spec import DEADLINE, DEBOUNCER, FOLLOW_UP, Edge, Kind
 from orchestrator.model.state import Node, Run, StoredSignal
 from orchestrator.store import rows, tables
 from orchestrator.store.sql import Prepared
@@ -35,6 +35,7 @@ class StoredRun:
     nodes: dict[int, Node] = field(default_factory=dict)
     deadline: Node | None = None
     stragglers: list[Node] = field(default_factory=list)
+    follow_ups: list[Node] = field(default_factory=list)
     in_doubt: int | None = None  # The column that queries and retention read.
     history: list[Happened] = field(default_factory=list)
     signals: list[StoredSignal] = field(default_factory=list)
@@ -62,6 +63,9 @@ def read(connection) -> dict[str, StoredRun]:
         run, node = runs[run_id], _decode_node(document)
         if node.seq == DEADLINE:
             run.deadline = node
+            continue
+        if node.seq in (FOLLOW_UP, DEBOUNCER):
+            run.follow_ups.append(node)
             continue
         if node.spec.kind is Kind.STRAGGLER:
             run.stragglers.append(node)

@@ -132,7 +132,11 @@ class Clients:
             assert not (isinstance(reply, NotFound) and Status.CONTINUED_AS_NEW in str(reply)), reply
             done(reply)
 
-        self._random.choice(world.processes).submit(command, answered)
+        in_transaction = isinstance(command, commands.StartRun | commands.SendSignal) and not world.is_committing()
+        if in_transaction and world.strikes("caller's transaction", 0.3):
+            answered(world.commit_for_caller(command))
+        else:
+            self._random.choice(world.processes).submit(command, answered)
 
     def _started(self, reply):
         if isinstance(reply, Started):

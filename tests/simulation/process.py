@@ -1,5 +1,6 @@
 """A simulated process: the real transactor, committer and executor, with their caches, driven step by step."""
 
+import math
 from functools import partial
 
 from msgspec.structs import replace
@@ -70,6 +71,7 @@ class Process:
         self.database = Link(world.connection, world.let_another_in, self._at_commit)
         transactor = Transactor(self.database, world, sends=lambda: not world.strikes("unsent", 0.02))
         transactor.new_id = world.new_id
+        self._transactor = transactor
         self.committer = InlineCommitter(transactor, self._announce, ManualThreads())
         host, threads = SimulatedHost(), ManualThreads()
         handlers = Handlers(Chain([FaultyHandlers(world)]), threads, host)
@@ -110,6 +112,7 @@ class Process:
             return
         tickets, self.tickets = self.tickets, []
         world.random.shuffle(tickets)
+        self._transactor._locked, self._transactor._look_again_at = world.locked_runs(), math.inf
         self.committer._commit(tickets)
 
     def has_work(self):
@@ -184,7 +187,7 @@ class Process:
             self.database.commit_now()
             raise Unavailable("The connection was cut.")
 
-    def _announce(self, batch):
+    def _announce(self, commit):
         if self.world.strikes("crash after commit", 0.015):
             raise Crash
-        self.world.announce(batch)
+        self.world.announce(commit)

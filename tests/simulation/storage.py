@@ -67,8 +67,14 @@ class Link:
             self._connection.rollback()
 
     @contextmanager
-    def read(self):
+    def read(self, *args, **options):
         yield self
+
+    def adapt(self, connection):
+        return connection
+
+    def savepoint(self):
+        return self.direct(locks=True)
 
     def commit_now(self):
         self._connection.commit()

@@ -10,11 +10,13 @@ from orchestrator.store.writes import saving
 from tests.simulation.world import BrokenPromise, World
 
 FAULTS = [
+    "caller's transaction",
     "commit between reads",
     "crash after commit",
     "crash before commit",
     "failed commit",
     "freeze",
+    "locked run",
     "lost commit reply",
     "lost message",
     "refused outcome",

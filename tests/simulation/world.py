@@ -5,11 +5,13 @@ from functools import cache
 from itertools import chain
 from random import Random
 
+from orchestrator import OrchestratorError
 from orchestrator.authoring.registry import Registry
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Resend, Wake
 from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, TIMER_WAITLIST, UNSENT_WAITLIST, Status
 from orchestrator.runtime.celery import notices
+from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.store import due_work
 from tests.faults import checker, stored
 from tests.simulation import unfit, workflows
@@ -48,6 +50,7 @@ class World:
         self._severity = self.random.choice((0.3, 1, 1, 2))
         self._messages = []
         self._unfit_until = 0
+        self._locked_until = {}
         self._poison = {}
         self._clients = Clients(self)
         self.processes = [Process(self) for _ in range(self.random.choice((2, 3)))]
@@ -106,17 +109,36 @@ class World:
             for process in self.processes:
                 process.close()
 
-    def announce(self, batch):
-        for run in batch.touched.values():
+    def announce(self, commit):
+        for changes in commit.changes.values():
+            run = changes.run
             self.workflow_ids[run.workflow_id] = None
-            for event in run.news if self._trace else ():
+            for event in changes.events if self._trace else ():
                 failure = event.failure and event.failure.type
                 self.note(
                     "   ", run.workflow_id, run.id, *filter(None, (event.type, event.name, event.detail, failure))
                 )
-        for notice in notices.grouped(notices.wanted_after(batch), batch.now):
+        for notice in notices.grouped(notices.wanted_after(commit), commit.now):
             if not self.strikes("lost message", 0.1):
                 self._messages += [notice] * (1 + self.strikes("repeated message", 0.1))
+
+    def is_committing(self):
+        return self.connection.in_transaction
+
+    def commit_for_caller(self, command):
+        transactor = Transactor(self.reader, self, sends=lambda: False)
+        transactor.new_id = self.new_id
+        try:
+            done = transactor.within(self.reader, command, confined=True)
+        except OrchestratorError as refusal:
+            return refusal
+        assert len({changes.run.workflow_id for changes in done.commit.changes.values()}) <= 1
+        self.announce(done.commit)
+        return done.replies[0]
+
+    def locked_runs(self):
+        """The runs that callers' transactions have signaled, and will roll back."""
+        return {run_id: 0 for run_id, until in self._locked_until.items() if self._severity and until > self._time}
 
     def let_another_in(self):
         if self.strikes("commit between reads", 0.05):
@@ -134,6 +156,10 @@ class World:
                 self._messages.clear()
             if self.strikes("unfit deploy", 0.01):
                 self._unfit_until = self._time + random.choice((1, 3, 9)) * SECOND
+            if self.strikes("locked run", 0.06):
+                rows = self.connection.execute("SELECT id FROM orchestrator_runs WHERE closed_at IS NULL ORDER BY id")
+                for (run_id,) in random.choices(found, k=2) if (found := rows.fetchall()) else ():
+                    self._locked_until[run_id] = self._time + random.choice((1, 5, 20)) * SECOND // 5
             if self.strikes("long pause", 0.04):
                 self._time += random.randrange(5 * SECOND)
                 self._sweep()

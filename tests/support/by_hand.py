@@ -51,12 +51,12 @@ class ByHand:
     def uncommitted(self, command):
         """Apply a command in a caller's transaction, which stays open until the block ends, and is then rolled back."""
         with suppress(_RollBack), self.database.write() as connection:
-            yield self.transactor.within(connection, command).replies[0]
+            yield self.transactor.within(connection, command, confined=True).replies[0]
             raise _RollBack
 
     def commit_all(self, commands):
         done = self.transactor.commit(commands)
-        self.transactor.held.remember(done.batch)
+        self.transactor.cache.remember(done.commit)
         return done.replies
 
     def nodes(self):

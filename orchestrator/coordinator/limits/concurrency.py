@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from orchestrator.coordinator import nodes
+from orchestrator.coordinator import follow_ups, nodes
 from orchestrator.coordinator.batch import Batch, Slots
 from orchestrator.coordinator.limits.lines import Line
 from orchestrator.model.errors import Conflict
@@ -48,7 +48,8 @@ def admit(batch: Batch, run: Run, node: Node) -> bool:
     slots = _slots(batch, key)
     waitlist = SLOT_WAITLIST + key
     # While a deploy changes a limit, there can be room for this node though an earlier one has to wait.
-    if slots.holders < limit.count and key not in batch.freed and not (slots.holders and _head(batch, slots, waitlist)):
+    being_freed = any(key == freed for _, freed in batch.freed)
+    if slots.holders < limit.count and not being_freed and not (slots.holders and _head(batch, slots, waitlist)):
         slots.holders += 1
         node.slot = key
         batch.change(run, node)
@@ -104,10 +105,13 @@ def is_throttled(batch: Batch, name: str) -> bool:
     return run is not None and run.status is Status.RUNNING and batch.node(run, int(seq)).state is State.THROTTLED
 
 
-def hand_on(batch: Batch, key: str) -> list[tuple[Run, Node]]:
-    """A slot was freed. Give it to the head of the line, and return the nodes that now hold one."""
+def hand_on(batch: Batch, giver: Run, key: str, freed: int = 1) -> list[tuple[Run, Node]]:
+    """`giver` has freed slots. Give what room there is to the head of the line, and return the nodes that got some."""
+    if batch.confined:
+        _look_again(batch, giver, key)
+        return []
     slots = _slots(batch, key)
-    slots.holders -= 1
+    slots.holders -= freed
     admitted = []
     while waiter := _head(batch, slots, SLOT_WAITLIST + key):
         run, node = waiter
@@ -118,12 +122,30 @@ def hand_on(batch: Batch, key: str) -> list[tuple[Run, Node]]:
         nodes.move(batch, run, node, State.THROTTLED)
         admitted.append(waiter)
     else:
-        slots.key_state.info.stalled, slots.key_state.info.booked = {}, 0
+        info = slots.key_state.info
+        if not slots.passed_over:
+            info.stalled, info.booked, info.run_id = {}, 0, None
+        elif not _will_look_again(batch, info.run_id, key):
+            info.run_id = giver.id
+            _look_again(batch, giver, key)
     return admitted
+
+
+def _look_again(batch: Batch, run: Run, key: str) -> None:
+    if key not in (lines := follow_ups.of(batch, run).lines):
+        lines.append(key)
+
+
+def _will_look_again(batch: Batch, run_id: str | None, key: str) -> bool:
+    run = batch.find_run(run_id) if run_id and run_id not in batch.locked else None
+    return run is not None and run.info.follow_up is not None and key in run.info.follow_up.lines
 
 
 def _head(batch: Batch, slots: Slots, waitlist: str) -> tuple[Run, Node] | None:
     def if_waiting(waiter: Waiter) -> tuple[Run, Node] | None:
+        if waiter.run_id in batch.locked:
+            slots.passed_over = True
+            return None
         run = batch.find_run(waiter.run_id)
         node = run and batch.node(run, waiter.seq)
         return (run, node) if run and node and (node.waitlist, node.due) == (waitlist, waiter.since) else None

@@ -61,7 +61,7 @@ def first_in_line(batch: Batch, run: Run, node: Node) -> tuple[Run, Node]:
     node.info.booking = booking
 
     def if_waiting(waiter: Waiter) -> tuple[Run, Node] | None:
-        other = batch.find_run(waiter.run_id)
+        other = None if waiter.run_id in batch.locked else batch.find_run(waiter.run_id)
         found = other and batch.node(other, waiter.seq)
         booked = found and found.state is State.THROTTLED and found.waitlist == TIMER_WAITLIST and found.info.booking
         return (other, found) if other and found and booked and booked.since == waiter.since else None

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import NodeId
+from orchestrator.model.commits import Commit
 from orchestrator.model.spec import Kind
 from orchestrator.model.state import QUEUE_WAITLIST, RETRY_SUFFIX, TIMER_WAITLIST, State
 
@@ -44,9 +44,10 @@ def timer_address(queue: str, state: str, due: int, now: int) -> Address:
     )
 
 
-def wanted_after(batch: Batch) -> Iterator[tuple[Address, NodeId]]:
-    for run in batch.touched.values():
-        for node in run.changed.values():
+def wanted_after(commit: Commit) -> Iterator[tuple[Address, NodeId]]:
+    for changes in commit.changes.values():
+        run = changes.run
+        for node in changes.changed.values():
             waitlist, spec = node.waitlist, node.spec
             if waitlist is None or node.due is None:
                 continue
@@ -54,8 +55,8 @@ def wanted_after(batch: Batch) -> Iterator[tuple[Address, NodeId]]:
                 # One that was handed back is slow, and one whose worker was lost may be why.
                 alone = node.info.token > 0 and spec.kind is not Kind.START
                 yield Address(waitlist[len(QUEUE_WAITLIST) :], spec.action, spec.priority, alone), (run.id, node.seq)
-            elif waitlist == TIMER_WAITLIST and node.due <= batch.now + HORIZON:
-                yield timer_address(spec.queue or run.queue, node.state, node.due, batch.now), (run.id, node.seq)
+            elif waitlist == TIMER_WAITLIST and node.due <= commit.now + HORIZON:
+                yield timer_address(spec.queue or run.queue, node.state, node.due, commit.now), (run.id, node.seq)
 
 
 def grouped(wanted: Wanted, now: int) -> Iterator[Notice]:

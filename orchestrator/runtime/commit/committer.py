@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Command, Finish, SendSignal, StartRun
+from orchestrator.model.commits import Listener
 from orchestrator.model.errors import Busy, OrchestratorError, Unavailable
 from orchestrator.runtime.celery.notices import IDS_PER_MESSAGE
 from orchestrator.runtime.commit.transactor import Transactor
@@ -25,6 +25,7 @@ MOST_BYTES = 16 * 1024 * 1024
 PAUSE_SECONDS = 0.00001
 GATHER_SECONDS = 0.005
 RETRY_SECONDS = 0.2
+BRIEF_SECONDS = 2
 CALL_SECONDS = 60
 BUSY_SECONDS = 10
 
@@ -37,14 +38,15 @@ class Ticket:
     repeated: bool = False
     busy_since: float | None = None
     withdrawn: bool = False
+    insists: bool = True  # It is tried again for a while if the database is busy.
 
 
 class Committer:
-    def __init__(self, transactor: Transactor, announce: Callable[[Batch], None], threads: Threads) -> None:
+    def __init__(self, transactor: Transactor, announce: Listener, threads: Threads) -> None:
         self._transactor, self._announce = transactor, announce
         self._waiting: deque[Ticket] = deque()
         self._deferred: list[Ticket] = []
-        self._retry_at = 0.0
+        self._retry_at = self._brief_until = 0.0
         self._crowded = False  # Commands have lately come several at a time.
         self._committing = threading.RLock()
         self._loop = threads.loop("committer", self._commit_waiting)
@@ -76,10 +78,14 @@ class Committer:
             raise reply
         return reply
 
-    def call_many(self, commands: list[Command[Reply]], patient: bool = False) -> list[Reply | BaseException]:
+    def call_many(
+        self, commands: list[Command[Reply]], patient: bool = False, insists: bool = True
+    ) -> list[Reply | BaseException]:
         """Returns once each command has been committed or refused."""
         replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in commands]
-        tickets = [Ticket(command, box.put, patient) for command, box in zip(commands, replies, strict=True)]
+        tickets = [
+            Ticket(command, box.put, patient, insists=insists) for command, box in zip(commands, replies, strict=True)
+        ]
         for ticket in tickets:
             self.submit(ticket, idle=patient and len(tickets) == 1)
         try:
@@ -104,7 +110,7 @@ class Committer:
                 self._gather()
             if self._deferred and time.monotonic() >= self._retry_at:
                 deferred, self._deferred = self._deferred, []
-                self._commit(deferred)
+                self._commit(deferred, brief=self._is_brief())
             tickets: list[Ticket] = []
             size = 0
             while self._waiting and len(tickets) < MOST_COMMANDS and size < MOST_BYTES:
@@ -114,6 +120,13 @@ class Committer:
             self._crowded = len(tickets) + len(self._waiting) > 1 if tickets else self._crowded
             self._loop.interval = RETRY_SECONDS if self._deferred else None
         return bool(self._waiting)
+
+    def _is_brief(self) -> bool:
+        """Blocked commands are tried often without waiting for locks, and now and then with the usual wait."""
+        if time.monotonic() < self._brief_until:
+            return True
+        self._brief_until = time.monotonic() + BRIEF_SECONDS
+        return False
 
     def _gather(self) -> None:
         """Stand aside while other threads are still making commands, and stop at the first pause.
@@ -126,23 +139,26 @@ class Committer:
             seen = len(self._waiting)
             time.sleep(PAUSE_SECONDS)
 
-    def _commit(self, tickets: list[Ticket]) -> None:
+    def _commit(self, tickets: list[Ticket], brief: bool = False) -> None:
         tickets = [ticket for ticket in tickets if not ticket.withdrawn]
         if not tickets:
             return
         try:
-            done = self._transactor.commit([t.command for t in tickets], any(t.repeated for t in tickets))
+            done = self._transactor.commit([t.command for t in tickets], any(t.repeated for t in tickets), brief)
         except Exception as error:
             self._recover(tickets, error)
             return
         self._trouble.ended()
         try:
-            self._announce(done.batch)
+            self._announce(done.commit)
         except Exception:
             log.exception("A commit could not be announced. The reaper will pick its work up.")
-        self._transactor.held.remember(done.batch)
+        self._transactor.cache.remember(done.commit)
         for ticket, reply in zip(tickets, done.replies, strict=True):
-            ticket.done(reply)
+            if type(reply) is Busy:
+                self._after_busy(ticket, reply)
+            else:
+                ticket.done(reply)
 
     def _recover(self, tickets: list[Ticket], error: Exception) -> None:
         busy = isinstance(error, Busy)
@@ -150,16 +166,21 @@ class Committer:
             self._after_outage(tickets, error)
         elif len(tickets) > 1 and not (busy and self._transactor.database.is_sqlite):
             # One bad or blocked command must not take the others with it.
-            self._commit(tickets[: len(tickets) // 2])
-            self._commit(tickets[len(tickets) // 2 :])
+            self._commit(tickets[: len(tickets) // 2], brief=busy)
+            self._commit(tickets[len(tickets) // 2 :], brief=busy)
         elif busy:
             for ticket in tickets:
-                ticket.busy_since = ticket.busy_since or time.monotonic()
-                self._defer(ticket, error, ticket.patient or time.monotonic() - ticket.busy_since < BUSY_SECONDS)
+                self._after_busy(ticket, error)
         else:
             if not isinstance(error, OrchestratorError):
                 log.error("A %s could not be committed.", type(tickets[0].command).__name__, exc_info=error)
             tickets[0].done(error)
+
+    def _after_busy(self, ticket: Ticket, error: Exception) -> None:
+        now = time.monotonic()
+        if ticket.busy_since is None:
+            ticket.busy_since, self._brief_until = now, max(self._brief_until, now + RETRY_SECONDS * 2)
+        self._defer(ticket, error, ticket.patient or (ticket.insists and now - ticket.busy_since < BUSY_SECONDS))
 
     def _after_outage(self, tickets: list[Ticket], error: Unavailable) -> None:
         # The commit may have gone through with its reply lost, or only this connection may be dead.
@@ -174,8 +195,9 @@ class Committer:
 
     def _defer(self, ticket: Ticket, error: Exception, waits: bool) -> None:
         if waits and not self._closed:
+            if not self._deferred:
+                self._retry_at = time.monotonic() + RETRY_SECONDS
             self._deferred.append(ticket)
-            self._retry_at = time.monotonic() + RETRY_SECONDS
         else:
             ticket.done(error)
 

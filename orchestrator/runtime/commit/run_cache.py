@@ -2,51 +2,52 @@
 
 from collections.abc import Iterable
 
-from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
+from orchestrator.model.commits import Commit, RunChanges
 from orchestrator.model.state import FINAL, SMALL_RUN, Run, State
 
-MOST_HELD = 4096
-HELD_FOR = 10 * SECOND
+MOST_RUNS = 4096
+KEPT_FOR = 10 * SECOND
 LARGE_OUTPUT = 4096
 
 
 class RunCache:
     def __init__(self) -> None:
-        self._runs: dict[str, tuple[Run, int]] = {}  # with when it was written, oldest first
+        self._runs: dict[str, tuple[Run, int]] = {}  # Each has the time of its save, and the oldest is first.
 
     def get(self, run_id: str) -> Run | None:
-        held = self._runs.get(run_id)
-        return held[0] if held else None
+        cached = self._runs.get(run_id)
+        return cached[0] if cached else None
 
     def forget(self, run_ids: Iterable[str]) -> None:
         for run_id in run_ids:
             self._runs.pop(run_id, None)
 
-    def remember(self, batch: Batch) -> None:
+    def remember(self, commit: Commit) -> None:
         """After a commit, keep the runs that have a running node."""
-        self.forget(batch.touched)
-        for run in batch.touched.values():
-            if _saved(run):
-                self._runs[run.id] = (run, batch.now)
+        self.forget(commit.changes)
+        for changes in commit.changes.values():
+            run = changes.run
+            if _saved(changes):
+                self._runs[run.id] = (run, commit.now)
         # A run whose last outcome went to another process is never written here again.
         while self._runs:
             run, written_at = next(iter(self._runs.values()))
-            if len(self._runs) <= MOST_HELD and written_at > batch.now - HELD_FOR:
+            if len(self._runs) <= MOST_RUNS and written_at > commit.now - KEPT_FOR:
                 break
             del self._runs[run.id]
 
 
-def _saved(run: Run) -> bool:
+def _saved(changes: RunChanges) -> bool:
     """Make it as if it had just been read, less what is costly to keep. Returns whether a node is running."""
+    run = changes.run
     run.version += 1
     small = run.info.size <= SMALL_RUN
     running = False
-    for node in (*run.changed.values(), *run.added.values()):
+    for node in (*changes.changed.values(), *changes.added.values()):
         if node.state is State.RUNNING:
             running = True
         elif (not small and node.state is not State.WAITING) or len(node.output or "") > LARGE_OUTPUT:
             run.nodes.pop(node.seq, None)
             run.whole = run.whole and node.state in FINAL
-    run.fresh, run.added, run.rewritten, run.changed, run.news = False, {}, {}, {}, []
     return running or (run.closed_at is None and any(node.state is State.RUNNING for node in run.nodes.values()))

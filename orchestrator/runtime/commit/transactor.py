@@ -1,29 +1,41 @@
 """Applies commands in one transaction: read, decide, and save if nothing changed meanwhile."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.coordinator.apply import apply, prepare
+from orchestrator.coordinator.apply import apply, locked_out, prepare
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.payloads import Payloads
 from orchestrator.model.commands import Command, Leased
+from orchestrator.model.commits import Commit
 from orchestrator.model.errors import Busy, OrchestratorError
 from orchestrator.model.results import JsonPayloads
+from orchestrator.model.state import Run
 from orchestrator.runtime.clock import Clock, new_id
 from orchestrator.runtime.commit.run_cache import RunCache
+from orchestrator.store import locks
 from orchestrator.store.connections.database import Database
 from orchestrator.store.loading import SqlSource
 from orchestrator.store.sql import Link
 from orchestrator.store.writes import saving
 
 TRIES = 8
+LOOK_AGAIN_SECONDS = 0.1  # A run that was found locked is taken to be so for this long.
+
+
+class _LockedOut(Exception):
+    """The batch has changed a run that it cannot save."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
 
 
 @dataclass(slots=True)
 class Done:
-    batch: Batch
-    replies: list[Any]  # a refusal is its command's reply
+    commit: Commit
+    replies: list[Any]  # A refusal is its command's reply.
 
 
 class Transactor:
@@ -33,56 +45,82 @@ class Transactor:
         self.database, self.clock, self._sends = database, clock, sends
         self.new_id = new_id
         self.payloads: Payloads = JsonPayloads()
-        self.held = RunCache()
+        self.cache = RunCache()
+        self._locked: locks.Locked = {}
+        self._look_again_at = 0.0
 
-    def commit(self, commands: Sequence[Command[Any]], repeated: bool = False) -> Done:
-        """The first try takes no lock before its save. Later ones lock what the tries before them read."""
+    def commit(self, commands: Sequence[Command[Any]], repeated: bool = False, brief: bool = False) -> Done:
+        """The first try takes no lock before its save. Later ones lock what the tries before them read.
+
+        A command for a run that an open transaction keeps locked is refused with `Busy`, and the others go ahead.
+        With `brief`, no lock is waited for.
+        """
         run_ids: set[str] = set()
         state_keys: set[str] = set()
         trusted = {command.run_id for command in commands if isinstance(command, Leased)}
-        self.clock.now()  # it may need the database, so let it do that outside the transaction
+        self.clock.now()  # It may need the database, so let it do that outside the transaction.
+        if self._locked and time.monotonic() > self._look_again_at:
+            self._note_locked(locks.still(self.database, self._locked))
         for tried in range(TRIES):
             batch = None
             try:
-                with self.database.direct(writes=True, locks=tried > 0) as connection:
-                    saving.lock(connection, run_ids, state_keys)
-                    source = SqlSource(connection, self.held.get, trusted)
-                    batch = Batch(source, self.payloads, self.clock.now(), self.new_id, self._sends(), repeated)
-                    return Done(batch, _decide_and_save(connection, batch, commands))
+                with self.database.direct(writes=True, locks=brief or tried > 0) as connection:
+                    if brief:
+                        locks.wait_briefly(connection)
+                    if tried:
+                        saving.lock(connection, run_ids.difference(self._locked), state_keys)
+                    source, now = SqlSource(connection, self.cache.get, trusted), self.clock.now()
+                    batch = Batch(source, self.payloads, now, self.new_id, self._sends(), repeated, locked=self._locked)
+                    return _decide_and_save(connection, batch, commands)
             except BaseException as error:
-                self.held.forget(batch.runs if batch else ())
-                if not isinstance(error, saving.Stale) or batch is None:
+                if batch:
+                    self.cache.forget(batch.runs)
+                    run_ids.update(batch.runs)
+                    state_keys.update(batch.key_states)
+                if isinstance(error, _LockedOut):
+                    raise locked_out(error.run) from None
+                if isinstance(error, Busy) and (found := locks.find(self.database, run_ids.difference(self._locked))):
+                    self._note_locked({**self._locked, **found})
+                elif not isinstance(error, saving.Stale):
                     raise
-                run_ids.update(batch.runs)
-                state_keys.update(batch.key_states)
         raise Busy("Other processes keep changing the same runs.")
 
-    def within(self, connection: object, command: Command[Any], sends: bool = False) -> Done:
-        """Apply a command inside somebody else's transaction, which stays usable whatever happens."""
+    def _note_locked(self, locked: locks.Locked) -> None:
+        self._locked, self._look_again_at = locked, time.monotonic() + LOOK_AGAIN_SECONDS
+
+    def within(self, connection: object, command: Command[Any], sends: bool = False, confined: bool = False) -> Done:
+        """Apply a command inside somebody else's transaction, which stays usable whatever happens.
+
+        A transaction that may stay open for long is `confined`: it locks no run but the one that the command names.
+        """
         run_ids: set[str] = set()
         state_keys: set[str] = set()
         link = self.database.adapt(connection)
         for _ in range(TRIES):
             saving.lock(link, run_ids, state_keys)
-            batch = Batch(SqlSource(link), self.payloads, self.clock.now(), self.new_id, sends)
+            batch = Batch(SqlSource(link), self.payloads, self.clock.now(), self.new_id, sends, confined=confined)
             try:
                 with link.savepoint():
-                    return Done(batch, _decide_and_save(link, batch, [command]))
+                    return _decide_and_save(link, batch, [command])
             except saving.Stale:
                 run_ids.update(batch.runs)
                 state_keys.update(batch.key_states)
         raise Busy("Another process changed the same run. Roll back, and try the transaction again.")
 
 
-def _decide_and_save(connection: Link, batch: Batch, commands: Sequence[Command[Any]]) -> list[Any]:
+def _decide_and_save(connection: Link, batch: Batch, commands: Sequence[Command[Any]]) -> Done:
     try:
         prepare(batch, commands)
         replies = [_reply(batch, command) for command in commands]
     except Exception as error:
         saving.check_after(error, connection, batch)
         raise
+    for run_id in batch.locked:
+        # What was only read of a locked run is its committed state, and checking that would wait for the lock.
+        if (run := batch.runs.pop(run_id, None)) and run_id in batch.changes:
+            raise _LockedOut(run)
     saving.save(connection, batch)
-    return replies
+    return Done(batch.describe(), replies)
 
 
 def _reply(batch: Batch, command: Command[Any]) -> Any:
@@ -90,6 +128,6 @@ def _reply(batch: Batch, command: Command[Any]) -> Any:
     try:
         return apply(batch, command)
     except OrchestratorError as refusal:
-        if batch.writes != writes:  # it got part of the way, so this batch cannot be saved
+        if batch.writes != writes:  # It got part of the way, so this batch cannot be saved.
             raise
         return refusal.with_traceback(None)

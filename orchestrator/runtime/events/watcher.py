@@ -3,12 +3,12 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
-from orchestrator.coordinator.batch import Batch
+from orchestrator.model.commits import Commit
 from orchestrator.model.state import Run, Status
 from orchestrator.runtime.events.bus import Bus, Channel
 from orchestrator.runtime.threads import Threads
@@ -45,15 +45,15 @@ class Watcher:
         self._listening_since = math.inf if bus_url else 0.0
         self._loop = threads.loop("result watcher", self._check)
 
-    def committed(self, batch: Batch) -> None:
-        if batch.closed:
-            self._deliver(batch.closed)
-        if self._followers and batch.touched:
-            self._heard(Channel.PROGRESS, list(batch.touched))
-        if self.bus and batch.touched:
-            for run in batch.closed:
+    def committed(self, commit: Commit) -> None:
+        if commit.closed:
+            self._deliver(commit.closed)
+        if self._followers and commit.changes:
+            self._heard(Channel.PROGRESS, list(commit.changes))
+        if self.bus and commit.changes:
+            for run in commit.closed:
                 self.bus.publish(Channel.SUCCESS if run.status is Status.COMPLETED else Channel.TERMINATION, (run.id,))
-            self.bus.publish(Channel.PROGRESS, batch.touched)
+            self.bus.publish(Channel.PROGRESS, commit.changes)
 
     def closed(self, run_id: str, timeout: float | None, open_at: float = -math.inf) -> Run | None:
         """The run once it has closed, or None after the timeout. An outage only makes the wait longer.
@@ -137,7 +137,7 @@ class Watcher:
         if run_ids:
             self._deliver(self._store.runs.by_id(run_ids, only_closed=True))
 
-    def _deliver(self, closed: list[Run]) -> None:
+    def _deliver(self, closed: Sequence[Run]) -> None:
         with self._lock:
             self._remember(run.id for run in closed)
             boxes = [(box, run) for run in closed for box in self._waiters.pop(run.id, ())]

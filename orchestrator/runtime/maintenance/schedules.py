@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.schedules import arguments_at, declared_in
 from orchestrator.coordinator import schedules as rules
-from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.starts import root_spec
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Cancel, Command, IfClosed, Started, StartRun, Target
+from orchestrator.model.commits import Commit
 from orchestrator.model.errors import AlreadyStarted, Busy, Conflict, NotFound, Unavailable, nearest
 from orchestrator.model.failure import storable
 from orchestrator.model.homes import is_akin
@@ -43,7 +43,7 @@ class LockedSchedule:
     ) -> None:
         self.store, self.schedule, self.now = store, schedule, now
         self._transactor, self._sends = transactor, sends
-        self.batches: list[Batch] = []
+        self.commits: list[Commit] = []
         still_open = store.schedules.open_among([launch.workflow_id for launch in schedule.info.open])
         schedule.info.open = [launch for launch in schedule.info.open if launch.workflow_id in still_open]
 
@@ -92,7 +92,7 @@ class LockedSchedule:
         reply: Reply = done.replies[0]
         if isinstance(reply, Exception):
             raise reply
-        self.batches.append(done.batch)
+        self.commits.append(done.commit)
         return reply
 
 
@@ -108,7 +108,7 @@ class Scheduler:
         registry: Registry,
         transactor: Transactor,
         dispatcher: Dispatcher,
-        announce: Callable[[Batch], None],
+        announce: Callable[[Commit], None],
     ) -> None:
         self._store, self._clock, self._registry = store, clock, registry
         self._transactor, self._dispatcher, self._announce = transactor, dispatcher, announce
@@ -127,8 +127,8 @@ class Scheduler:
             yield locked
             rules.plan_next_look(schedule, now)
             store.schedules.save(schedule)
-        for batch in locked.batches:
-            self._announce(batch)
+        for commit in locked.commits:
+            self._announce(commit)
 
     def tick(self) -> bool:
         """Advance each schedule that is due. Readvanced True if there was one, since it may be due again at once."""

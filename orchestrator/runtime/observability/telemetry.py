@@ -5,8 +5,8 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from enum import StrEnum
 
-from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
+from orchestrator.model.commits import AttemptEnded, Commit, NodeClaimed, TimerFired
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.spec import Kind
@@ -38,6 +38,10 @@ class Metric(StrEnum):
     TIMER_LATENESS = "timer_lateness_seconds"
 
 
+# Every step needs these, and looking a member of an enum up is slow.
+_QUEUE_WAIT, _TASK_DURATION = Metric.QUEUE_WAIT, Metric.TASK_DURATION
+
+
 class Meter:
     def __init__(self, store: Store, threads: Threads) -> None:
         self._store = store
@@ -48,12 +52,13 @@ class Meter:
         self._loop = threads.loop("meter", self.flush, FLUSH_SECONDS)
         self._needs_thread = True
 
-    def committed(self, batch: Batch) -> None:
+    def committed(self, commit: Commit) -> None:
         """On the committer's thread, which every step waits for: it only appends and adds."""
         with self._counting:
             counts, times = self._counts, self._times
-            for run in batch.touched.values():
-                for event in run.news:
+            for changes in commit.changes.values():
+                run = changes.run
+                for event in changes.events:
                     if event.type not in _COUNTED:
                         continue
                     if event.node is None:
@@ -62,17 +67,16 @@ class Meter:
                         self._count_failure(event, run.nodes[event.node])
                     elif event.attempt and (spec := run.nodes[event.node].spec).kind is Kind.TASK:
                         counts[Metric.TASKS, spec.action, event.type] += 1
-            for run in batch.closed:
+            for run in commit.closed:
                 counts[Metric.RUNS_CLOSED, run.workflow, run.status] += 1
-                times[Metric.RUN_DURATION, run.workflow].append(batch.now - run.started_at)
-            for queue, waited in batch.waits:
-                times[Metric.QUEUE_WAIT, queue].append(waited)
-            for task, took in batch.durations:
-                times[Metric.TASK_DURATION, task].append(took)
-            if batch.lateness:
-                times[Metric.TIMER_LATENESS, ""] += batch.lateness
-        if batch.closed:
-            tracing.closed(batch.closed)
+                times[Metric.RUN_DURATION, run.workflow].append(commit.now - run.started_at)
+            for activity in commit.activity:
+                if type(activity) is NodeClaimed:
+                    times[_QUEUE_WAIT, activity.queue].append(activity.waited)
+                elif type(activity) is AttemptEnded:
+                    times[_TASK_DURATION, activity.task].append(activity.took)
+                elif type(activity) is TimerFired:
+                    times[Metric.TIMER_LATENESS, ""].append(activity.late)
         if self._needs_thread:
             self._needs_thread = False
             self._loop.poke()

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from orchestrator.model.commands import Started, StartRun
+from orchestrator.model.commits import Commit
 from orchestrator.model.errors import Skip
-from orchestrator.model.state import Run, Status
+from orchestrator.model.state import Status
 from orchestrator.runtime.chain import Middleware, RunningAttempt
 
 if TYPE_CHECKING:
@@ -143,11 +144,11 @@ class Tracing(Middleware):
             return (yield context)
 
 
-def closed(runs: list[Run]) -> None:
+def committed(commit: Commit) -> None:
     """A run outlives processes, so its span is made whole by the process that closes it."""
-    if (on := tracer()) is None:
+    if not commit.closed or (on := tracer()) is None:
         return
-    for run in runs:
+    for run in commit.closed:
         attributes = _identity(run.workflow, run.workflow_id, run.id, run.parent_workflow_id)
         span = on.start_span(
             f"run {run.workflow}",

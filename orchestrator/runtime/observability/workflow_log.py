@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 
+from orchestrator.model.commits import Commit, LineLogged
 from orchestrator.runtime.threads import Threads
 
 log = logging.getLogger("orchestrator.workflow")
@@ -15,9 +16,11 @@ class WorkflowLog:
         self._waiting: deque[tuple[str, str]] = deque(maxlen=MOST_WAITING)
         self._loop = threads.loop("logging of workflows' lines", self.flush)
 
-    def add(self, workflow_id: str, line: str) -> None:
-        self._waiting.append((workflow_id, line))
-        self._loop.poke()
+    def committed(self, commit: Commit) -> None:
+        for activity in commit.activity:
+            if type(activity) is LineLogged:
+                self._waiting.append((activity.run.workflow_id, activity.text))
+                self._loop.poke()
 
     def flush(self) -> bool:
         while self._waiting:

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Graph, Task
 from orchestrator.authoring.registry import Registry
+from orchestrator.model import results
 from orchestrator.model.commands import Attempt, Fixes, Outcome, Verdict
-from orchestrator.model.errors import Fail, Invalid, Unavailable
+from orchestrator.model.errors import Fail, Invalid, Unavailable, Unfit
 from orchestrator.model.failure import Failure, storable
 from orchestrator.model.spec import FIXER, Kind
 from orchestrator.runtime.celery.adopted import AdoptedCall
@@ -48,6 +49,14 @@ class Executor:
 
     def _execute(self, context: Context) -> Executed:
         attempt = context.claim
+        if attempt.inputs:
+            try:
+                attempt = context.claim = replace(attempt, args=results.fill(attempt.args, attempt.inputs), inputs=())
+            except Unfit as error:
+                return Executed(Outcome(Verdict.BLOCKED, failure=Failure("Unfit", str(error))))
+            except Invalid as error:
+                failure = Failure("Invalid", f"Its arguments cannot be made. {error}")
+                return Executed(Outcome(Verdict.UNCALLABLE, failure=failure))
         if attempt.seq == FIXER:
             return Executed(fixer.results(self._registry.workflows[attempt.workflow], attempt))
         if attempt.kind is Kind.TASK:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 from sqlalchemy.exc import DBAPIError
 
-from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Finish, Outcome, Renew, Verdict
+from orchestrator.model.commits import Commit
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.failure import Failure, storable
 from orchestrator.runtime.commit.transactor import Transactor
@@ -40,7 +40,7 @@ class Transactions:
         database: Database,
         transactor: Transactor,
         sends: Callable[[], bool],
-        announce: Callable[[Batch], None],
+        announce: Callable[[Commit], None],
         lease: int,
     ) -> None:
         self._database, self._transactor, self._lease = database, transactor, lease
@@ -52,7 +52,7 @@ class Transactions:
             with self._database.lend() as connection:
                 # SQLite has one writer, so events cannot be stored beside this transaction, only in it or after it.
                 context.transaction = transaction = Transaction(connection, [] if self._database.is_sqlite else None)
-                batch = self._save(context, transaction, call())
+                commit = self._save(context, transaction, call())
         except _RollBack as rolled_back:
             outcome = rolled_back.outcome
         except Unavailable as outage:  # If it did commit, the claim's token no longer matches, and the release is void.
@@ -60,7 +60,7 @@ class Transactions:
         except Exception as error:  # Examples are a deferred constraint, a conflict and an idle timeout.
             outcome = Outcome(Verdict.ERRED, failure=_uncommitted(error))
         else:
-            self._announce(batch)
+            self._announce(commit)
             return COMMITTED
         finally:
             context.transaction = None
@@ -68,7 +68,7 @@ class Transactions:
             context.send_event(event)
         return outcome
 
-    def _save(self, context: Context, transaction: Transaction, outcome: Outcome) -> Batch:
+    def _save(self, context: Context, transaction: Transaction, outcome: Outcome) -> Commit:
         claim, connection = context.claim, transaction.connection
         error, transaction.error = transaction.error, None
         if outcome.verdict is Verdict.ERRED and error and self._is_own_outage(transaction, error):
@@ -82,7 +82,7 @@ class Transactions:
         done = self._transactor.within(connection, Finish(claim.run_id, claim.seq, claim.token, outcome), self._sends())
         if not done.replies[0].accepted:
             raise _RollBack(COMMITTED)
-        return done.batch
+        return done.commit
 
     def _is_own_outage(self, transaction: Transaction, error: BaseException) -> bool:
         """A handler may use other databases too, and their outages are its own errors."""

@@ -66,7 +66,7 @@ class Worker:
         self._store, self._clock, self._committer, self._pass_on = store, clock, committer, pass_on
         self._namesakes = Namesakes(registry, store, clock, id)
         self.claimant = Claimant(
-            id, lease, queues, registry.tasks, registry.workflows, home_for=self._namesakes.home_for
+            id, lease, queues, registry.tasks, registry.workflows, self._namesakes.home_for, registry.homes
         )
         self.executor = executor
         self._hands = Hands(committer, threads, self._pace.hand_back)

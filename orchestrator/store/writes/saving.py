@@ -31,9 +31,10 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.dml import UpdateBase
 
 from orchestrator.coordinator.batch import Batch
+from orchestrator.model.commits import RunChanges
 from orchestrator.model.documents import dump
 from orchestrator.model.errors import Unavailable
-from orchestrator.model.state import TIMER_WAITLIST, Node, Run, State
+from orchestrator.model.state import TIMER_WAITLIST, Node, State
 from orchestrator.store.connections import errors
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import Prepared, Runner, given
@@ -191,8 +192,8 @@ def _all_at_once(checks: frozenset[str], writes: frozenset[str]) -> Prepared:
 
 def _rows(batch: Batch) -> Rows:
     rows: Rows = defaultdict(list)
-    for run in batch.touched.values():
-        _run_rows(rows, run, batch.now)
+    for changes in batch.changes.values():
+        _run_rows(rows, changes, batch.now)
     if "new_runs" in rows:
         rows["new_runs"].sort(key=lambda row: row[1:3])  # two batches that start the same ids must not deadlock
     for signal in batch.signals.values():
@@ -215,7 +216,8 @@ def _rows(batch: Batch) -> Rows:
     return rows
 
 
-def _run_rows(rows: Rows, run: Run, now: int) -> None:
+def _run_rows(rows: Rows, changes: RunChanges, now: int) -> None:
+    run = changes.run
     id = run.id
     changing = (
         run.parent_run_id,
@@ -229,7 +231,7 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
         dump(run.set_aside) if run.set_aside else None,
         run.info.stage,
     )
-    if run.fresh:
+    if changes.opened:
         identity = (id, run.workflow_id, run.generation, run.workflow, run.queue, run.status, run.started_at)
         row = (*identity, run.root_workflow_id, run.parent_workflow_id, run.key, *changing, run.info.first_run_id)
         rows["opened_runs" if run.version else "new_runs"].append(row)
@@ -239,42 +241,42 @@ def _run_rows(rows: Rows, run: Run, now: int) -> None:
     else:
         rows["changed_runs"].append((id, run.status, *changing))
 
-    for name, whole in (("new_nodes", run.added), ("rewritten_nodes", run.rewritten)):
+    for name, whole in (("new_nodes", changes.added), ("rewritten_nodes", changes.rewritten)):
         for n in whole.values():
             spec = n.spec
             state = (n.state, n.waitlist, n.due, n.slot, n.output, dump(n.info), 1 if n.info.in_doubt else None)
             rows[name].append((id, n.seq, dump(spec), *state, spec.name, spec.role, spec.owner, spec.queue))
-    for seq, n in run.changed.items():
-        if seq not in run.added and seq not in run.rewritten:
+    for seq, n in changes.changed.items():
+        if seq not in changes.added and seq not in changes.rewritten:
             in_doubt = 1 if n.info.in_doubt else None
             rows["changed_nodes"].append(
                 (id, seq, n.state, n.waitlist, n.due, n.slot, n.output, dump(n.info), in_doubt)
             )
         if n.spec.priority:
-            _urgency_row(rows, run, n, now)
+            _urgency_row(rows, changes, n, now)
         if n.spec.rate:
-            _rate_row(rows, run, n)
+            _rate_row(rows, changes, n)
 
-    before = run.events - len(run.news)
-    for start in range(0, len(run.news), EVENTS_PER_ROW):
-        events = run.news[start : start + EVENTS_PER_ROW]
+    before = run.events - len(changes.events)
+    for start in range(0, len(changes.events), EVENTS_PER_ROW):
+        events = changes.events[start : start + EVENTS_PER_ROW]
         rows["transitions"].append((id, before + start + len(events), now, dump(events)))
 
 
-def _urgency_row(rows: Rows, run: Run, node: Node, now: int) -> None:
+def _urgency_row(rows: Rows, changes: RunChanges, node: Node, now: int) -> None:
     if node.state is State.READY:
         since = node.info.scheduled_at or now
-        rows["urgent"].append((run.id, node.seq, node.spec.queue, -node.spec.priority, since))
-    elif node.seq not in run.added:
-        rows["not_urgent"].append((run.id, node.seq))
+        rows["urgent"].append((changes.run.id, node.seq, node.spec.queue, -node.spec.priority, since))
+    elif node.seq not in changes.added:
+        rows["not_urgent"].append((changes.run.id, node.seq))
 
 
-def _rate_row(rows: Rows, run: Run, node: Node) -> None:
+def _rate_row(rows: Rows, changes: RunChanges, node: Node) -> None:
     booking = node.info.booking
     if booking and node.state is State.THROTTLED and node.waitlist == TIMER_WAITLIST:
-        rows["rate_waiters"].append((run.id, node.seq, booking.key, -node.spec.priority, booking.since))
-    elif node.seq not in run.added:
-        rows["not_rate_waiters"].append((run.id, node.seq))
+        rows["rate_waiters"].append((changes.run.id, node.seq, booking.key, -node.spec.priority, booking.since))
+    elif node.seq not in changes.added:
+        rows["not_rate_waiters"].append((changes.run.id, node.seq))
 
 
 _LOCKS = [
