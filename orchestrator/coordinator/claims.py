@@ -79,7 +79,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         return None
     batch.activity.append(NodeClaimed(spec.queue, batch.now - (node.due or batch.now)))
     info.token += 1
-    info.started_at, info.worker = batch.now, claimant.id
+    info.started_at, info.worker, info.process = batch.now, claimant.id, claimant.process
     if not isinstance(spec, StartSpec):
         info.attempt += 1
         if info.rechecks:

@@ -176,6 +176,8 @@ class Claimant(Struct, frozen=True):
     """The home of its function if that is the one wanted, and None if it only has the same name."""
     homes: Mapping[str, str] = {}
     """The homes of its functions by name. A step from one of these is surely its own."""
+    process: int = 0
+    """Its process id, if it is a child of the worker's pool."""
 
 
 class ScriptView(Struct, frozen=True, rename={"info": "tally"}):
@@ -342,11 +344,12 @@ class FixArguments(Leased[dict[str, str] | None], frozen=True):
 class Renewal(StrEnum):
     HELD = "held"
     STOPPING = "stopping"
+    STRAGGLING = "straggling"  # Its outcome is no longer wanted, but it keeps its slot while it is renewed.
     LOST = "lost"
 
 
 class Renew(Leased[Renewal], frozen=True):
-    lease: int
+    lease: int  # With 0 the lease is left as it is, and the worker's voucher keeps the claim.
     progress: str | None = None
     emit: str | None = None
     ends_probation: bool = False

@@ -113,6 +113,7 @@ class NodeInfo(Struct, omit_defaults=True, gc=False):
     rechecks: int = 0  # How often it has been tried on code that does not fit.
     rechecking: bool = False  # It is claimed to see whether the code fits now, which the history does not show yet.
     worker: str | None = None
+    process: int = 0  # This is the id of the pool's child that has the claim, if the worker has children.
     progress: str | None = None
     errors: tuple[FailedAttempt, ...] = ()  # the latest ones; the history has them all
     failure: Failure | None = None
