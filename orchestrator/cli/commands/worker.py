@@ -1,5 +1,6 @@
 """`orchestrator worker`."""
 
+import gc
 import os
 import socket
 from typing import TYPE_CHECKING, Any
@@ -105,6 +106,9 @@ def _serve(engine: "Orchestrator", queues: list[str], pool: str, concurrency: in
         without_gossip=True,
         quiet=True,
     )
+    # What has been imported stays for good. Without this, each full collection would pause every task to look at it.
+    gc.collect()
+    gc.freeze()
     program.start()
     log.info("The worker has stopped.")
     # Celery counts Ctrl-C as a failure, even when every task has finished.
