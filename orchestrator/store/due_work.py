@@ -77,7 +77,7 @@ _CLOCK = Prepared(select((extract("epoch", func.clock_timestamp()) * literal_col
 
 
 def clock(connection: Connection) -> int:
-    """PostgreSQL's time."""
+    """PostgreSQL's time, in microseconds."""
     return int(_CLOCK(connection)[0][0])
 
 
@@ -86,7 +86,7 @@ def due(connection: Connection, waitlist: str, until: int, most: int) -> list[Du
 
 
 def timers(connection: Connection, after: int, until: int, most: int) -> list[Timer]:
-    """With the queue whose workers should wake each."""
+    """Each timer comes with the queue whose workers should wake it."""
     rows = _TIMERS(connection, waitlist=TIMER_WAITLIST, after=after, until=until, most=most)
     return [Timer(run_id, seq, at, state, _queue_in(spec) or queue) for run_id, seq, at, state, spec, queue in rows]
 

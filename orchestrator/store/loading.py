@@ -1,4 +1,4 @@
-"""The reads that the coordinator makes."""
+"""Loads runs, nodes and signals for the coordinator."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -59,7 +59,7 @@ _FIRST_NODES = select(Joined(NODE)).where(
 _with_nodes = select(*RUN_COLUMNS, _FIRST_NODES.scalar_subquery())
 _RUNS = Prepared(_with_nodes.where(runs.c.id.in_(_IDS)))
 _ARCHIVED_RUNS = Prepared(select(archived_runs).where(archived_runs.c.id.in_(_IDS)))
-_ARCHIVED = "archived"  # in place of a run's nodes
+_ARCHIVED = "archived"  # An archived run's row has this in place of its nodes.
 
 
 def _newest_in(
@@ -169,7 +169,7 @@ def handled_signals(connection: Connection, run_id: str, from_yield: int) -> lis
 
 
 def replies(connection: Runner, workflow_id: str, name: str, key: str) -> list[str | None]:
-    """One for each copy of a signal, because a reset copies signals. Those that a reset dropped are left out."""
+    """The reply to each copy of an update, because a reset copies signals. Dropped copies are left out."""
     copies = SqlSource(connection).signals_with_key(workflow_id, name, key)
     return [copy.reply for copy in copies if not copy.dropped_by]
 
@@ -183,18 +183,18 @@ def find_run(connection: Connection, workflow_id: str, run_id: str | None) -> Ru
 
 
 class SqlSource:
-    """A `batch.Source`. It hands out the `held` runs instead of reading them again.
+    """A `batch.Source`. It hands out the `cached` runs instead of reading them again.
 
     Those in `trusted` are not even checked here: if one is out of date, the save says so.
     """
 
     def __init__(
-        self, connection: Runner, held: Callable[[str], Run | None] = lambda _: None, trusted: Collection[str] = ()
+        self, connection: Runner, cached: Callable[[str], Run | None] = lambda _: None, trusted: Collection[str] = ()
     ) -> None:
-        self._connection, self._held, self._trusted = connection, held, trusted
+        self._connection, self._cached, self._trusted = connection, cached, trusted
 
     def runs(self, run_ids: Collection[str]) -> list[Run]:
-        found = [run for id in run_ids if id in self._trusted and (run := self._held(id))]
+        found = [run for id in run_ids if id in self._trusted and (run := self._cached(id))]
         if len(found) < len(run_ids):
             found += map(self._run, _RUNS(self._connection, ids=ids({*run_ids} - {run.id for run in found})))
         if len(found) < len(run_ids):
@@ -205,7 +205,7 @@ class SqlSource:
     def _run(self, row: Sequence[Any]) -> Run:
         if row[-1] == _ARCHIVED:
             return to_archived_run(row)
-        run = self._held(row[0])
+        run = self._cached(row[0])
         if run is None or run.version != row[VERSION_AT]:
             run = to_run(row)
             run.nodes = {node.seq: node for node in to_nodes(row[-1])}
@@ -213,7 +213,7 @@ class SqlSource:
         return run
 
     def latest(self, workflow_ids: Collection[str]) -> list[Run]:
-        """In one statement: between two, a run could close and another take its place, and no version would show it."""
+        """This is one statement. Between two, a run could close and be replaced, and no version would show it."""
         found = sorted(map(self._run, _LATEST(self._connection, ids=ids(workflow_ids))), key=lambda run: run.generation)
         return list({run.workflow_id: run for run in found}.values())
 
@@ -233,7 +233,7 @@ class SqlSource:
         return [(run_id, node) for run_id, documents in rows for node in to_nodes(documents)]
 
     def nodes_from(self, run_id: str, first: int, last: int) -> list[Node]:
-        """Node `first`, and the open ones after it."""
+        """Gives node `first`, and the open ones after it."""
         return to_nodes(_NODES_FROM(self._connection, run_id=run_id, first=first, last=last)[0][0])
 
     def all_nodes(self, run_id: str, only_open: bool) -> list[Node]:

@@ -1,4 +1,4 @@
-"""Rows as the model's values."""
+"""Turns rows into the model's values."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -35,12 +35,12 @@ NODE = _node_document()
 
 
 def to_nodes(documents: str | None) -> list[Node]:
-    """From `NODE` texts joined by commas."""
+    """Decodes `NODE` texts that are joined by commas."""
     return _decode_nodes(f"[{documents}]") if documents else []
 
 
 def to_run(row: Sequence[Any]) -> Run:
-    """From a row that begins with `RUN_COLUMNS`."""
+    """The row must begin with `RUN_COLUMNS`."""
     id, workflow_id, generation, workflow, queue, status, started_at, root, parent, key, parent_run_id = row[:11]
     closed_at, result, blocked, events, version, info = row[11:17]
     identity = (id, workflow_id, generation, workflow, queue, _STATUSES[status], started_at)

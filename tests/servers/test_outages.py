@@ -1,6 +1,7 @@
 """Every process goes on by itself after silent connections, a read-only spell or a failover."""
 
 import subprocess
+import uuid
 
 import psycopg
 import pytest
@@ -9,7 +10,7 @@ from sqlalchemy import func, select, text
 from orchestrator import Orchestrator, Unavailable
 from tests.servers import flows
 from tests.servers.flows import PATIENCE, gated, go, relay
-from tests.support.services import Postgres
+from tests.support.services import PgBouncer, Postgres
 from tests.support.waiting import eventually
 
 ENDLESS = "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers) SELECT max(n) FROM numbers"
@@ -40,6 +41,32 @@ def test_a_silent_transaction_is_given_up_and_its_locks_are_freed(database_at, p
 def test_a_slow_statement_is_not_taken_for_a_silent_connection(database_at, url):
     with database_at(url).lend() as connection:
         assert connection.scalar(select(1, func.pg_sleep(1.6))) == 1
+
+
+def test_a_slow_statement_is_left_to_finish_when_it_holds_the_poolers_last_session(database_at, postgres, postgres_url):
+    with PgBouncer(postgres, default_pool_size=1) as pooler:
+        database = database_at(f"{pooler.url_for(postgres_url)}?connect_timeout=2")
+        with database.lend() as connection:
+            assert connection.scalar(select(1, func.pg_sleep(3.2))) == 1
+        database.close()
+
+
+def test_a_slow_statement_is_left_to_finish_when_the_user_switches_to_another_role(database_at, postgres_url, sql):
+    user = f"user_{uuid.uuid4().hex[:8]}"
+    sql(f"CREATE ROLE {user}_team; CREATE ROLE {user} LOGIN IN ROLE {user}_team")
+    sql(f"ALTER ROLE {user} SET role = {user}_team")
+    with database_at(postgres_url.replace("postgres@", f"{user}@")).read(check=False) as connection:
+        assert connection.scalar(select(func.current_user(), func.pg_sleep(1.6))) == f"{user}_team"
+
+
+def test_a_frozen_server_is_an_outage_and_not_an_endless_wait(own_postgres):
+    with Orchestrator(database_url=f"{own_postgres.url}?connect_timeout=2", lease_seconds=1) as engine:
+        database = engine.runtime.database
+        with pytest.raises(Unavailable, match="was silent"), database.direct() as link:
+            own_postgres.freeze()
+            link.run("SELECT 1")
+        own_postgres.thaw()
+        assert engine.count() == 0
 
 
 def test_a_read_is_canceled_at_its_deadline_and_the_next_one_works(database_url):

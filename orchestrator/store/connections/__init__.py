@@ -1,6 +1,6 @@
 """Connections to the database. No other package opens one.
 
 `database.py` is the way in. `postgresql.py` and `sqlite.py` own the connections to each kind of database, and
-`borrowed.py` adapts those that callers bring. `libpq.py` is the only user of psycopg's low-level API. Nothing here
-starts a thread, or knows about runs and nodes.
+`borrowed.py` adapts those that callers bring. Only `libpq.py` and `watched.py` use psycopg's low-level API.
+Nothing here starts a thread, or knows about runs and nodes.
 """

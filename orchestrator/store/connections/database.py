@@ -110,8 +110,6 @@ class Database:
                 self._location = identity.location(self.adapt(connection))
         return theirs == self._location
 
-    is_outage = staticmethod(errors.is_outage)
-
     def close(self) -> None:
         self._connections.close()
 

@@ -34,6 +34,3 @@ def locked(path: str, timeout: float) -> Iterator[None]:
             yield
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not be enough if a handler has forked.
-
-
-turn = locked

@@ -50,7 +50,7 @@ class Gate(process_hooks.ProcessAware):
         with self._changed:
             self._forks += 1
             self._changed.wait_for(lambda: self._inside.keys() <= {thread}, PATIENCE_SECONDS)
-            in_use = bool(self._inside)  # as by a transactional task that forks
+            in_use = bool(self._inside)  # A transactional task may be the one that forks.
         for database in () if in_use else list(self.databases):
             database.close()
 
@@ -60,9 +60,9 @@ class Gate(process_hooks.ProcessAware):
             self._changed.notify_all()
 
 
-held_off = Gate()  # SQLite's locks and mutexes belong to the process, so all engines must share this.
-process_hooks.join(held_off)
+gate = Gate()  # SQLite's locks and mutexes belong to the process, so all engines must share this.
+process_hooks.join(gate)
 
 
 def close_first(database: Closable) -> None:
-    held_off.databases.add(database)
+    gate.databases.add(database)

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from sqlalchemy import URL, Connection, create_engine, event
@@ -11,9 +11,10 @@ from sqlalchemy.engine import ExceptionContext
 
 from orchestrator.model.errors import Busy, SettingsError
 from orchestrator.store.connections import errors, tuning, urls
-from orchestrator.store.connections.libpq import LibpqLink, Server
+from orchestrator.store.connections.libpq import LibpqLink
 from orchestrator.store.connections.readers import READERS, Readers
 from orchestrator.store.connections.transactions import transaction
+from orchestrator.store.connections.watched import Server
 from orchestrator.store.sql import Link
 
 POOL_SECONDS = 10
@@ -80,8 +81,15 @@ class Postgresql:
             connection.exec_driver_sql(tuning.FOR_WRITES)
             yield connection
 
-    def lend(self) -> AbstractContextManager[Connection]:
-        return self._pool.begin()
+    @contextmanager
+    def lend(self) -> Iterator[Connection]:
+        with self._pool.begin() as connection:
+            driver: Any = connection.connection.driver_connection
+            driver.patient = True  # Slow tasks may be the very reason why there is no connection free.
+            try:
+                yield connection
+            finally:
+                driver.patient = False
 
     @contextmanager
     def direct(self, writes: bool, locks: bool) -> Iterator[Link]:

@@ -74,7 +74,7 @@ class Sqlite:
                 yield connection
             return
         with (
-            forks.held_off,
+            forks.gate,
             self._readers.connect() as connection,
             transaction(connection.exec_driver_sql, "BEGIN") if snapshot else nullcontext(),
         ):
@@ -102,12 +102,12 @@ class Sqlite:
                 with transaction(link.run, "BEGIN IMMEDIATE"):
                     yield link
         else:
-            with forks.held_off, self._the_writer() if self.in_memory else self._readers.connect() as connection:
+            with forks.gate, self._the_writer() if self.in_memory else self._readers.connect() as connection:
                 yield SqliteLink(connection)
 
     @contextmanager
     def _the_writer(self) -> Iterator[Connection]:
-        with forks.held_off:
+        with forks.gate:
             if not self._lock.acquire(timeout=BUSY_SECONDS):
                 raise Busy(f"The database {self.url} is held by a long transaction in this process.")
             try:

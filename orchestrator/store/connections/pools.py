@@ -1,1 +1,0 @@
-from orchestrator.store.connections.transactions import kept_open as kept_open
