@@ -1,7 +1,7 @@
 """Commits take PostgreSQL's locks in one order, whatever the order of their commands, so they cannot deadlock.
 
-A caller's open transaction holds the middle one of three rows. Two commits then ask for all three, in opposite orders.
-If each took its locks as they came, each would be holding one end when the caller lets go.
+An open transaction holds the middle one of three rows. Two commits then ask for all three, in opposite orders.
+If each took its locks as they came, each would be holding one end when that transaction lets go.
 """
 
 import uuid

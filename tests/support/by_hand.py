@@ -49,9 +49,9 @@ class ByHand:
 
     @contextmanager
     def uncommitted(self, command):
-        """Apply a command in a caller's transaction, which stays open until the block ends, and is then rolled back."""
+        """Apply a command in a transaction, which stays open until the block ends, and is then rolled back."""
         with suppress(_RollBack), self.database.write() as connection:
-            yield self.transactor.within(connection, command, confined=True).replies[0]
+            yield self.transactor.within(connection, command, confined=False).replies[0]
             raise _RollBack
 
     def commit_all(self, commands):
