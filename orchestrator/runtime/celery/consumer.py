@@ -12,7 +12,7 @@ from kombu import Queue
 
 from orchestrator.model.errors import Unavailable
 from orchestrator.runtime.celery import connections
-from orchestrator.runtime.celery.adapters.worker import forgive_late_acks
+from orchestrator.runtime.celery.adapters.worker import outlive_connection
 from orchestrator.runtime.threads import Threads
 
 log = logging.getLogger("orchestrator")
@@ -57,7 +57,7 @@ class Consumer:
         self._is_amqp, self._is_subscribed, self._is_tending = driver == "amqp", False, False
         self._unacknowledged, self._given_back = [], []
         if driver == "redis":
-            forgive_late_acks(celery.task_consumer.channel)
+            outlive_connection(celery.task_consumer.channel)
         self._subscribe(celery)
         self._celery = celery
 

@@ -47,18 +47,20 @@ class StepRequest(Request):
         """An app may cancel its tasks when it loses the broker, so that none runs twice. Steps have leases."""
 
 
-def forgive_late_acks(channel: Any) -> None:
-    """On Redis, a task that outlives its connection is acknowledged on a channel that has lost its settings.
+def outlive_connection(channel: Any) -> None:
+    """Keep a Redis channel from ending its worker when the connection is lost.
 
-    kombu then raises AttributeError, which ends the worker. The message stays as any unacknowledged one does.
+    kombu forgets a lost connection's settings, and then needs them to close the channel, or to acknowledge a task that
+    was still running. Celery does not expect the AttributeError. With it ignored, the channel's messages stay
+    unacknowledged, as they do whenever Redis is out of reach.
     """
 
-    def forgiving(settle: Callable[..., None], *arguments: Any, **options: Any) -> None:
+    def forgiving(method: Callable[..., None], *arguments: Any, **options: Any) -> None:
         with suppress(AttributeError):
-            settle(*arguments, **options)
+            method(*arguments, **options)
 
-    channel.basic_ack = partial(forgiving, channel.basic_ack)
-    channel.basic_reject = partial(forgiving, channel.basic_reject)
+    for name in ("close", "basic_ack", "basic_reject"):
+        setattr(channel, name, partial(forgiving, getattr(channel, name)))
 
 
 class _EmbeddedPool(BasePool):
