@@ -112,7 +112,7 @@ def sleeping(bare: Cluster, loaded: Cluster, options: argparse.Namespace) -> Non
 def hot_key(bare: Cluster, loaded: Cluster, options: argparse.Namespace) -> None:
     tasks = options.waiting + 1  # one of them holds the slot
     loaded.start_all((on_key("hot", min(CHUNK, tasks - first)) for first in range(0, tasks, CHUNK)), at_once=1)
-    with loaded.engine.runtime.database.read() as connection:
+    with loaded.engine.runtime.store.database.read() as connection:
         line = due_work.due(connection, f"{SLOT_WAITLIST}task:keyed/hot", 2**62, tasks)
     require(len(line) == options.waiting, f"{len(line):,} tasks are in line")
     time.sleep(options.settle)

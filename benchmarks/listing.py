@@ -72,7 +72,7 @@ def fill(database_url: str, runs: int, whole: bool = True) -> None:
         models["completed"].signal(paid)
         step = SPAN // timedelta.resolution // runs
         values = {"runs": runs, "step": step, "since": engine.runtime.clock.now() - step * runs}
-        with engine.runtime.database.write() as connection:
+        with engine.runtime.store.database.write() as connection:
             connection.execute(text(_PLAN), {**values, **{name: run.run_id for name, run in models.items()}})
             connection.execute(text(_RUNS))
             connection.execute(text(_TAGS))
@@ -80,7 +80,7 @@ def fill(database_url: str, runs: int, whole: bool = True) -> None:
                 rest = ", ".join(f"body.{column.name}" for column in list(table.c)[1:])
                 copies = f"SELECT plan.id, {rest} FROM plan JOIN {table.name} AS body ON body.run_id = plan.model"
                 connection.execute(text(f"INSERT INTO {table.name} {copies} ORDER BY n"))
-        with engine.runtime.database.read() as connection:
+        with engine.runtime.store.database.read() as connection:
             connection.execute(text("VACUUM ANALYZE"))
 
 

@@ -98,7 +98,7 @@ class EngineCore(process_hooks.ProcessAware):
             if not self._own_database:  # A test must never reach the database that the environment names.
                 settings = replace(settings, database_url="sqlite://")
         runtime = kind(settings, self.registry, lambda: self.celery, self._joined is not None)
-        if runtime.database.in_memory and not runtime.eager:
+        if runtime.store.database.in_memory and not runtime.eager:
             raise SettingsError("A database in memory would lose every run. Name a file, as in sqlite:///flows.db.")
         return runtime
 
@@ -129,8 +129,8 @@ class EngineCore(process_hooks.ProcessAware):
         return reply
 
     def _commit_with(self, connection: object, command: Command[R]) -> R:
-        link = self.runtime.database.borrow(connection)
-        reply: R = self.runtime.transactor.within(link, command, confined=True).replies[0]
+        accepted = self.runtime.store.batches.accept(connection)
+        reply: R = self.runtime.transactor.within(accepted, command, confined=True).replies[0]
         if isinstance(reply, BaseException):
             raise reply
         return reply

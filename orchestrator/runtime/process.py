@@ -71,14 +71,11 @@ class Runtime:
         self.lease = int(settings.lease_seconds * SECOND)
         self.threads = mode.threads(max(settings.lease_seconds, LEAST_STUCK_SECONDS))
         self.store = Store.open(settings)
-        self.database = self.store.database
         self.clock = mode.clock(self.store)
         self.dispatcher = mode.dispatcher(settings, lambda: self.broker)
-        self.transactor = Transactor(self.database, self.clock, self.dispatcher.sends)
+        self.transactor = Transactor(self.store, self.clock, self.dispatcher.sends)
         self.committer = mode.committer(self.transactor, self.announce, self.threads)
-        self.watcher = Watcher(
-            self.store, self.threads, mode.bus_url(settings), lambda: settings.namespace, self._bus_source
-        )
+        self.watcher = Watcher(self.store, self.threads, mode.bus_url(settings), self._cluster_name, self._bus_source)
         self.meter = telemetry.Meter(self.store, self.threads)
         self.workflow_log = WorkflowLog(self.threads)
         self.listeners: list[Listener] = [
@@ -91,6 +88,10 @@ class Runtime:
         """They are told of each commit, on the thread that made it. No run needs them in order to finish."""
         self.chain = Chain(middleware, tracing.Tracing(), tracing.tracer)
 
+    def _cluster_name(self) -> str:
+        """Raises `Unavailable` until the database has answered once."""
+        return f"{self.settings.namespace}:{self.store.identity().id}"
+
     @property
     def app(self) -> "Celery":
         return self._app()
@@ -101,7 +102,7 @@ class Runtime:
         from orchestrator.runtime.celery.broker import Broker
         from orchestrator.runtime.celery.queues import Queues
 
-        return Broker(self.app, Queues(self.app, lambda: self.settings.namespace), self.threads)
+        return Broker(self.app, Queues(self.app, lambda: self.store.identity().id), self.threads)
 
     def _bus_source(self) -> "RedisSource":
         from orchestrator.runtime.celery import connections
@@ -174,9 +175,7 @@ class Runtime:
             self.committer,
             handlers.Handlers(self.chain, self.threads, host),
             timeouts.Timeouts(self.threads, host),
-            transactions.Transactions(
-                self.store.database, self.transactor, self.dispatcher.sends, self.announce, self.lease
-            ),
+            transactions.Transactions(self.store, self.transactor, self.dispatcher.sends, self.announce, self.lease),
             scripts.Scripts(self.store, self.clock, self.registry, self.threads, host),
             host,
         )

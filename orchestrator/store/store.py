@@ -13,8 +13,10 @@ from orchestrator.model.vouchers import Voucher
 from orchestrator.settings import Settings
 from orchestrator.store import due_work, loading
 from orchestrator.store.access import Access, Part, poll, read, snapshot, write
+from orchestrator.store.batches import Batches
 from orchestrator.store.connections.database import Database
 from orchestrator.store.identity import Identity
+from orchestrator.store.lending import Lending
 from orchestrator.store.reads import listing, runs, workload
 from orchestrator.store.reads.record import Record
 from orchestrator.store.tables import ARCHIVE, LIVE
@@ -158,6 +160,9 @@ class Store(Part):
     def __init__(self, access: Access) -> None:
         super().__init__(access)
         self.database = access.database
+        """Outside the store, use it only for its name, `is_sqlite`, `in_memory` and `url`."""
+        self.batches = Batches(access)
+        self.lending = Lending(access)
         self.runs = Runs(access)
         self.search = Search(access)
         self.due_work = DueWork(access)

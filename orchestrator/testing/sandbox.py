@@ -1,7 +1,7 @@
 """`Sandbox`: the engine that the `workflows` fixture gives to a test."""
 
 from collections.abc import Callable, Collection, Coroutine, Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar, cast, overload
@@ -167,10 +167,12 @@ class Sandbox(Orchestrator):
         self.runtime.settle()
         return list(self.runtime.published)
 
-    def transaction(self) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
         """A transaction on the engine's database, to set up and read the tables of transactional tasks."""
         self.runtime.settle()
-        return self.runtime.store.database.write()
+        with self.runtime.store.transaction() as transaction:
+            yield transaction.connection
 
     def _waits(self, run: Run) -> Iterator[str]:
         for node in self.runtime.store.runs.nodes_between(run.id, DEADLINE + 1):

@@ -11,7 +11,9 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Delivery, SendSignal, Target, Wake
 from orchestrator.model.state import State, Status
 from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.store.access import Access
 from orchestrator.store.connections.database import Database
+from orchestrator.store.store import Store
 from tests.engine.steps import step
 from tests.support.by_hand import ByHand
 
@@ -114,7 +116,7 @@ class Player(ByHand):
 
     def __init__(self, call, database):
         self.database, self._time = database, 1_800_000_000 * SECOND
-        self.transactor = Transactor(database, self, lambda: True)
+        self.transactor = Transactor(Store(Access(database)), self, lambda: True)
         self.run_id = self.start(call)
 
     def now(self):

@@ -39,7 +39,9 @@ from orchestrator.model.state import State
 from orchestrator.runtime.clock import Clock
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.store import loading
+from orchestrator.store.access import Access
 from orchestrator.store.connections.database import Database
+from orchestrator.store.store import Store
 from tests.faults.checker import check
 from tests.flow.flows import gated, go, note
 from tests.support import insides
@@ -64,7 +66,7 @@ class Line:
 
     def __init__(self, url):
         self.url, self.database, self.clock = url, Database(url), Clock()
-        self._transactor = Transactor(self.database, self.clock, lambda: True)
+        self._transactor = Transactor(Store(Access(self.database)), self.clock, lambda: True)
         self.ids = []
 
     def commit(self, *commands):

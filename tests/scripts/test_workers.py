@@ -39,7 +39,7 @@ class Worker:
         self.executor = self.runtime.new_executor(Host())
 
     def _first_in(self, waitlist):
-        with self.runtime.database.read() as connection:
+        with self.runtime.store.database.read() as connection:
             return [(row.run_id, row.seq) for row in due_work.due(connection, waitlist, 2**62, 1)]
 
     def claim(self):

@@ -142,6 +142,6 @@ def test_an_sqlite_that_is_too_old_is_refused(tmp_path, monkeypatch):
 def test_sqlite_asks_the_drive_itself_to_keep_each_commit(tmp_path):
     with (
         Orchestrator(database_url=f"sqlite:///{tmp_path}/a.db") as engine,
-        engine.runtime.database.direct(True) as link,
+        engine.runtime.store.database.direct(True) as link,
     ):
         assert [link.run(f"PRAGMA {name}") for name in ("fullfsync", "synchronous")] == [[(1,)], [(2,)]]

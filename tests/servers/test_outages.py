@@ -61,7 +61,7 @@ def test_a_slow_statement_is_left_to_finish_when_the_user_switches_to_another_ro
 
 def test_a_frozen_server_is_an_outage_and_not_an_endless_wait(own_postgres):
     with Orchestrator(database_url=f"{own_postgres.url}?connect_timeout=2", lease_seconds=1) as engine:
-        database = engine.runtime.database
+        database = engine.runtime.store.database
         with pytest.raises(Unavailable, match="was silent"), database.direct() as link:
             own_postgres.freeze()
             link.run("SELECT 1")
@@ -71,7 +71,7 @@ def test_a_frozen_server_is_an_outage_and_not_an_endless_wait(own_postgres):
 
 def test_a_read_is_canceled_at_its_deadline_and_the_next_one_works(database_url):
     with Orchestrator(database_url=database_url) as engine:
-        database = engine.runtime.database
+        database = engine.runtime.store.database
         with pytest.raises(Unavailable, match="in time"), database.read(seconds=0.1) as connection:
             connection.execute(text(ENDLESS))
         assert engine.count() == 0
@@ -96,7 +96,7 @@ def test_runs_wait_out_a_read_only_spell_whose_sessions_stay_read_only(running, 
     assert waiting.result(PATIENCE) == "through"
 
     def own_write():
-        with engine.runtime.database.write() as connection:
+        with engine.runtime.store.database.write() as connection:
             return connection.execute(text("DELETE FROM orchestrator_counters"))
 
     eventually(own_write, ignoring=Unavailable)

@@ -69,7 +69,7 @@ class Process:
     def __init__(self, world):
         self.world, self.registry, self.clock = world, world.registry, world
         self.database = Link(world.connection, world.let_another_in, self._at_commit)
-        transactor = Transactor(self.database, world, sends=lambda: not world.strikes("unsent", 0.02))
+        transactor = Transactor(Store(Access(self.database)), world, sends=lambda: not world.strikes("unsent", 0.02))
         transactor.new_id = world.new_id
         self._transactor = transactor
         self.committer = InlineCommitter(transactor, self._announce, ManualThreads())

@@ -13,6 +13,8 @@ from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, TIMER_WAITL
 from orchestrator.runtime.celery import notices
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.store import due_work
+from orchestrator.store.access import Access
+from orchestrator.store.store import Store
 from tests.faults import checker, stored
 from tests.simulation import unfit, workflows
 from tests.simulation.clients import Clients
@@ -126,7 +128,7 @@ class World:
         return self.connection.in_transaction
 
     def commit_for_caller(self, command):
-        transactor = Transactor(self.reader, self, sends=lambda: False)
+        transactor = Transactor(Store(Access(self.reader)), self, sends=lambda: False)
         transactor.new_id = self.new_id
         try:
             done = transactor.within(self.reader, command, confined=True)

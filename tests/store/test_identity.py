@@ -8,10 +8,12 @@ from datetime import timedelta
 
 import psycopg
 import pytest
+from celery import Celery
 from sqlalchemy import create_engine, make_url
 
 from orchestrator import Invalid, Node, Orchestrator, SettingsError, Start, current, graph, seconds, task
 from tests.cli.conftest import Cli
+from tests.support import insides
 from tests.support.waiting import eventually
 
 
@@ -148,3 +150,21 @@ def test_a_copy_is_given_an_identity_of_its_own_but_a_database_in_use_is_not(dat
     after = json.loads(cli("db", "identity", "--reset", "--json", env=staging).stdout)
     assert after["namespace"] == "staging" and after["id"] != before["id"]
     set_up(database_url, namespace="staging").close()
+
+
+@pytest.mark.parametrize("joined", [False, True], ids=["own app", "joined app"])
+@pytest.mark.parametrize("broker", ["redis", "rabbitmq"])
+def test_two_databases_on_one_broker_do_not_see_each_others_messages(request, tmp_path, broker, joined):
+    url = request.getfixturevalue(broker).url
+
+    def cluster(name):
+        settings = {"celery": Celery(broker=url, set_as_current=False)} if joined else {"broker_url": url}
+        return set_up(f"sqlite:///{tmp_path}/{name}.db", **settings)
+
+    with cluster("idle") as idle, cluster("busy") as busy:
+        idle.start(quick())
+        eventually(lambda: insides.queue_depth(idle, "default") == 1)
+        assert insides.queue_depth(busy, "default") == 0
+        with busy.running(reaper=False):
+            assert busy.start(quick()).result(seconds(30)) == 1
+        assert insides.queue_depth(idle, "default") == 1

@@ -10,7 +10,9 @@ from orchestrator.model.state import State
 from orchestrator.runtime.clock import Clock
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.store import loading
+from orchestrator.store.access import Access
 from orchestrator.store.connections.database import Database
+from orchestrator.store.store import Store
 
 CLAIMANT = Claimant("by hand", 10**9, None, {"do"}, ())
 OUTCOMES = {
@@ -31,7 +33,7 @@ def start_command(call, **options):
 class ByHand:
     def __init__(self, call=None, database=None):
         self.database = database or Database("sqlite://")
-        self.transactor = Transactor(self.database, Clock(), lambda: True)
+        self.transactor = Transactor(Store(Access(self.database)), Clock(), lambda: True)
         self.run_id = None if call is None else self.start(call)
 
     @classmethod

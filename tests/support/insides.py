@@ -57,12 +57,12 @@ def run_until(engine: Orchestrator, moment: datetime) -> None:
 
 
 def reading(engine: Orchestrator) -> AbstractContextManager[Connection]:
-    return engine.runtime.database.read()
+    return engine.runtime.store.database.read()
 
 
 def writing(engine: Orchestrator) -> AbstractContextManager[Connection]:
     """A transaction, which commits when the block ends."""
-    return engine.runtime.database.write()
+    return engine.runtime.store.database.write()
 
 
 def count_rows(engine: Orchestrator, table: Table, *conditions: Any) -> int:

@@ -134,7 +134,7 @@ def test_runs_are_converted_in_batches_and_a_damaged_one_stops_no_other(old, dat
     monkeypatch.setattr(batches, "BATCH", 4)
     observer = Mock()
     with Orchestrator(database_url=database_url) as engine:
-        schema.upgrade(engine.runtime.database, observer)
+        schema.upgrade(engine.runtime.store.database, observer)
         in_doubt = sorted(run.workflow_id for run in engine.list(in_doubt=True).items)
         assert in_doubt == ["doubt-0", "doubt-2", "doubt-3", "doubt-4"]
         assert f"Run {engine.run('doubt-1').row().id} is damaged" in caplog.text

@@ -94,7 +94,7 @@ class Committer:
             for ticket in tickets:
                 ticket.withdrawn = True
             raise Unavailable(
-                f"The database {self._transactor.database} did not answer in {CALL_SECONDS} s. The request "
+                f"The database {self._transactor.store.database} did not answer in {CALL_SECONDS} s. The request "
                 "may yet be stored: repeat it with the same workflow id or idempotency key."
             ) from None
 
@@ -164,7 +164,7 @@ class Committer:
         busy = isinstance(error, Busy)
         if isinstance(error, Unavailable) and not busy:
             self._after_outage(tickets, error)
-        elif len(tickets) > 1 and not (busy and self._transactor.database.is_sqlite):
+        elif len(tickets) > 1 and not (busy and self._transactor.store.database.is_sqlite):
             # One bad or blocked command must not take the others with it.
             self._commit(tickets[: len(tickets) // 2], brief=busy)
             self._commit(tickets[len(tickets) // 2 :], brief=busy)

@@ -15,11 +15,10 @@ from orchestrator.model.results import JsonPayloads
 from orchestrator.model.state import Run
 from orchestrator.runtime.clock import Clock, new_id
 from orchestrator.runtime.commit.run_cache import RunCache
-from orchestrator.store import locks
-from orchestrator.store.connections.database import Database
-from orchestrator.store.loading import SqlSource
-from orchestrator.store.sql import Link
-from orchestrator.store.writes import saving
+from orchestrator.store.batches import UnitOfWork
+from orchestrator.store.locks import Locked
+from orchestrator.store.store import Store
+from orchestrator.store.writes.saving import Stale
 
 TRIES = 8
 LOOK_AGAIN_SECONDS = 0.1  # A run that was found locked is taken to be so for this long.
@@ -41,12 +40,12 @@ class Done:
 class Transactor:
     """Not thread-safe, except for `within`."""
 
-    def __init__(self, database: Database, clock: Clock, sends: Callable[[], bool]) -> None:
-        self.database, self.clock, self._sends = database, clock, sends
+    def __init__(self, store: Store, clock: Clock, sends: Callable[[], bool]) -> None:
+        self.store, self.clock, self._sends = store, clock, sends
         self.new_id = new_id
         self.payloads: Payloads = JsonPayloads()
         self.cache = RunCache()
-        self._locked: locks.Locked = {}
+        self._locked: Locked = {}
         self._look_again_at = 0.0
 
     def commit(self, commands: Sequence[Command[Any]], repeated: bool = False, brief: bool = False) -> Done:
@@ -60,18 +59,18 @@ class Transactor:
         trusted = {command.run_id for command in commands if isinstance(command, Leased)}
         self.clock.now()  # It may need the database, so let it do that outside the transaction.
         if self._locked and time.monotonic() > self._look_again_at:
-            self._note_locked(locks.still(self.database, self._locked))
+            self._note_locked(self.store.batches.still_locked(self._locked))
         for tried in range(TRIES):
             batch = None
             try:
-                with self.database.direct(writes=True, locks=brief or tried > 0) as connection:
+                with self.store.batches.begin(locking=brief or tried > 0) as work:
                     if brief:
-                        locks.wait_briefly(connection)
+                        work.wait_briefly()
                     if tried:
-                        saving.lock(connection, run_ids.difference(self._locked), state_keys)
-                    source, now = SqlSource(connection, self.cache.get, trusted), self.clock.now()
+                        work.lock(run_ids.difference(self._locked), state_keys)
+                    source, now = work.source(self.cache.get, trusted), self.clock.now()
                     batch = Batch(source, self.payloads, now, self.new_id, self._sends(), repeated, locked=self._locked)
-                    return _decide_and_save(connection, batch, commands)
+                    return _decide_and_save(work, batch, commands)
             except BaseException as error:
                 if batch:
                     self.cache.forget(batch.runs)
@@ -79,13 +78,15 @@ class Transactor:
                     state_keys.update(batch.key_states)
                 if isinstance(error, _LockedOut):
                     raise locked_out(error.run) from None
-                if isinstance(error, Busy) and (found := locks.find(self.database, run_ids.difference(self._locked))):
+                if isinstance(error, Busy) and (
+                    found := self.store.batches.locked_among(run_ids.difference(self._locked))
+                ):
                     self._note_locked({**self._locked, **found})
-                elif not isinstance(error, saving.Stale):
+                elif not isinstance(error, Stale):
                     raise
         raise Busy("Other processes keep changing the same runs.")
 
-    def _note_locked(self, locked: locks.Locked) -> None:
+    def _note_locked(self, locked: Locked) -> None:
         self._locked, self._look_again_at = locked, time.monotonic() + LOOK_AGAIN_SECONDS
 
     def within(self, connection: object, command: Command[Any], sends: bool = False, confined: bool = False) -> Done:
@@ -95,31 +96,31 @@ class Transactor:
         """
         run_ids: set[str] = set()
         state_keys: set[str] = set()
-        link = self.database.adapt(connection)
+        work = self.store.batches.join(connection)
         for _ in range(TRIES):
-            saving.lock(link, run_ids, state_keys)
-            batch = Batch(SqlSource(link), self.payloads, self.clock.now(), self.new_id, sends, confined=confined)
+            work.lock(run_ids, state_keys)
+            batch = Batch(work.source(), self.payloads, self.clock.now(), self.new_id, sends, confined=confined)
             try:
-                with link.savepoint():
-                    return _decide_and_save(link, batch, [command])
-            except saving.Stale:
+                with work.savepoint():
+                    return _decide_and_save(work, batch, [command])
+            except Stale:
                 run_ids.update(batch.runs)
                 state_keys.update(batch.key_states)
         raise Busy("Another process changed the same run. Roll back, and try the transaction again.")
 
 
-def _decide_and_save(connection: Link, batch: Batch, commands: Sequence[Command[Any]]) -> Done:
+def _decide_and_save(work: UnitOfWork, batch: Batch, commands: Sequence[Command[Any]]) -> Done:
     try:
         prepare(batch, commands)
         replies = [_reply(batch, command) for command in commands]
     except Exception as error:
-        saving.check_after(error, connection, batch)
+        work.check_after(error, batch)
         raise
     for run_id in batch.locked:
         # What was only read of a locked run is its committed state, and checking that would wait for the lock.
         if (run := batch.runs.pop(run_id, None)) and run_id in batch.changes:
             raise _LockedOut(run)
-    saving.save(connection, batch)
+    work.save(batch)
     return Done(batch.describe(), replies)
 
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 
 from msgspec.structs import replace
-from sqlalchemy.exc import DBAPIError
 
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Finish, Outcome, Renew, Verdict
@@ -14,19 +13,13 @@ from orchestrator.model.failure import Failure, storable
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.worker.context import Context, Transaction
 from orchestrator.runtime.worker.outcomes import COMMITTED
-from orchestrator.store.connections.database import Database
-from orchestrator.store.connections.errors import code_of, is_outage
+from orchestrator.store.store import Store
 
 log = logging.getLogger("orchestrator.worker")
 
 MOST_FREE_OUTAGES = 10
 """Each claim proves that the database works. So a task that meets an outage this often is taken to be its cause."""
 AFTER_AN_OUTAGE = Outcome(Verdict.RELEASED, retry_in=SECOND // 4)
-_SERIALIZATION_FAILURE = "40001"
-_CONFLICT_REMEDY = (
-    "Above READ COMMITTED, this happens whenever something else changes the same run during the task. "
-    "Give the task more attempts, or let it run under READ COMMITTED."
-)
 
 
 class _RollBack(Exception):
@@ -37,28 +30,29 @@ class _RollBack(Exception):
 class Transactions:
     def __init__(
         self,
-        database: Database,
+        store: Store,
         transactor: Transactor,
         sends: Callable[[], bool],
         announce: Callable[[Commit], None],
         lease: int,
     ) -> None:
-        self._database, self._transactor, self._lease = database, transactor, lease
+        self._store, self._transactor, self._lease = store, transactor, lease
         self._sends, self._announce = sends, announce
 
     def run(self, context: Context, call: Callable[[], Outcome]) -> Outcome:
         transaction = None
         try:
-            with self._database.lend() as connection:
+            with self._store.lending.transaction() as connection:
                 # SQLite has one writer, so events cannot be stored beside this transaction, only in it or after it.
-                context.transaction = transaction = Transaction(connection, [] if self._database.is_sqlite else None)
+                has_one_writer = self._store.database.is_sqlite
+                context.transaction = transaction = Transaction(connection, [] if has_one_writer else None)
                 commit = self._save(context, transaction, call())
         except _RollBack as rolled_back:
             outcome = rolled_back.outcome
         except Unavailable as outage:  # If it did commit, the claim's token no longer matches, and the release is void.
             outcome = self._after_outage(context, outage, began=transaction is not None)
         except Exception as error:  # Examples are a deferred constraint, a conflict and an idle timeout.
-            outcome = Outcome(Verdict.ERRED, failure=_uncommitted(error))
+            outcome = Outcome(Verdict.ERRED, failure=self._uncommitted(error))
         else:
             self._announce(commit)
             return COMMITTED
@@ -71,7 +65,7 @@ class Transactions:
     def _save(self, context: Context, transaction: Transaction, outcome: Outcome) -> Commit:
         claim, connection = context.claim, transaction.connection
         error, transaction.error = transaction.error, None
-        if outcome.verdict is Verdict.ERRED and error and self._is_own_outage(transaction, error):
+        if outcome.verdict is Verdict.ERRED and error and self._store.lending.is_own_outage(connection, error):
             outcome = self._after_outage(context, error, began=True)
         if outcome.verdict is not Verdict.SUCCEEDED:
             raise _RollBack(outcome)
@@ -84,16 +78,6 @@ class Transactions:
             raise _RollBack(COMMITTED)
         return done.commit
 
-    def _is_own_outage(self, transaction: Transaction, error: BaseException) -> bool:
-        """A handler may use other databases too, and their outages are its own errors."""
-        if not is_outage(error):
-            return False
-        try:
-            transaction.connection.exec_driver_sql("SELECT 1")
-        except Exception:  # The error has broken this connection or its transaction, so it came from there.
-            return True
-        return False
-
     def _after_outage(self, context: Context, error: BaseException, began: bool) -> Outcome:
         claim = context.claim
         if began and claim.token - claim.number >= MOST_FREE_OUTAGES:
@@ -103,12 +87,8 @@ class Transactions:
             log.warning("%s lost its transaction to an outage, and will run again.", claim.action, extra=where)
         return AFTER_AN_OUTAGE
 
-
-def _uncommitted(error: Exception) -> Failure:
-    """The statement that failed is ours, so the message gives only the database's own words."""
-    failure = Failure.of(error)
-    if not isinstance(error, DBAPIError):
-        return failure
-    remedy = f" {_CONFLICT_REMEDY}" if code_of(error) == _SERIALIZATION_FAILURE else ""
-    cause = str(error.orig).strip().removesuffix(".")
-    return replace(failure, message=storable(f"Its transaction could not be committed: {cause}.{remedy}"))
+    def _uncommitted(self, error: Exception) -> Failure:
+        failure, cause = Failure.of(error), self._store.lending.why_refused(error)
+        if cause is None:
+            return failure
+        return replace(failure, message=storable(f"Its transaction could not be committed: {cause}"))
