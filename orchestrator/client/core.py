@@ -57,7 +57,9 @@ class EngineCore(process_hooks.ProcessAware):
             self.load(module)
         self._joined = celery or (load_celery_app(self.settings.celery_app) if self.settings.celery_app else None)
         if self._joined is not None:
-            self.settings = replace(self.settings, broker_url=self._joined.conf.broker_write_url or "amqp://")
+            from orchestrator.runtime.celery.app import broker_url_of
+
+            self.settings = replace(self.settings, broker_url=broker_url_of(self._joined))
             self._binding  # noqa: B018 - its workers must know our task before they start
         process_hooks.join(self)
 

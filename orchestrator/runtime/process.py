@@ -178,6 +178,7 @@ class Runtime:
             transactions.Transactions(self.store, self.transactor, self.dispatcher.sends, self.announce, self.lease),
             scripts.Scripts(self.store, self.clock, self.registry, self.threads, host),
             host,
+            self.threads,
         )
 
     def new_worker(self, id: str, queues: frozenset[str] | None, host: "Host") -> "Worker":

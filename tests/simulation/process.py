@@ -77,7 +77,9 @@ class Process:
         handlers = Handlers(Chain([FaultyHandlers(world)]), threads, host)
         scripts = Scripts(Store(Access(self.database)), world, self.registry, threads, host)
         scripts.keep_at_most(world.random.choice((0, 1, 100, 100)))
-        self._executor = Executor(self.registry, self.committer, handlers, DrawnTimeouts(world), None, scripts, host)
+        self._executor = Executor(
+            self.registry, self.committer, handlers, DrawnTimeouts(world), None, scripts, host, None
+        )
         self._claimant = Claimant(world.new_id(), LEASE, None, self.registry.tasks, self.registry.workflows)
         self.claims = []
         self.stragglers = []  # Each has the time at which it next stirs, its attempt, and what it will come to.

@@ -13,27 +13,26 @@ from orchestrator.authoring.functions.adoption import soft_limit_of, timeout_of
 from orchestrator.model.bounds import LONGEST_DURATION
 from orchestrator.model.commands import Attempt
 from orchestrator.model.errors import DefinitionError, Fail, Skip
+from orchestrator.runtime.celery.adapters.task_request import as_request
+from orchestrator.runtime.threads import Threads
 
 
 class AdoptedCall:
     """One attempt of a Celery task. `self.request` describes it, and `self.retry()` publishes nothing."""
 
-    def __init__(self, task: Any, attempt: Attempt) -> None:
-        self._task, self._attempt = task, attempt
+    def __init__(self, task: Any, attempt: Attempt, threads: Threads) -> None:
+        self._task, self._attempt, self._threads = task, attempt, threads
         self.retry_in: int | None = None
         """Set if the task has asked to be retried, and its own rules allow that."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         task, attempt = self._task, self._attempt
-        # For an eager request, Celery applies the task's retry rules and raises `Retry` with the delay.
-        # For a direct call, it raises the error itself, which leaves the decision to the step's policy.
         own_rules = attempt.own_retries is not None
         retries = attempt.own_retries if own_rules else attempt.number - 1
-        task.push_request(
-            id=attempt.key, args=args, kwargs=kwargs, retries=retries, is_eager=own_rules, called_directly=not own_rules
-        )
+        soft = self._soft_limit()
+        limited = _interrupted_after(soft, self._threads) if soft else nullcontext()
         try:
-            with _interrupted_after(soft) if (soft := self._soft_limit()) else nullcontext():
+            with as_request(task, attempt.key, args, kwargs, retries or 0, own_rules), limited:
                 result = task(*args, **kwargs)
             if isinstance(result, Retry):
                 raise result
@@ -49,8 +48,6 @@ class AdoptedCall:
             if isinstance(retry.exc, Exception):
                 raise retry.exc from retry.exc.__cause__
             raise
-        finally:
-            task.pop_request()
 
     def _soft_limit(self) -> float | None:
         """A step that was given a timeout of its own has no soft limit."""
@@ -67,22 +64,20 @@ def _delay(when: Any) -> int:
 
 
 @contextmanager
-def _interrupted_after(seconds: float) -> Iterator[None]:
+def _interrupted_after(seconds: float, threads: Threads) -> Iterator[None]:
     """Raise `SoftTimeLimitExceeded` in this thread, as soon as it runs Python code after that time."""
     thread, lock = ctypes.c_ulong(threading.get_ident()), threading.Lock()
-    running = True
+    ended = threading.Event()
 
     def interrupt() -> None:
+        ended.wait(seconds)
         with lock:
-            if running:
+            if not ended.is_set():
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(SoftTimeLimitExceeded))
 
-    timer = threading.Timer(seconds, interrupt)
-    timer.daemon = True
-    timer.start()
+    threads.start("soft time limit", interrupt)
     try:
         yield
     finally:
         with lock:
-            running = False
-        timer.cancel()
+            ended.set()

@@ -17,6 +17,7 @@ from orchestrator.model.failure import Failure, storable
 from orchestrator.model.spec import FIXER, Kind
 from orchestrator.runtime.celery.adopted import AdoptedCall
 from orchestrator.runtime.commit.committer import Committer
+from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker import fixer
 from orchestrator.runtime.worker.context import Context
 from orchestrator.runtime.worker.handlers import Handlers
@@ -38,9 +39,10 @@ class Executor:
         transactions: Transactions,
         scripts: Scripts,
         host: Host,
+        threads: Threads,
     ) -> None:
         self._registry, self._committer, self._host = registry, committer, host
-        self._handlers, self._transactions = handlers, transactions
+        self._handlers, self._transactions, self._threads = handlers, transactions, threads
         self.timeouts, self.scripts = timeouts, scripts
 
     def execute(self, context: Context) -> Executed:
@@ -125,7 +127,7 @@ class Executor:
         return partial(self._transactions.run, context, call) if task.transactional else call
 
     def _call(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Outcome:
-        adopted = AdoptedCall(task.code(), context.claim) if task.adopted else None
+        adopted = AdoptedCall(task.code(), context.claim, self._threads) if task.adopted else None
         call = partial(task.parameters.call, adopted or task.code(), values, positional=context.claim.positional)
         outcome = self._handlers.outcome(context, call, task.result)
         if outcome.failure is None or outcome.verdict is not Verdict.ERRED:
