@@ -8,7 +8,6 @@ from orchestrator import Invalid, RunFailed
 from orchestrator.drawing import captions, diagram
 from orchestrator.model.commands import Claim, Claimant, Finish, Outcome, Verdict
 from orchestrator.model.failure import Failure
-from orchestrator.store.connections.database import Database
 from tests.doubt import flows
 from tests.support.by_hand import ByHand
 
@@ -75,7 +74,7 @@ def test_an_undo_run_shows_its_undos_as_steps(engine, http):
 
 def straggling(call, database_url):
     """A run whose step `charge` has timed out and is still running, and that attempt's claim."""
-    hand = ByHand(call, Database(database_url))
+    hand = ByHand.on(database_url, call)
     claimant = Claimant("w1", 10**9, None, {"charge", "charge_alone"}, ())
     [attempt] = hand.commit(Claim([(hand.run_id, hand.nodes()["charge"].seq)], claimant)).attempts
     claim = (attempt.run_id, attempt.seq, attempt.token)
@@ -95,7 +94,7 @@ def test_a_straggler_is_waited_for_but_is_no_step_and_its_success_shows(engine, 
     run.terminate()
     hand.transactor.cache.forget([hand.run_id])
     hand.commit(Finish(*claim, Outcome(Verdict.SUCCEEDED, '"late"')))
-    hand.database.close()
+    hand.close()
 
     node = run.node("charge")
     assert (node.succeeded_late, node.output, node.in_doubt) == (True, "late", True)
@@ -124,7 +123,7 @@ def test_retention_keeps_a_closed_run_until_its_straggler_ends(engine, database_
     hand, claim = straggling(flows.pay_alone(), database_url)
     assert (hand.run().status, engine.retention.delete(NOW).kept_in_doubt) == ("FAILED", 1)
     hand.commit(Finish(*claim, Outcome(Verdict.SUCCEEDED, "null")))
-    hand.database.close()
+    hand.close()
     assert engine.retention.delete(NOW).runs == 1
 
 

@@ -10,10 +10,6 @@ from orchestrator import Signal, Start, all_of, any_of, graph, hours, settled
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Delivery, SendSignal, Target, Wake
 from orchestrator.model.state import State, Status
-from orchestrator.runtime.commit.transactor import Transactor
-from orchestrator.store.access import Access
-from orchestrator.store.connections.database import Database
-from orchestrator.store.store import Store
 from tests.engine.steps import step
 from tests.support.by_hand import ByHand
 
@@ -115,9 +111,8 @@ class Player(ByHand):
     """Also ends waits, with a clock that it moves by hand."""
 
     def __init__(self, call, database):
-        self.database, self._time = database, 1_800_000_000 * SECOND
-        self.transactor = Transactor(Store(Access(database)), self, lambda: True)
-        self.run_id = self.start(call)
+        self._time = 1_800_000_000 * SECOND
+        super().__init__(call, database, clock=self)
 
     def now(self):
         return self._time
@@ -167,7 +162,7 @@ def play(seed, database, seen):
 
 @pytest.mark.parametrize("seeds", [range(200), range(200, 400)])
 def test_random_graphs_agree_with_the_model(seeds):
-    database, seen = Database("sqlite://"), Counter()
+    database, seen = ByHand().database, Counter()
     for seed in seeds:
         play(seed, database, seen)
     assert set(+seen) == {
@@ -179,7 +174,6 @@ def test_random_graphs_agree_with_the_model(seeds):
 
 
 def test_random_graphs_agree_with_the_model_on_postgresql(postgres_url):
-    database = Database(postgres_url)
-    for seed in range(400, 420):
-        play(seed, database, Counter())
-    database.close()
+    with ByHand.on(postgres_url) as hand:
+        for seed in range(400, 420):
+            play(seed, hand.database, Counter())

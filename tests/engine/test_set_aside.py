@@ -6,11 +6,9 @@ import pytest
 from sqlalchemy import select, update
 
 from orchestrator import Orchestrator, Signal, Start, Status, graph, seconds, sleep
-from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Finish, Outcome, RetryNode, Target, Verdict
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
-from orchestrator.store.writes.set_aside import set_aside
 from tests.engine.steps import do
 from tests.faults.checker import check
 from tests.support import insides
@@ -82,9 +80,7 @@ def pair(start: Start) -> None:
 
 
 def put_aside(run, name):
-    now = run.transactor.clock.now()
-    with run.database.write() as connection:
-        set_aside(connection, (run.run_id, run.nodes()[name].seq), now, now + 60 * SECOND, "Set aside.")
+    run.set_aside(name, "Set aside.")
 
 
 def block(run, name):

@@ -16,6 +16,7 @@ from orchestrator import (
     graph,
     minutes,
     script,
+    seconds,
     sleep,
     task,
 )
@@ -36,15 +37,10 @@ from orchestrator.model.commands import (
 )
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
-from orchestrator.runtime.clock import Clock
-from orchestrator.runtime.commit.transactor import Transactor
-from orchestrator.store import loading
-from orchestrator.store.access import Access
-from orchestrator.store.connections.database import Database
-from orchestrator.store.store import Store
 from tests.faults.checker import check
 from tests.flow.flows import gated, go, note
 from tests.support import insides
+from tests.support.by_hand import ByHand
 
 CLAIMANT = Claimant("by hand", 15 * SECOND, None, {"work"}, ())
 
@@ -65,23 +61,21 @@ class Line:
     """Plays the workers' part for runs of one task."""
 
     def __init__(self, url):
-        self.url, self.database, self.clock = url, Database(url), Clock()
-        self._transactor = Transactor(Store(Access(self.database)), self.clock, lambda: True)
+        self.url, self.hand = url, ByHand.on(url)
         self.ids = []
 
     def commit(self, *commands):
-        return self._transactor.commit(commands).replies
+        return self.hand.commit_all(commands)
 
     def start(self, *calls):
         self.ids += [one.run_id for one in self.commit(*(starts.from_step(Registry(), call, {}) for call in calls))]
 
     def holders(self):
-        with self.database.read() as connection:
-            found = [loading.nodes_between(connection, id, 1, 1)[0] for id in self.ids]
+        found = [self.hand.node(id, 1) for id in self.ids]
         return [index for index, node in enumerate(found) if node.state in (State.READY, State.RUNNING)]
 
     def claim(self, index):
-        return self.commit(Claim([(self.ids[index], 1)], CLAIMANT))[0].attempts
+        return self.commit(Claim([(self.ids[index], 1)], CLAIMANT, on_probation=True))[0].attempts
 
     def finish(self, index, verdict=Verdict.SUCCEEDED):
         [attempt] = self.claim(index)
@@ -91,7 +85,7 @@ class Line:
     def lose(self, index, times):
         for _ in range(times):
             self.claim(index)
-            self.clock.skew += 16 * SECOND
+            self.hand.jump(seconds(16))
             self.commit(Wake([(self.ids[index], 1)]))
 
 
@@ -99,7 +93,7 @@ class Line:
 def line(database_url):
     line = Line(database_url)
     yield line
-    line.database.close()
+    line.hand.close()
     check(database_url)
 
 

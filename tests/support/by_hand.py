@@ -1,9 +1,11 @@
 """Plays the workers' part, so that a test chooses the order of claims and outcomes."""
 
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 
 from orchestrator.authoring.registry import Registry
 from orchestrator.client import starts
+from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Claim, Claimant, Finish, Outcome, Verdict
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
@@ -31,17 +33,28 @@ def start_command(call, **options):
 
 
 class ByHand:
-    def __init__(self, call=None, database=None):
-        self.database = database or Database("sqlite://")
-        self.transactor = Transactor(Store(Access(self.database)), Clock(), lambda: True)
+    def __init__(self, call=None, database=None, clock=None):
+        self.database, self.clock = database or Database("sqlite://"), clock or Clock()
+        self.store = Store(Access(self.database))
+        self.transactor = Transactor(self.store, self.clock, lambda: True)
         self.run_id = None if call is None else self.start(call)
 
     @classmethod
-    @contextmanager
     def on(cls, database_url, call=None):
-        """One with connections of its own to a real database, as another process would have."""
-        with closing(Database(database_url)) as database:
-            yield cls(call, database)
+        """One with connections of its own to a real database, as another process would have. Close it after use."""
+        return cls(call, Database(database_url))
+
+    def close(self):
+        self.database.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def jump(self, duration):
+        self.clock.skew += duration // timedelta.resolution
 
     def start(self, call):
         return self.commit(start_command(call)).run_id
@@ -64,6 +77,14 @@ class ByHand:
     def nodes(self):
         with self.database.read() as connection:
             return {node.spec.name: node for node in loading.nodes_between(connection, self.run_id, 1)}
+
+    def node(self, run_id, seq):
+        return self.store.runs.nodes_between(run_id, seq, seq)[0]
+
+    def set_aside(self, name, reason):
+        """Do what a reaper does with a node that it cannot handle."""
+        now = self.clock.now()
+        self.store.due_work.set_aside((self.run_id, self.nodes()[name].seq), now, now + 60 * SECOND, reason)
 
     def run(self):
         with self.database.read() as connection:
