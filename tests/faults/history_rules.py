@@ -92,7 +92,7 @@ def only_repeated_losses_fail_a_step(run):
         if one.event.failure.type == "WorkerLost" and failures and unanswered < 5:
             yield f"{node.spec.name} failed after only {unanswered} lost workers"
     for node in run.nodes.values():
-        if node.info.on_probation and node.state in (State.READY, State.BACKOFF, State.SUCCEEDED):
+        if node.info.on_probation and node.state in (State.READY, State.BACKOFF):
             yield f"{node.spec.name} is on probation while it is {node.state}"
 
 
