@@ -15,6 +15,7 @@ from orchestrator.authoring.policies import check_count
 from orchestrator.authoring.registry import Registry
 from orchestrator.client import starts
 from orchestrator.client.catalog import Catalog
+from orchestrator.client.damage import explaining_damage
 from orchestrator.client.modules import load_celery_app, load_module
 from orchestrator.client.starts import StartOptions
 from orchestrator.model.commands import Command, StartRun
@@ -127,7 +128,8 @@ class EngineCore(process_hooks.ProcessAware):
     def commit(self, command: Command[R], connection: object = None) -> R:
         runtime = self.runtime
         commit = runtime.call if connection is None else partial(self._commit_with, connection)
-        reply: R = runtime.chain.command(command, commit)
+        with explaining_damage():
+            reply: R = runtime.chain.command(command, commit)
         return reply
 
     def _commit_with(self, connection: object, command: Command[R]) -> R:

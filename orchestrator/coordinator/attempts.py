@@ -71,8 +71,7 @@ def _finish_late(batch: Batch, command: Finish) -> None:
     run, node = found
     if outcome.verdict is Verdict.SUCCEEDED and node.spec.kind is not Kind.START and node.spec.role in FORWARD:
         doubt.succeeded_late(batch, run, node, outcome.output or NULL)
-    if straggler := stragglers.find(batch, run, command):
-        stragglers.end(batch, run, straggler)
+    stragglers.handler_ended(batch, run, command)
 
 
 def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:

@@ -8,7 +8,7 @@ import pytest
 from orchestrator import Limit, Retry, Start, Status, graph, seconds, task
 from orchestrator.coordinator.sagas.stragglers import LONGEST_WAIT
 from orchestrator.model.bounds import SECOND
-from orchestrator.model.commands import Finish, Outcome, Renew, Renewal, Target, Terminate, Verdict, Wake
+from orchestrator.model.commands import Cancel, Finish, Outcome, Renew, Renewal, Reset, Target, Terminate, Verdict, Wake
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FIRST_STRAGGLER
 from orchestrator.model.state import State
@@ -92,6 +92,50 @@ def test_the_success_of_a_step_whose_run_was_terminated_is_kept_for_its_undo():
     hand.finish(attempt)
     assert (hand.run().info.standing.names, hand.run().info.in_doubt.names) == (["hold"], ["charge"])
     assert hand.nodes()["charge"].info.evidence.result == '"done"'
+
+
+def canceled_after_resets(resets, times_out=False):
+    """The charge of the first run is still running when the last run is canceled."""
+    hand = ByHand(order())
+    target = Target(hand.run_id)
+    hand.do("hold")
+    attempt = hand.claim("charge")
+    if times_out:
+        hand.commit(Finish(attempt.run_id, attempt.seq, attempt.token, TIMED_OUT))
+    for number in range(resets):
+        hand.commit(Reset(target, None, f"run-{number}", "charge", repeat_standing=True))
+    hand.run_id = f"run-{resets - 1}"
+    hand.commit(Cancel(target, None))
+    return hand, attempt
+
+
+@pytest.mark.parametrize(("resets", "times_out"), [(1, False), (2, False), (1, True)])
+def test_compensation_waits_for_an_attempt_that_a_reset_gave_up(resets, times_out):
+    hand, attempt = canceled_after_resets(resets, times_out)
+    assert hand.ready() == []
+    hand.finish(attempt)
+    assert hand.ready() == ["undo:hold"]
+
+
+def test_an_attempt_that_a_reset_gave_up_is_waited_for_only_up_to_the_bound():
+    hand, _ = canceled_after_resets(1)
+    after(hand, LONGEST_WAIT)
+    assert hand.ready() == ["undo:hold"]
+
+
+@graph
+def beside(start: Start) -> None:
+    start.then(do("charge").named("charge").undo(do))
+    start.then(do("other").named("other"))
+
+
+def test_a_step_that_succeeds_in_the_old_run_is_undone_by_the_new_one():
+    hand = ByHand(beside())
+    target, attempt = Target(hand.run_id), hand.claim("charge")
+    hand.run_id = hand.commit(Reset(target, None, "next", "other")).run_id
+    hand.do("other", State.FAILED)
+    hand.finish(attempt)
+    assert hand.claim("undo:charge").args == '{"name":"done"}'
 
 
 release = threading.Event()

@@ -1,9 +1,10 @@
 """Opens a run for reading, and works out what its nodes took and gave."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+from orchestrator.client.damage import explaining_damage
 from orchestrator.model import results
 from orchestrator.model.errors import Invalid
 from orchestrator.model.spec import FORWARD, ROOT, Kind
@@ -26,12 +27,15 @@ class RunReader:
     def row(self, follow: bool = False) -> Run:
         """The stored run, without its nodes. `follow` goes on to any run that took over from it."""
         self.runtime.settle()
-        return self.runtime.store.runs.find(self.workflow_id, self.run_id, follow)
+        with explaining_damage():
+            return self.runtime.store.runs.find(self.workflow_id, self.run_id, follow)
 
-    def record(self) -> AbstractContextManager[Record]:
+    @contextmanager
+    def record(self) -> Iterator[Record]:
         """All reads of the record see the same moment."""
         self.runtime.settle()
-        return self.runtime.store.runs.record(self.workflow_id, self.run_id, self.follows)
+        with explaining_damage(), self.runtime.store.runs.record(self.workflow_id, self.run_id, self.follows) as record:
+            yield record
 
 
 class _NotAtHand(Exception):

@@ -127,8 +127,9 @@ def _rest_of(node: Node, name: str) -> str | None:
         return f"the timer {name}{until}"
     if kind is Kind.STRAGGLER:
         bound = _clock((node.info.scheduled_at or 0) + LONGEST_WAIT)
+        why = "a reset gave up but may still be" if node.spec.owner == ROOT else "timed out but is still"
         return (
-            f"attempt {node.info.attempt} of {name}, which timed out but is still running on worker "
+            f"attempt {node.info.attempt} of {name}, which {why} running on worker "
             f"{node.info.worker}, until {bound} at the latest"
         )
     if kind is Kind.CHILD:

@@ -6,7 +6,7 @@ from orchestrator.coordinator import backlog, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.reset import planning
 from orchestrator.coordinator.reset.planning import Choice, ResetPlan
-from orchestrator.coordinator.sagas import doubt, effects, inheritance, undo_runs
+from orchestrator.coordinator.sagas import doubt, effects, inheritance, stragglers, undo_runs
 from orchestrator.model.commands import ResetReport
 from orchestrator.model.errors import Conflict
 from orchestrator.model.events import EventType
@@ -57,7 +57,7 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
         return report
     _refuse_to_repeat(choice, reset_plan, report)
 
-    run = runs.follow(batch, old, run_id)
+    run, in_flight = runs.follow(batch, old, run_id), stragglers.in_flight(batch, old)
     copies = [
         _copy(batch, old, node, reset_plan, seq in kept)
         for seq, node in reset_plan.nodes.items()
@@ -78,6 +78,7 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
         runs.terminate(batch, ended, failure, tell_parent=False)
     _move_doubt(batch, old, reset_plan)
     _open(batch, run, old, copies, reset_plan, reason)
+    stragglers.take_over(batch, run, in_flight if old.info.undoable else {})
     _take_children(batch, run, moved, reason)
     for signal in stored:
         if signal.consumer is None:

@@ -2,14 +2,17 @@
 
 Each has a hidden node, which its worker keeps alive as it would a lease. The node holds the step's concurrency slot
 and keeps compensation waiting, until the handler ends, the worker is lost, or `LONGEST_WAIT` has passed.
+
+A reset gives up the old run's attempts too. The new run gets a straggler for each, which belongs to its start node. No
+worker renews that one, so it lasts until the handler ends or `LONGEST_WAIT` has passed.
 """
 
 from orchestrator.coordinator import nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Leased
-from orchestrator.model.spec import FIRST_STRAGGLER, StragglerSpec
-from orchestrator.model.state import Node, NodeInfo, Run, State
+from orchestrator.model.spec import FIRST_STRAGGLER, FORWARD, ROOT, Kind, StragglerSpec
+from orchestrator.model.state import Node, NodeInfo, Run, State, Status
 
 LONGEST_WAIT = 60 * SECOND
 
@@ -20,15 +23,48 @@ def _name(seq: int | None, token: int) -> str:
 
 def add(batch: Batch, run: Run, step: Node, lease: int) -> None:
     """The step's running attempt has timed out, and its handler goes on."""
-    info, claim = run.info, step.info
     spec = StragglerSpec(step.spec.name, step.spec.action, queue=step.spec.queue, owner=step.seq, limit=step.spec.limit)
-    held = NodeInfo(scheduled_at=batch.now, attempt=claim.attempt, token=claim.token, worker=claim.worker)
-    straggler = Node(FIRST_STRAGGLER - info.straggled, spec, held, slot=step.slot)
-    step.slot = None
-    info.straggled += 1
-    info.stragglers[_name(step.seq, claim.token)] = straggler.seq
-    nodes.put(batch, run, straggler)
+    straggler = _put(batch, run, _name(step.seq, step.info.token), spec, step.info)
+    straggler.slot, step.slot = step.slot, None
     renew(batch, run, straggler, lease)
+
+
+def _put(batch: Batch, run: Run, name: str, spec: StragglerSpec, claim: NodeInfo) -> Node:
+    info = NodeInfo(scheduled_at=batch.now, attempt=claim.attempt, token=claim.token, worker=claim.worker)
+    straggler = Node(FIRST_STRAGGLER - run.info.straggled, spec, info)
+    run.info.straggled += 1
+    run.info.stragglers[name] = straggler.seq
+    nodes.put(batch, run, straggler)
+    return straggler
+
+
+def in_flight(batch: Batch, run: Run) -> dict[str, Node]:
+    """The run's attempts that may yet take effect, by the names that a run which takes over from it gives them."""
+    found = {
+        f"{run.id}/{_name(node.seq, node.info.token)}": node
+        for node in batch.open_nodes(run)
+        if node.state is State.RUNNING and node.spec.kind is Kind.TASK and node.spec.role in FORWARD
+    }
+    for name, seq in run.info.stragglers.items():
+        straggler = batch.node(run, seq)
+        found[name if straggler.spec.owner == ROOT else f"{run.id}/{name}"] = straggler
+    return found
+
+
+def take_over(batch: Batch, run: Run, attempts: dict[str, Node]) -> None:
+    """Make the compensation of a reset's new run wait for these attempts of earlier runs."""
+    for name, node in attempts.items():
+        spec = StragglerSpec(node.spec.name, node.spec.action, queue=node.spec.queue, owner=ROOT)
+        nodes.wait(batch, run, _put(batch, run, name, spec, node.info), batch.now + LONGEST_WAIT)
+
+
+def handler_ended(batch: Batch, run: Run, command: Leased[object]) -> None:
+    """An attempt that was given up has ended, so neither its run nor one that took over need wait for it."""
+    if straggler := find(batch, run, command):
+        end(batch, run, straggler)
+    later = batch.current(run.workflow_id) if run.status is not Status.RUNNING else None
+    if later and (seq := later.info.stragglers.get(f"{run.id}/{_name(command.seq, command.token)}")):
+        end(batch, later, batch.node(later, seq))
 
 
 def find(batch: Batch, run: Run, command: Leased[object]) -> Node | None:
@@ -43,7 +79,7 @@ def renew(batch: Batch, run: Run, straggler: Node, lease: int) -> None:
 
 
 def end(batch: Batch, run: Run, straggler: Node) -> None:
-    del run.info.stragglers[_name(straggler.spec.owner, straggler.info.token)]
+    run.info.stragglers = {name: seq for name, seq in run.info.stragglers.items() if seq != straggler.seq}
     nodes.free_slot(batch, run, straggler)
     nodes.move(batch, run, straggler, State.CANCELED)
     batch.idle.append(run)
