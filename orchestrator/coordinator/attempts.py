@@ -3,7 +3,7 @@
 from datetime import timedelta
 from random import Random
 
-from orchestrator.coordinator import blocks, claims, fixing, nodes, runs, scripts, suspects
+from orchestrator.coordinator import blocks, claims, fixing, nodes, runs, scripts, suspects, vouchers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt, stragglers
 from orchestrator.model.bounds import LONGEST_DURATION, MAX_NODES, SECOND
@@ -201,13 +201,20 @@ def backoff(retry: RetrySpec, failures: int, jitter: float) -> int:
 
 
 def expire(batch: Batch, run: Run, node: Node) -> None:
+    """The lease has run out. While a voucher covers it nothing is written, so the reaper will ask again."""
+    claim, deadline = (run.id, node.seq, node.info.token), claims.attempt_deadline(node)
+    voucher = vouchers.covering(batch, claim, node.info)
+    if voucher and (deadline is None or batch.now < deadline or claim in voucher.ended):
+        return
     if node.seq == FIXER:
         nodes.make_ready(batch, run, node)
         return
     blocks.end_recheck(batch, run, node)
-    info, deadline = node.info, claims.attempt_deadline(node)
+    info = node.info
     suspects.lost(info)  # A worker that lives reports a timeout itself, so an unreported one is suspicious too.
-    if deadline is not None and node.due == deadline:
+    if voucher and voucher.claims is None:  # The handler still holds the interpreter, so it may yet take effect.
+        stragglers.add(batch, run, node, voucher.until - batch.now)
+    if voucher or (deadline is not None and node.due == deadline):
         _err(batch, run, node, timed_out(timeout_of(node.spec) or 0))
         return
     info.losses += 1
@@ -241,7 +248,7 @@ def renew(batch: Batch, command: Renew) -> Renewal:
     news = command.progress not in (None, node.info.progress)
     if command.ends_probation and node.info.on_probation:
         node.info.on_probation, news = False, True
-    end = claims.lease_end(batch, node, command.lease)
+    end = claims.lease_end(batch, node, command.lease) if command.lease else node.due or 0
     if news or end - (node.due or 0) > command.lease // 4:
         node.info.progress = command.progress or node.info.progress
         nodes.move(batch, run, node, State.RUNNING, LEASE_WAITLIST, end)
@@ -252,5 +259,5 @@ def _renew_straggler(batch: Batch, command: Renew) -> Renewal:
     run = batch.runs.get(command.run_id)
     if run and (straggler := stragglers.find(batch, run, command)):
         stragglers.renew(batch, run, straggler, command.lease)
-        return Renewal.STOPPING
+        return Renewal.STRAGGLING
     return Renewal.LOST

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from orchestrator.coordinator import advance, blocks, edges, fixing, runs, timers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.reset import new_run, planning
-from orchestrator.coordinator.sagas import effects
+from orchestrator.coordinator.sagas import effects, stragglers
 from orchestrator.model.commands import (
     Cancel,
     Operation,
@@ -181,4 +181,5 @@ def _settle_by_hand(batch: Batch, run: Run, node: Node, result: str | None) -> N
         node.info.preset = result or ""
         batch.change(run, node)
     else:
+        stragglers.keep_slot(batch, run, node)
         edges.drop(batch, run, node, State.SKIPPED if result is None else State.SUCCEEDED, result)

@@ -180,6 +180,7 @@ def close(batch: Batch, run: Run, status: Status, tell_parent: bool = True) -> N
     info = run.info
     if info.open:
         for node in batch.open_nodes(run):
+            stragglers.keep_slot(batch, run, node)
             nodes.halt(batch, run, node)
     if info.inherited:
         doubt.adopt_unreached(batch, run)

@@ -88,7 +88,7 @@ def _fire(batch: Batch, run: Run, node: Node) -> None:
     elif kind is Kind.GATE:
         signals.time_out(batch, run, node)
     elif kind is Kind.STRAGGLER:
-        stragglers.end(batch, run, node)
+        stragglers.expire(batch, run, node)
     elif isinstance(node.spec, DeadlineSpec):
         nodes.move(batch, run, node, State.SUCCEEDED)
         message = f"The run took longer than its timeout of {node.spec.delay / SECOND:g} s."

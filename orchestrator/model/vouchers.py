@@ -16,3 +16,6 @@ class Voucher:
     """With None it covers them all: the process is too busy to name them, and its keeper has spoken for it."""
     ended: frozenset[ClaimId] = frozenset()
     """The claims whose handlers have returned, and whose outcomes wait to be committed. They cannot time out."""
+
+    def covers(self, claim: ClaimId, now: int) -> bool:
+        return self.until > now and (self.claims is None or claim in self.claims)

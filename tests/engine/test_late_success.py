@@ -69,7 +69,7 @@ def test_a_live_straggler_is_waited_for_only_up_to_the_bound():
     hand, attempt = timed_out(order())
     renew = Renew(attempt.run_id, attempt.seq, attempt.token, LEASE)
     for _ in range(LONGEST_WAIT // (10 * SECOND)):
-        assert (hand.ready(), hand.commit(renew)) == ([], Renewal.STOPPING)
+        assert (hand.ready(), hand.commit(renew)) == ([], Renewal.STRAGGLING)
         after(hand, 10 * SECOND)
     assert (hand.ready(), hand.commit(renew)) == (["undo:hold"], Renewal.LOST)
 

@@ -139,7 +139,7 @@ ROUTES = {
     },
     "lost for good": lambda line: line.lose(0, 5),
     "canceled": lambda line: line.commit(Cancel(Target(line.ids[0]), None)),
-    "terminated": lambda line: (line.claim(0), line.commit(Terminate(Target(line.ids[0]), None))),
+    "terminated": lambda line: line.commit(Terminate(Target(line.ids[0]), None)),
     "paused": lambda line: (line.commit(Pause(Target(line.ids[0]), None)), line.claim(0)),
 }
 

@@ -1,4 +1,4 @@
-"""Stragglers: attempts that have timed out, and that a live worker is still running.
+"""Stragglers: attempts that have been given up, and that a live worker is still running.
 
 Each has a hidden node, which its worker keeps alive as it would a lease. The node holds the step's concurrency slot
 and keeps compensation waiting, until the handler ends, the worker is lost, or `LONGEST_WAIT` has passed.
@@ -7,7 +7,7 @@ A reset gives up the old run's attempts too. The new run gets a straggler for ea
 worker renews that one, so it lasts until the handler ends or `LONGEST_WAIT` has passed.
 """
 
-from orchestrator.coordinator import nodes
+from orchestrator.coordinator import nodes, vouchers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Leased
@@ -22,7 +22,7 @@ def _name(seq: int | None, token: int) -> str:
 
 
 def add(batch: Batch, run: Run, step: Node, lease: int) -> None:
-    """The step's running attempt has timed out, and its handler goes on."""
+    """The step's running attempt has been given up, and its handler goes on."""
     spec = StragglerSpec(step.spec.name, step.spec.action, queue=step.spec.queue, owner=step.seq, limit=step.spec.limit)
     straggler = _put(batch, run, _name(step.seq, step.info.token), spec, step.info)
     straggler.slot, step.slot = step.slot, None
@@ -30,7 +30,9 @@ def add(batch: Batch, run: Run, step: Node, lease: int) -> None:
 
 
 def _put(batch: Batch, run: Run, name: str, spec: StragglerSpec, claim: NodeInfo) -> Node:
-    info = NodeInfo(scheduled_at=batch.now, attempt=claim.attempt, token=claim.token, worker=claim.worker)
+    info = NodeInfo(
+        scheduled_at=batch.now, attempt=claim.attempt, token=claim.token, worker=claim.worker, process=claim.process
+    )
     straggler = Node(FIRST_STRAGGLER - run.info.straggled, spec, info)
     run.info.straggled += 1
     run.info.stragglers[name] = straggler.seq
@@ -67,15 +69,33 @@ def handler_ended(batch: Batch, run: Run, command: Leased[object]) -> None:
         end(batch, later, batch.node(later, seq))
 
 
+def keep_slot(batch: Batch, run: Run, step: Node) -> None:
+    """An operator is ending a step. If its handler is running, the next in line must not start beside it."""
+    if step.slot and step.state is State.RUNNING and step.spec.kind is not Kind.START:
+        add(batch, run, step, max((step.due or 0) - batch.now, 1))
+
+
 def find(batch: Batch, run: Run, command: Leased[object]) -> Node | None:
     seq = run.info.stragglers.get(_name(command.seq, command.token))
     return None if seq is None else batch.node(run, seq)
 
 
 def renew(batch: Batch, run: Run, straggler: Node, lease: int) -> None:
-    due, last = straggler.due or 0, (straggler.info.scheduled_at or 0) + LONGEST_WAIT
-    if due < last and batch.now + lease - due > lease // 4:
+    due, last = straggler.due or 0, _last_moment(straggler)
+    if lease and due < last and batch.now + lease - due > lease // 4:
         nodes.wait(batch, run, straggler, min(batch.now + lease, last))
+
+
+def expire(batch: Batch, run: Run, straggler: Node) -> None:
+    voucher = vouchers.covering(batch, (run.id, straggler.spec.owner or 0, straggler.info.token), straggler.info)
+    if voucher and batch.now < _last_moment(straggler):
+        nodes.wait(batch, run, straggler, min(voucher.until, _last_moment(straggler)))
+    else:
+        end(batch, run, straggler)
+
+
+def _last_moment(straggler: Node) -> int:
+    return (straggler.info.scheduled_at or 0) + LONGEST_WAIT
 
 
 def end(batch: Batch, run: Run, straggler: Node) -> None:
