@@ -1,5 +1,6 @@
 """Health is degraded, with the cause, whenever work that is ready or due does not move."""
 
+import ctypes
 import signal
 import threading
 
@@ -19,13 +20,15 @@ CREATE TRIGGER refuse BEFORE UPDATE ON orchestrator_nodes EXECUTE FUNCTION refus
 
 
 @task
-def endless() -> None:
+def endless(holds_interpreter: bool) -> None:
+    if holds_interpreter:
+        ctypes.PyDLL(None).sleep(120)
     threading.Event().wait(120)
 
 
 @graph
-def lingering(start: Start) -> Node[None]:
-    return start.then(endless())
+def lingering(start: Start, holds_interpreter: bool = False) -> Node[None]:
+    return start.then(endless(holds_interpreter))
 
 
 def cause(engine, check):
@@ -91,23 +94,29 @@ def test_publishes_that_the_broker_refuses_are_the_cause(tmp_path, own_redis):
 
 
 @pytest.fixture
-def busy_worker(cluster_env, processes):
-    """A worker process that is running a task with no end, and a client of its cluster."""
+def worker_process(cluster_env, processes):
+    """A worker process, and a client of its cluster."""
     process = processes.orchestrator("worker", "tests.reading.test_health", env=cluster_env)
     names = ("database_url", "broker_url", "namespace")
     with Orchestrator(lingering, **{name: cluster_env[f"ORCHESTRATOR_{name.upper()}"] for name in names}) as engine:
-        engine.start(lingering())
-        eventually(lambda: [one.running for one in engine.fleet().workers] == [1], 60)
+        eventually(lambda: engine.fleet().workers, 60)
         yield process, engine
     process.kill()
 
 
-def test_a_worker_that_is_stopping_serves_no_queue_and_a_silent_one_with_tasks_is_named(busy_worker):
-    process, engine = busy_worker
+def test_a_worker_that_is_stopping_serves_no_queue(worker_process):
+    process, engine = worker_process
+    engine.start(lingering())
+    eventually(lambda: engine.fleet().workers[0].running)
     process.signal(signal.SIGTERM)
     eventually(lambda: engine.fleet().workers[0].stopping)
     engine.start(lingering())
     assert "every worker on queue default is stopping" in cause(engine, "queues")
-    process.freeze()
-    insides.jump(engine, seconds(10))
-    assert "has not reported for" in cause(engine, "workers")
+
+
+def test_a_worker_whose_interpreter_is_held_is_named(worker_process):
+    _, engine = worker_process
+    engine.start(lingering(holds_interpreter=True))
+    eventually(lambda: not engine.fleet().workers[0].alive)
+    insides.jump(engine, seconds(5))
+    assert "may be holding its interpreter" in cause(engine, "workers")

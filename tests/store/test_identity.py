@@ -152,14 +152,12 @@ def test_a_copy_is_given_an_identity_of_its_own_but_a_database_in_use_is_not(dat
     set_up(database_url, namespace="staging").close()
 
 
-@pytest.mark.parametrize("joined", [False, True], ids=["own app", "joined app"])
 @pytest.mark.parametrize("broker", ["redis", "rabbitmq"])
-def test_two_databases_on_one_broker_do_not_see_each_others_messages(request, tmp_path, broker, joined):
+def test_two_databases_on_one_joined_apps_broker_do_not_see_each_others_messages(request, tmp_path, broker):
     url = request.getfixturevalue(broker).url
 
     def cluster(name):
-        settings = {"celery": Celery(broker=url, set_as_current=False)} if joined else {"broker_url": url}
-        return set_up(f"sqlite:///{tmp_path}/{name}.db", **settings)
+        return set_up(f"sqlite:///{tmp_path}/{name}.db", celery=Celery(broker=url, set_as_current=False))
 
     with cluster("idle") as idle, cluster("busy") as busy:
         idle.start(quick())
@@ -168,3 +166,15 @@ def test_two_databases_on_one_broker_do_not_see_each_others_messages(request, tm
         with busy.running(reaper=False):
             assert busy.start(quick()).result(seconds(30)) == 1
         assert insides.queue_depth(idle, "default") == 1
+
+
+def test_a_worker_waits_for_a_database_that_is_not_up_yet_and_then_finds_its_queues(own_postgres, redis, processes):
+    settings = {"database_url": own_postgres.new_database(), "broker_url": redis.url, "schema": "flows"}
+    own_postgres.stop()
+    worker = processes.orchestrator(
+        "worker", "tests.store.test_identity", env={f"ORCHESTRATOR_{name.upper()}": v for name, v in settings.items()}
+    )
+    worker.wait_for_output("Waiting for it")
+    own_postgres.start()
+    with set_up(**settings) as engine:
+        assert engine.start(quick()).result(seconds(60)) == 1

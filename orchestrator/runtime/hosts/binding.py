@@ -38,7 +38,7 @@ class Binding:
     def received(self, request: Any) -> None:
         if self.service and self.consumer:
             address, _nodes, sent_at, _hops = request.args
-            self.service.announcer.reached[address[0]] = sent_at
+            self.service.announcer.received(address[0], sent_at)
             self.consumer.received(request)
 
     def work(self, notice: Notice) -> None:

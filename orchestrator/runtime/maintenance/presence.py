@@ -41,11 +41,11 @@ class Announcer:
         self._id, self._queues, self._pool, self._concurrency = offer
         self._store, self._clock, self._registry, self._lease = store, clock, registry, lease
         self._declare_schedules, self._new_stand_in = declare_schedules, new_stand_in
-        self.reached: dict[str, int] = {}
+        self._reached: dict[str, int] = {}
         self.abandoned = 0
         self.stopping = False
         self._threads = threads
-        self._last_reached: dict[str, int] = {}
+        self._has_received = False
         self._received_at = 0
         self.may_stand_in = True
         self._started_at: int | None = None
@@ -57,15 +57,19 @@ class Announcer:
     def start(self) -> None:
         self._loop.poke()
 
+    def received(self, queue: str, sent_at: int) -> None:
+        """The next report says that the worker gets messages, and how far it has come in the queue."""
+        self._reached[queue], self._has_received = sent_at, True
+
     def announce(self) -> None:
         if self._stopped:
             return
         registry = self._registry
         now, revision = self._clock.now(), registry.revision
         self._started_at = self._started_at or now
-        alive_until, reached = now + max(self._lease, 3 * SECOND), dict(self.reached)
-        if reached != self._last_reached:
-            self._last_reached, self._received_at = reached, now
+        alive_until = now + max(self._lease, 3 * SECOND)
+        if self._has_received:
+            self._has_received, self._received_at = False, now
         problems = self._threads.lasting_problems()
         presence = Presence(
             self._id,
@@ -79,7 +83,7 @@ class Announcer:
             self._concurrency,
             self._pool,
             self.abandoned,
-            reached,
+            dict(self._reached),
             homes=dict(registry.homes),
             modules=sorted(registry.module_names),
             stopping=self.stopping,
