@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
     from orchestrator.runtime.celery.broker import Broker
     from orchestrator.runtime.celery.connections import RedisSource
+    from orchestrator.runtime.leases.keeper import Keeper
+    from orchestrator.runtime.leases.vouching import Vouching
     from orchestrator.runtime.maintenance.relay import Relay
     from orchestrator.runtime.worker.executor import Executor
     from orchestrator.runtime.worker.host import Host
@@ -197,6 +199,17 @@ class Runtime:
             threads=self.threads,
             pass_on=self.dispatcher.pass_on,
         )
+
+    def new_keeper(self, worker_id: str) -> "Keeper":
+        from orchestrator.runtime.leases.keeper import Keeper
+
+        return Keeper(worker_id, self.lease, self.store.fleet.keeper_statement(), self.threads)
+
+    def new_vouching(self, worker: "Worker", keeper: "Keeper") -> "Vouching":
+        from orchestrator.runtime.leases.vouching import Vouching
+
+        claims = worker.leases.claims
+        return Vouching(worker.claimant, claims, keeper.sign_of_life, self.store, self.clock, self.threads)
 
     def call(self, command: Command[Reply]) -> Reply:
         """Commit a client's command."""

@@ -128,3 +128,16 @@ def nap() -> int:
 @graph
 def napping(start: Start) -> Node[int]:
     return start.then(nap())
+
+
+@task(retry=ONCE, transactional=True)
+def nap_in_a_transaction() -> str:
+    level: str = current().connection.exec_driver_sql("SHOW transaction_isolation").scalar_one()
+    record("napping")
+    hold_until("wake up")
+    return level
+
+
+@graph
+def napping_in_a_transaction(start: Start) -> Node[str]:
+    return start.then(nap_in_a_transaction())

@@ -17,6 +17,7 @@ from celery import signals
 from orchestrator.model.errors import Unavailable
 from orchestrator.runtime.celery.adapters.pool_child import allow_multiprocessing
 from orchestrator.runtime.clock import new_id
+from orchestrator.runtime.leases.vouching import Vouching
 from orchestrator.runtime.loops import log
 from orchestrator.runtime.process import Runtime
 from orchestrator.runtime.worker.host import Host
@@ -44,6 +45,9 @@ class Service:
         self._workers: dict[int, Worker] = {}
         self._lock = threading.Lock()
         self.replacing = self._finishing = False
+        self._keeper = runtime().new_keeper(self.id)
+        self._keeper.start()
+        self._vouching: Vouching | None = None
         self._stop_watcher = runtime().threads.loop("stop watcher", self._finish_if_stopping)
         if not embedded and self.pool != "prefork":
             self._stop_watcher.poke()  # Under gevent, a signal handler could not start a thread.
@@ -89,7 +93,10 @@ class Service:
         runtime = self._runtime()
         host = _ChildHost(self._stopping, self._die) if in_child else _Host(self._stopping, self._count_abandoned)
         host.owns_process = in_child or not (self.embedded or runtime.joined)
+        host.process = os.getpid() if in_child else 0
         worker = runtime.new_worker(self.id, self.queues, host)
+        self._vouching = runtime.new_vouching(worker, self._keeper)
+        self._vouching.start()
         if in_child:
             allow_multiprocessing(self._main_process)
             runtime.threads.loop("stop watcher", self._finish_if_stopping, STOP_POLL_SECONDS).poke()
@@ -142,6 +149,9 @@ class Service:
         self.announcer.stop()
         if worker := self._workers.get(os.getpid()):
             worker.close()
+        if self._vouching:
+            self._vouching.stop()
+        self._keeper.stop()
 
 
 class _Host(Host):

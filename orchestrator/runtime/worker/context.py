@@ -70,6 +70,7 @@ class Context:
         "claim",
         "effects",
         "given_up",
+        "lost",
         "messages",
         "on_give_up",
         "progress",
@@ -85,6 +86,7 @@ class Context:
         self.began = began
         self.trusted_until = trusted_until  # After this monotonic time, the claim may have lapsed unnoticed.
         self.given_up = False  # The engine would refuse this attempt's result.
+        self.lost = False  # The engine no longer follows this attempt, so there is nothing left to renew.
         self.on_give_up: Callable[[], object] | None = None
         self.timeout_failure: Failure | None = None
         self.transaction: Transaction | None = None

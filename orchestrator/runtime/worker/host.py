@@ -26,6 +26,8 @@ class Host:
     """The defaults suit a worker that never stops, in a process that cannot be killed to end a handler."""
 
     pace = Pace()
+    process = 0
+    """The process id, in a child of a pool. It tells that child's claims from its siblings'."""
     owns_process = False
     """Whether the process exists only to run tasks, so that any fork or signal handler in it is a task's."""
     kills_on_timeout = False

@@ -6,6 +6,7 @@ from functools import partial
 from orchestrator.coordinator.claims import TIMEOUT_GRACE
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Attempt, Renew, Renewal
+from orchestrator.model.vouchers import ClaimId
 from orchestrator.runtime.commit.committer import Committer, Ticket
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker.context import Context
@@ -27,12 +28,14 @@ class Leases:
         self._heartbeat = threads.loop("heartbeat", self._renew_all, self._interval)
         self._heartbeat.poke()
 
-    def claims(self) -> list[Attempt]:
-        """Every claim of this process: waiting in a hand, running, waiting for its commit, or straggling."""
+    def claims(self) -> tuple[list[ClaimId], list[ClaimId]]:
+        """Every claim of this process, and then those of them whose outcome only waits to be committed."""
         hands = self._hands.open.copy()
         waiting = [attempt for hand in hands for attempt in hand.waiting.copy()]
-        begun = [context for hand in hands for context in hand.uncommitted.copy()]
-        return waiting + [context.claim for context in (*begun, *self._stragglers.running())]
+        begun = [(hand, context) for hand in hands for context in hand.uncommitted.copy()]
+        ended = [context.claim for hand, context in begun if context is not hand.running]
+        running = [context.claim for _, context in begun] + [context.claim for context in self._stragglers.running()]
+        return _ids(waiting + running), _ids(ended)
 
     def trusted_for(self, claim: Attempt) -> float:
         """For how many seconds after it was granted or renewed a claim surely has not lapsed."""
@@ -50,12 +53,14 @@ class Leases:
 
     def _renewal(self, context: Context, event: str | None = None) -> Renew:
         claim = context.claim
-        return Renew(claim.run_id, claim.seq, claim.token, self._lease, context.progress, event)
+        # Above READ COMMITTED, a write to the run would make the task's own transaction fail when it commits.
+        lease = 0 if context.transaction else self._lease
+        return Renew(claim.run_id, claim.seq, claim.token, lease, context.progress, event)
 
     def _renew_all(self) -> None:
         old = time.monotonic() - self._interval
         begun = [context for hand in self._hands.open.copy() for context in hand.uncommitted.copy()]
-        due = [context for context in begun if context.began < old and not context.given_up]
+        due = [context for context in begun if context.began < old and not context.lost]
         for context in (*due, *self._stragglers.running()):
             if context not in self._renewing:
                 self._renewing.add(context)
@@ -64,8 +69,12 @@ class Leases:
     def _renewed(self, context: Context, asked_at: float, renewal: Renewal | BaseException) -> None:
         self._renewing.discard(context)
         if renewal is Renewal.LOST:
+            context.lost = True
             self._stragglers.forget(context)
             context.give_up()
+        elif renewal is Renewal.STRAGGLING:
+            if not context.given_up:  # A second cancel would interrupt a coroutine's clean-up.
+                context.give_up()
         elif renewal is Renewal.STOPPING:
             context.canceled = True
         elif isinstance(renewal, Renewal):
@@ -73,3 +82,7 @@ class Leases:
 
     def close(self) -> None:
         self._heartbeat.stop()
+
+
+def _ids(claims: list[Attempt]) -> list[ClaimId]:
+    return [(claim.run_id, claim.seq, claim.token) for claim in claims]

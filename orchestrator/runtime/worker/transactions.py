@@ -12,7 +12,7 @@ from orchestrator.model.errors import Unavailable
 from orchestrator.model.failure import Failure, storable
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.worker.context import Context, Transaction
-from orchestrator.runtime.worker.outcomes import COMMITTED
+from orchestrator.runtime.worker.outcomes import COMMITTED, RELEASED
 from orchestrator.store.store import Store
 
 log = logging.getLogger("orchestrator.worker")
@@ -70,12 +70,12 @@ class Transactions:
         if outcome.verdict is not Verdict.SUCCEEDED:
             raise _RollBack(outcome)
         if context.given_up:  # Its writes are rolled back, so this is no late success.
-            raise _RollBack(COMMITTED)
+            raise _RollBack(RELEASED)
         for event in transaction.events or ():
             self._transactor.within(connection, Renew(claim.run_id, claim.seq, claim.token, self._lease, None, event))
         done = self._transactor.within(connection, Finish(claim.run_id, claim.seq, claim.token, outcome), self._sends())
         if not done.replies[0].accepted:
-            raise _RollBack(COMMITTED)
+            raise _RollBack(RELEASED)
         return done.commit
 
     def _after_outage(self, context: Context, error: BaseException, began: bool) -> Outcome:

@@ -66,7 +66,14 @@ class Worker:
         self._store, self._clock, self._committer, self._pass_on = store, clock, committer, pass_on
         self._namesakes = Namesakes(registry, store, clock, id)
         self.claimant = Claimant(
-            id, lease, queues, registry.tasks, registry.workflows, self._namesakes.home_for, registry.homes
+            id,
+            lease,
+            queues,
+            registry.tasks,
+            registry.workflows,
+            self._namesakes.home_for,
+            registry.homes,
+            process=host.process,
         )
         self.executor = executor
         self._hands = Hands(committer, threads, self._pace.hand_back)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 import msgspec
@@ -21,12 +22,14 @@ from orchestrator.model.state import (
 )
 from orchestrator.store import due_work
 from orchestrator.store.tables import nodes, runs
+from orchestrator.store.writes import vouchers
 
 MOST_UNSENT = 5000
 
 _decode_spec = msgspec.json.Decoder(Spec).decode
 _decode_run_info = msgspec.json.Decoder(RunInfo).decode
 _decode_node_info = msgspec.json.Decoder(NodeInfo).decode
+MOST_LEASES = 1000
 
 
 class Head(NamedTuple):
@@ -75,12 +78,22 @@ def heads(connection: Connection) -> list[Head]:
 
 
 def overdue(connection: Connection, now: int) -> list[Overdue]:
-    """The timer and the lease that have been due longest, if any is due."""
-    found = []
-    for what, waitlist in (("timer", TIMER_WAITLIST), ("lease", LEASE_WAITLIST)):
-        workflow_id = select(runs.c.workflow_id).where(runs.c.id == nodes.c.run_id).scalar_subquery()
-        due = select(workflow_id, nodes.c.due).where(nodes.c.waitlist == waitlist, nodes.c.due < now)
-        found += [Overdue(what, *row) for row in connection.execute(due.order_by(nodes.c.due).limit(1))]
+    """The timer and the lease that have been due longest, if any is due. A lease that is vouched for is not."""
+    workflow_id = select(runs.c.workflow_id).where(runs.c.id == nodes.c.run_id).scalar_subquery()
+    due = select(workflow_id, nodes.c.due).where(nodes.c.due < now).order_by(nodes.c.due)
+    timers = connection.execute(due.where(nodes.c.waitlist == TIMER_WAITLIST).limit(1))
+    found = [Overdue("timer", *row) for row in timers]
+    leases = due.add_columns(nodes.c.run_id, nodes.c.seq, nodes.c.info).where(nodes.c.waitlist == LEASE_WAITLIST)
+    voucher_of = cache(partial(vouchers.find, connection))
+    for id, at, run_id, seq, document in connection.execute(leases.limit(MOST_LEASES)).all():
+        with suppress(msgspec.DecodeError):
+            info = _decode_node_info(document)
+            voucher = voucher_of(info.worker or "", info.process)
+            if voucher and voucher.covers((run_id, seq, info.token), now):
+                continue
+            if voucher and voucher.until <= now:  # The lease was in force until its voucher ran out.
+                at = max(at, voucher.until)
+        return [*found, Overdue("lease", id, at)]
     return found
 
 
