@@ -42,10 +42,10 @@ READ_AHEAD = 64
 
 @dataclass(slots=True)
 class Slots:
-    """One concurrency key: its holders as counted from the rows, and its line."""
+    """One key of a concurrency limit, and its line."""
 
     key_state: KeyState
-    holders: int
+    stored_holders: int  # The number before this batch.
     line: Line
     passed_over: bool = False  # A waiter has been left in line, because its run is locked.
 

@@ -121,7 +121,7 @@ def settle(
     if node.slot and spec.kind is not Kind.START:  # a run keeps its slot until it closes
         free_slot(batch, run, node)
     move(batch, run, node, state)
-    node.output = output
+    node.output, info.on_probation = output, False
     if state is State.SUCCEEDED:
         info.in_doubt = False
     else:

@@ -319,6 +319,9 @@ class KeyInfo(Struct, omit_defaults=True):
     arrived: int = 0  # When the latest node joined a rate's line.
     run_id: str | None = None  # the run that a debounce key is holding back, or that a start joined
     stalled: dict[str, str] = {}
+    holders: int = 0  # How many nodes hold a slot of the limit.
+    counted_at: int = 0  # When that number was last checked against the nodes' rows.
+    front: int | None = None  # Every place in the limit's line comes after this one.
 
 
 @dataclass(slots=True, eq=False)

@@ -123,5 +123,8 @@ def runs_by_id(connection: Runner, run_ids: Collection[str], only_closed: bool =
 def forget_key_states(connection: Connection, needed_before: int, most: int) -> None:
     idle = key_states.c.needed_until < needed_before
     connection.execute(
-        delete(key_states).where(idle, key_states.c.key.in_(select(key_states.c.key).where(idle).limit(most)))
+        delete(key_states).where(
+            idle,
+            key_states.c.key.in_(select(key_states.c.key).where(idle).limit(most).with_for_update(skip_locked=True)),
+        )
     )

@@ -29,7 +29,9 @@ def test_two_stale_reapers_leave_a_success_alone_and_count_an_expiry_once(cluste
 
     def sweep(runtime):
         commit = runtime.committer.call_many
-        monkeypatch.setattr(runtime.committer, "call_many", lambda found: (both_have_looked.wait(), commit(found))[1])
+        monkeypatch.setattr(
+            runtime.committer, "call_many", lambda found, **_: (both_have_looked.wait(), commit(found))[1]
+        )
         return runtime.reaper.wake(LEASE_WAITLIST, runtime.clock.now())
 
     with ThreadPoolExecutor() as pool:

@@ -62,7 +62,13 @@ def test_two_commits_that_ask_for_rows_in_opposite_orders_do_not_deadlock(postgr
 
             def insist(committer, names):
                 commands = [command(name) for name in names]
-                return eventually(lambda: committer.commit_all(commands), 60, ignoring=Unavailable)
+
+                def commit():
+                    # A new transactor has not learned that the run is locked, and so waits for it.
+                    replies = ByHand(database=committer.database).commit_all(commands)
+                    return not any(isinstance(reply, Unavailable) for reply in replies) and replies
+
+                return eventually(commit, 60, ignoring=Unavailable)
 
             with one.uncommitted(command("m")):
                 commits = [pool.submit(insist, one, NAMES), pool.submit(insist, other, NAMES[::-1])]

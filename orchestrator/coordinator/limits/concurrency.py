@@ -5,7 +5,8 @@ from functools import partial
 
 from orchestrator.coordinator import follow_ups, nodes
 from orchestrator.coordinator.batch import Batch, Slots
-from orchestrator.coordinator.limits.lines import Line
+from orchestrator.coordinator.limits.lines import FRONT, Line
+from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import Conflict
 from orchestrator.model.events import EventType
 from orchestrator.model.keys import key_of
@@ -14,7 +15,8 @@ from orchestrator.model.state import SLOT_WAITLIST, Node, Run, State, Status, Wa
 
 PRIORITY_STEP = 2**54
 """Each point of priority moves a place in line forward by more than any difference in arrival."""
-FOR_GOOD = 2**62  # a key_state that is booked until then is not swept away
+FOR_GOOD = 2**62  # A key's row that is booked until then is not swept away.
+RECOUNT_AFTER = 10 * SECOND
 
 
 class Deadlock(Conflict):
@@ -29,13 +31,22 @@ def key_for(batch: Batch, run: Run, node: Node, limit: LimitSpec) -> str:
     )
 
 
-def _slots(batch: Batch, key: str) -> Slots:
+def _slots(batch: Batch, key: str, recount: bool = False) -> Slots:
+    """The key's row has the number of holders and the front of the line.
+
+    Finding these from the nodes' rows is slow while an old snapshot keeps PostgreSQL from clearing dead rows away.
+    """
     if key not in batch.slots:
-        # The key_state is read first, so its version covers the count.
-        line = Line(partial(batch.source.waiters, SLOT_WAITLIST + key))
-        batch.slots[key] = Slots(batch.key_state(SLOT_WAITLIST + key), batch.source.holders(key), line)
+        key_state = batch.key_state(SLOT_WAITLIST + key)  # It is read first, so that its version covers the rest.
+        front = FRONT if key_state.info.front is None else Waiter(0, key_state.info.front, "", 0)
+        line = Line(partial(batch.source.waiters, SLOT_WAITLIST + key), front)
+        batch.slots[key] = Slots(key_state, key_state.info.holders, line)
     slots = batch.slots[key]
-    slots.key_state.changed = True
+    slots.key_state.changed, info = True, slots.key_state.info
+    if recount or not 0 <= batch.now - info.counted_at < RECOUNT_AFTER:
+        stored = batch.source.holders(key)
+        info.holders += stored - slots.stored_holders
+        slots.stored_holders, info.counted_at = stored, batch.now
     return slots
 
 
@@ -46,17 +57,19 @@ def admit(batch: Batch, run: Run, node: Node) -> bool:
         return True
     key = key_for(batch, run, node, limit)
     slots = _slots(batch, key)
-    waitlist = SLOT_WAITLIST + key
+    info, waitlist = slots.key_state.info, SLOT_WAITLIST + key
     # While a deploy changes a limit, there can be room for this node though an earlier one has to wait.
     being_freed = any(key == freed for _, freed in batch.freed)
-    if slots.holders < limit.count and not being_freed and not (slots.holders and _head(batch, slots, waitlist)):
-        slots.holders += 1
+    if info.holders < limit.count and not being_freed and not (info.holders and _head(batch, slots, waitlist)):
+        info.holders += 1
         node.slot = key
         batch.change(run, node)
         return True
     _refuse_deadlock(batch, run, node, slots, limit.count, key)
-    slots.key_state.info.next = max(batch.now, slots.key_state.info.next + 1)
-    place = slots.key_state.info.next - node.spec.priority * PRIORITY_STEP
+    info.next = max(batch.now, info.next + 1)
+    place = info.next - node.spec.priority * PRIORITY_STEP
+    if info.front is not None:
+        info.front = min(info.front, place - 1)
     nodes.move(batch, run, node, State.THROTTLED, waitlist, place)
     if not node.info.rechecks:
         batch.record(run, EventType.THROTTLED, node, key)
@@ -110,19 +123,20 @@ def hand_on(batch: Batch, giver: Run, key: str, freed: int = 1) -> list[tuple[Ru
     if batch.confined:
         _look_again(batch, giver, key)
         return []
-    slots = _slots(batch, key)
-    slots.holders -= freed
+    # A caller's transaction frees slots without counting them, and its follow-up comes here with none to give.
+    slots = _slots(batch, key, recount=not freed)
+    info = slots.key_state.info
+    info.holders -= freed
     admitted = []
     while waiter := _head(batch, slots, SLOT_WAITLIST + key):
         run, node = waiter
-        if node.spec.limit and slots.holders >= node.spec.limit.count:
+        if node.spec.limit and info.holders >= node.spec.limit.count:
             break
-        slots.holders += 1
+        info.holders += 1
         node.slot = key
         nodes.move(batch, run, node, State.THROTTLED)
         admitted.append(waiter)
     else:
-        info = slots.key_state.info
         if not slots.passed_over:
             info.stalled, info.booked, info.run_id = {}, 0, None
         elif not _will_look_again(batch, info.run_id, key):
@@ -150,4 +164,8 @@ def _head(batch: Batch, slots: Slots, waitlist: str) -> tuple[Run, Node] | None:
         node = run and batch.node(run, waiter.seq)
         return (run, node) if run and node and (node.waitlist, node.due) == (waitlist, waiter.since) else None
 
-    return slots.line.first(if_waiting)
+    head = slots.line.first(if_waiting)
+    if not slots.passed_over:
+        info = slots.key_state.info
+        info.front = (head[1].due or 0) - 1 if head else info.next
+    return head

@@ -15,9 +15,9 @@ FRONT = Waiter(-(2**30), -(2**62), "", 0)
 class Line:
     """A batch's view of one line. It reads the stored waiters a page at a time, and merges in those that it adds."""
 
-    def __init__(self, read_after: Callable[[Waiter], list[Waiter]]) -> None:
+    def __init__(self, read_after: Callable[[Waiter], list[Waiter]], after: Waiter = FRONT) -> None:
         self._read_after = read_after
-        self._read_to: Waiter | None = FRONT  # None once the stored line is used up.
+        self._read_to: Waiter | None = after  # None once the stored line is used up.
         self._known: list[Waiter] = []
 
     def join(self, waiter: Waiter) -> None:

@@ -117,9 +117,10 @@ def _decide_and_save(work: UnitOfWork, batch: Batch, commands: Sequence[Command[
         work.check_after(error, batch)
         raise
     for run_id in batch.locked:
+        if run_id in batch.changes:
+            raise _LockedOut(batch.runs[run_id])
         # What was only read of a locked run is its committed state, and checking that would wait for the lock.
-        if (run := batch.runs.pop(run_id, None)) and run_id in batch.changes:
-            raise _LockedOut(run)
+        batch.runs.pop(run_id, None)
     work.save(batch)
     return Done(batch.describe(), replies)
 

@@ -7,13 +7,14 @@ from collections.abc import Callable
 
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command, NodeId, Resend, Wake
-from orchestrator.model.errors import Unavailable
-from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, TIMER_WAITLIST, UNSENT_WAITLIST
+from orchestrator.model.errors import Busy, Unavailable
+from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, RETRY_SUFFIX, TIMER_WAITLIST, UNSENT_WAITLIST
 from orchestrator.runtime.celery.notices import HORIZON, timer_address
 from orchestrator.runtime.clock import Clock
 from orchestrator.runtime.commit.committer import Committer
 from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.threads import Threads
+from orchestrator.store import locks
 from orchestrator.store.store import Store
 
 log = logging.getLogger("orchestrator")
@@ -21,6 +22,8 @@ log = logging.getLogger("orchestrator")
 SWEEP_SECONDS = 1.0
 PAUSE_SECONDS = 2 * SWEEP_SECONDS
 BATCH = 500
+FEWEST_TIMERS = 10
+PACE_SECONDS = 0.02
 MOST_LEASES = 50_000
 MOST_RESENT = 10 * BATCH  # One sweep sends at most this many nodes again for one queue.
 MOST_COUNTDOWNS = 50_000
@@ -36,6 +39,8 @@ class Reaper:
     ) -> None:
         self._store, self._clock, self._committer, self._dispatcher = store, clock, committer, dispatcher
         self._announced_until = 0
+        self._backlog_since: int | None = None
+        self._timers_at_once = BATCH  # How many overdue timers the next sweep fires.
         self._spare_leases_until = 0.0
         self._looked_at, self._waited = math.inf, False
         self._broker_trouble = threads.trouble("Looking at the broker", on_demand=True)
@@ -52,10 +57,32 @@ class Reaper:
     def _sweep(self) -> bool:
         now = self._clock.now()
         self._announce_timers(now)
-        more = self.wake(TIMER_WAITLIST, now - LATE) == BATCH
+        more = self._apply(Wake, TIMER_WAITLIST, now - LATE, self._timers_at_once) == self._timers_at_once
         self._expire_leases(now)
         self._resend_lost(now)
+        if more:
+            self._pace(now)
+        else:
+            self._backlog_since, self._timers_at_once = None, BATCH
         return more
+
+    def _pace(self, fired_at: int) -> None:
+        """Fire a backlog of timers only as fast as workers take what follows, or fresh work would queue behind it all.
+
+        A queue does not count if no worker serves it, or if it was behind before the backlog began.
+        """
+        since = self._backlog_since = self._backlog_since or fired_at
+        workers = [one for one in self._store.fleet.presences() if one.alive_until > fired_at]
+        deadline = time.monotonic() + SWEEP_SECONDS / 2
+        while any(
+            since <= sent < fired_at and any(one.serves(queue.removesuffix(RETRY_SUFFIX)) for one in workers)
+            for queue, sent in self._store.due_work.oldest_by_waitlist().items()
+        ):
+            if time.monotonic() > deadline:
+                self._timers_at_once = max(self._timers_at_once // 4, FEWEST_TIMERS)
+                return
+            time.sleep(PACE_SECONDS)
+        self._timers_at_once = min(self._timers_at_once * 2, BATCH)
 
     def _expire_leases(self, now: int) -> None:
         """Whatever paused this reaper, such as a task that held the GIL, may have kept workers from renewing too."""
@@ -74,15 +101,29 @@ class Reaper:
         return self._apply(Resend, UNSENT_WAITLIST, self._clock.now() + SECOND, BATCH) == BATCH
 
     def _apply(self, command: Callable[[list[NodeId]], Command[object]], waitlist: str, until: int, most: int) -> int:
-        found = [(row.run_id, row.seq) for row in self._store.due_work.due(waitlist, until, most)]
+        found = self._due(waitlist, until, most)
         # One command each, so that the committer can single a bad row out.
-        replies = self._committer.call_many([command([node]) for node in found])
+        replies = self._committer.call_many([command([node]) for node in found], insists=self._store.database.is_sqlite)
+        handled = len(found)
         for node, reply in zip(found, replies, strict=True):
-            if isinstance(reply, Unavailable):
+            if isinstance(reply, Busy) and not self._store.database.is_sqlite:
+                handled -= 1  # It has met a locked row, and a later sweep finds it again.
+            elif isinstance(reply, Unavailable):
                 raise reply
-            if isinstance(reply, Exception):
+            elif isinstance(reply, Exception):
                 self._set_aside(node, until, reply)
-        return len(found)
+        return handled
+
+    def _due(self, waitlist: str, until: int, most: int) -> list[NodeId]:
+        """The nodes of runs that an open transaction keeps locked are passed over, however many there are."""
+        wanted = most
+        while True:
+            rows = self._store.due_work.due(waitlist, until, wanted)
+            locked = locks.find(self._store.database, {row.run_id for row in rows})
+            found = [(row.run_id, row.seq) for row in rows if row.run_id not in locked]
+            if len(found) >= most or len(rows) < wanted:
+                return found[:most]
+            wanted *= 2
 
     def _set_aside(self, node: NodeId, due_by: int, error: Exception) -> None:
         reason = f"The engine cannot handle node {node[1]}, and tries again each minute: {type(error).__name__}."

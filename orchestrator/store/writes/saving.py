@@ -31,6 +31,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.dml import UpdateBase
 
 from orchestrator.coordinator.batch import Batch
+from orchestrator.model.bounds import SECOND
 from orchestrator.model.commits import RunChanges
 from orchestrator.model.documents import dump
 from orchestrator.model.errors import Unavailable
@@ -41,6 +42,7 @@ from orchestrator.store.sql import Prepared, Runner, given
 from orchestrator.store.tables import history, key_states, nodes, outbox, rate_waiters, runs, signals, tags, urgent
 
 EVENTS_PER_ROW = 500
+NEEDED_UNTIL_GRAIN = 600 * SECOND
 
 Rows = dict[str, list[tuple[Any, ...]]]
 
@@ -207,6 +209,8 @@ def _rows(batch: Batch) -> Rows:
                 max(key_state.version + 1, batch.now),
                 max(batch.now, key_state.info.next, key_state.info.booked),
             )
+            # While the indexed columns stay the same, PostgreSQL adds no index entry for the row's new version.
+            needed_until += -needed_until % NEEDED_UNTIL_GRAIN
             row = (key_state.key, version, needed_until, dump(key_state.info))
             rows["changed_key_states" if key_state.version else "new_key_states"].append(row)
     if "new_key_states" in rows:
