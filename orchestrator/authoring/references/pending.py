@@ -92,6 +92,9 @@ def take_refs(pending: Pending, at: Path, refs: list[Ref], ports: list[Port]) ->
 
 def dump_with_refs(codec: Codec, value: object, at: Path, what: str, refs: list[Ref], ports: list[Port]) -> str:
     """A value as JSON, with null for each later result in it. Those are noted in `refs` and `ports`."""
+    if isinstance(value, Pending):
+        take_refs(value, at, refs, ports)
+        return "null"
     if not has_pending(value):
         return codec.dump(value, what)
     document = _Gaps(what, refs, ports).dump(value, codec.annotation, at, in_object=False)
