@@ -1,0 +1,1 @@
+"""Resets. `planning` decides what is kept, and `new_run` makes the run that goes on from there."""
