@@ -89,7 +89,8 @@ def only_repeated_losses_fail_a_step(run):
         node = run.nodes[one.event.node]
         failures = [other.event.failure.type for other in run.events(Type.ATTEMPT_FAILED, node)]
         unanswered = sum(failure in ("WorkerLost", "Timeout") for failure in failures)
-        if one.event.failure.type == "WorkerLost" and failures and unanswered < 5:
+        is_own = one.event.failure.node == node.spec.name  # A script fails with the failure of its step.
+        if one.event.failure.type == "WorkerLost" and is_own and failures and unanswered < 5:
             yield f"{node.spec.name} failed after only {unanswered} lost workers"
     for node in run.nodes.values():
         if node.info.on_probation and node.state in (State.READY, State.BACKOFF):
