@@ -12,7 +12,8 @@ from orchestrator.settings import Settings, redact
 
 _PLACE = ("workflow_id", "run_id", "node", "attempt")
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", *_PLACE}
-# What a terminal would obey, what reorders or breaks a line, and what cannot be encoded. Not the line feed.
+# This matches what a terminal would obey, what reorders or breaks a line, and what cannot be encoded. It leaves the
+# line feed out.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # Celery's records of each message, which it makes at INFO, say nothing that a run's history does not.
 _CHATTY = ("celery", "kombu", "amqp", "alembic", "flower", "tornado")
@@ -61,7 +62,7 @@ class JsonFormatter(logging.Formatter):
         fields |= {name: value for name in _PLACE if (value := getattr(record, name, None)) is not None}
         if record.exc_info:
             fields["exception"] = self.formatException(record.exc_info)
-        if not record.name.startswith(_CHATTY):  # Celery attaches whole requests
+        if not record.name.startswith(_CHATTY):  # Celery attaches whole requests to its records.
             extra = {name: value for name, value in vars(record).items() if name not in _STANDARD}
             fields = fields | extra | fields
         return inert_json({name: _scalar(value) for name, value in fields.items()})

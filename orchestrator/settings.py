@@ -43,17 +43,17 @@ class Overrides(TypedDict, total=False):
 @dataclass(frozen=True, repr=False)
 class Settings:
     database_url: str = "sqlite:///orchestrator.db"
-    schema: str | None = None  # The PostgreSQL schema of our tables. Without one, the search_path decides.
+    schema: str | None = None  # Our tables are in this PostgreSQL schema. Without one, the search_path decides.
     broker_url: str = MEMORY
     bus_url: str | None = None
     namespace: str = DEFAULT_NAMESPACE  # It names the cluster, and prefixes its Redis keys and channels.
     modules: str = ""
     lease_seconds: float = 15
-    grace_seconds: float = 25  # how long a stopping worker lets its tasks finish
+    grace_seconds: float = 25  # A stopping worker gives its tasks this long to finish.
     token: str | None = None
-    celery_app: str | None = None  # "module:attribute" of an existing Celery app to join
+    celery_app: str | None = None  # This is the "module:attribute" of an existing Celery app to join.
     log_format: str = "plain"
-    flower_url: str | None = None  # where the console links to
+    flower_url: str | None = None  # The console links to this address.
     archive_after_days: float | None = None
     delete_after_days: float | None = None
 
@@ -143,7 +143,7 @@ def _broker_url(given: str | Sequence[str]) -> str:
 def _address(name: str, urls: str) -> None:
     """The libraries' own error would quote the start of the password."""
     try:
-        for url in urls.split(";"):  # Celery's list of brokers to fail over to
+        for url in urls.split(";"):  # Celery takes a list of brokers to fail over to.
             urlsplit(url).port  # noqa: B018
     except ValueError:
         raise _wrong(name, "has no valid port. In a password, write / as %2F, ? as %3F and # as %23") from None

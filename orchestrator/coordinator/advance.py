@@ -68,7 +68,7 @@ def _reach(batch: Batch, run: Run, node: Node) -> None:
         return
     if run.info.unchecked and fixing.holds_back(batch, run, node.seq, [ref.node for ref in spec.refs]):
         return
-    since = node.info.scheduled_at or batch.now  # a reset keeps the deadlines of unfinished waits
+    since = node.info.scheduled_at or batch.now  # A reset keeps the deadlines of unfinished waits.
     if not isinstance(spec, StartSpec):
         nodes.schedule(batch, run, node)
     node.info.scheduled_at = since
@@ -87,7 +87,7 @@ def _mark(batch: Batch, run: Run, node: Node, spec: MarkSpec) -> None:
 
 
 def begin(batch: Batch, run: Run, node: Node) -> None:
-    """Set a node going whose edges and delay allow it to."""
+    """Start a node whose edges have resolved and whose delay has passed."""
     spec = node.spec
     try:
         if run.info.paused and isinstance(spec, CallSpec | SendSpec) and spec.role in FORWARD:
@@ -103,7 +103,7 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
             maps.open_map(batch, run, node)
         elif isinstance(spec, ConditionSpec):
             nodes.wait(batch, run, node, None if spec.timeout is None else batch.now + spec.timeout)
-        elif isinstance(spec, ChildSpec) and node.info.child:  # a reset moved the child here
+        elif isinstance(spec, ChildSpec) and node.info.child:  # A reset has moved the child to this run.
             new_run.revive_child(batch, run, node)
             runs.rejoin_child(batch, run, node, node.info.child)
         elif isinstance(spec, ChildSpec) and spec.own_undos:
@@ -164,7 +164,7 @@ def _send(batch: Batch, run: Run, node: Node, spec: SendSpec) -> None:
 
 
 def _conclude(batch: Batch, run: Run) -> None:
-    """Every node has settled."""
+    """Every node has settled, so close the run, compensate it or continue it as new."""
     info = run.info
     if info.ending:
         if not info.undoable or info.compensating:

@@ -32,7 +32,7 @@ def timed_out(timeout: int) -> Failure:
     return Failure("Timeout", f"The attempt took longer than its timeout of {timeout / SECOND:g} s.")
 
 
-def _held(batch: Batch, command: Leased[object]) -> tuple[Run, Node] | None:
+def _claimed_node(batch: Batch, command: Leased[object]) -> tuple[Run, Node] | None:
     found = batch.find_node((command.run_id, command.seq))
     if found and found[1].state is State.RUNNING and found[1].info.token == command.token:
         return found
@@ -40,11 +40,11 @@ def _held(batch: Batch, command: Leased[object]) -> tuple[Run, Node] | None:
 
 
 def finish(batch: Batch, command: Finish) -> Finished:
-    held = _held(batch, command)
-    if held is None:
+    claimed = _claimed_node(batch, command)
+    if claimed is None:
         _finish_late(batch, command)
         return Finished(accepted=False)
-    run, node = held
+    run, node = claimed
     outcome, decided = command.outcome, False
     if node.info.suspicion:
         node.info.on_probation = False
@@ -102,7 +102,7 @@ def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
 
 
 def _release(batch: Batch, run: Run, node: Node) -> None:
-    """The claim ends at no cost in attempts."""
+    """End the claim without counting it as an attempt."""
     if node.spec.kind is not Kind.START:
         if not node.info.rechecking:
             batch.record(run, EventType.RELEASED, node)
@@ -141,7 +141,7 @@ def _succeed(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
 
 
 def _unwanted(batch: Batch, run: Run, node: Node) -> bool:
-    """Whether the node's run, or its map, is stopping."""
+    """Return whether the node's run, or its map, is stopping."""
     spec = node.spec
     if run.info.ending:
         return spec.role in FORWARD
@@ -192,7 +192,7 @@ def _jitter(run: Run, node: Node) -> float:
 
 
 def backoff(retry: RetrySpec, failures: int, jitter: float) -> int:
-    """Never shorter than the policy says, and up to a tenth longer."""
+    """Return the wait before the next attempt. It is never shorter than the policy says, and up to a tenth longer."""
     try:
         delay = int(min(retry.delay * retry.factor ** (failures - 1), retry.max_delay))
     except OverflowError:
@@ -229,17 +229,17 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
 
 
 def fix_arguments(batch: Batch, command: FixArguments) -> dict[str, str] | None:
-    held = _held(batch, command)
-    if held is None:
+    claimed = _claimed_node(batch, command)
+    if claimed is None:
         return None
-    return {proposal.name: fixing.agree(batch, *held, proposal) for proposal in command.proposals}
+    return {proposal.name: fixing.agree(batch, *claimed, proposal) for proposal in command.proposals}
 
 
 def renew(batch: Batch, command: Renew) -> Renewal:
-    held = _held(batch, command)
-    if held is None:
+    claimed = _claimed_node(batch, command)
+    if claimed is None:
         return _renew_straggler(batch, command)
-    run, node = held
+    run, node = claimed
     if node.spec.kind is Kind.TASK:  # Its handler is running, so its arguments fit again.
         blocks.clear(batch, run, node)
     if command.emit is not None:

@@ -15,7 +15,7 @@ FIRST = -(2**31) + 1
 _NOTHING = Span(FIRST, 0)
 
 
-def _home(run: Run) -> str:
+def _first_run_id(run: Run) -> str:
     return run.info.first_run_id or run.id
 
 
@@ -32,7 +32,7 @@ def read(batch: Batch, run: Run, name: str, first: int, last: int) -> list[Store
     stop = min(last + 1, span.size)
     if start >= stop:
         return batch.stored_signals(run.id, name, first, last)
-    rows = batch.stored_signals(_home(run), name, span.first + start, span.first + stop - 1)
+    rows = batch.stored_signals(_first_run_id(run), name, span.first + start, span.first + stop - 1)
     return [
         *batch.stored_signals(run.id, name, first, start - 1),
         *(replace(one, run_id=run.id, seq=one.seq - span.first) for one in rows),
@@ -43,19 +43,21 @@ def read(batch: Batch, run: Run, name: str, first: int, last: int) -> list[Store
 def row(batch: Batch, run: Run, name: str, seq: int) -> StoredSignal:
     """One signal as it is stored, for a caller that changes it in place."""
     span = _span(run, name)
-    run_id, seq = (_home(run), span.first + seq) if run.info.inbox[name][1] <= seq < span.size else (run.id, seq)
+    run_id, seq = (
+        (_first_run_id(run), span.first + seq) if run.info.inbox[name][1] <= seq < span.size else (run.id, seq)
+    )
     return batch.stored_signals(run_id, name, seq, seq)[0]
 
 
 def holds(run: Run, signal: StoredSignal) -> bool:
-    """Whether an unconsumed signal's row is in the backlog."""
+    """Return whether an unconsumed signal's row is in the backlog."""
     return signal.seq < _span(run, signal.name).size
 
 
 def remove(batch: Batch, run: Run, signal: StoredSignal) -> None:
     """Delete an unconsumed signal's row, because the signal is about to be stored elsewhere."""
     if holds(run, signal):
-        batch.remove_signal(_home(run), signal.name, _span(run, signal.name).first + signal.seq)
+        batch.remove_signal(_first_run_id(run), signal.name, _span(run, signal.name).first + signal.seq)
     else:
         batch.remove_signal(run.id, signal.name, signal.seq)
 
@@ -71,7 +73,8 @@ def pass_on(batch: Batch, old: Run, run: Run) -> None:
     """Give the new run the old one's unconsumed signals. Only those that came during the old run are read."""
     inbox, spans = old.info.inbox, {}
     order = old.info.backlog.order if old.info.backlog else FIRST
-    if order + sum(stored for stored, _ in inbox.values()) < 0:  # Otherwise the numbers have run out, and all move.
+    # Otherwise the negative numbers have run out, so every signal is moved and numbered afresh.
+    if order + sum(stored for stored, _ in inbox.values()) < 0:
         for name, (_, consumed) in inbox.items():
             if (span := _span(old, name)).size > consumed:
                 spans[name] = Span(span.first + consumed, span.size - consumed)
@@ -85,7 +88,7 @@ def pass_on(batch: Batch, old: Run, run: Run) -> None:
     order = order if spans else FIRST
     for signal in sorted(moving, key=lambda signal: signal.event):
         first, count = spans.get(signal.name, _NOTHING)
-        batch.put_signal(run, replace(signal, run_id=_home(run), seq=first + count, event=order))
+        batch.put_signal(run, replace(signal, run_id=_first_run_id(run), seq=first + count, event=order))
         spans[signal.name], order = Span(first, count + 1), order + 1
     give_up(batch, old)
     if spans:

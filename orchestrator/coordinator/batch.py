@@ -45,7 +45,7 @@ class Slots:
     """One key of a concurrency limit, and its line."""
 
     key_state: KeyState
-    stored_holders: int  # The number before this batch.
+    stored_holders: int  # The key had this many holders before this batch.
     line: Line
     passed_over: bool = False  # A waiter has been left in line, because its run is locked.
 
@@ -65,13 +65,13 @@ class Batch:
     ) -> None:
         self.source = source
         self.payloads = payloads
-        self.actor: str | None = None  # Whose request is being carried out.
+        self.actor: str | None = None  # This is who made the request that is being carried out.
         self.now = now
         self.new_id = new_id
-        self.sends = sends  # whether messages follow the commit
-        self.repeated = repeated  # whether its commands may have committed before, with the reply lost
+        self.sends = sends  # Workers are sent their messages right after the commit.
+        self.repeated = repeated  # The commands may have committed before, with the reply lost.
         self.confined = confined  # It is in a caller's transaction, and may change only the run that is named.
-        self.locked = locked  # The ids of runs that another transaction is known to keep locked.
+        self.locked = locked  # Another transaction is known to keep the runs with these ids locked.
 
         self.runs: dict[str, Run] = {}
         self.key_states: dict[str, KeyState] = {}
@@ -138,7 +138,8 @@ class Batch:
             self.load(ids)
             more = {id: self.runs[id] for id in ids if id in self.runs and id not in found}
             found.update(more)
-            ids = [run.info.next_run_id for run in more.values() if run.info.next_run_id]  # since the first read
+            # A child may have continued as new, or been reset, since the first read.
+            ids = [run.info.next_run_id for run in more.values() if run.info.next_run_id]
         mine = (run for run in found.values() if run.parent_run_id == parent.id)
         return [run for run in mine if run.status is Status.RUNNING or not only_open]
 
@@ -241,7 +242,7 @@ class Batch:
         self.touch(child)
 
     def touch(self, run: Run) -> RunChanges:
-        """The run's row is to be saved."""
+        """Note that the run's row must be saved."""
         self.writes += 1
         changes = self.changes.get(run.id)
         if changes is None:

@@ -1,4 +1,4 @@
-"""A run's blocked mark. A node is marked from when it blocks until it has got past the cause."""
+"""Keeps `Run.blocked` up to date. A node counts as blocked from when it blocks until it has got past the cause."""
 
 from msgspec.structs import replace
 
@@ -10,14 +10,17 @@ from orchestrator.model.state import Node, Run, State
 
 
 def _reason(node: Node) -> str | None:
-    """An open node holds a failure only as its mark, except for a map, which also holds its first item's."""
+    """Return why the node is blocked.
+
+    An open node's failure says so, except that a map also keeps an item's failure.
+    """
     failure = node.info.failure
     if failure is None or (node.spec.kind is Kind.MAP and node.state is not State.BLOCKED):
         return None
     return str(replace(failure, node=node.spec.name))
 
 
-def mark(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
+def note_cause(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
     """The node has just become blocked. The history records each cause once, however often it is tried again."""
     before, node.info.failure = node.info.failure, failure
     if before is None or (before.type, before.message) != (failure.type, failure.message):
@@ -50,12 +53,13 @@ def refresh(batch: Batch, run: Run) -> None:
 
 
 def set_aside_reason(run: Run) -> str | None:
-    return next((mark.reason for mark in run.set_aside.values()), None)
+    return next((entry.reason for entry in run.set_aside.values()), None)
 
 
 def recover(batch: Batch, run: Run, node: Node) -> None:
     """The node has moved, so if the reaper had set it aside, the engine can handle it again."""
-    # The reaper blames the start node for a claim that it cannot read. Such a mark has nothing to wait for.
+    # The reaper sets the start node aside for a claim that it cannot read. If that node waits for nothing, any move
+    # clears it.
     recovered = [
         seq for seq in run.set_aside if seq == node.seq or (seq == ROOT and not batch.node(run, ROOT).waitlist)
     ]

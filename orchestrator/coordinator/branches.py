@@ -17,7 +17,7 @@ def timeout_of(gate: Node) -> Failure:
 
 
 def may_time_out(batch: Batch, run: Run, gate: Node) -> bool:
-    """Whether the wait can time out without failing. A script is told of the timeout, and decides for itself."""
+    """Return whether the wait can time out without failing. A script is told of the timeout, and decides for itself."""
     if gate.spec.role is not Role.STEP:
         return False
     if gate.spec.yield_number or has_branch(gate, On.TIMED_OUT):
@@ -26,7 +26,7 @@ def may_time_out(batch: Batch, run: Run, gate: Node) -> bool:
 
 
 def lapse_behind(node: Node) -> int | None:
-    """The wait whose unhandled timeout is why this settled node's edges are not taken."""
+    """Return the wait whose unhandled timeout is the reason why this settled node's edges are not taken."""
     if node.state is State.SKIPPED:
         return node.info.lapsed
     timed_out = node.state is State.SUCCEEDED and node.info.timed_out
@@ -34,17 +34,17 @@ def lapse_behind(node: Node) -> int | None:
 
 
 def may_be_absorbed(batch: Batch, run: Run, node: Node) -> bool:
-    """Whether a skip of this node would meet a join that can do without it, whichever way the skip spreads."""
+    """Return whether a skip of this node would meet a join that can do without it, whichever way the skip spreads."""
     return _always_meets(batch, run, node, lambda join: join.spec.join is not Join.ALL)
 
 
 def is_outrun(batch: Batch, run: Run, node: Node) -> bool:
-    """Whether the node feeds only races that other branches have already won."""
+    """Return whether the node feeds only races that other branches have already won."""
     return _always_meets(batch, run, node, lambda join: join.spec.join is Join.ANY and join.info.taken is not None)
 
 
 def is_asked_by_a_loser(batch: Batch, run: Run, effect: Node) -> bool:
-    """Whether the handler that asked for this signal or child ended after every race that it feeds had been won."""
+    """Return whether the handler that asked for this effect ended after every race that it feeds was won."""
     step = batch.node(run, effect.spec.owner or ROOT)
     ended = step.info.closed_event or 0
     if step.spec.role is Role.ITEM:

@@ -20,7 +20,7 @@ from orchestrator.model.homes import Wanted, is_akin
 from orchestrator.model.spec import FORWARD, ClaimedSpec, ClosureSpec, StartSpec, TaskSpec
 from orchestrator.model.state import LEASE_WAITLIST, Node, Run, State
 
-TIMEOUT_GRACE = SECOND  # the worker reports a timeout itself, unless it is stuck or gone
+TIMEOUT_GRACE = SECOND  # The worker reports a timeout itself within this time, unless it is stuck or gone.
 
 
 def claim(batch: Batch, command: Claim) -> Claimed:

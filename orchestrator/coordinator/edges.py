@@ -67,12 +67,12 @@ def _stop_unless_outrun(batch: Batch, run: Run, node: Node) -> None:
 
 
 def handled(batch: Batch, run: Run, node: Node) -> bool:
-    """Whether the run goes on if this node fails."""
+    """Return whether the run goes on if this node fails."""
     spec = node.spec
     if spec.role is Role.ITEM and spec.owner is not None:
         owner = batch.node(run, spec.owner)
         return maps.collects(owner) or handled(batch, run, owner)
-    if spec.role is Role.STEP:  # a script is told of the failure, and decides for itself
+    if spec.role is Role.STEP:  # A script is told of the failure, and decides for itself.
         return spec.yield_number > 0 or node.info.outrun or branches.has_branch(node, On.FAILED)
     return spec.role is Role.HOOK or node.info.outrun
 

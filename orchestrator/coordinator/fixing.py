@@ -36,7 +36,7 @@ def store(batch: Batch, run: Run, fixes: Fixes | None) -> None:
 
 
 def _store_in_signal(batch: Batch, run: Run, gate: Node) -> None:
-    """A reset at the gate delivers its signal again."""
+    """Store the gate's fixed result in its signal too, because a reset at the gate delivers that signal again."""
     name = gate.spec.action
     for seq in reversed(range(run.info.inbox.get(name, (0, 0))[1])):
         signal = backlog.row(batch, run, name, seq)
@@ -63,7 +63,7 @@ def agree(batch: Batch, run: Run, node: Node, proposal: Proposal) -> str:
 
 
 def note_unchecked(batch: Batch, run: Run, node: Node) -> None:
-    """The node's result comes from a client that may not have the code."""
+    """Note that the node's result comes from a client that may not have the code."""
     if node.spec.role is Role.ITEM and node.spec.owner is not None:
         node = batch.node(run, node.spec.owner)
     if node.spec.needs_fixing and node.seq not in run.info.unchecked:
@@ -72,7 +72,7 @@ def note_unchecked(batch: Batch, run: Run, node: Node) -> None:
 
 
 def holds_back(batch: Batch, run: Run, reader: int, sources: list[int]) -> bool:
-    """Whether the reader must wait for a worker to fix one of these results. ROOT reads the run's own result."""
+    """Return whether the reader must wait for a worker to fix one of these results. ROOT reads the run's own result."""
     info, lookup = run.info, batch.lookup(run)
     seen = set(sources)
     unchecked: list[Node] = []

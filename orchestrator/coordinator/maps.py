@@ -16,7 +16,7 @@ def _spec(node: Node) -> MapSpec:
 
 
 def collects(node: Node) -> bool:
-    """Whether this map goes on when one of its items fails."""
+    """Return whether this map goes on when one of its items fails."""
     return _spec(node).collect
 
 
@@ -54,7 +54,7 @@ def _release(batch: Batch, run: Run, node: Node) -> None:
     while info.cursor < info.count and info.active < width and not info.failure:
         item = batch.node(run, first + info.cursor)
         info.cursor += 1
-        if item.state not in FINAL:  # a reset or an operator may have settled it ahead of its turn
+        if item.state not in FINAL:  # A reset or an operator may have settled the item before the map came to it.
             info.active += 1
             batch.reached.append((run, item))
     batch.change(run, node)

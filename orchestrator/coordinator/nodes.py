@@ -54,7 +54,7 @@ def put(batch: Batch, run: Run, node: Node) -> None:
 
 
 def owned(spec: Spec, owner: Node, role: Role, name: str) -> Spec:
-    """The spec of a node that exists for another's sake."""
+    """Return the spec for a node that belongs to another, such as an item, an effect, a hook or an undo."""
     refs = tuple(replace(ref, node=owner.seq) if ref.node == OWNER else ref for ref in spec.refs)
     return changed(
         spec, name=name, role=role, owner=owner.seq, refs=refs, edges=[], yield_number=owner.spec.yield_number
@@ -72,7 +72,7 @@ def move(batch: Batch, run: Run, node: Node, state: State, waitlist: str | None 
 
 
 def schedule(batch: Batch, run: Run, node: Node) -> None:
-    """Note that the node's turn has come."""
+    """Record that the run has reached the node."""
     node.info.scheduled_at = batch.now
     node.info.event = batch.record(run, EventType.SCHEDULED, node)
     if node.spec.kind is Kind.TASK:
@@ -118,7 +118,7 @@ def settle(
         gates.remove(node.seq)
         if not gates:
             del run.info.gates[spec.action]
-    if node.slot and spec.kind is not Kind.START:  # a run keeps its slot until it closes
+    if node.slot and spec.kind is not Kind.START:  # A run keeps its slot until it closes.
         free_slot(batch, run, node)
     move(batch, run, node, state)
     node.output, info.on_probation = output, False
@@ -161,7 +161,7 @@ def block(batch: Batch, run: Run, node: Node, failure: Failure, retry_at: int | 
     if node.spec.kind is not Kind.START:
         free_slot(batch, run, node)
     wait(batch, run, node, retry_at, State.BLOCKED)
-    blocks.mark(batch, run, node, failure)
+    blocks.note_cause(batch, run, node, failure)
 
 
 def fail(batch: Batch, run: Run, node: Node, failure: Failure, in_doubt: bool = False) -> None:

@@ -71,7 +71,7 @@ def resume(batch: Batch, command: Resume) -> bool:
 
 
 def find_node(batch: Batch, run: Run, wanted: str | int) -> Node:
-    """By number or name, or by the name of its task if only one node runs that."""
+    """Find a node by its number or name, or by the name of its task if only one node runs that task."""
     everything = batch.all_nodes(run)
     found = [node for node in everything if wanted in (node.seq, node.spec.name)]
     found = found or [node for node in everything if node.spec.action == wanted and node.seq != ROOT]
@@ -177,7 +177,7 @@ def _settle_by_hand(batch: Batch, run: Run, node: Node, result: str | None) -> N
     if result is not None:
         fixing.note_unchecked(batch, run, node)
     if node.state is State.PENDING:
-        # What follows must not run early, so the outcome waits for the node's turn.
+        # What follows must not run early, so the outcome is kept until the run reaches the node.
         node.info.preset = result or ""
         batch.change(run, node)
     else:

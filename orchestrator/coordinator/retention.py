@@ -13,9 +13,10 @@ from orchestrator.model.hierarchy import Member
 
 
 class Hierarchies:
-    """Those of the `roots`. A run holds its hierarchy back unless it closed by `until`, and is among `only`.
+    """It finds the hierarchies of the `roots`.
 
-    `held_back` and `kept` are what earlier calls found, whose relatives need not be read again.
+    A hierarchy stays unless each of its runs closed by `until` and is among `only`. `held_back` and `kept` are the runs
+    that earlier calls found must stay, so their relatives need not be read again.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class Hierarchies:
         """The runs that would go, were it not for one that is unresolved."""
 
     def _ties(self) -> Iterator[tuple[str, str]]:
-        """Pairs of a run and one that it cannot go without."""
+        """Yield pairs of a run and another run that it cannot be removed without."""
         for run in self._runs.values():
             for other in (run.parent_run_id, run.first_run_id):
                 if other is not None and other in self._runs:
@@ -58,7 +59,7 @@ class Hierarchies:
                 yield later.id, earlier.id
 
     def batches(self, most_events: float) -> Iterator[list[Member]]:
-        """Whole hierarchies. A batch ends with the one that takes it to `most_events`."""
+        """Yield batches of whole hierarchies. A batch ends with the hierarchy that takes it to `most_events`."""
         taken = self.held_back | self.kept
         batch: list[Member] = []
         events = 0

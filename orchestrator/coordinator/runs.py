@@ -148,7 +148,7 @@ def rejoin_child(batch: Batch, run: Run, node: Node, workflow_id: str) -> None:
     """A child that a reset moved here may have closed while this run waited for its limit, or was paused."""
     nodes.wait(batch, run, node, None)
     child = batch.current(workflow_id)
-    if child is None or child.parent_run_id != run.id:  # it closed, and its id has been used again
+    if child is None or child.parent_run_id != run.id:  # The child has closed, and its id has been used again.
         mine = [child for child in batch.children(run, only_open=False) if child.workflow_id == workflow_id]
         child = max(mine, key=lambda child: child.generation, default=None)
     if child and child.status is not Status.RUNNING:
@@ -249,6 +249,6 @@ def take_outcome(batch: Batch, parent: Run, node: Node, child: Run) -> None:
         nodes.halt(batch, parent, node)
     else:
         cause = child.info.failure or Failure(child.status, "")
-        if cause.type != "ChildFailed":  # a deep hierarchy passes the first cause up unchanged
+        if cause.type != "ChildFailed":  # A deep hierarchy passes the first cause up unchanged.
             cause = Failure("ChildFailed", f"{child.workflow_id!r} ended {child.status}: {cause}", cause.traceback)
         nodes.fail(batch, parent, node, replace(cause, node=None))

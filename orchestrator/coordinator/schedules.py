@@ -7,8 +7,8 @@ from orchestrator.model.errors import TooLarge
 from orchestrator.model.schedules import MAX_WAITING, Launch, Missed, Overlap, ScheduleState, StoredSchedule
 from orchestrator.model.timetable import Timetable
 
-ON_TIME = 5 * SECOND  # sweeps are a second apart, so an occurrence this young was not missed
-GRACE = 60 * SECOND  # the latest occurrence gets a run this late under any policy, which covers a restart
+ON_TIME = 5 * SECOND  # Sweeps are a second apart, so an occurrence this young was not missed.
+GRACE = 60 * SECOND  # Under any policy, the latest occurrence still gets a run this late, which covers a restart.
 MOST_RECENT = 10
 MOST_OPEN = 100
 
@@ -24,7 +24,7 @@ def take_due(schedule: StoredSchedule, now: int) -> None:
         room = max(MAX_WAITING - len(info.backlog), 0)
         missed = list(islice(spec.timetable.between(info.cursor, late), room + 1))
         info.backlog += missed[:room]
-        if len(missed) > room:  # the rest are taken as the backlog shrinks
+        if len(missed) > room:  # The rest are taken as the backlog shrinks.
             info.cursor = missed[room] - 1
             return
     elif not times:
@@ -38,7 +38,7 @@ def take_due(schedule: StoredSchedule, now: int) -> None:
 
 def _line_up(schedule: StoredSchedule, time: int) -> None:
     overlap, info = schedule.spec.overlap, schedule.info
-    # A run that is catching up on the past never costs a present occurrence its run.
+    # A run that is catching up on the past does not count as an overlap.
     busy = info.waiting or any(not launch.catching_up for launch in info.open)
     if (overlap is Overlap.SKIP and busy) or len(info.waiting) >= MAX_WAITING:
         info.skipped += 1
@@ -60,7 +60,7 @@ def is_held_up(schedule: StoredSchedule) -> bool:
 
 
 def next_launch(schedule: StoredSchedule) -> Launch | None:
-    """Take the occurrence whose turn it is out of its line."""
+    """Remove the next occurrence that may start from its line, and return it."""
     info = schedule.info
     if is_held_up(schedule) or not (info.waiting or info.backlog):
         return None
@@ -70,7 +70,10 @@ def next_launch(schedule: StoredSchedule) -> Launch | None:
 
 
 def workflow_id(schedule: StoredSchedule, time: int) -> str:
-    """In UTC, so that it names one occurrence whatever the clocks or the schedule's zone do."""
+    """Return the id of an occurrence's run.
+
+    Its time is in UTC, so that no change of clocks or zone makes two ids equal.
+    """
     return f"{schedule.name}-{Timetable().local(time).isoformat().replace('+00:00', 'Z')}"
 
 
@@ -108,7 +111,7 @@ def stop(schedule: StoredSchedule) -> None:
 
 
 def go_on_from(schedule: StoredSchedule, now: int) -> None:
-    """What passed while it was stopped, or had other times, was not missed."""
+    """Move the cursor to now. Times that passed while the schedule was stopped or different do not count as missed."""
     schedule.info.cursor = max(schedule.info.cursor, now)
 
 

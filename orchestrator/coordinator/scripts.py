@@ -34,7 +34,7 @@ def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
     if stale or not _still_unconsumed(run, decision):
         nodes.make_ready(batch, run, root)
         return False
-    if run.info.script is None:  # its clock starts now, after any delay or wait for a slot
+    if run.info.script is None:  # The script's clock starts now, after any delay or wait for a slot.
         root.info.scheduled_at = root.info.started_at
     run.info.script = script
     root.info.failures = root.info.losses = 0

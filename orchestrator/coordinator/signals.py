@@ -17,12 +17,12 @@ def _copies(batch: Batch, workflow_id: str, delivery: Delivery) -> list[StoredSi
 
 
 def is_repeat(batch: Batch, workflow_id: str, delivery: Delivery) -> bool:
-    # A key that the client made up is repeated only with its very command, which was not sent anew.
+    # A key that the client made up recurs only if the same command is applied again, so even a dropped copy counts.
     return any(delivery.own_key or not copy.dropped_by for copy in _copies(batch, workflow_id, delivery))
 
 
 def was_dropped(batch: Batch, workflow_id: str, delivery: Delivery) -> bool:
-    """Whether a reset dropped the signal with this key, and it has not been sent since."""
+    """Return whether a reset dropped the signal with this key, and it has not been sent since."""
     copies = [] if delivery.own_key else _copies(batch, workflow_id, delivery)
     return bool(copies) and all(copy.dropped_by for copy in copies)
 
@@ -54,7 +54,7 @@ def deliver(batch: Batch, run: Run, delivery: Delivery) -> None:
         if gate.due is None or batch.now < gate.due:
             _pass_gate(batch, run, gate, signal)
             return
-        time_out(batch, run, gate)  # the deadline decides, however late its timer is
+        time_out(batch, run, gate)  # The deadline has passed, although the gate's timer has not fired yet.
     if run.info.script and name in run.info.script.handles:
         rouse_script(batch, run)
 
@@ -100,7 +100,7 @@ def consume(batch: Batch, run: Run, signal: StoredSignal, consumer: int) -> None
 
 
 def is_outrun(batch: Batch, run: Run, gate: Node) -> bool:
-    """Whether another gate that is about to open has a signal that came before this one's."""
+    """Return whether another gate that is about to open has a signal that came before this one's."""
     name = gate.spec.action
     if not batch.reached or not unconsumed(run, name):
         return False
@@ -138,7 +138,10 @@ def time_out(batch: Batch, run: Run, gate: Node) -> None:
 
 
 def rouse_script(batch: Batch, run: Run) -> None:
-    """A script has news. If it is already awake, its decision will find the news."""
+    """Make the script's start node ready.
+
+    If it is already ready or running, its decision will find what has happened.
+    """
     root = batch.node(run, ROOT)
     if root.state is State.WAITING:
         if run.info.paused:

@@ -83,7 +83,7 @@ def _repeated(batch: Batch, command: StartRun) -> Run | None:
 
 
 def _joined_key_state(batch: Batch, command: StartRun) -> KeyState:
-    """Remembers the key of a start that used an existing run, since that run holds only its own start's."""
+    """Return the row that remembers the key of a start that joined an existing run. A run stores only its own key."""
     return batch.key_state(f"joined/{command.workflow_id}/{command.key}")
 
 
@@ -153,7 +153,7 @@ def continue_as_new(batch: Batch, old: Run, args: str) -> None:
 
 def send_signal(batch: Batch, command: SendSignal) -> str | None:
     workflow_id = command.target.workflow_id
-    latest = batch.latest(workflow_id)  # read first, so that its version covers the check for a repeat
+    latest = batch.latest(workflow_id)  # It is read first, so that its version covers the check for a repeat.
     if signals.is_repeat(batch, workflow_id, command.delivery):
         return None
     try:

@@ -54,7 +54,8 @@ def follow_up(batch: Batch, run: Run, node: Node) -> None:
         runs.cancel_children(batch, run, set(work.cancels))
     if work.children:
         runs.close_children(batch, run)
-    if work.parent and work.parent == run.parent_run_id:  # A reset of the parent looks at its children itself.
+    # If a reset has replaced the parent, the new parent looks at its children itself.
+    if work.parent and work.parent == run.parent_run_id:
         runs.report_to_parent(batch, run)
     for key in work.lines:
         for admitted in concurrency.hand_on(batch, run, key, freed=0):
@@ -63,13 +64,13 @@ def follow_up(batch: Batch, run: Run, node: Node) -> None:
 
 def take_up(batch: Batch, run: Run, node: Node) -> None:
     """Do now what the reaper postponed when it set the node aside."""
-    mark = run.set_aside.get(node.seq)
-    if mark is None:  # Taking up an earlier node has moved this one too.
+    set_aside = run.set_aside.get(node.seq)
+    if set_aside is None:  # Taking up an earlier node has moved this one too.
         return
     if node.state is State.READY:
         nodes.make_ready(batch, run, node)
         return
-    due = mark.due if node.waitlist and mark.due is not None else node.due
+    due = set_aside.due if node.waitlist and set_aside.due is not None else node.due
     nodes.move(batch, run, node, node.state, node.waitlist, due)
     if node.waitlist in (TIMER_WAITLIST, LEASE_WAITLIST) and due is not None and due <= batch.now:
         _fire(batch, run, node)

@@ -26,7 +26,7 @@ _MOST_PRESSING_FIRST = (
 
 
 def count_states(nodes: Iterable[Node]) -> dict[State, int]:
-    """How many are in each state, the most pressing first."""
+    """Count the nodes in each state, with the most pressing state first."""
     counts = Counter(node.state for node in nodes)
     return {state: counts[state] for state in _MOST_PRESSING_FIRST if state in counts}
 
@@ -36,8 +36,8 @@ class Box:
     """One node, or several that are folded together."""
 
     nodes: list[Node]
-    items: list[Node] = field(default_factory=list)  # of the maps among them
-    undos: list[Node] = field(default_factory=list)  # of the nodes and items, once the run compensates
+    items: list[Node] = field(default_factory=list)  # These are the items of the maps among `nodes`.
+    undos: list[Node] = field(default_factory=list)  # These undo the nodes and items, once the run compensates.
 
     @property
     def node(self) -> Node:
@@ -53,7 +53,7 @@ class Box:
 
     @property
     def minor(self) -> bool:
-        """Whether it does no work of its own."""
+        """Return whether it does no work of its own."""
         return not self.folded and self.node.spec.kind in (Kind.JOIN, Kind.MARK)
 
     @property
@@ -62,7 +62,7 @@ class Box:
 
     @property
     def members(self) -> list[Node]:
-        """What its progress bar counts."""
+        """These are the nodes that the box's progress bar counts."""
         return self.nodes if self.folded else self.items
 
     @cached_property
@@ -73,7 +73,8 @@ class Box:
     def state(self) -> State:
         if self.folded:
             return next(iter(self.counts))
-        return State.RUNNING if State.RUNNING in self.counts else self.node.state  # a map waits while its items run
+        # A map itself only waits while its items run, but it is shown as running.
+        return State.RUNNING if State.RUNNING in self.counts else self.node.state
 
     @cached_property
     def undo(self) -> Spec | None:
@@ -87,7 +88,7 @@ class Box:
 
 
 class Flow(StrEnum):
-    OPEN = "open"  # not resolved yet
+    OPEN = "open"  # The edge has not resolved yet.
     TAKEN = "taken"
     UNTAKEN = "untaken"
 
@@ -102,10 +103,10 @@ class Link:
 
 @dataclass(frozen=True)
 class Diagram:
-    boxes: list[Box]  # every link leads to a later one
+    boxes: list[Box]  # Every link leads to a later box.
     links: list[Link]
-    undo_links: list[Link]  # from a failed step or an undo, to the undo that follows it
-    live: bool  # a run, not a workflow's plan
+    undo_links: list[Link]  # Each leads from a failed step or an undo to the undo that follows it.
+    live: bool  # It is true for a run, and false for a workflow's plan.
     omitted_links: int = 0
 
     def box_of(self, seq: int) -> Box | None:

@@ -129,7 +129,7 @@ def _progress_of_one(node: Node) -> str:
 
 
 def text_width(text: str, size: float) -> float:
-    """An estimate for a sans-serif font, on the wide side."""
+    """Estimate the text's width in a sans-serif font, erring on the wide side."""
     return size * sum(map(_em, text))
 
 
@@ -142,7 +142,7 @@ def _em(character: str) -> float:
 
 
 def clipped(text: str, size: float, width: float) -> str:
-    """One line that fits. The middle goes, since names tend to differ at their ends."""
+    """Shorten the text to one line that fits. The middle is left out, since names tend to differ at their ends."""
     text = "".join(c if c.isprintable() else " " for c in (text if len(text) < 200 else text[:100] + text[-100:]))
     keep, shown = len(text), text
     while text_width(shown, size) > width and keep > 3:

@@ -53,7 +53,7 @@ def _sources(node: Node) -> tuple[int, ...]:
 
 
 def _links(boxes: list[Box]) -> tuple[list[Link], int]:
-    """Also returns how many were left out: into each box, only those from its nearest sources are drawn."""
+    """Return the links, and how many were left out. Only the links from a box's nearest sources are drawn."""
     placed = {node.seq: (node, box) for box in boxes for node in (*box.nodes, *box.items)}
     edges: dict[tuple[int, int], list[Edge]] = defaultdict(list)
     for node, _ in placed.values():
@@ -78,7 +78,7 @@ def _links(boxes: list[Box]) -> tuple[list[Link], int]:
 
 
 def _readings(source: Node, edges: list[Edge] | None, target: Node) -> Iterator[tuple[str, Flow]]:
-    """The label and flow of each edge. A script's steps, hooks and effects follow their source without one."""
+    """Yield the label and flow of each edge. A script's steps, hooks and effects have no edge, but still get a link."""
     if edges is None:
         yield "on failure" if target.spec.role is Role.HOOK else "", Flow.TAKEN
     for edge in edges or ():
@@ -106,7 +106,8 @@ def _flow(source: Node, edge: Edge, target: Node) -> Flow:
         On.FAILED: source.state is State.FAILED,
         On.ALWAYS: succeeded or source.state is State.FAILED,
     }[edge.on]
-    if edge.when is not None and target.spec.join is Join.ANY:  # elsewhere, a failed condition skips the target
+    # At any other target, a condition that fails skips the target, which was handled above.
+    if edge.when is not None and target.spec.join is Join.ANY:
         taken = taken and target.info.taken == source.seq
     return Flow.TAKEN if taken else Flow.UNTAKEN
 

@@ -32,7 +32,7 @@ def fold(levels: list[list[Box]]) -> list[Box]:
 
 
 def _levels_to_keep(levels: list[list[Box]]) -> set[int]:
-    """Both ends, and the surroundings of the latest places where something happens or went wrong."""
+    """Keep both ends, and the levels around the latest places where something is happening or went wrong."""
     notable = [depth for depth, level in enumerate(levels) if any(map(_notable, level))]
     kept = {*range(KEPT_AT_ENDS), *range(len(levels) - KEPT_AT_ENDS, len(levels))}
     for depth in notable[-NOTABLE_LEVELS:]:
@@ -45,7 +45,10 @@ def _notable(box: Box) -> bool:
 
 
 def _narrowed(level: list[Box]) -> list[Box]:
-    """Calls of one task go together first. If that is not enough, so does whatever is least notable."""
+    """Fold a wide level.
+
+    Calls of one task are folded first, and then the least notable boxes if it is still too wide.
+    """
     if len(level) <= WIDEST:
         return level
     alike: dict[tuple[str, str], list[Box]] = defaultdict(list)

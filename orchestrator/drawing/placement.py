@@ -16,13 +16,13 @@ from typing import NamedTuple
 MARGIN = 16
 SPACING = 24
 ROUNDS = 24
-MINOR_ROWS = 8  # that fit between two rows of full-size shapes
+MINOR_ROWS = 8  # A full-size shape goes on every eighth rank, which leaves the ranks between for minor shapes.
 
 Point = tuple[float, float]
 
 
 class Shape(NamedTuple):
-    """Arcs meet it on its axis, from which it reaches `left` and `right`."""
+    """Arcs meet a shape on its vertical axis. The shape reaches `left` and `right` from that axis."""
 
     left: float
     right: float
@@ -33,8 +33,8 @@ class Shape(NamedTuple):
 class Placement(NamedTuple):
     width: float
     height: float
-    tops: list[Point]  # where each shape's axis meets its top
-    routes: list[list[Point]]  # of each arc
+    tops: list[Point]  # Each is the point where a shape's axis meets its top.
+    routes: list[list[Point]]  # There is one route for each arc.
 
 
 @dataclass(eq=False)
@@ -53,7 +53,7 @@ class _Part:
     column: _Column = field(default_factory=_Column)
 
 
-@lru_cache(maxsize=64)  # a live run is drawn again and again, and its shape seldom changes
+@lru_cache(maxsize=64)  # A live run is drawn again and again, and its shape seldom changes.
 def place(shapes: tuple[Shape, ...], arcs: tuple[tuple[int, int], ...]) -> Placement:
     """Each arc is a pair of positions in `shapes`, and leads to a later one."""
     parts = [_Part(shape, range(row, row + 1)) for shape, row in zip(shapes, _rows(shapes, arcs), strict=True)]
@@ -61,9 +61,9 @@ def place(shapes: tuple[Shape, ...], arcs: tuple[tuple[int, int], ...]) -> Place
     columns = _columns(parts)
     _spread(columns)
     everything = [part for column in columns for part in column.parts]
-    shift = MARGIN - min(part.column.x - part.shape.left for part in everything)
+    offset = MARGIN - min(part.column.x - part.shape.left for part in everything)
     for column in columns:
-        column.x = round(column.x + shift)
+        column.x = round(column.x + offset)
     tops, bottoms = _heights(parts, everything)
     return Placement(
         max(part.column.x + part.shape.right for part in everything) + MARGIN,
@@ -96,7 +96,7 @@ def _connect(source: _Part, target: _Part) -> list[_Part]:
 
 
 def _columns(parts: list[_Part]) -> list[_Column]:
-    """In depth-first order, which keeps each branch together."""
+    """Group the parts into columns. They come in depth-first order, which keeps each branch together."""
     columns: list[_Column] = []
     seen: set[_Part] = set()
     stack = [part for part in reversed(parts) if not part.above]
@@ -126,7 +126,10 @@ def _spread(columns: list[_Column]) -> None:
 
 
 def _separate(columns: list[_Column], wishes: dict[_Column, float]) -> None:
-    """Pushing right leaves no overlap, and neither does pushing left, so nor does their average."""
+    """Remove overlaps.
+
+    The columns are pushed right and pushed left, and the average of the two has no overlap either.
+    """
     right, left = _pushed(columns, wishes, 1), _pushed(columns[::-1], wishes, -1)
     for column in columns:
         column.x = (right[column] + left[column]) / 2

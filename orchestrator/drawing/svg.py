@@ -30,10 +30,10 @@ def stylesheet() -> str:
 
 
 def document(diagram: Diagram) -> str:
-    """A file that stands alone."""
+    """Return a whole SVG file, which needs no other file to be shown."""
     root = _Drawing(diagram, None, None).root
     root.set("class", f"{root.get('class')} alone")
-    # Outside a browser, a viewer may not know the stylesheet's colours. It skips it, and draws with these.
+    # A viewer that is not a browser may not understand the stylesheet's colours. It then draws with these attributes.
     root.attrib |= {"fill": "none", "stroke": "#5b6575", "font-family": "sans-serif", "font-size": str(SMALL_SIZE)}
     for text in root.iter("text"):
         text.attrib |= {"fill": "#1a202b", "stroke": "none"}
@@ -42,7 +42,7 @@ def document(diagram: Diagram) -> str:
 
 
 def inline(diagram: Diagram, address: Address, selected: tuple[Box, bool] | None = None) -> str:
-    """For a page that has the stylesheet. `selected` is a box, and whether its undo is meant."""
+    """Return SVG for a page that has the stylesheet. `selected` names a box, and says whether its undo is meant."""
     return tostring(_Drawing(diagram, address, selected).root, encoding="unicode")
 
 
@@ -89,7 +89,10 @@ class _Drawing:
         self._draw()
 
     def _box_width(self) -> int:
-        """One width for all. It depends on nothing that changes as the run goes on, so that nothing jumps."""
+        """Return the one width of all boxes.
+
+        It depends on nothing that changes as the run goes on, so that nothing jumps.
+        """
         boxes = [box for box in self.diagram.boxes if not box.minor]
         titles = [text[:80] for box in boxes for text in (captions.title(box), captions.undo_title(box))]
         needed = max(text_width(title, TITLE_SIZE) for title in titles) + TEXT_LEFT + TEXT_RIGHT + 2
@@ -159,7 +162,7 @@ class _Drawing:
         if link.source.undo:
             self._line(parent, classes, [(x0 + beside, y0), end], -1)
             return
-        # A failed step with no undo of its own: leave by its nearer side, and turn upwards.
+        # A failed step has no undo of its own, so the link leaves by its nearer side and turns upwards.
         side = 1 if end[0] >= x0 else -1
         x, y, base = x0 + side * self.width / 2, y0 + HEIGHT / 2, end[1] + ARROW
         bend = x + side * max(side * (end[0] - x), 32)

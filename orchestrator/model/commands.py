@@ -26,7 +26,7 @@ class Request(Command[Reply], frozen=True, kw_only=True):
     """A command from a client."""
 
     actor: str | None = None  # It is recorded on each event that the command causes.
-    context: str | None = None  # A payload. A start stores it with the run.
+    context: str | None = None  # A start stores this payload with the run.
 
 
 class IfOpen(StrEnum):
@@ -42,11 +42,11 @@ class IfClosed(StrEnum):
 
 
 class Target(Struct, frozen=True):
-    """A workflow id's current run or, with `run_id`, that run or the one that continues it."""
+    """It names a workflow id's current run. With `run_id`, it names that run or the one that continues it."""
 
     workflow_id: str
     run_id: str | None = None
-    exact: bool = False  # only that very run, and only while it is the id's latest
+    exact: bool = False  # Only that very run will do, and only while it is the id's latest.
 
 
 class Delivery(Struct, frozen=True):
@@ -54,7 +54,7 @@ class Delivery(Struct, frozen=True):
     payload: str = "null"
     key: str | None = None
     merge: bool = False
-    own_key: bool = False  # the client made the key up, so only a repeat of this very command can match it
+    own_key: bool = False  # The client made the key up, so only a repeat of this very command can match it.
     unchecked: bool = False  # The payload was not written by a type that has defaults to supply.
 
 
@@ -66,7 +66,7 @@ class Started(Struct, frozen=True):
 
 class StartRun(Request[Started], frozen=True):
     run_id: str
-    workflow_id: str  # equal to `run_id` if nobody chose one
+    workflow_id: str  # It equals `run_id` if nobody chose one.
     root: StartSpec
     plan: Plan | None = None
     key: str | None = None
@@ -79,7 +79,7 @@ class StartRun(Request[Started], frozen=True):
 
 
 class SendSignal(Request[str | None], frozen=True):
-    """Replies with the run that got it, unless it was a repeat."""
+    """The reply is the id of the run that got the signal, or None if the signal was a repeat."""
 
     target: Target
     delivery: Delivery
@@ -114,13 +114,13 @@ class ResetReport(Struct, frozen=True):
 
     workflow_id: str
     from_run_id: str
-    run_id: str | None  # None for a dry run
-    terminates: str | None  # the open run
-    afresh: list[str]  # with new idempotency keys
-    resumed: list[str]  # unfinished, with the same keys
+    run_id: str | None  # It is None for a dry run.
+    terminates: str | None  # This is the id of the old run, if that is still open.
+    afresh: list[str]  # These run again with new idempotency keys.
+    resumed: list[str]  # These were unfinished, and go on with the same keys.
     kept: list[str]
-    undone: list[str]  # afresh because their undo ran
-    signals: list[str]  # consumed before, and delivered again
+    undone: list[str]  # These run again because their undo ran.
+    signals: list[str]  # These were consumed before, and are delivered again.
     moved_children: list[str]
     terminated_children: list[str]
     standing: list[str] = []  # These would be repeated although they have an undo that has not run.
@@ -128,14 +128,14 @@ class ResetReport(Struct, frozen=True):
 
 class Reset(Operation[ResetReport], frozen=True):
     run_id: str
-    node: str | int  # name or number
+    node: str | int  # A node is given by its name or its number.
     redeliver: bool = True
     dry_run: bool = False
     repeat_standing: bool = False
 
 
 class RetryNode(Operation[str], frozen=True):
-    """Replies with the run that goes on: `run_id` if it took a reset."""
+    """The reply is the id of the run that goes on. That is the new `run_id` if the retry needed a reset."""
 
     run_id: str
     node: str | None = None
@@ -152,7 +152,7 @@ class UndoDoubt(Operation[Started], frozen=True):
 
     run_id: str
     node: str | None = None
-    result: str | None = None  # What the step returned, for an undo that needs it.
+    result: str | None = None  # This is what the step returned, for an undo that needs it.
 
 
 class DismissDoubt(Operation[int], frozen=True):
@@ -169,7 +169,7 @@ NodeId = tuple[str, int]
 class Claimant(Struct, frozen=True):
     id: str
     lease: int
-    queues: Container[str] | None  # None serves them all
+    queues: Container[str] | None  # With None, the worker serves every queue.
     tasks: Container[str]
     workflows: Container[str]
     home_for: Callable[[Wanted], str | None] | None = None
@@ -188,7 +188,7 @@ class ScriptView(Struct, frozen=True, rename={"info": "tally"}):
     seed: str
     started_at: int
     size: int
-    signals: list[StoredSignal]  # waiting for a handler, in order
+    signals: list[StoredSignal]  # These wait for a handler, in the order that they came.
     format: int = 1
 
 
@@ -212,8 +212,8 @@ class Attempt(Struct, frozen=True):
     script: ScriptView | None
     unchecked: bool = False
     positional: int | None = 0
-    own_retries: int | None = None  # The retries so far, if the task decides on its own retries.
-    inputs: Inputs = ()  # The earlier results that the worker is to put into `args`.
+    own_retries: int | None = None  # This counts the retries so far, if the task decides on its own retries.
+    inputs: Inputs = ()  # The worker is to put these earlier results into `args`.
     context: str | None = None
 
 
@@ -251,12 +251,12 @@ class Resend(Command[None], frozen=True):
 class Verdict(StrEnum):
     SUCCEEDED = "succeeded"
     SKIPPED = "skipped"
-    ERRED = "erred"  # may be retried
-    FAILED = "failed"  # for good, and without effect
-    UNSTORABLE = "unstorable"  # for good, though the handler ran to its end
+    ERRED = "erred"  # The attempt failed, and may be retried.
+    FAILED = "failed"  # The step has failed for good, and had no effect.
+    UNSTORABLE = "unstorable"  # The handler ran to its end, but its result cannot be stored. The step fails for good.
     UNCALLABLE = "uncallable"  # Its arguments cannot be made, so it fails for good with no attempt.
-    RELEASED = "released"  # handed back unstarted
-    INTERRUPTED = "interrupted"  # handed back by a stopping worker, part of the way through
+    RELEASED = "released"  # The worker handed the claim back before it began.
+    INTERRUPTED = "interrupted"  # A stopping worker handed the claim back part of the way through.
     BLOCKED = "blocked"  # The code does not fit what the run has stored, so no handler was called.
 
 
@@ -269,7 +269,7 @@ class Handled(Struct, frozen=True):
 class Fixes(Struct):
     """Payloads to store in place of those that left part of their value open, such as a model's defaults."""
 
-    args: str | None = None  # The run's input.
+    args: str | None = None  # This replaces the run's input.
     results: dict[int, str] = {}
     signals: list[tuple[str, int, str]] = []  # Each has its name, its number and its payload.
 
@@ -277,12 +277,12 @@ class Fixes(Struct):
 class Decision(Struct, frozen=True):
     """What a script did with its news. Node numbers in `specs` are already the run's."""
 
-    base: int  # the number of decisions before it
-    size: int  # of the run before it
+    base: int  # The script had made this many decisions before this one.
+    size: int  # This was the run's `size` before the decision.
     yield_number: int
     specs: list[Spec] = []
     awaited: int | None = None
-    met: int | None = None  # a condition that now holds
+    met: int | None = None  # This node is a condition that has now come true.
     handled: list[Handled] = []
     handles: tuple[str, ...] = ()
     flags: dict[str, int] = {}
@@ -302,10 +302,10 @@ class Outcome(Struct, frozen=True):
     messages: list[Message] = []
     plan: Plan | None = None
     decision: Decision | None = None
-    at: int | None = None  # when it ended, if a script has already been told
+    at: int | None = None  # If a script has already been told when the attempt ended, this is that time.
     fixes: Fixes | None = None
-    retry_in: int | None = None  # After an error or a release: the wait for a next attempt, whatever the policy says.
-    straggling: int = 0  # If the attempt has timed out but its handler still runs: the lease that it goes on under.
+    retry_in: int | None = None  # After an error or a release, this wait replaces that of the retry policy.
+    straggling: int = 0  # If the attempt has timed out but its handler still runs, it goes on under a lease this long.
 
 
 class Finished(Struct, frozen=True):
@@ -315,7 +315,7 @@ class Finished(Struct, frozen=True):
 
 
 class Leased(Command[Reply], frozen=True):
-    """From the holder of a claim."""
+    """This command comes from the worker that has the claim."""
 
     run_id: str
     seq: int
@@ -324,14 +324,14 @@ class Leased(Command[Reply], frozen=True):
 
 class Finish(Leased[Finished], frozen=True):
     outcome: Outcome
-    claimant: Claimant | None = None  # given if the worker will go on in place
+    claimant: Claimant | None = None  # It is given if the worker wants its next claim in the same transaction.
 
 
 class Proposal(Struct, frozen=True):
     """An argument with the defaults that reading it has made up."""
 
     name: str
-    digest: str  # Of the stored argument and the type that it was read as.
+    digest: str  # The digest covers the stored argument and the type that it was read as.
     document: str
 
 

@@ -14,19 +14,19 @@ class RunChanges(Struct, gc=False):
     run: Run
     opened: bool = False  # The run was made or started in this batch, so its whole row is written.
     added: dict[int, Node] = {}
-    rewritten: dict[int, Node] = {}  # Stored nodes that have a new spec.
-    changed: dict[int, Node] = {}  # Nodes that have moved, which may be among those above too.
+    rewritten: dict[int, Node] = {}  # These stored nodes have a new spec.
+    changed: dict[int, Node] = {}  # These nodes have changed. They may be among those above too.
     events: list[Event] = []  # These are the last in the run's history.
 
 
 class NodeClaimed(Struct, frozen=True, gc=False):
     queue: str
-    waited: int  # How long the node had been ready.
+    waited: int  # The node had been ready for this long.
 
 
 class AttemptEnded(Struct, frozen=True, gc=False):
     task: str
-    took: int  # The time since the claim.
+    took: int  # This much time has passed since the claim.
 
 
 class TimerFired(Struct, frozen=True, gc=False):
@@ -45,15 +45,18 @@ Activity = NodeClaimed | AttemptEnded | TimerFired | LineLogged
 
 
 class Commit(Struct, frozen=True, gc=False):
-    """A listener only reads it, and only during the call, because the next batch may change the same runs."""
+    """It describes one committed transaction to the listeners.
+
+    A listener may only read it, and only during the call, because the next batch may change the same runs.
+    """
 
     now: int
-    changes: Mapping[str, RunChanges]  # By run id.
+    changes: Mapping[str, RunChanges]  # The keys are run ids.
     closed: Sequence[Run]
     activity: Sequence[Activity]
-    signals: Collection[StoredSignal]  # Those that were stored or consumed.
-    messages: Sequence[Message]  # Those that went into the outbox.
-    sends: bool  # Whether this process is to tell workers of the work that became ready.
+    signals: Collection[StoredSignal]  # These were stored or consumed.
+    messages: Sequence[Message]  # These went into the outbox.
+    sends: bool  # If this is set, this process is to tell workers of the work that became ready.
 
 
 Listener = Callable[[Commit], object]

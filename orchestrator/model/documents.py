@@ -110,7 +110,7 @@ def render(template: Template, args: str) -> str:
 
 
 def same(first: str, second: str) -> bool:
-    """Whether two payloads have equal values. 1 equals 1.0 but not true. Keys and sets have no order."""
+    """Return whether two payloads have equal values. 1 equals 1.0 but not true. Keys and sets have no order."""
     return first == second or _equal(parse_marked(first), parse_marked(second))
 
 
@@ -119,7 +119,7 @@ def _equal(one: Any, other: Any) -> bool:
     if read := marks.reader_of(one) or marks.reader_of(other):
         try:
             return read(marks.plain_text(str(one))) == read(marks.plain_text(str(other)))
-        except (ValueError, ArithmeticError):  # the other is no such value
+        except (ValueError, ArithmeticError):  # The other text is not a valid value of this type.
             return False
     if type(one) is not type(other):
         return {type(one), type(other)} == {int, float} and bool(one == other)

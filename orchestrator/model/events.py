@@ -9,20 +9,20 @@ from orchestrator.model.failure import Failure
 
 class EventType(StrEnum):
     RUN_STARTED = "runStarted"
-    RUN_STOPPING = "runStopping"  # detail: the status that it will end with
-    RUN_CLOSED = "runClosed"  # detail: its status
-    SIGNAL = "signal"  # name: the signal's
-    STAGE = "stage"  # detail: the label
-    PROGRESS = "progress"  # detail: JSON from a handler
-    OPERATOR = "operator"  # detail: "verb" or "verb: reason"
+    RUN_STOPPING = "runStopping"  # The detail is the status that the run will end with.
+    RUN_CLOSED = "runClosed"  # The detail is the run's status.
+    SIGNAL = "signal"  # The event has the signal's name.
+    STAGE = "stage"  # The detail is the stage's label.
+    PROGRESS = "progress"  # The detail is JSON from a handler.
+    OPERATOR = "operator"  # The detail is "verb" or "verb: reason".
 
     SCHEDULED = "scheduled"
     THROTTLED = "throttled"
     STARTED = "started"
-    RELEASED = "released"  # handed back, at no cost in attempts
+    RELEASED = "released"  # The worker handed the claim back, so the attempt does not count.
     ATTEMPT_FAILED = "attemptFailed"
     BLOCKED = "blocked"
-    KEPT = "kept"  # by a reset; detail: its state
+    KEPT = "kept"  # A reset kept the node's outcome. The detail is its state.
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     SKIPPED = "skipped"
@@ -37,4 +37,4 @@ class Event(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     attempt: int = 0
     detail: str | None = None
     failure: Failure | None = None
-    actor: str | None = None  # Who made the request that caused it. The engine's own events have none.
+    actor: str | None = None  # This is who made the request that caused it. The engine's own events have none.

@@ -17,20 +17,20 @@ class Presence(Struct, frozen=True, omit_defaults=True):
     duty: Duty
     started_at: int
     seen_at: int
-    alive_until: int  # unless it is seen again
+    alive_until: int  # The process counts as dead after this time, unless it reports again.
     queues: list[str] | None = []
     tasks: list[str] = []
     workflows: list[str] = []
     concurrency: int = 0
     pool: str = ""
-    abandoned: int = 0  # timed-out attempts whose threads still run
+    abandoned: int = 0  # This many attempts have timed out while their threads still run.
     reached: dict[str, int] = {}
-    standing_in: bool = False  # a reaper inside a worker, for want of a beat
-    homes: dict[str, str] = {}  # Where each of its tasks and workflows is defined.
+    standing_in: bool = False  # This reaper runs inside a worker, because no beat is running.
+    homes: dict[str, str] = {}  # This says where each of its tasks and workflows is defined.
     modules: list[str] = []
     stopping: bool = False  # The worker finishes its tasks, and takes no more.
-    received_at: int = 0  # About when the worker last received a message.
-    problems: list[str] = []  # A sentence for each part of the process that is failing or stuck.
+    received_at: int = 0  # The worker last received a message at about this time.
+    problems: list[str] = []  # There is a sentence for each part of the process that is failing or stuck.
     problems_until: int = 0  # They count until then. A reaper whose sweeps fail is not alive, but it still reports.
 
     def fit(self, wanted: Wanted) -> Fit:

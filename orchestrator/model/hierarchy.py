@@ -12,5 +12,5 @@ class Member(NamedTuple):
     parent_run_id: str | None
     closed_at: int | None
     events: int
-    first_run_id: str  # shared by the runs that continue or reset one another
+    first_run_id: str  # The runs that continue or reset one another share this id.
     unresolved: bool = False  # It has a step in open doubt, or an attempt that may yet take effect.

@@ -17,7 +17,7 @@ class Fit(IntEnum):
 
 
 class Wanted(NamedTuple):
-    """The function that a node needs. A contract has no home, and nor has what the first release stored."""
+    """It describes the function that a node needs. A contract has no home, and nor has a node of format 1."""
 
     queue: str
     is_task: bool
@@ -39,12 +39,12 @@ def module_of(home: str) -> str:
 
 
 def is_akin(one: str, other: str) -> bool:
-    """Whether two homes have the same module or the same code."""
+    """Return whether two homes have the same module or the same code."""
     return module_of(one) == module_of(other) or one.partition(":")[2] == other.partition(":")[2]
 
 
 def fit(wanted: Wanted, homes: Mapping[str, str], modules: Collection[str]) -> Fit:
-    """For a worker with these homes by name, which has taken all the definitions of these modules."""
+    """Judge whether a worker has the wanted function, from its functions' homes and the modules that it has loaded."""
     own = homes.get(wanted.name)
     if own is None:
         return Fit.NO

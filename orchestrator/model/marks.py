@@ -39,7 +39,8 @@ _READERS: dict[str, Callable[[str], object]] = {"decimal": Decimal, "datetime": 
 
 # In JSON text, a quote that is followed by "$" and has no backslash before it always opens a string.
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
-_OPENING = r'"\$o:(?<!\\"\$o:)'  # it looks behind last, because a pattern that starts with plain text is found faster
+# The look-behind comes last, because a pattern that starts with plain text is found faster.
+_OPENING = r'"\$o:(?<!\\"\$o:)'
 _STRINGS = re.compile(_STRING)
 _LOOKALIKE = re.compile(_OPENING)
 _LABELS = r"base64|utf8|hex|text|decimal|datetime|zone=[\w/+-]+"
@@ -52,8 +53,8 @@ _LABELLED = re.compile(rf"\$o:({_LABELS}):")
 
 
 def found_in(document: str) -> bool:
-    """Whether JSON text may have marks."""
-    return "$" in document and _START in document  # a search for one character is far faster
+    """Return whether JSON text may have marks."""
+    return "$" in document and _START in document  # A search for one character is far faster, so it goes first.
 
 
 def escape(document: str) -> str:

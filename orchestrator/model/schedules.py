@@ -8,7 +8,7 @@ from msgspec import Struct
 from orchestrator.model.spec import ChildSpec, Path
 from orchestrator.model.timetable import Timetable
 
-MAX_SCHEDULE_NAME = 200  # a run's workflow id is the name and a time
+MAX_SCHEDULE_NAME = 200  # A run's workflow id must have room for the name and a time.
 MAX_WAITING = 10_000
 SCHEDULE_TAG = "schedule"
 
@@ -19,7 +19,7 @@ class Overlap(StrEnum):
     SKIP = "skip"
     QUEUE = "queue"
     ALLOW = "allow"
-    CANCEL = "cancel"  # the earlier run, and start once that has closed
+    CANCEL = "cancel"  # The earlier run is canceled, and the new one starts once that has closed.
 
 
 class Missed(StrEnum):
@@ -33,7 +33,7 @@ class Missed(StrEnum):
 class ScheduleState(StrEnum):
     ACTIVE = "active"
     PAUSED = "paused"
-    RETIRED = "retired"  # its module no longer declares it
+    RETIRED = "retired"  # The schedule's module no longer declares it.
 
 
 class ScheduleSpec(Struct, frozen=True, omit_defaults=True):
@@ -41,8 +41,8 @@ class ScheduleSpec(Struct, frozen=True, omit_defaults=True):
     timetable: Timetable
     overlap: Overlap = Overlap.SKIP
     missed: Missed = Missed.LATEST
-    time_at: tuple[Path, ...] = ()  # where the occurrence's time goes in the arguments
-    overridden: tuple[str, ...] = ()  # the call's own options; the others follow the workflow's definition
+    time_at: tuple[Path, ...] = ()  # The occurrence's time goes at these places in the arguments.
+    overridden: tuple[str, ...] = ()  # The call sets these options. The others follow the workflow's definition.
 
 
 class Launch(Struct, frozen=True, array_like=True):
@@ -52,16 +52,16 @@ class Launch(Struct, frozen=True, array_like=True):
 
 
 class ScheduleInfo(Struct, omit_defaults=True):
-    cursor: int  # every occurrence up to here has been dealt with; it never goes back
-    paused: bool = False  # kept while it is retired, in case a rollback brings it back
+    cursor: int  # Every occurrence up to this time has been dealt with. It never goes back.
+    paused: bool = False  # It is kept while the schedule is retired, in case a rollback brings the schedule back.
     retired: bool = False
-    note: str | None = None  # why it is paused
-    waiting: list[int] = []  # occurrences that wait for an earlier run to close
-    backlog: list[int] = []  # backfilled and missed ones, which go after those
-    open: list[Launch] = []  # as last seen
+    note: str | None = None  # The note says why the schedule is paused.
+    waiting: list[int] = []  # These occurrences wait for an earlier run to close.
+    backlog: list[int] = []  # These were backfilled or missed, and go after the waiting ones.
+    open: list[Launch] = []  # These runs were open when the schedule last looked.
     recent: list[Launch] = []
     started: int = 0
-    skipped: int = 0  # for overlap
+    skipped: int = 0  # This many occurrences got no run because of an overlap.
 
     @property
     def state(self) -> ScheduleState:

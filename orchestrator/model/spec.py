@@ -39,26 +39,26 @@ class Kind(StrEnum):
     TIMER = "timer"
     CHILD = "child"
     JOIN = "join"
-    MARK = "mark"  # sets the stage or logs a line, and passes its source's result on
+    MARK = "mark"  # It sets the stage or logs a line, and passes its source's result on.
     MAP = "map"
     SEND = "send"
-    CLOSURE = "closure"  # a function that a script yielded
-    CONDITION = "condition"  # a script's wait for its own state
+    CLOSURE = "closure"  # It calls a function that a script yielded.
+    CONDITION = "condition"  # A script waits until a test of its own state is true.
     DEADLINE = "deadline"
-    STRAGGLER = "straggler"  # An attempt that has timed out, and that a live worker is still running.
+    STRAGGLER = "straggler"  # It stands for an attempt that was given up, and that a live worker is still running.
 
 
 WAITS = frozenset({Kind.GATE, Kind.TIMER})
-PASSING = frozenset({Kind.JOIN, Kind.MARK})  # they do no work of their own
+PASSING = frozenset({Kind.JOIN, Kind.MARK})  # These kinds do no work of their own.
 
 
 class Role(StrEnum):
     STEP = "step"
-    ITEM = "item"  # of the map that owns it
-    EFFECT = "effect"  # a child or signal that its owner's handler asked for
-    HOOK = "hook"  # runs after its owner failed for good
+    ITEM = "item"  # The node is an item of the map that owns it.
+    EFFECT = "effect"  # The node is a child or a signal that its owner's handler asked for.
+    HOOK = "hook"  # The node runs after its owner has failed for good.
     UNDO = "undo"
-    INHERITED = "inherited"  # A step of the run that was retried. It was not undone, and this run never reached it.
+    INHERITED = "inherited"  # The node is a step of a retried run. It was not undone, and this run never reached it.
 
 
 FORWARD = frozenset({Role.STEP, Role.ITEM, Role.EFFECT})
@@ -88,7 +88,7 @@ class OnClose(StrEnum):
 class Edge(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     target: int
     on: On = On.SUCCEEDED
-    when: str | None = None  # JSON that the source's result must equal
+    when: str | None = None  # The edge is taken only if the source's result equals this JSON.
 
 
 class Ref(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -98,11 +98,11 @@ class Ref(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     node: int
     path: Path = ()
     failure: bool = False
-    declared: bool = False  # the path names only declared fields, so it can be missing only if the code has changed
+    declared: bool = False  # The path names only declared fields, so it can be missing only if the code has changed.
 
 
 class RetrySpec(Struct, frozen=True, omit_defaults=True):
-    attempts: int = 3  # 0 means no end
+    attempts: int = 3  # With 0 there is no limit.
     delay: int = SECOND
     factor: float = 2.0
     max_delay: int = 300 * SECOND
@@ -113,27 +113,27 @@ DEFAULT_RETRY = RetrySpec()
 
 
 class LimitSpec(Struct, frozen=True, omit_defaults=True):
-    """At most `count` at once or, with `per`, in any period of that length."""
+    """At most `count` may run at once. With `per`, at most `count` may start in any period of that length."""
 
     scope: str
     count: int
     key: Template = ()
     per: int = 0
-    known_key: str | None = None  # The whole key, if the client that started the run has worked it out.
+    known_key: str | None = None  # This is the whole key, if the client that started the run has worked it out.
 
 
 class _Placed(Struct, tag_field="kind", omit_defaults=True, gc=False):
     """What every kind of node has: a name, and a place in its run."""
 
     name: str = ""  # It is unique in its run.
-    action: str = ""  # The task, workflow or signal that the node is about.
+    action: str = ""  # This names the task, workflow or signal that the node is about.
     edges: list[Edge] = []
     sources: tuple[int, ...] = ()
     indegree: int = 0
     join: Join = Join.ALL
     role: Role = Role.STEP
     owner: int | None = None
-    yield_number: int = field(default=0, name="turn")  # Which of a script's yields made the node, from 1.
+    yield_number: int = field(default=0, name="turn")  # This yield of a script made the node. The first is 1.
     needs_fixing: bool = False  # The type of its result supplies what JSON may leave open, such as defaults.
 
 
@@ -161,13 +161,13 @@ class _Call(_Placed):
     args: str = "{}"
     refs: tuple[Ref, ...] = ()
     queue: str = ""
-    delay: int = 0  # The wait before it begins.
+    delay: int = 0  # The call waits this long before it begins.
     timeout: int | None = None  # It applies to each attempt of a task, and to the whole run of a workflow.
     priority: int = 0
     limit: LimitSpec | None = None
     rate: LimitSpec | None = None
-    home: str = ""  # Where the function is defined. See model/homes.py.
-    positional: int | None = 0  # How many arguments to pass by position. None passes the required ones.
+    home: str = ""  # This says where the function is defined. See model/homes.py.
+    positional: int | None = 0  # This many arguments are passed by position. None passes the required ones.
 
 
 class _StepCall(_Call):
@@ -238,12 +238,12 @@ class MapSpec(_Uncalled, tag=Kind.MAP.value):
     item: "Spec | None" = None  # A map over an earlier result makes its nodes from this.
     width: int | None = None
     collect: bool = False
-    required: tuple[int, ...] = ()  # The places whose readers cannot take None. ITEM stands for all of them.
+    required: tuple[int, ...] = ()  # The readers of these positions cannot take None. ITEM stands for all of them.
 
 
 class JoinSpec(_Bare, tag=Kind.JOIN.value):
     kind: ClassVar[Literal[Kind.JOIN]] = Kind.JOIN
-    required: tuple[int, ...] = ()  # The places whose readers cannot take None. ITEM stands for all of them.
+    required: tuple[int, ...] = ()  # The readers of these positions cannot take None. ITEM stands for all of them.
 
 
 class MarkSpec(_Bare, tag=Kind.MARK.value):
@@ -284,7 +284,7 @@ class StragglerSpec(_Placed, tag=Kind.STRAGGLER.value):
     undo: ClassVar[None] = None
     hook: ClassVar[None] = None
     queue: str = ""
-    limit: LimitSpec | None = None  # The limit whose slot it holds.
+    limit: LimitSpec | None = None  # The straggler keeps a slot of this limit.
 
 
 DeclaredSpec = TaskSpec | ChildSpec
@@ -324,10 +324,10 @@ def changed(spec: AnySpec, **fields: object) -> AnySpec:
 class Plan(Struct, frozen=True):
     """A built graph. `specs[i]` is node i + 1, and every edge leads to a later node."""
 
-    edges: list[Edge]  # from the start node
+    edges: list[Edge]  # These edges leave the start node.
     specs: list[Spec]
     result: int | None = None
-    outputs: tuple[int, ...] = ()  # instead of `result`: an object of these nodes' outputs, by name
+    outputs: tuple[int, ...] = ()  # Without `result`, the run's result is an object of these nodes' outputs, by name.
 
 
 class DebounceSpec(Struct, frozen=True):
@@ -340,7 +340,7 @@ class Definition(Struct, frozen=True, omit_defaults=True):
 
     spec: DeclaredSpec  # It has the name and the default options.
     parameters: list[str]
-    schema: str  # JSON Schema of the arguments object
+    schema: str  # This is the JSON Schema of the arguments object.
     signals: dict[str, str] = {}
     debounce: DebounceSpec | None = None
     doc: str = ""

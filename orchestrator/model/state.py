@@ -21,18 +21,18 @@ class Status(StrEnum):
     TERMINATED = "TERMINATED"
     CONTINUED_AS_NEW = "CONTINUED_AS_NEW"
     TIMED_OUT = "TIMED_OUT"
-    RESERVED = "RESERVED"  # Not a run yet, and never shown: it holds signals kept for the next start.
+    RESERVED = "RESERVED"  # This is not a run yet, and is never shown. It keeps signals for the next start.
 
 
 class State(StrEnum):
-    PENDING = "pending"  # for its edges
-    HELD = "held"  # By a pause or, if it is in a waitlist, by a caller's transaction.
-    THROTTLED = "throttled"  # by a concurrency or rate limit
-    READY = "ready"  # on a queue
+    PENDING = "pending"  # The node waits for its incoming edges.
+    HELD = "held"  # A pause keeps the node from starting. If it is in a waitlist, an open transaction does.
+    THROTTLED = "throttled"  # The node waits under a concurrency limit or a rate limit.
+    READY = "ready"  # The node is on a queue, and a worker may claim it.
     RUNNING = "running"
     BACKOFF = "backoff"
-    WAITING = "waiting"  # for a time, a signal, a child, a map's items or a script's step
-    BLOCKED = "blocked"  # until an operator or a deploy mends it
+    WAITING = "waiting"  # The node waits for a time, a signal, a child, a map's items or a script's step.
+    BLOCKED = "blocked"  # The node cannot go on until an operator or a deploy mends it.
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     SKIPPED = "skipped"
@@ -42,11 +42,11 @@ class State(StrEnum):
 FINAL = frozenset({State.SUCCEEDED, State.FAILED, State.SKIPPED, State.CANCELED})
 
 # A node that something must come back to is in a waitlist, ordered by its `due` time.
-TIMER_WAITLIST = "timer"  # due: when to wake it
-LEASE_WAITLIST = "lease"  # due: when its claim lapses
-UNSENT_WAITLIST = "unsent"  # It was committed where no message could be sent, or nothing more could be done.
-QUEUE_WAITLIST = "queue/"  # + Celery queue; due: when its message was sent
-SLOT_WAITLIST = "slot/"  # + slot key; due: its place in line
+TIMER_WAITLIST = "timer"  # Here `due` is when to wake the node.
+LEASE_WAITLIST = "lease"  # Here `due` is when the node's lease runs out.
+UNSENT_WAITLIST = "unsent"  # The transaction that committed the node could not send its message, or could not begin it.
+QUEUE_WAITLIST = "queue/"  # The Celery queue follows this prefix. `due` is when the message was sent.
+SLOT_WAITLIST = "slot/"  # The limit's key follows this prefix. `due` is the node's place in line.
 RETRY_SUFFIX = ".retry"
 
 FORMAT = 2
@@ -65,7 +65,7 @@ class Evidence(Struct, frozen=True, array_like=True):
     """Proof that a step took effect, although its node has not succeeded."""
 
     result: str
-    event: int  # The event that recorded the late success, or 0 if the step took effect in a run that was retried.
+    event: int  # This event recorded the late success. It is 0 if the step took effect in a run that was retried.
 
 
 class Resolution(StrEnum):
@@ -80,7 +80,7 @@ class Booking(Struct, frozen=True, array_like=True):
     """A node's place in the line of a rate limit."""
 
     key: str
-    since: int  # When it joined the line. No two in a line are equal.
+    since: int  # The node joined the line at this time. No two nodes in a line have the same time.
 
 
 class Waiter(NamedTuple):
@@ -95,51 +95,53 @@ class Waiter(NamedTuple):
 class NodeInfo(Struct, omit_defaults=True, gc=False):
     """The part of a node that changes and that no index needs."""
 
-    resolved: int = 0  # incoming edges so far
-    taken: int | None = None  # source of the first taken edge
-    event: int | None = None  # id of the event that scheduled it
+    resolved: int = 0  # This many incoming edges have resolved so far.
+    taken: int | None = None  # This node is the source of the first edge that was taken.
+    event: int | None = None  # This is the id of the event that scheduled the node.
     closed_event: int | None = None
     scheduled_at: int | None = None
-    started_at: int | None = None  # of the latest attempt
+    started_at: int | None = None  # The latest attempt began at this time.
     closed_at: int | None = None
 
     attempt: int = 0
-    token: int = 0  # grows with every claim; only its holder may finish or renew
+    token: int = 0  # It grows with every claim. Only the worker with the latest token may finish or renew.
     failures: int = 0
     losses: int = 0
     suspicion: int = 0  # This counts the workers that it has lost since an attempt last ended by itself.
     strikes: int = 0  # This counts those of them that died while it was on probation.
     on_probation: bool = False
-    rechecks: int = 0  # How often it has been tried on code that does not fit.
+    rechecks: int = 0  # This counts the tries of the node on code that does not fit.
     rechecking: bool = False  # It is claimed to see whether the code fits now, which the history does not show yet.
     worker: str | None = None
     process: int = 0  # This is the id of the pool's child that has the claim, if the worker has children.
     progress: str | None = None
-    errors: tuple[FailedAttempt, ...] = ()  # the latest ones; the history has them all
+    errors: tuple[FailedAttempt, ...] = ()  # Only the latest errors are kept here. The history has them all.
     failure: Failure | None = None
-    key: str | None = None  # idempotency key, if it is not the default for this run and node
-    booked: bool = False  # it has waited for its place under a rate limit
+    key: str | None = None  # This is the idempotency key, if it is not the default for this run and node.
+    booked: bool = False  # The node has booked a start time under a rate limit.
     booking: Booking | None = None
 
     timed_out: bool = False
-    lapsed: int | None = None  # A wait that timed out with no branch for that, and whose skip has reached this node.
+    lapsed: int | None = None  # This wait timed out with no branch for that, and its skip has reached this node.
     outrun: bool = False  # It failed after every race that it feeds had been won.
     in_doubt: bool = False
     evidence: Evidence | None = None
     resolution: Resolution | None = None
     partial: bool = False  # Its child closed with steps that stand or are in doubt.
     half_undone: bool = False  # An undo was cut short, or ran before the late success was known.
-    reverses: int | None = None  # In an undo run: the step of the other run that this node undoes.
-    halted: bool = False  # ended by the run's stop, not by an outcome of its own
-    carried: bool = False  # its outcome came from a reset, and its edges are yet to resolve
-    child: str | None = None  # workflow id
-    child_run: str | None = None  # The child's last run, if its own undos are this step's undo.
-    revive: str | None = None  # why its child, which a reset moved here closed, is to be reset in turn
-    preset: str | None = None  # an operator's result for when its turn comes; empty to skip it
+    reverses: int | None = None  # In an undo run, this is the step of the other run that this node undoes.
+    halted: bool = False  # The node ended because it was no longer wanted, and has no outcome of its own.
+    carried: bool = False  # A reset copied the node, and has yet to resolve its edges or to start it.
+    child: str | None = None  # This is the workflow id of the node's child.
+    child_run: str | None = None  # This is the child's last run. It is set if the child's own undos undo this step.
+    # If a reset took over a child that had not completed, the child is reset too, with this reason.
+    revive: str | None = None
+    preset: str | None = None  # When the node is reached, it gets this result and does not run. An empty text skips it.
 
-    fixed: dict[str, str] = {}  # Its result or arguments, with the defaults that a task first made up for them.
+    # These are its result or arguments, with the defaults that a task first made up for them.
+    fixed: dict[str, str] = {}
 
-    first: int | None = None  # a map's items are the nodes first .. first + count - 1
+    first: int | None = None  # A map's items are the `count` nodes that start at this number.
     count: int = 0
     cursor: int = 0
     active: int = 0
@@ -153,7 +155,7 @@ class Node(Struct, array_like=True, gc=False):
     output: str | None = None
     waitlist: str | None = None
     due: int | None = None
-    slot: str | None = None  # the concurrency slot that it holds
+    slot: str | None = None  # This is the key of the concurrency limit whose slot the node has.
 
 
 class ParentLink(Struct, frozen=True, array_like=True):
@@ -170,11 +172,11 @@ class LastTask(Struct, array_like=True, gc=False):
 
 class ScriptInfo(Struct, omit_defaults=True):
     decisions: int = 0
-    yield_number: int = msgspec.field(default=0, name="turn")  # How many yields the script has made.
-    awaited: int | None = None  # the node whose outcome ends the current yield
-    handles: tuple[str, ...] = ()  # signals that have a handler
+    yield_number: int = msgspec.field(default=0, name="turn")  # The script has made this many yields.
+    awaited: int | None = None  # The outcome of this node ends the current yield.
+    handles: tuple[str, ...] = ()  # The script has a handler for each of these signals.
     flags: dict[str, int] = {}
-    next_args: str | None = None  # continue-as-new
+    next_args: str | None = None  # If the script continues as new, this is the next run's input.
 
 
 class Span(NamedTuple):
@@ -188,23 +190,23 @@ class Backlog(Struct, frozen=True, array_like=True):
     """The signals that earlier runs left unconsumed when they continued as new."""
 
     spans: dict[str, Span]
-    order: int  # The `event` of the next signal to join it.
+    order: int  # The next signal to join the backlog gets this as its `event`.
 
 
 class FollowUp(Struct, omit_defaults=True):
     """What a change of this run has yet to do outside it. See coordinator/follow_ups.py."""
 
-    lines: list[str] = []  # The keys of limits that may have room for those who wait.
-    cancels: list[int] = []  # The nodes whose children are to be canceled.
-    children: bool = False  # The run has closed, which its children have yet to feel.
-    parent: str | None = None  # The run that has yet to get this one's outcome.
-    debounce_key: str | None = None  # The key whose row is to name this run.
+    lines: list[str] = []  # The limits with these keys may have room for nodes that wait.
+    cancels: list[int] = []  # The children of these nodes are to be canceled.
+    children: bool = False  # The run has closed, and its children's close policies have yet to be applied.
+    parent: str | None = None  # This run has yet to be told of the outcome.
+    debounce_key: str | None = None  # This key's row has yet to name the run.
 
 
 class RunInfo(Struct, omit_defaults=True):
     """The part of a run that no index needs."""
 
-    size: int = 0  # the next node's number; a reset can leave gaps below it
+    size: int = 0  # The next node gets this number. A reset can leave gaps below it.
     open: int = 0
     planned: bool = False
     result: int | None = None
@@ -214,74 +216,76 @@ class RunInfo(Struct, omit_defaults=True):
     published: dict[str, str] = {}
     script: ScriptInfo | None = None
 
-    format: int = 1  # The stored format in which the run began. A reset keeps it.
-    unchecked: list[int] = []  # The nodes of a graph whose results a client may have given without the code.
-    unchecked_signals: list[str] = []  # The names of the signals that such a client has sent.
-    readers: list[int] = []  # The nodes that wait for a worker to fix such results.
+    format: int = 1  # The run began in this stored format. A reset keeps it.
+    unchecked: list[int] = []  # A client without the code may have given the results of these nodes of a graph.
+    unchecked_signals: list[str] = []  # Such a client has sent signals with these names.
+    readers: list[int] = []  # These nodes wait for a worker to fix such results.
 
     gates: dict[str, list[int]] = {}
     inbox: dict[str, list[int]] = {}
     backlog: Backlog | None = None
 
-    priority: int = 0  # for the nodes that have none of their own
+    priority: int = 0  # Nodes that have no priority of their own get this one.
     paused: bool = False
-    ending: Status | None = None  # set once no more forward work may start
+    ending: Status | None = None  # Once this is set, no more forward work starts, and the run will close with it.
     failure: Failure | None = None
     undoable: bool = False
     compensating: bool = False
-    timed: bool = False  # it has a deadline node
-    limited: bool = False  # its start node may hold a slot
+    timed: bool = False  # The run has a deadline node.
+    limited: bool = False  # The run has a concurrency limit, so its start node may have a slot.
     carried: bool = False
-    inherited: dict[str, tuple[str, int]] = {}  # By name, the nodes of a retried run that this one has yet to make.
-    stragglers: dict[str, int] = {}  # The number of each one's node, by its step's number and claim token.
-    straggled: int = 0  # How many stragglers the run has had.
+    # This run has yet to make these nodes of a retried run. They are keyed by name.
+    inherited: dict[str, tuple[str, int]] = {}
+    stragglers: dict[str, int] = {}  # This maps a step's number and claim token to its straggler's node.
+    straggled: int = 0  # The run has had this many stragglers.
 
     follow_up: FollowUp | None = None
 
     doubtful: bool = False  # Some step may be left unresolved, even if the run completes.
-    in_doubt: Unresolved | None = None  # Set at the close, and cleared as operators undo or dismiss the steps.
+    in_doubt: Unresolved | None = None  # It is set at the close, and cleared as operators undo or dismiss the steps.
     standing: Unresolved | None = None
-    undoes: str | None = None  # In an undo run: the closed run whose steps it reverses.
+    undoes: str | None = None  # An undo run reverses the steps of this closed run.
 
     parent: ParentLink | None = None
     children: int = 0
     tags: dict[str, Tag] = {}
-    trace: str | None = None  # A W3C traceparent.
-    context: str | None = None  # A payload from the start, which every attempt and every descendant gets.
-    first_run_id: str | None = None  # if not this one
+    trace: str | None = None  # This is a W3C traceparent.
+    context: str | None = None  # This payload came with the start. Every attempt and every descendant gets it.
+    first_run_id: str | None = None  # This run began the chain of continues and resets. The first run itself has None.
     continued_from: str | None = None
     reset_from: str | None = None
-    next_run_id: str | None = None  # the run that took over while this one was open
-    home: str = ""  # Where its workflow is defined. See model/homes.py.
+    next_run_id: str | None = None  # That run took over while this one was open.
+    home: str = ""  # This says where its workflow is defined. See model/homes.py.
 
 
 class StoredSignal(Struct):
     run_id: str
     name: str
-    seq: int  # counts the run's signals of this name
+    seq: int  # The run's signals of one name are numbered from 0.
     workflow_id: str
     payload: str
     key: str | None
     at: int
     event: int = 0
-    consumer: int | None = None  # the gate, or the start node for a script's handler
+    consumer: int | None = None  # This node consumed the signal: a gate, or the start node for a script's handler.
     yield_number: int | None = msgspec.field(default=None, name="turn")
-    reply: str | None = None  # an update's answer: {"value": ...} or {"refusal": "..."}
-    dropped_by: str | None = None  # The run whose reset did not deliver it again. Its key may be used once more.
+    reply: str | None = None  # An update is answered with {"value": ...} or {"refusal": "..."}.
+    # The reset that made this run did not deliver it again, so its key may be reused once.
+    dropped_by: str | None = None
 
 
 class SetAside(Struct, frozen=True, array_like=True):
     """The reaper could not handle a node, and has postponed it."""
 
     reason: str
-    due: int | None  # The node's time before that, unless it was left as it was.
+    due: int | None  # The node was due at this time before it was postponed. It is None if the time was not changed.
 
 
 @dataclass(slots=True, eq=False)
 class Run:
     id: str
     workflow_id: str
-    generation: int  # counts the runs of a workflow id; unique, so that two starts cannot both win
+    generation: int  # It numbers the runs of a workflow id. It is unique, so that two starts cannot both win.
     workflow: str
     queue: str
     status: Status
@@ -290,18 +294,18 @@ class Run:
     root_workflow_id: str
     parent_workflow_id: str | None = None
     parent_run_id: str | None = None
-    key: str | None = None  # idempotency key of the start
+    key: str | None = None  # This is the idempotency key of the start.
     closed_at: int | None = None
     result: str | None = None
     blocked: str | None = None
     events: int = 0
-    version: int = 0  # 0 until it is stored
-    set_aside: dict[int, SetAside] = field(default_factory=dict)  # By node.
+    version: int = 0  # It is 0 until the run is stored.
+    set_aside: dict[int, SetAside] = field(default_factory=dict)  # The keys are node numbers.
     archived: bool = False
 
-    # What this process has in memory.
+    # The fields below are not stored. They say what this process has loaded.
     nodes: dict[int, Node] = field(default_factory=dict)
-    whole: bool = False  # every open node is in `nodes`
+    whole: bool = False  # Every open node is in `nodes`.
 
     def key_of(self, node: Node) -> str:
         """The idempotency key of one of the run's nodes."""
@@ -314,13 +318,13 @@ class Run:
 
 
 class KeyInfo(Struct, omit_defaults=True):
-    next: int = 0  # the last place in line, or the next start that a rate allows
+    next: int = 0  # For a limit, this is the last place in line. For a rate, it is the next start that is allowed.
     booked: int = 0
-    arrived: int = 0  # When the latest node joined a rate's line.
-    run_id: str | None = None  # the run that a debounce key is holding back, or that a start joined
+    arrived: int = 0  # The latest node joined a rate's line at this time.
+    run_id: str | None = None  # A debounce key is delaying this run, or a start with this key joined it.
     stalled: dict[str, str] = {}
-    holders: int = 0  # How many nodes hold a slot of the limit.
-    counted_at: int = 0  # When that number was last checked against the nodes' rows.
+    holders: int = 0  # This many nodes have a slot of the limit.
+    counted_at: int = 0  # That number was last checked against the nodes' rows at this time.
     front: int | None = None  # Every place in the limit's line comes after this one.
 
 
@@ -341,5 +345,5 @@ class Message(Struct, frozen=True):
     exchange: str
     routing_key: str
     body: str
-    exchange_type: str | None = None  # if given, the exchange is declared
+    exchange_type: str | None = None  # If a type is given, the exchange is declared before the message is sent.
     mandatory: bool = True  # It waits in the outbox until a queue is bound for it.

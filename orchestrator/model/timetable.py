@@ -21,7 +21,7 @@ _LAST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH) // timedelta.resolution
 class Timetable(Struct, frozen=True, omit_defaults=True):
     cron: str | None = None
     zone: str = "UTC"
-    every: int = 0  # counted from 1970, so neither a restart nor a deploy shifts it
+    every: int = 0  # The interval is counted from 1970, so neither a restart nor a deploy moves it.
 
     def local(self, time: int) -> datetime:
         return (_EPOCH + timedelta(microseconds=time)).astimezone(self._tzinfo)
@@ -39,7 +39,7 @@ class Timetable(Struct, frozen=True, omit_defaults=True):
             yield from takewhile(_LAST.__gt__, count(time - time % self.every + self.every, self.every))
             return
         for occurrence in map(self.instant, times_after(self.cron, self.local(time))):
-            # Asked during an hour that the clocks repeat, cronsim begins with a time in the first of the two.
+            # In an hour that the clocks repeat, cronsim may begin with a time from that hour's first pass.
             if occurrence > time:
                 time = occurrence
                 yield time
@@ -48,7 +48,7 @@ class Timetable(Struct, frozen=True, omit_defaults=True):
         return takewhile(until.__ge__, self.after(after))
 
     def latest(self, after: int, until: int) -> int | None:
-        """The last of `between`, found without going through a long outage."""
+        """Return the last time that `between` would give, without going through every occurrence of a long outage."""
         reach = SECOND
         while True:
             found = max(self.between(max(after, until - reach), until), default=None)
@@ -90,13 +90,13 @@ def _interval(every: int, zone: str | None) -> Timetable:
 
 @cache
 def _zones() -> set[str]:
-    return available_timezones() - {"localtime"}  # which would differ from one machine to the next
+    return available_timezones() - {"localtime"}  # "localtime" would differ from one machine to the next.
 
 
 def _zone(name: object) -> str:
     known = _zones()
     if not isinstance(name, str) or name not in known:
-        # An abbreviation such as CEST is nearest to another, hours away.
+        # The nearest match to an abbreviation such as CEST is another abbreviation, whose zone may be hours away.
         hint = (not str(name).isupper() and nearest(str(name), known)) or " Use an IANA name, such as 'Europe/Paris'."
         raise DefinitionError(f"There is no time zone {str(name)[:80]!r}.{hint}", "timezone")
     return name

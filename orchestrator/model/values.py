@@ -60,7 +60,7 @@ def _result(nodes: Lookup, node: Node) -> Value:
 
 
 def _failure_for(join: Node, source: Node) -> Plain | None:
-    """A `failed` branch carries the failure."""
+    """Return the failure that a `failed` branch passes on as its value."""
     if source.state is State.FAILED and Edge(join.seq, On.FAILED) in source.spec.edges:
         return _failure(source)
     return None

@@ -94,12 +94,12 @@ def timers(connection: Connection, after: int, until: int, most: int) -> list[Ti
 def _queue_in(spec: str) -> str:
     try:
         return msgspec.json.decode(spec, type=Spec).queue
-    except msgspec.DecodeError:  # the reaper sets it aside when it is due
+    except msgspec.DecodeError:  # The reaper sets a damaged node aside when it is due.
         return ""
 
 
 def oldest_by_waitlist(connection: Connection, prefix: str = QUEUE_WAITLIST) -> dict[str, int]:
-    """The earliest `due` of each waitlist with this prefix, in one index probe per waitlist."""
+    """Return the earliest `due` of each waitlist with this prefix. It takes one index probe for each waitlist."""
     oldest: dict[str, int] = {}
     after, before = prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
     while rows := _NEXT_WAITLIST(connection, after=after, before=before):

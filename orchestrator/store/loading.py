@@ -101,7 +101,7 @@ _CHILDREN = {
 }
 
 _wanted = given("ids", [nodes.c.run_id, nodes.c.seq])
-# A join, because for `(run_id, seq) IN` SQLite reads all of the run's nodes.
+# This is a join, because for `(run_id, seq) IN` SQLite reads all of the run's nodes.
 _NODES = Prepared(
     select(_wanted.c.run_id, Joined(NODE))
     .join_from(_wanted, nodes, (nodes.c.run_id == _wanted.c.run_id) & (nodes.c.seq == _wanted.c.seq))
@@ -259,7 +259,10 @@ class SqlSource:
         return int(_HOLDERS(self._connection, slot=slot)[0][0])
 
     def waiters(self, waitlist: str, after: Waiter) -> list[Waiter]:
-        """They all have one rank, because a place in a limit's line includes the priority."""
+        """Return the next waiters for a limit.
+
+        They all have one rank, because a place in line includes the priority.
+        """
         rows = _WAITERS(self._connection, waitlist=waitlist, after=after.since)
         return [Waiter(0, due, run_id, seq) for run_id, seq, due in rows]
 

@@ -97,7 +97,7 @@ nodes = Table(
     _partial("nodes_slot", "slot", where="slot IS NOT NULL"),
 )
 
-# Ready nodes that have a priority. Apart from `nodes`, so that work without one pays nothing.
+# This table lists the ready nodes that have a priority. It is apart from `nodes`, so that other work pays nothing.
 urgent = Table(
     "orchestrator_urgent",
     metadata,
@@ -109,7 +109,7 @@ urgent = Table(
     Index("orchestrator_urgent_order", "rank", "since"),
 )
 
-# Nodes that wait for their place under a rate limit.
+# This table lists the nodes that wait for their place under a rate limit.
 rate_waiters = Table(
     "orchestrator_rate_waiters",
     metadata,
@@ -121,7 +121,7 @@ rate_waiters = Table(
     Index("orchestrator_rate_waiters_order", "key", "rank", "since"),
 )
 
-# One row for each transition of a run. Its events have the ids up to `last`.
+# There is one row for each transition of a run. Its events have the ids up to `last`.
 history = Table(
     "orchestrator_history",
     metadata,
@@ -188,7 +188,7 @@ definitions = Table(
     _required("definition", Text),
 )
 
-# One row, which tells this database from others.
+# This table has one row, which tells this database from others.
 identity = Table(
     "orchestrator_identity",
     metadata,
@@ -205,7 +205,7 @@ processes = Table(
     _required("presence", Text),
 )
 
-# A worker process's word that it is alive and still has its claims. With no claims listed, it covers them all.
+# A row says that a worker process is alive and still has its claims. If it lists no claims, it covers them all.
 vouchers = Table(
     "orchestrator_vouchers",
     metadata,
@@ -215,7 +215,7 @@ vouchers = Table(
     Column("claims", Text),
 )
 
-# Totals that every process adds to.
+# Every process adds to these totals.
 counters = Table(
     "orchestrator_counters",
     metadata,

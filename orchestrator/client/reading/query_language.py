@@ -26,7 +26,7 @@ from orchestrator.store.reads.conditions import (
 from orchestrator.store.reads.listing import Sort
 
 MAX_LENGTH = 16_000
-MAX_DEPTH = 16  # SQLite's parser has a stack of 100
+MAX_DEPTH = 16  # SQLite's parser has a stack of only 100 entries.
 MAX_COMPARISONS = 200
 MAX_SORTS = 4
 TAG_PREFIX = "tags."

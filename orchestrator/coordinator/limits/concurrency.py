@@ -1,4 +1,4 @@
-"""Concurrency limits. A slot is a mark on a live node, so it ends when the node moves on."""
+"""Concurrency limits. A slot is stored on the node that has it, so it is freed when that node moves on."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""Debounce. A key's row names the run that is being held back, and each start with that key replaces its input.
+"""Debounce. A key's row names the run that is being delayed, and each start with that key replaces its input.
 
 A caller's transaction must not lock that row. Its run stands in a waitlist of the key instead, where later starts find
 it, until the follow-up of that transaction has written the row.
@@ -20,7 +20,7 @@ def join(batch: Batch, key: str, command: StartRun) -> Run | None:
     for run_id in filter(None, (recorded, *unrecorded)):
         was_read = run_id in batch.runs
         run = batch.find_run(run_id)
-        if run and _is_held_back(batch, run):
+        if run and _is_delayed(batch, run):
             root = batch.node(run, ROOT)
             root.spec, run.info.context = command.root, command.context
             nodes.put(batch, run, root)
@@ -28,12 +28,13 @@ def join(batch: Batch, key: str, command: StartRun) -> Run | None:
             batch.load_nodes([(run.id, DEADLINE)])
             runs.set_deadline(batch, run, command.root)
             return run
-        if batch.confined and not was_read:  # A run that has begun stays so, and the save need not lock it.
+        # A run that has begun can never be joined again, so the save need not lock it.
+        if batch.confined and not was_read:
             batch.runs.pop(run_id, None)
     return None
 
 
-def _is_held_back(batch: Batch, run: Run) -> bool:
+def _is_delayed(batch: Batch, run: Run) -> bool:
     if run.status is not Status.RUNNING:
         return False
     root = batch.node(run, ROOT)
@@ -41,7 +42,7 @@ def _is_held_back(batch: Batch, run: Run) -> bool:
 
 
 def record(batch: Batch, key: str, run: Run, until: int) -> None:
-    """Later starts with this key are to join the run."""
+    """Make later starts with this key join the run."""
     if batch.confined:
         follow_ups.of(batch, run).debounce_key = key
         nodes.move(batch, run, follow_ups.hidden_node(batch, run, DEBOUNCER), State.WAITING, key, batch.now)
@@ -52,5 +53,5 @@ def record(batch: Batch, key: str, run: Run, until: int) -> None:
 
 def follow_up(batch: Batch, key: str, run: Run) -> None:
     nodes.move(batch, run, follow_ups.hidden_node(batch, run, DEBOUNCER), State.SUCCEEDED)
-    if _is_held_back(batch, run):
+    if _is_delayed(batch, run):
         record(batch, key, run, batch.node(run, ROOT).due or batch.now)

@@ -17,14 +17,17 @@ class Line:
 
     def __init__(self, read_after: Callable[[Waiter], list[Waiter]], after: Waiter = FRONT) -> None:
         self._read_after = read_after
-        self._read_to: Waiter | None = after  # None once the stored line is used up.
+        self._read_to: Waiter | None = after  # It is None once every stored waiter has been read.
         self._known: list[Waiter] = []
 
     def join(self, waiter: Waiter) -> None:
         heappush(self._known, waiter)
 
     def first(self, if_waiting: Callable[[Waiter], T | None]) -> T | None:
-        """`if_waiting` returns None for one that has left the line since it was stored."""
+        """Return what `if_waiting` gives for the first waiter.
+
+        It must give None for a waiter that has left the line.
+        """
         while True:
             if self._read_to and (not self._known or self._known[0] > self._read_to):
                 stored = self._read_after(self._read_to)

@@ -1,4 +1,7 @@
-"""Rate limits. Each node that has to wait books a start time, and each time that comes goes to the first in line."""
+"""Rate limits.
+
+Each node that has to wait books a start time. When a booked time comes, the first node in line starts.
+"""
 
 from orchestrator.coordinator import nodes
 from orchestrator.coordinator.batch import Batch
@@ -19,12 +22,12 @@ def within_rate(batch: Batch, run: Run, node: Node) -> bool:
     key = concurrency.key_for(batch, run, node, rate)
     key_state = batch.key_state(f"rate/{key}")
     key_state.changed = True
-    # Booked nodes wake a little unevenly. The spacing pays for that slack, so no period exceeds the count.
+    # Booked nodes wake a little unevenly, so some slack is allowed. Wider spacing keeps each period within the count.
     slack = rate.per // 20
     spacing = -(-(rate.per + slack) // rate.count)
     info, now = key_state.info, batch.now
     if info.run_id and info.booked > now + LONG_LINE and not concurrency.is_throttled(batch, info.run_id):
-        info.booked = 0  # the end of the line was canceled, and its places must not keep new work waiting
+        info.booked = 0  # The last node in line was canceled, and unused bookings must not keep new work waiting.
     if now >= info.next - slack and (node.info.booked or now >= info.booked):
         info.next = max(info.next, now) + spacing
         node.info.booked, node.info.booking = False, None

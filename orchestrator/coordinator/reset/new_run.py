@@ -16,7 +16,7 @@ from orchestrator.model.state import FINAL, LastTask, Node, NodeInfo, Resolution
 
 
 def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: str) -> ResetReport:
-    """With no `run_id`, only report."""
+    """Make the new run, and report what it keeps. With no `run_id`, change nothing and only report."""
     if batch.current(old.workflow_id) is not old:
         # The later run may have undone, or repeated, what this one would keep.
         raise Conflict(f"Workflow {old.workflow_id!r} has a later run than {old.id}. Only the latest can be reset.")
@@ -145,7 +145,7 @@ def _in_doubt(node: Node, reset_plan: ResetPlan) -> bool:
 def _copy(batch: Batch, old: Run, node: Node, reset_plan: ResetPlan, kept: bool) -> Node:
     info = node.info
     key = old.key_of(node)
-    if kept and node.state not in FINAL:  # an item that was still in flight when its map was skipped
+    if kept and node.state not in FINAL:  # This item was still in flight when its map was skipped.
         ended = NodeInfo(key=key, halted=True, in_doubt=_in_doubt(node, reset_plan), closed_at=info.started_at)
         return Node(node.seq, node.spec, ended, State.CANCELED)
     if kept:
@@ -170,7 +170,8 @@ def _copy(batch: Batch, old: Run, node: Node, reset_plan: ResetPlan, kept: bool)
     if node.seq == ROOT:
         same = NodeInfo(key=info.key or old.id, scheduled_at=info.scheduled_at)
         return Node(ROOT, node.spec, same)
-    # A gate that was closed could take no signal, so only a timer keeps its deadline through a stop.
+    # A gate cannot take a signal while its run is stopped, so it keeps its deadline only if it was still waiting. A
+    # timer always keeps it.
     waiting = node.spec.kind is Kind.TIMER or (node.spec.kind is Kind.GATE and node.state is State.WAITING)
     fresh = NodeInfo(key=key, preset=preset, in_doubt=in_doubt, scheduled_at=info.scheduled_at if waiting else None)
     fresh.first, fresh.count = info.first, info.count
@@ -238,7 +239,7 @@ def _take_children(batch: Batch, run: Run, children: list[Run], reason: str) -> 
 
 
 def revive_child(batch: Batch, run: Run, node: Node) -> None:
-    """The node's turn has come. Its child goes on from where it stopped, unless somebody has seen to that."""
+    """The run has reached the node. Reset its child to go on from where it stopped, unless somebody already has."""
     reason, node.info.revive = node.info.revive, None
     child = batch.current(node.info.child) if reason and node.info.child else None
     if reason and child and child.parent_run_id == run.id and child.status not in (Status.RUNNING, Status.COMPLETED):

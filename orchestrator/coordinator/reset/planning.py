@@ -16,8 +16,8 @@ from orchestrator.model.state import FINAL, Node, Run, State, Status
 class Choice:
     nodes: list[Node]
     redeliver: bool = True
-    mend: bool = False  # a retry or skip of these very nodes: the waits in front of them are not repeated
-    rejoined: set[int] = field(default_factory=set)  # chosen nodes whose child goes on instead of starting again
+    mend: bool = False  # This is a retry or skip of these very nodes, so the waits in front of them are not repeated.
+    rejoined: set[int] = field(default_factory=set)  # The children of these nodes go on, and do not start again.
     repeat_standing: bool = False
 
 
@@ -27,19 +27,19 @@ class ResetPlan:
 
     nodes: dict[int, Node]
     afresh: set[int]
-    reopened: set[int]  # maps that keep some of their items, and nodes that keep their child
-    dropped: set[int]  # afresh, and made again only if the new run gets that far
+    reopened: set[int]  # These are maps that keep some of their items, and nodes that keep their child.
+    dropped: set[int]  # These are not copied. They are made again only if the new run gets that far.
     undone: set[int]
-    yield_number: int  # a script goes on from this yield
+    yield_number: int  # A script goes on from this yield.
     mends: bool
-    standing: dict[int, Node]  # Afresh although they may have taken effect, and an undo has not run.
-    unsure: list[Node]  # Those of them that a retry can neither keep nor safely repeat.
+    standing: dict[int, Node]  # These start afresh, although they may have taken effect and no undo has run.
+    unsure: list[Node]  # A retry can neither keep nor safely repeat these standing steps.
 
 
 def reset_plan(batch: Batch, old: Run, choice: Choice) -> ResetPlan:
     everything = batch.all_nodes(old)
     forward: dict[int, Node] = {}
-    for node in everything:  # an undo's or hook's own effects stay behind with it
+    for node in everything:  # The effects of an undo or a hook are left out, as their owner is.
         if node.spec.role in FORWARD and (node.spec.owner is None or node.spec.owner in forward):
             forward[node.seq] = node
     for node in choice.nodes:
@@ -47,7 +47,7 @@ def reset_plan(batch: Batch, old: Run, choice: Choice) -> ResetPlan:
             raise Invalid(f"{node.spec.name!r} is not a step. Reset at the step that it belongs to.", "node")
     steps = list(effects.with_undos(batch, old))
     undone = {step.seq for step, undo in steps if _is_undone(old, step, undo) and step.seq in forward}
-    if choice.mend:  # without the start node: a script that failed by its own code decides again
+    if choice.mend:  # The start node is left out, because a script that failed by its own code just decides again.
         firsts = {node.seq for node in choice.nodes} - {ROOT}
     else:
         firsts = {_step_of(forward, node.seq) for node in choice.nodes}
@@ -64,7 +64,7 @@ def reset_plan(batch: Batch, old: Run, choice: Choice) -> ResetPlan:
     if old.info.script and yield_number and not choice.mend:
         beside = [n for n in forward.values() if n.spec.yield_number == yield_number and n.spec.kind not in PASSING]
         if all(node.seq in afresh for node in beside):
-            yield_number -= 1  # nothing of this yield is kept, so the script is free to yield something else
+            yield_number -= 1  # Nothing of this yield is kept, so the script is free to yield something else.
     dropped = {seq for seq, node in forward.items() if node.spec.yield_number > yield_number}
     rejoined -= dropped
     afresh, reopened = (afresh | dropped) - rejoined, reopened | rejoined
@@ -101,7 +101,7 @@ def _standing(batch: Batch, run: Run, steps: list[tuple[Node, Node | None]]) -> 
 
 
 def _has_standing_steps(batch: Batch, run: Run) -> bool:
-    """Whether the run, or one below it, has done work that has an undo and that starting it again would repeat."""
+    """Return whether starting the run again would repeat work that has an undo, in it or in a run below it."""
     ahead = [run]
     while ahead:
         run = ahead.pop()
@@ -122,13 +122,16 @@ def unreached(batch: Batch, run: Run) -> list[str]:
 
 
 def _step_of(forward: dict[int, Node], seq: int) -> int:
-    """A handler's effect can only be made again by its handler."""
+    """Return the step to reset at.
+
+    For an effect that is its owner, because only the owner's handler can make it again.
+    """
     spec = forward[seq].spec
     return spec.owner if spec.role is Role.EFFECT and spec.owner in forward and spec.owner is not None else seq
 
 
 def _is_undone(run: Run, step: Node, undo: Node | None) -> bool:
-    """Whether an undo has, or may have, reversed the step."""
+    """Return whether an undo has, or may have, reversed the step."""
     if undo and effects.is_half_done(undo) and run.status is Status.RUNNING:
         raise Conflict(
             f"{undo.spec.name!r} has begun but not ended, so it is unknown whether its step still stands. "
@@ -196,7 +199,8 @@ def _following(forward: dict[int, Node], firsts: set[int]) -> tuple[set[int], se
 def is_kept(batch: Batch, old: Run, node: Node, reset_plan: ResetPlan) -> bool:
     if node.seq == ROOT or node.seq in reset_plan.afresh or node.seq in reset_plan.reopened:
         return False
-    if node.state not in FINAL or node.info.halted:  # unless it is an item of a map whose own outcome stands
+    # Such a node is kept only if it is an item of a map whose own outcome is kept.
+    if node.state not in FINAL or node.info.halted:
         owner = node.spec.owner
         return (
             node.spec.role is Role.ITEM
@@ -228,7 +232,7 @@ def causes(batch: Batch, run: Run) -> list[Node]:
 
 
 def _culprit(batch: Batch, run: Run, node: Node) -> Node:
-    """A map fails by one of its items, a script by one of its steps, and a join by a wait. The others' work stands."""
+    """Return the node that caused the failure: an item of a map, a step of a script, or a wait before a join."""
     failure = node.info.failure
     if failure and (node.spec.kind in (Kind.MAP, Kind.START) or node.info.lapsed):
         return next((other for other in batch.all_nodes(run) if other.spec.name == failure.node), node)

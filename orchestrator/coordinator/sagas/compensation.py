@@ -21,7 +21,7 @@ Mirror = Callable[[Node, set[int]], set[int]]
 
 
 def is_due(step: Node) -> bool:
-    """Whether the step's undo must run."""
+    """Return whether the step's undo must run."""
     undo = step.spec.undo
     if undo is None or step.info.resolution:
         return False
@@ -57,7 +57,8 @@ def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, DeclaredSpec])
         spec = replace(undos[step.seq], name=UNDO_PREFIX + step.spec.name, role=Role.UNDO, edges=[])
         undo = _place_undo(batch, run, spec, before, source, step)
         undo.info.reverses = step.seq
-        # An undo that ran in doubt may have found nothing. Under the same key, this one would pass for its repeat.
+        # An undo that ran before the late success may have found nothing to undo. This one needs a new key, or it would
+        # be taken for a repeat.
         if undos[step.seq].in_doubt and step.seq in undone_too_soon:
             undo.info.key = f"{undo.info.key}{UNDO_KEY_SUFFIX}"
         return {undo.seq}
@@ -100,7 +101,7 @@ def _mirror_items(items: list[Node], width: int | None, before: set[int], mirror
 
 
 def _joined(batch: Batch, run: Run, undos: set[int]) -> set[int]:
-    """One node that stands for several, which keeps the number of edges linear."""
+    """Put one join after several undos, which keeps the number of edges linear."""
     if len(undos) < 2:
         return undos
     spec = JoinSpec(f"{UNDO_PREFIX}join-{run.info.size}", role=Role.UNDO)

@@ -102,7 +102,7 @@ def succeeded_late(batch: Batch, run: Run, step: Node, result: str) -> None:
 
 
 def _heir_of(batch: Batch, run: Run, step: Node) -> tuple[Run, Node] | None:
-    """The same step in the latest run that has taken it over, which is the one that goes by its key."""
+    """Find the same step in the latest run that has taken it over. It is the node with the same idempotency key."""
     key, later = run.key_of(step), batch.current(run.workflow_id)
     while later and later.generation > run.generation:
         if later.info.reset_from and not later.archived:

@@ -10,7 +10,7 @@ from orchestrator.model.state import Node, Resolution, Run, Status
 
 
 def _find(batch: Batch, target: Target) -> Run:
-    """Doubt belongs to one run, which later runs of its workflow id may have followed."""
+    """Find the run that has the doubt. It need not be the latest run of its workflow id."""
     named = batch.find_run(target.run_id) if target.run_id else None
     if named and named.workflow_id == target.workflow_id and (named.info.in_doubt or target.exact):
         return named

@@ -31,7 +31,7 @@ def took_effect(step: Node) -> bool:
 
 
 def may_have_run(node: Node) -> bool:
-    """Whether an attempt that has not succeeded may have had its effect all the same."""
+    """Return whether an attempt that has not succeeded may have had its effect all the same."""
     attempted = node.spec.kind in (Kind.TASK, Kind.CLOSURE) and node.info.attempt > 0
     return node.info.in_doubt or (attempted and node.state not in FINAL)
 
@@ -41,17 +41,17 @@ def has_begun(undo: Node) -> bool:
 
 
 def is_half_done(undo: Node | None) -> bool:
-    """Whether the undo began, and was then neither finished nor skipped."""
+    """Return whether the undo began, and was then neither finished nor skipped."""
     return undo is not None and has_begun(undo) and undo.state not in (State.SUCCEEDED, State.SKIPPED)
 
 
 def may_be_reversed(step: Node, undo: Node | None) -> bool:
-    """Whether an undo has done some or all of its work. One that raced with a late success may have, too."""
+    """Return whether an undo has done some or all of its work. One that raced with a late success may have, too."""
     return step.info.half_undone or is_half_done(undo) or (undo is not None and undo.state is State.SUCCEEDED)
 
 
 def was_waived(undo: Node | None) -> bool:
-    """Whether an operator skipped the undo. One that was never due has no key."""
+    """Return whether an operator skipped the undo. One that was never due has no key."""
     return undo is not None and undo.state is State.SKIPPED and undo.info.key is not None and not undo.info.halted
 
 
@@ -67,7 +67,7 @@ def fate(step: Node, undo: Node | None) -> Fate:
         return Fate.IN_DOUBT
     if succeeded(step):
         return Fate.STANDS
-    if evidence:  # A success that nothing has acted on needs a person just as doubt does.
+    if evidence:  # A late success that nothing has acted on needs an operator, just as doubt does.
         return Fate.IN_DOUBT if evidence.event and not was_waived(undo) else Fate.STANDS
     return Fate.IN_DOUBT if may_have_run(step) else Fate.NOTHING
 
@@ -102,5 +102,5 @@ def portable(batch: Batch, run: Run, step: Node) -> DeclaredSpec | None:
     """The undo of a step that took effect, for a run in which the steps before it may give other results."""
     try:
         return step.spec.undo and bound_undo(batch, run, step)
-    except Invalid:  # It blocks when it is due, and says why.
+    except Invalid:  # The undo will block when it is due, and say why.
         return step.spec.undo

@@ -29,7 +29,7 @@ def take_up(batch: Batch, run: Run, node: Node) -> None:
     """A script or a map has made a node with the name of an inherited one. It may be that same step again."""
     old, step = earlier(batch, run, node.spec.name)
     was, now = step.spec, node.spec
-    # An item is named by its place, which says nothing if the list has changed.
+    # An item is named by its position, and the list may have changed, so its arguments must match too.
     if (was.kind, was.action) == (now.kind, now.action) and (now.role is not Role.ITEM or was.args == now.args):
         del run.info.inherited[now.name]
         inherit(batch, node, old, step)

@@ -106,7 +106,7 @@ def end(batch: Batch, run: Run, straggler: Node) -> None:
 
 
 def after_close(batch: Batch, run: Run) -> None:
-    """Only those that hold a slot still matter. A late success counts with or without its straggler."""
+    """End the stragglers of a closed run, except those that have a slot. A late success is recorded either way."""
     for straggler in batch.lookup(run)(list(run.info.stragglers.values())):
         if not straggler.slot:
             end(batch, run, straggler)

@@ -52,7 +52,7 @@ def wanted_after(commit: Commit) -> Iterator[tuple[Address, NodeId]]:
             if waitlist is None or node.due is None:
                 continue
             if waitlist.startswith(QUEUE_WAITLIST):
-                # One that was handed back is slow, and one whose worker was lost may be why.
+                # Send a node alone if it was handed back (it is slow) or lost its worker (it may have killed it).
                 alone = node.info.token > 0 and spec.kind is not Kind.START
                 yield Address(waitlist[len(QUEUE_WAITLIST) :], spec.action, spec.priority, alone), (run.id, node.seq)
             elif waitlist == TIMER_WAITLIST and node.due <= commit.now + HORIZON:

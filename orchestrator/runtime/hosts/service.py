@@ -41,7 +41,8 @@ class Service:
         self.announcer = runtime().new_announcer(self.id, self.queues, self.pool, self.concurrency)
         self.announcer.may_stand_in = not embedded
         self._main_pid, self._main_process = os.getpid(), multiprocessing.current_process()
-        self._stopping = mmap.mmap(-1, 1)  # shared with prefork children, which get no signal of a warm stop
+        # Prefork children share this flag, because they get no signal of a warm stop.
+        self._stopping = mmap.mmap(-1, 1)
         self._workers: dict[int, Worker] = {}
         self._lock = threading.Lock()
         self.replacing = self._finishing = False

@@ -102,7 +102,7 @@ class Reaper:
 
     def _apply(self, command: Callable[[list[NodeId]], Command[object]], waitlist: str, until: int, most: int) -> int:
         found = self._due(waitlist, until, most)
-        # One command each, so that the committer can single a bad row out.
+        # Each node gets its own command, so that the committer can single a bad row out.
         replies = self._committer.call_many([command([node]) for node in found], insists=self._store.database.is_sqlite)
         handled = len(found)
         for node, reply in zip(found, replies, strict=True):

@@ -28,7 +28,7 @@ SILENCE = 10 * SECOND
 POLL_SECONDS = 0.2
 
 _MIGRATION_LOCK = 0x6F72636865737472
-_alembic = threading.Lock()  # its context is a global
+_alembic = threading.Lock()  # Alembic's context is a global, so a process runs one migration at a time.
 
 
 class Observer(Protocol):
@@ -146,7 +146,7 @@ def _recent_reports(connection: Connection) -> dict[str, int]:
 
 def _migrate(database: "Database", observer: Observer | None) -> str | None:
     """Returns the revision that it found."""
-    from alembic import command  # slow to import, and seldom needed
+    from alembic import command  # Alembic is slow to import, and is seldom needed.
     from alembic.config import Config
 
     with database.write(check=False) as connection:

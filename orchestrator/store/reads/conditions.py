@@ -55,7 +55,7 @@ class Test(Enum):
 
 @dataclass(frozen=True)
 class Comparison:
-    """False, and never unknown, for a run that lacks the subject."""
+    """A comparison is false for a run that lacks the subject. It is never unknown, as it would be in SQL."""
 
     subject: Subject
     test: Test
@@ -193,5 +193,8 @@ def _tested(column: ColumnElement[Any], comparison: Comparison) -> Sql:
 
 
 def bound(value: Tag) -> ColumnElement[Any]:
-    """PostgreSQL would otherwise cast a number to its column's type, which it may not fit."""
+    """Bind a value with its own type.
+
+    PostgreSQL would otherwise cast a number to its column's type, where it may not fit.
+    """
     return literal(value, BigInteger()) if isinstance(value, int) else literal(value)

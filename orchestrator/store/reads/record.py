@@ -99,7 +99,7 @@ class Record:
         return self._read(wanted, outputs=False) if steps else []
 
     def notable_nodes(self, after: int, most: int) -> list[Node]:
-        """Scans for those under way, and then for those that failed or are in doubt, and for undos."""
+        """Scan for the nodes that are under way, and then for undos and for nodes that failed or are in doubt."""
         c = self._nodes.c
         under_way: ColumnElement[bool] = c.state.not_in([constant(state) for state in (State.PENDING, *sorted(FINAL))])
         amiss = (c.state == constant(State.FAILED)) | c.in_doubt.is_not(None)
@@ -108,7 +108,7 @@ class Record:
         return self._read(self._select(c.seq > after, or_(under_way, amiss, undo)).order_by(rank, c.seq).limit(most))
 
     def named(self, name: str) -> Node | None:
-        """Scans the run."""
+        """Find nodes by name. This scans the run."""
         wanted = self._select(self._nodes.c.seq >= ROOT, self._nodes.c.name == storable(name))
         return next(iter(self._read(wanted, outputs=True)), None)
 
@@ -120,7 +120,7 @@ class Record:
         return case((node.role == is_item, node.owner), (node.role != constant(Role.STEP), of_owner.scalar_subquery()))
 
     def folds(self) -> list[Fold]:
-        """Scans the run."""
+        """Count the states of each map's items. This scans the run."""
         c = self._nodes.c
         owned = select(self._map_of_node().label("map"), c.role, c.state)
         rows = owned.where(c.run_id == self.run.id, c.role.in_([constant(Role.ITEM), constant(Role.UNDO)])).subquery()

@@ -19,6 +19,6 @@ def find(connection: Connection, workflow_id: str, run_id: str | None, follow: b
 
 
 def children(connection: Connection, run_id: str) -> list[Run]:
-    """In the order in which they started."""
+    """Return the run's children in the order in which they started."""
     found = due_work.runs_by_id(connection, loading.SqlSource(connection).children(run_id, only_open=False))
     return sorted(found, key=lambda run: (run.started_at, run.info.parent.node if run.info.parent else 0))

@@ -58,7 +58,7 @@ def _within(prefix: str) -> ColumnElement[bool]:
 
 
 def heads(connection: Connection) -> list[Head]:
-    """In a few index probes for each queue, however long the queues are."""
+    """Return the head of each queue. It takes a few index probes for each, however long the queues are."""
     c = nodes.c
     places: dict[str, tuple[int, str, int]] = {}
     wanted = {QUEUE_WAITLIST + queue: 1 for queue in due_work.oldest_by_waitlist(connection)}

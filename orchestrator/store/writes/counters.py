@@ -19,7 +19,7 @@ class Series(NamedTuple):
 
 
 def add(connection: Connection, amounts: Mapping[Series, int]) -> None:
-    # Sorted, so that two processes lock the rows in the same order.
+    # The rows are sorted, so that two processes lock them in the same order.
     rows = sorted((series.metric, dump(series[1:]), amount) for series, amount in amounts.items())
     into = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(counters)
     upsert = into.from_select(list(counters.c), select(given("rows", list(counters.c))).where(true()))

@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
 
 def has_work(connection: Connection, now: int) -> tuple[bool, bool]:
-    """Whether any message is due for its first try, and whether any waits."""
+    """Return whether any message is due for its first try, and whether any waits."""
     [(due, waiting)] = _ANY(connection, now=now)
     return bool(due), bool(waiting)
 
@@ -100,7 +100,7 @@ def count(connection: Connection) -> int:
 
 
 def waiting(connection: Connection, after: str, most: int) -> list[tuple[Message, Obstacle]]:
-    """In the order of their ids."""
+    """Return the waiting messages in the order of their ids."""
     rows = connection.execute(select(outbox).where(_WAITS, outbox.c.id > after).order_by(outbox.c.id).limit(most))
     return [(_decode_message(row.message), _decode_obstacle(row.error)) for row in rows]
 

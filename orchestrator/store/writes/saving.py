@@ -82,7 +82,7 @@ class Write:
             )
             return upsert
         matches = [column == rows.c[column.name] for column in key]
-        if self.verb is Verb.DELETE and dialect == "sqlite":  # which has no DELETE ... USING
+        if self.verb is Verb.DELETE and dialect == "sqlite":  # SQLite has no DELETE ... USING.
             rowid = literal_column(f"{table.name}.rowid", Integer())
             return delete(table).where(rowid.in_(select(rowid).where(*matches).correlate(None)))
         if self.verb is Verb.DELETE:
@@ -197,14 +197,14 @@ def _rows(batch: Batch) -> Rows:
     for changes in batch.changes.values():
         _run_rows(rows, changes, batch.now)
     if "new_runs" in rows:
-        rows["new_runs"].sort(key=lambda row: row[1:3])  # two batches that start the same ids must not deadlock
+        rows["new_runs"].sort(key=lambda row: row[1:3])  # Two batches that start the same ids must not deadlock.
     for signal in batch.signals.values():
         rows["signals"].append(msgspec.structs.astuple(signal))
     if batch.removed_signals:
         rows["removed_signals"] += batch.removed_signals
     for key_state in batch.key_states.values():
         if key_state.changed:
-            # A version is never used twice, even if the key_state is swept away and made again.
+            # A version is never used twice, even if the key's row is swept away and made again.
             version, needed_until = (
                 max(key_state.version + 1, batch.now),
                 max(batch.now, key_state.info.next, key_state.info.booked),

@@ -102,7 +102,7 @@ def _values(schedule: StoredSchedule) -> dict[str, object]:
 
 
 def add(connection: Connection, schedule: StoredSchedule) -> bool:
-    """False if the name is taken."""
+    """Add the schedule, or return False if its name is taken."""
     into = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(schedules)
     added = into.values(name=schedule.name, **_values(schedule)).on_conflict_do_nothing().returning(schedules.c.name)
     return bool(connection.execute(added).all())
@@ -125,7 +125,7 @@ def open_among(connection: Connection, workflow_ids: Collection[str]) -> set[str
 
 
 def statuses(connection: Connection, workflow_ids: Collection[str]) -> dict[str, Status]:
-    """Of each workflow id's latest run."""
+    """Return the status of each workflow id's latest run."""
     found: dict[str, Status] = {}
     for table, visible in ((archived_runs, ()), (runs, (IS_RUN,))):
         latest = select(table.c.workflow_id, table.c.status).where(table.c.workflow_id.in_(_IDS), *visible)

@@ -36,7 +36,7 @@ def errors_of(node: Node) -> int:
 
 
 def convert(run: Run) -> None:
-    """For an open run."""
+    """Convert an open run's reason for being blocked to format 2."""
     reasons = []
     for node in run.nodes.values():
         tally = node.tally
