@@ -29,7 +29,7 @@ class Forks(process_hooks.ProcessAware):
 
     def before_fork(self) -> None:
         """The signals are blocked, so that one which is sent to the child at once finds its default action."""
-        if not self.in_child and (self._owns_process or running_attempt.get(None)):
+        if not self.in_child and (self._owns_process or running_attempt.get(None) is not None):
             inherited = [number for number in CONTROL_SIGNALS if self._is_the_hosts(number)]
             blocked = set(inherited).difference(signal.pthread_sigmask(signal.SIG_BLOCK, inherited))
             self._forking[threading.get_ident()] = (inherited, blocked)

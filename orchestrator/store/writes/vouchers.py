@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import URL, Connection, bindparam, delete, select
-from sqlalchemy.dialects import postgresql
 
 from orchestrator.model.documents import dump
 from orchestrator.model.vouchers import ClaimId, Voucher
@@ -49,7 +48,7 @@ def for_keeper(url: URL, schema: str | None) -> BareStatement:
     """It takes a worker's id, a process's number and a lease, and vouches for all of that process's claims."""
     if url.get_backend_name() == "sqlite":
         until = "CAST((julianday('now') - 2440587.5) * 86400000000 AS INTEGER) + ?"
-        parameters = {"database": url.database, "isolation_level": None}
+        parameters: dict[str, Any] = {"database": url.database, "isolation_level": None}
         return BareStatement("sqlite3", parameters, _upsert(None, "?", "?", until, "NULL"))
     until = "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS bigint) + %s"
     url = urls.for_psycopg(url)
@@ -59,7 +58,7 @@ def for_keeper(url: URL, schema: str | None) -> BareStatement:
 
 def _upsert(schema: str | None, *values: str) -> str:
     """It is written out, because the keeper has no SQLAlchemy to run it with."""
-    prefix = postgresql.dialect().identifier_preparer.quote_schema(schema) + "." if schema else ""
+    prefix = '"{}".'.format(schema.replace('"', '""')) if schema else ""
     return (
         f"INSERT INTO {prefix}{vouchers.name} (worker, process, valid_until, claims) VALUES ({', '.join(values)}) "
         "ON CONFLICT (worker, process) DO UPDATE SET valid_until = excluded.valid_until, claims = excluded.claims"
