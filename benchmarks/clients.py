@@ -36,12 +36,12 @@ class Client(ABC):
     def chains(self, steps: int, values: Iterator[int]) -> dict[int, int]:
         """Run a chain on each value, `IN_FLIGHT` at a time. Returns each value's result."""
 
-        def waitlist() -> dict[int, int]:
+        def caller() -> dict[int, int]:
             return {value: self.chain(steps, value) for value in values}
 
         with ThreadPoolExecutor(IN_FLIGHT) as pool:
-            waitlists = [pool.submit(waitlist) for _ in range(IN_FLIGHT)]
-        return dict(pair for finished in waitlists for pair in finished.result().items())
+            callers = [pool.submit(caller) for _ in range(IN_FLIGHT)]
+        return dict(pair for finished in callers for pair in finished.result().items())
 
 
 class AsyncClient(ABC):
@@ -83,11 +83,11 @@ class OnEventLoop(Client):
         self._finish(asyncio.sleep(seconds))
 
     def chains(self, steps: int, values: Iterator[int]) -> dict[int, int]:
-        async def waitlist() -> dict[int, int]:
+        async def caller() -> dict[int, int]:
             return {value: await self._client.chain(steps, value) for value in values}
 
-        waitlists = self._finish(asyncio.gather(*(self._loop.create_task(waitlist()) for _ in range(IN_FLIGHT))))
-        return dict(pair for finished in waitlists for pair in finished.items())
+        callers = self._finish(asyncio.gather(*(self._loop.create_task(caller()) for _ in range(IN_FLIGHT))))
+        return dict(pair for finished in callers for pair in finished.items())
 
     def _finish(self, operation: Awaitable[T]) -> T:
         return self._loop.run_until_complete(asyncio.wait_for(operation, TIMEOUT_SECONDS))

@@ -45,7 +45,7 @@ def latencies(engine: Orchestrator, work: Work, in_flight: int, length: float) -
     """Runs a second, and each run's milliseconds."""
     began = time.perf_counter()
 
-    def waitlist(_: int) -> list[float]:
+    def caller(_: int) -> list[float]:
         times = []
         while (start := time.perf_counter()) < began + length or len(times) < 2:
             require(work(engine))
@@ -53,7 +53,7 @@ def latencies(engine: Orchestrator, work: Work, in_flight: int, length: float) -
         return times
 
     with ThreadPoolExecutor(in_flight) as pool:
-        times = [one for waitlist_times in pool.map(waitlist, range(in_flight)) for one in waitlist_times]
+        times = [one for caller_times in pool.map(caller, range(in_flight)) for one in caller_times]
     return len(times) / (time.perf_counter() - began), times
 
 

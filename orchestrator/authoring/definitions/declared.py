@@ -27,7 +27,7 @@ from orchestrator.authoring.policies import (
     check_queue,
 )
 from orchestrator.authoring.references.pending import Pending, Port, mistake
-from orchestrator.authoring.references.uses import Use, uses_in
+from orchestrator.authoring.references.uses import Use, passes_as_it_is, uses_in
 from orchestrator.authoring.steps import Step
 from orchestrator.model.bounds import check_name, micros
 from orchestrator.model.errors import DefinitionError, Invalid, nearest
@@ -122,10 +122,9 @@ class Declared:
                 raise mistake(f"{self.name} needs a step's result, not the step or its node. {remedy}") from None
             raise
         step: Step[Any] = Step(bind_companions(spec), self.result, ports, (self, *self.companions))
-        if refs:
-            step.uses = tuple(
-                use for name in {ref.at[0]: None for ref in refs} for use in self._uses(str(name), values)
-            )
+        for name in dict.fromkeys([str(ref.at[0]) for ref in refs]) if refs else ():
+            if not passes_as_it_is(values[name], self.parameters.codec(name).annotation):
+                step.uses += tuple(self._uses(name, values))
         if spec.undo:
             step.uses += self._uses_by_undo
         return step

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.authoring.payloads import fitting
 from orchestrator.authoring.references.pending import Pending, Port, has_pending
-from orchestrator.model.spec import Path
+from orchestrator.model.spec import ROOT, Path
 
 EVERY_ITEM = "*"
 """In a path, this stands for every item of a list."""
@@ -30,6 +30,13 @@ class Use(NamedTuple):
             f"The {self.reader} takes {fitting.show(self.wanted)}, but would be given {fitting.show(self.given)}. "
             "Pass it a value of that type, or correct one of the two annotations."
         )
+
+
+def passes_as_it_is(value: object, wanted: Any) -> bool:
+    """Whether this is a placed step's whole result, of the very class that is wanted, which needs no check."""
+    if not isinstance(value, Pending) or value._path_:
+        return False
+    return value._whole_ is wanted and isinstance(wanted, type) and value._port_.node > ROOT
 
 
 def uses_in(value: object, wanted: Any, reader: str) -> Iterator[Use]:
