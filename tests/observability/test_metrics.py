@@ -13,7 +13,7 @@ from orchestrator import Orchestrator, Start, current, graph, minutes, seconds, 
 from orchestrator.client.metrics import MetricsCollector
 from orchestrator.model.errors import Unavailable
 from orchestrator.runtime.observability import telemetry
-from orchestrator.store.writes import counters
+from orchestrator.store.store import Counters
 from orchestrator_web import create_app
 from tests.observability import flows
 from tests.support import insides
@@ -111,7 +111,7 @@ def test_counts_that_could_not_be_stored_are_stored_later(workflows, monkeypatch
 
     workflows.result(flows.single("fine"))
     with monkeypatch.context() as patch:
-        patch.setattr(counters, "add", refuse)
+        patch.setattr(Counters, "add", refuse)
         assert Scrape(workflows)("runs_started_total", workflow="single") is None
 
     assert [Scrape(workflows)("task_duration_seconds_count", task="work") for _ in range(2)] == [2, 2]
