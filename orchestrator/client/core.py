@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -93,7 +93,8 @@ class EngineCore(process_hooks.ProcessAware):
         return self._runtime
 
     def _new_runtime(self) -> Runtime:
-        kind, settings = Runtime, self.settings
+        kind: Callable[..., Runtime] = Runtime
+        settings = self.settings
         if self._eager or ("_binding" in vars(self) and self.celery.conf.task_always_eager):
             from orchestrator.runtime.eager import EagerRuntime
 

@@ -2,12 +2,13 @@
 
 import os
 import signal
+import sys
 
 import psutil
 import psycopg
 import pytest
 
-from orchestrator import RunFailed
+from orchestrator import Orchestrator, RunFailed
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Claim, Claimant
 from tests.faults import flows, unruly_flows
@@ -160,3 +161,11 @@ def test_a_transactional_task_that_outlasts_its_lease_commits_under_repeatable_r
     outlast_the_lease(cluster, run, "nap_in_a_transaction")
     cluster.ledger.record("wake up")
     assert run.result(LONG) == "repeatable read"
+
+
+def test_a_frozen_app_is_never_started_again_as_a_keeper(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    before = keepers(os.getpid())
+    with Orchestrator(flows, database_url=f"sqlite:///{tmp_path}/flows.db") as engine, engine.running(1):
+        assert keepers(os.getpid()) == before
+    assert "no Python interpreter to run a lease keeper" in caplog.text

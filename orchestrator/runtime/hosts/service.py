@@ -18,10 +18,11 @@ from orchestrator.model.errors import Unavailable
 from orchestrator.runtime.celery.adapters.pool_child import allow_multiprocessing
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.leases.vouching import Vouching
-from orchestrator.runtime.loops import log
 from orchestrator.runtime.process import Runtime
 from orchestrator.runtime.worker.host import Host
 from orchestrator.runtime.worker.worker import Worker
+
+log = logging.getLogger("orchestrator")
 
 STOP_POLL_SECONDS = 0.25
 
@@ -48,6 +49,7 @@ class Service:
         self.replacing = self._finishing = False
         self._keeper = runtime().new_keeper(self.id)
         self._keeper.start()
+        runtime().closing.callback(self._keeper.stop)  # A worker whose start fails is never stopped.
         self._vouching: Vouching | None = None
         self._stop_watcher = runtime().threads.loop("stop watcher", self._finish_if_stopping)
         if not embedded and self.pool != "prefork":
