@@ -21,10 +21,10 @@ def set_aside(connection: Connection, node: NodeId, due_by: int, until: int, rea
         return
     changes: dict[str, object] = {"version": runs.c.version + 1}
     if run.closed_at is None:
-        marks = to_set_aside(run.set_aside)
+        entries = to_set_aside(run.set_aside)
         # A block that has another cause stays in view, and this reason takes its place when that has been mended.
-        if run.blocked is None or any(run.blocked == mark.reason for mark in marks.values()):
+        if run.blocked is None or any(run.blocked == entry.reason for entry in entries.values()):
             changes["blocked"] = reason
-        marks[seq] = SetAside(reason, marks[seq].due if seq in marks else due)
-        changes["set_aside"] = dump(marks)
+        entries[seq] = SetAside(reason, entries[seq].due if seq in entries else due)
+        changes["set_aside"] = dump(entries)
     connection.execute(update(runs).where(runs.c.id == run_id).values(changes))

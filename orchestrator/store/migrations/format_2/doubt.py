@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from orchestrator.store.migrations.batches import BATCH, in_batches
-from orchestrator.store.migrations.format_2 import marks
+from orchestrator.store.migrations.format_2 import blocked
 from orchestrator.store.migrations.format_2.stored import Node, Run, Tables, unless_damaged
 
 _DONE = ("COMPLETED", "CONTINUED_AS_NEW")
@@ -31,7 +31,7 @@ def convert(tables: Tables) -> None:
                 if "doubts" in run.tally:
                     _inherit(tables, run)
                 if run.closed_at is None:
-                    marks.convert(run)
+                    blocked.convert(run)
                 else:
                     if run.id in successors:
                         _hand_on(tables, run, successors[run.id])
@@ -44,7 +44,7 @@ def convert(tables: Tables) -> None:
 def _restore_doubt(run: Run) -> None:
     """A `Fail` or a `Skip` erased the doubt that an earlier attempt had left."""
     for node in run.nodes.values():
-        attempted = node.spec.kind in ("task", "closure") and (marks.errors_of(node) or node.tally.get("losses"))
+        attempted = node.spec.kind in ("task", "closure") and (blocked.errors_of(node) or node.tally.get("losses"))
         if attempted and node.state in ("failed", "skipped"):
             node.tally["in_doubt"] = True
         if node.spec.undo and node.tally.get("in_doubt"):

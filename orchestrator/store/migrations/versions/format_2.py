@@ -8,7 +8,7 @@ import secrets
 import sqlalchemy as sa
 from alembic import op
 
-from orchestrator.store.migrations.format_2 import claims, columns, doubt, lookalikes, marks
+from orchestrator.store.migrations.format_2 import blocked, claims, columns, doubt, lookalikes
 from orchestrator.store.migrations.format_2.stored import Tables
 
 revision = "0002"
@@ -105,8 +105,8 @@ def _escape_lookalikes() -> None:
 
 def _convert_runs() -> None:
     live, archive = Tables(archived=False), Tables(archived=True)
-    marks.find_set_aside(live)
-    marks.distrust_inputs(live)
+    blocked.find_set_aside(live)
+    blocked.distrust_inputs(live)
     doubt.convert(live)
     doubt.convert(archive)
 
