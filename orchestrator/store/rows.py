@@ -16,6 +16,7 @@ _STATUSES = {status.value: status for status in Status}
 
 RUN_COLUMNS = tuple(runs.c)
 VERSION_AT = runs.c.keys().index("version")
+_INFO_AT = runs.c.keys().index("info")
 _SET_ASIDE_AT = runs.c.keys().index("set_aside")
 IS_RUN = runs.c.status != constant(Status.RESERVED)
 """Every read that users see must have this condition."""
@@ -58,6 +59,18 @@ def to_run(row: Sequence[Any]) -> Run:
         version,
         to_set_aside(row[_SET_ASIDE_AT]),
     )
+
+
+def to_listed_run(row: Sequence[Any]) -> Run:
+    """One damaged run must not hide the others in a list. It is shown by its plain columns, and as blocked."""
+    try:
+        return to_run(row)
+    except msgspec.DecodeError as error:
+        readable = list(row)
+        readable[_INFO_AT], readable[_SET_ASIDE_AT] = "{}", None
+        run = to_run(readable)
+        run.blocked = f"Its stored row is damaged ({error}). Repair the row, or restore it from a backup."
+        return run
 
 
 def to_set_aside(document: str | None) -> dict[int, SetAside]:

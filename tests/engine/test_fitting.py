@@ -165,6 +165,32 @@ def test_a_result_that_a_later_step_cannot_take_is_refused_when_the_graph_is_bui
         workflows.start(flow())
 
 
+@pytest.mark.parametrize(
+    ("last", "why"),
+    [
+        (lambda start: start.then(charge(1)), "returns a node that gives Receipt"),
+        (lambda start: start.then(each([1], charge)).stage("paid"), "returns a node that gives list"),
+        (lambda start: None, "returns no node"),
+    ],
+)
+def test_a_graph_whose_result_cannot_be_of_its_annotated_type_is_refused(workflows, last, why):
+    @graph
+    def flow(start: Start) -> Node[int]:
+        return last(start)
+
+    with pytest.raises(DefinitionError, match=f"annotated to give int, but {why}"):
+        workflows.start(flow())
+    assert workflows.steps == []
+
+
+def test_a_graph_may_give_a_result_that_can_be_read_as_its_annotated_type(workflows):
+    @graph
+    def flow(start: Start) -> Node[dict[str, Any]]:
+        return start.then(charge(1))
+
+    assert workflows.start(flow()).result()["cents"] == 1
+
+
 def test_a_field_that_its_model_stores_as_another_type_is_not_refused(workflows):
     class Numbered(BaseModel):
         id: Annotated[int, PlainSerializer(str)]

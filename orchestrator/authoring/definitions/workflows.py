@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import cached_property, reduce
 from operator import or_
-from types import UnionType
+from types import NoneType, UnionType
 from typing import (
     Any,
     Concatenate,
@@ -22,9 +22,8 @@ from orchestrator.authoring.functions.wrappers import innermost
 from orchestrator.authoring.graphs.layout import Layout
 from orchestrator.authoring.graphs.nodes import Gate, Node, Start
 from orchestrator.authoring.payloads.codec import Codec, codec_of
-from orchestrator.authoring.policies import (
-    Debounce,
-)
+from orchestrator.authoring.payloads.fitting import cannot_fit, show
+from orchestrator.authoring.policies import Debounce
 from orchestrator.authoring.references.pending import Port
 from orchestrator.authoring.steps import NOTHING, Origin, Step, check_all_used, origins
 from orchestrator.model.bounds import micros
@@ -112,15 +111,26 @@ class Graph(Workflow[P, R]):
 
     def build(self, args: str, positional: int | None = None) -> tuple[Plan, list[Declared]]:
         """Run the graph function. Also returns the tasks and workflows that it placed."""
-        layout, result = self._lay_out(args, positional)
-        return layout.plan(result), list(layout.declared)
+        layout, last = self._lay_out(args, positional)
+        self._check_result(last)
+        return layout.plan(None if last is None else last.port.node), list(layout.declared)
+
+    def _check_result(self, last: Node[Any] | None) -> None:
+        """Refuse a result that could never be read as its annotation. If that is None, no caller expects a result."""
+        given, wanted = NoneType if last is None else last.codec.annotation, self.result.annotation
+        if wanted is not NoneType and cannot_fit(given, wanted):
+            returned = "no node" if last is None else f"a node that gives {show(given)}"
+            raise DefinitionError(
+                f"The graph {self.name} is annotated to give {show(wanted)}, but returns {returned}. "
+                "Return a node of that type, or correct the annotation."
+            )
 
     def codecs(self, args: str) -> tuple[dict[str, Codec], dict[str, Codec]]:
         """Run the graph function again, to learn the types of the results that have defaults, and that are compared."""
         layout = self._lay_out(args)[0]
         return layout.codecs, layout.compared
 
-    def _lay_out(self, args: str, positional: int | None = None) -> tuple[Layout, int | None]:
+    def _lay_out(self, args: str, positional: int | None = None) -> tuple[Layout, Node[Any] | None]:
         layout = Layout()
         made: list[Origin] = []
         values = self.parameters.load(args)
@@ -140,7 +150,7 @@ class Graph(Workflow[P, R]):
             last = last._mark(MarkSpec(action="result"))
         if last is not None:
             layout.require(last.port.node, (), self.result.annotation)
-        return layout, None if last is None else last.port.node
+        return layout, last
 
 
 class Script(Workflow[P, R]):

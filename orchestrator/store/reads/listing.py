@@ -1,6 +1,7 @@
 """Pages and counts of runs."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ from orchestrator.store.reads.conditions import (
     column_of,
     sql,
 )
-from orchestrator.store.rows import IS_RUN, to_run
+from orchestrator.store.rows import IS_RUN, to_listed_run
 from orchestrator.store.sql import constant, given
 from orchestrator.store.tables import LIVE, RunTables, archived_runs, runs, tags
 
@@ -100,7 +101,7 @@ def page(
         if len(found) < most:
             wanted = statement.where(part, _after(part_keys, position) if position else true())
             rows = connection.execute(wanted.order_by(*map(_direction, part_keys)).limit(most - len(found)))
-            found += ((to_run(row), row[len(columns) :]) for row in rows)
+            found += ((to_listed_run(row), row[len(columns) :]) for row in rows)
     failures = _last_failures(connection, tables.nodes, [run for run, _ in found])
     return [Listed(run, position, failures.get(run.id)) for run, position in found]
 
@@ -193,7 +194,11 @@ def _last_failures(connection: Connection, nodes: Table, listed: Sequence[Run]) 
     rows = connection.execute(
         select(nodes.c.run_id, nodes.c.info).where(of_runs, tuple_(nodes.c.run_id, nodes.c.seq).in_(wanted))
     )
-    return {run_id: msgspec.json.decode(info, type=NodeInfo).failure for run_id, info in rows}
+    failures = {}
+    for run_id, info in rows:
+        with suppress(msgspec.DecodeError):  # A run with a damaged node is still listed, without this detail.
+            failures[run_id] = msgspec.json.decode(info, type=NodeInfo).failure
+    return failures
 
 
 def first_tag_name(connection: Connection, at_least: str) -> str | None:
