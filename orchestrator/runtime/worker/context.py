@@ -2,10 +2,11 @@
 
 import math
 import re
+import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator.model import documents
@@ -51,6 +52,7 @@ class Transaction:
 
     connection: "Connection"
     events: list[str] | None  # Progress events wait here, if they cannot be stored while the transaction is open.
+    storing: list[threading.Event] = field(default_factory=list)  # Each is set when an event that was sent is stored.
     error: BaseException | None = None  # The handler has raised this.
 
 

@@ -1,7 +1,6 @@
 """Renews the leases of a worker's claims. A renewal also stores progress, and tells if the attempt is still wanted."""
 
 import time
-from functools import partial
 
 from orchestrator.coordinator.claims import TIMEOUT_GRACE
 from orchestrator.model.bounds import SECOND
@@ -48,7 +47,14 @@ class Leases:
         self._renewed(context, asked_at, renewal)
 
     def renew(self, context: Context, event: str | None = None) -> None:
-        done = partial(self._renewed, context, time.monotonic())
+        asked_at, stored = time.monotonic(), threading.Event()
+        if event is not None and (transaction := context.transaction):
+            transaction.storing.append(stored)
+
+        def done(renewal: Renewal | Exception) -> None:
+            self._renewed(context, asked_at, renewal)
+            stored.set()
+
         self._committer.submit(Ticket(self._renewal(context, event), done, patient=True))
 
     def _renewal(self, context: Context, event: str | None = None) -> Renew:

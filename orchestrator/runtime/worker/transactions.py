@@ -19,6 +19,7 @@ log = logging.getLogger("orchestrator.worker")
 
 MOST_FREE_OUTAGES = 10
 """Each claim proves that the database works. So a task that meets an outage this often is taken to be its cause."""
+EVENT_SECONDS = 5  # The wait for a task's events is bounded, because its own transaction may have locked their run.
 AFTER_AN_OUTAGE = Outcome(Verdict.RELEASED, retry_in=SECOND // 4)
 
 
@@ -71,6 +72,8 @@ class Transactions:
             raise _RollBack(outcome)
         if context.given_up:  # Its writes are rolled back, so this is no late success.
             raise _RollBack(RELEASED)
+        if transaction.storing:  # An event that came after the outcome would be refused.
+            transaction.storing[-1].wait(EVENT_SECONDS)
         for event in transaction.events or ():
             self._transactor.within(connection, Renew(claim.run_id, claim.seq, claim.token, self._lease, None, event))
         done = self._transactor.within(connection, Finish(claim.run_id, claim.seq, claim.token, outcome), self._sends())

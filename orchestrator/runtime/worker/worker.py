@@ -181,7 +181,8 @@ class Worker:
 
     def _follow_up(self, hand: Hand, follow_up: FollowUp) -> bool:
         """Returns whether it leads to another reply."""
-        self._hands.watch()
+        if hand.waiting or hand.uncommitted:
+            self._hands.watch()
         hand.busy_since = began = time.monotonic()
         try:
             return bool(follow_up())
