@@ -1,5 +1,6 @@
 """Renews the leases of a worker's claims. A renewal also stores progress, and tells if the attempt is still wanted."""
 
+import threading
 import time
 
 from orchestrator.coordinator.claims import TIMEOUT_GRACE
