@@ -1,0 +1,19 @@
+import re
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+KINDS_OF_FAULT = 13
+
+
+@pytest.mark.timeout(420)
+def test_one_round_of_every_fault_loses_nothing_and_repeats_nothing_without_a_cause(processes, postgres, redis):
+    """The run starts servers of its own. The fixtures are here to skip it where those are not installed."""
+    run = processes.python("-m", "tests.chaos", "--runs", 400, "--rate", 25, "--burst", 11, "--untimed")
+    try:
+        assert run.wait(360) == 0
+    finally:
+        with suppress(subprocess.TimeoutExpired):
+            run.stop(30)  # It must end its servers itself, so that their files are deleted.
+    assert len(set(re.findall(r"runs  (.+) \(", run.output))) == KINDS_OF_FAULT
