@@ -11,6 +11,7 @@ from orchestrator.store.connections.errors import code_of, is_outage
 _SERIALIZATION_FAILURE = "40001"
 _CONFLICT_REMEDY = (
     "Above READ COMMITTED, this happens whenever something else changes the same run during the task. "
+    "Under SERIALIZABLE, transactional tasks that overlap can also conflict with each other. "
     "Give the task more attempts, or let it run under READ COMMITTED."
 )
 
