@@ -20,7 +20,7 @@ _CHATTY = ("celery", "kombu", "amqp", "alembic", "flower", "tornado")
 
 
 def inert(text: str) -> str:
-    """The text with its control characters spelt out. It keeps its line feeds."""
+    """Return the text with its control characters spelt out. It keeps its line feeds."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 

@@ -20,7 +20,7 @@ _PASSWORD = re.compile(r"(://[^:/@\s]{0,255}):\S{0,4096}@|([?&\s]\w*password=)[^
 
 
 def redact(text: str) -> str:
-    """The text without the passwords of any URLs in it."""
+    """Return the text without the passwords of any URLs in it."""
     return _PASSWORD.sub(lambda found: f"{found[1]}:***@" if found[1] else f"{found[2]}***", text)
 
 

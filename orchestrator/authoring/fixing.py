@@ -12,19 +12,22 @@ from orchestrator.model.errors import Invalid
 
 
 def load(codec: Codec, document: str, what: str) -> tuple[Any, str | None]:
-    """The value, and the document to store in place of this one if this one leaves part of the value open."""
+    """Return the value, and the document to store in place of this one if this one leaves part of the value open."""
     value = codec.load(document, what)
     return value, _fixed(codec, document, value, what) if codec.needs_fixing else None
 
 
 def arguments(parameters: Parameters, args: str, replaying: bool = False) -> str | None:
-    """The input to store for a run in place of this one, if this one leaves out a default, or part of a value."""
+    """Return the input to store in place of this one, if this one leaves out a default or part of a value."""
     whole = with_defaults(parameters, args, replaying)
     return given_arguments(parameters, whole) or (None if whole is args else whole)
 
 
 def with_defaults(parameters: Parameters, args: str, replaying: bool = False) -> str:
-    """A run's input, with the default of each parameter that it leaves out. It is the same object if there is none."""
+    """Return a run's input, with the default of each parameter that it leaves out.
+
+    It is the same object if there is none.
+    """
     if not (defaults := parameters.storable_defaults):
         return args
     given = {name: document.decode() for name, document in documents.members(args).items()}
@@ -44,7 +47,7 @@ def _keeps_its_type(parameters: Parameters, name: str) -> bool:
 
 
 def given_arguments(parameters: Parameters, args: str) -> str | None:
-    """The arguments to store in place of these, if these leave part of a value open. No argument is added."""
+    """Return the arguments to store in place of these, if these leave part of a value open. No argument is added."""
     members = {name: document.decode() for name, document in documents.members(args).items()}
     values = parameters.load(args)
     fixed = {
@@ -56,7 +59,7 @@ def given_arguments(parameters: Parameters, args: str) -> str | None:
 
 
 def invented(parameters: Parameters, args: str, values: dict[str, Any]) -> dict[str, str]:
-    """The arguments that may have got a value from a `default_factory` when they were read, each as it now is."""
+    """Return the current value of each argument that a `default_factory` may have filled in when it was read."""
     found = {}
     for name, stored in documents.members(args).items() if parameters.invents else ():
         codec, document = parameters.codec(name), stored.decode()

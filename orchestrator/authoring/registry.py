@@ -71,7 +71,10 @@ class Registry:
             self.scan(module)
 
     def queues(self, routed: bool = True) -> list[str]:
-        """The queues that the definitions use. Without `routed`, those that only Celery's routes name are left out."""
+        """Return the queues that the definitions use.
+
+        Without `routed`, those that only Celery's routes name are left out.
+        """
         tasks = [task for task in self.tasks.values() if routed or not task.is_routed]
         return sorted({declared.spec.queue for declared in (*tasks, *self.workflows.values())})
 
@@ -89,7 +92,7 @@ def _defines_any(module: ModuleType) -> bool:
 
 
 def signals_of(workflow: Declared) -> dict[str, Signal[Any]]:
-    """The signals that the workflow's module defines or imports. A name with two meanings is left out."""
+    """Return the signals that the workflow's module defines or imports. A name with two meanings is left out."""
     found: dict[str, list[Signal[Any]]] = {}
     for value in list(getattr(sys.modules.get(workflow.module), "__dict__", {}).values()):
         if type(value) in (Signal, Update):

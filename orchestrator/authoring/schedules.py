@@ -67,7 +67,7 @@ def _module_being_imported(caller: FrameType) -> dict[str, Any] | None:
 
 
 def declared_in(modules: Iterable[ModuleType]) -> dict[str, list[Schedule]]:
-    """The schedules that each of these modules, and each that they import, makes or names, by the module's name."""
+    """Return, by module, the schedules that these modules and those that they import make or name."""
     found: dict[str, list[Schedule]] = {}
     for names in map(vars, modules):
         values = list(names.values())
@@ -85,7 +85,7 @@ def check_schedule_name(name: object) -> str:
 
 
 def spec_of_call(call: Call, options: ScheduleOptions) -> tuple[ScheduleSpec, tuple[Declared, ...]]:
-    """The spec of a schedule that makes this call, and the definitions that the call names."""
+    """Return the spec of a schedule that makes this call, and the definitions that the call names."""
     step = _with_time(call) if callable(call) and not isinstance(call, Declared) else call
     if not isinstance(step, Step) or step.spec.kind is not Kind.CHILD:
         raise DefinitionError(

@@ -48,7 +48,7 @@ def _load(engine: "Orchestrator", module: str) -> None:
 def process_engine(
     modules: Sequence[str] | None = None, log_level: str = "INFO", **settings: Unpack[Overrides]
 ) -> "Orchestrator":
-    """The engine of a long-running command. Logging is set up first, to keep what the modules log on import."""
+    """Return the engine of a long-running command. Logging is set up first, to keep what the modules log on import."""
     logs.configure(Settings.load(**settings), log_level)
     return open_engine(modules, **settings)
 

@@ -23,7 +23,7 @@ class Exit(IntEnum):
 
     @classmethod
     def of(cls, status: str) -> "Exit":
-        """The exit code of a command that waited for a run, given the run's status."""
+        """Return the exit code of a command that waited for a run, given the run's status."""
         return {"COMPLETED": cls.OK, "RUNNING": cls.STILL_RUNNING}.get(status, cls.FAILED)
 
 

@@ -45,7 +45,10 @@ class Catalog:
         self._workers: tuple[float, list[Presence]] = (0, [])
 
     def definitions(self, names: Collection[str] | None = None) -> dict[str, Definition]:
-        """All of them, or those with these names. A task's `spec.kind` is TASK, and a workflow's is CHILD."""
+        """Return all definitions, or those with these names.
+
+        A task's `spec.kind` is TASK, and a workflow's is CHILD.
+        """
         own = {**self._registry.tasks, **self._registry.workflows}
         found = {name: describe(declared) for name, declared in own.items() if names is None or name in names}
         if names is not None and len(found) == len(set(names)):
@@ -53,7 +56,7 @@ class Catalog:
         return {**self.runtime.store.fleet.recorded_definitions(names), **found}
 
     def _cached(self, name: str) -> Definition | None:
-        """The definition, from a short-lived cache that saves a query for each request. A miss is not cached."""
+        """Return the definition, from a short-lived cache that saves a query for each request. A miss is not cached."""
         key, now = (name, self._registry.revision), time.monotonic()
         fresh_until, found = self._recent.get(key, (now, None))
         if now >= fresh_until and name.isprintable() and (found := self.definitions([name]).get(name)):
@@ -98,7 +101,7 @@ class Catalog:
         return args
 
     def payload(self, workflow: str, signal: str, payload: Any) -> str:
-        """A signal's payload as JSON, checked if the workflow's module declares that signal."""
+        """Return a signal's payload as JSON, checked if the workflow's module declares that signal."""
         what = f"payload of signal {signal!r}"
         document = dump_given(payload, what)
         is_empty = document == "{}"  # Many HTTP clients send this when they have no body.
@@ -137,7 +140,7 @@ class Signature:
         self._validator = _validator(definition.schema)
 
     def record(self, given: dict[str, str]) -> str:
-        """The arguments to store, with the defaults that the engine reads."""
+        """Return the arguments to store, with the defaults that the engine reads."""
         action, parameters = self.definition.spec.action, self.definition.parameters
         for name in given.keys() - parameters:
             hint = nearest(name, parameters) or f" It takes {', '.join(parameters) or 'none'}."

@@ -36,7 +36,7 @@ def refuse_ambiguous(runtime: Runtime, filter: str, values: list[str]) -> None:
 
 
 def _readings(value: str) -> Iterator[str]:
-    """Every stretch between two commas, or a comma and an end, that is short enough to be a name."""
+    """Yield every stretch between two commas, or a comma and an end, that is short enough to be a name."""
     parts = value.split(",")
     for first in range(len(parts)):
         for last in range(first, len(parts)):

@@ -50,7 +50,10 @@ class Schedules:
         replace: bool = False,
         **options: Unpack[ScheduleOptions],
     ) -> ScheduleView:
-        """For a workflow whose code this process need not have. `time_parameter` gets each occurrence's time."""
+        """Make a schedule for a workflow whose code this process need not have.
+
+        `time_parameter` gets each occurrence's time.
+        """
         return self._store(name, self._spec_by_name(workflow, input, time_parameter, options), paused, replace)
 
     def _spec_by_name(
@@ -84,7 +87,7 @@ class Schedules:
         return self.describe(name)
 
     def list(self, limit: int = MOST_LISTED, after: str = "") -> builtins.list[ScheduleView]:
-        """In the order of their names, from the first one past `after`."""
+        """Return schedules in the order of their names, from the first one past `after`."""
         _check_count(limit, "limit")
         self._runtime.settle()
         now = self._runtime.clock.now()
@@ -96,7 +99,7 @@ class Schedules:
         return describe(self._runtime.store, [found], now)[0]
 
     def next_times(self, name: str, count: int = 10) -> builtins.list[datetime]:
-        """In the schedule's zone. For one that is paused, the times that it would have."""
+        """Return the next times, in the schedule's zone. A paused schedule gives the times that it would have."""
         _check_count(count, "count")
         found = self._find(name)
         if not isinstance(found, StoredSchedule):
@@ -124,7 +127,10 @@ class Schedules:
         return self.describe(name)
 
     def run_now(self, name: str, *, force: bool = False) -> RunHandle[Any]:
-        """One extra run, even if it is paused. `force` starts it beside an open run that it must not overlap."""
+        """Start one extra run, even if the schedule is paused.
+
+        `force` starts it beside an open run that it must not overlap.
+        """
         with self._locked(name) as locked:
             if rules.is_held_up(locked.schedule) and not force:
                 earlier = locked.schedule.info.open[-1].workflow_id

@@ -9,7 +9,7 @@ from orchestrator.model.state import Run, Status
 
 
 def answer(reader: RunReader, name: str, key: str, timeout: float | None) -> bytes:
-    """The JSON that the handler returned for the update with that key."""
+    """Return the JSON that the handler returned for the update with that key."""
     reply = documents.members(_reply(reader, name, key, timeout))
     if "refusal" in reply:
         raise Refused(documents.parse(reply["refusal"]))

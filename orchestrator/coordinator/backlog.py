@@ -24,7 +24,7 @@ def _span(run: Run, name: str) -> Span:
 
 
 def read(batch: Batch, run: Run, name: str, first: int, last: int) -> list[StoredSignal]:
-    """The run's signals of a name with these numbers, wherever their rows are."""
+    """Return the run's signals of a name with these numbers, wherever their rows are."""
     span = _span(run, name)
     if not span.size:
         return batch.stored_signals(run.id, name, first, last)
@@ -41,7 +41,7 @@ def read(batch: Batch, run: Run, name: str, first: int, last: int) -> list[Store
 
 
 def row(batch: Batch, run: Run, name: str, seq: int) -> StoredSignal:
-    """One signal as it is stored, for a caller that changes it in place."""
+    """Return one signal as it is stored, for a caller that changes it in place."""
     span = _span(run, name)
     run_id, seq = (
         (_first_run_id(run), span.first + seq) if run.info.inbox[name][1] <= seq < span.size else (run.id, seq)

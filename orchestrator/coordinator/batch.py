@@ -119,7 +119,7 @@ class Batch:
                 self.runs.setdefault(run.id, run)
 
     def latest(self, workflow_id: str) -> Run | None:
-        """The newest row of a workflow id, which may be a reservation."""
+        """Return the newest row of a workflow id, which may be a reservation."""
         self.load_latest((workflow_id,))
         run_id = self._latest[workflow_id]
         return self.runs.get(run_id) if run_id else None
@@ -176,7 +176,7 @@ class Batch:
         return values.inputs(self.lookup(run), refs) if refs else ()
 
     def find_node(self, id: NodeId) -> tuple[Run, Node] | None:
-        """A node that a command named, and that `apply.prepare` has therefore loaded if it exists."""
+        """Return a node that a command named, and that `apply.prepare` has therefore loaded if it exists."""
         run = self.runs.get(id[0])
         node = run.nodes.get(id[1]) if run else None
         return (run, node) if run and node else None
@@ -206,7 +206,7 @@ class Batch:
         return [self._signals[key] for key in keys]
 
     def signals_with_key(self, workflow_id: str, name: str, key: str) -> list[StoredSignal]:
-        """Every copy of the signals that were sent with an idempotency key."""
+        """Return every copy of the signals that were sent with an idempotency key."""
         rows = [*self._keyed.get((workflow_id, name, key), ())]
         for signal in self.source.signals_with_key(workflow_id, name, key):
             rows.append((signal.run_id, name, signal.seq))

@@ -47,7 +47,10 @@ def _store_in_signal(batch: Batch, run: Run, gate: Node) -> None:
 
 
 def agree(batch: Batch, run: Run, node: Node, proposal: Proposal) -> str:
-    """The first value that was proposed for this argument. It is kept on the node that the argument came from."""
+    """Return the first value that was proposed for this argument.
+
+    It is kept on the node that the argument came from.
+    """
     seq, place = node.seq, f"argument {proposal.name}"
     if ref := next((ref for ref in node.spec.refs if ref.at == (proposal.name,)), None):
         seq, place = ref.node, f"result {ref.path}"

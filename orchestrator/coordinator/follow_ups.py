@@ -15,7 +15,7 @@ RETRY_AFTER = SECOND // 4
 
 
 def of(batch: Batch, run: Run) -> FollowUp:
-    """The run's list of such work, for the caller to add to. A hidden node makes the reaper come back to it."""
+    """Return the run's list of such work, for the caller to add to. A hidden node makes the reaper come back to it."""
     run.info.follow_up = run.info.follow_up or FollowUp()
     hold(batch, run, hidden_node(batch, run, FOLLOW_UP))
     return run.info.follow_up

@@ -88,7 +88,7 @@ def changeable(run: Run) -> Run:
 
 
 def _already_reset(batch: Batch, workflow_id: str, run_id: str) -> Run | None:
-    """The run that this very command made, if it is being applied again after a lost reply."""
+    """Return the run that this very command made, if it is being applied again after a lost reply."""
     current = batch.current(workflow_id)
     return current if current and current.key == run_id else None
 

@@ -10,22 +10,22 @@ class Payloads(Protocol):
     """`args` and `inputs` together are a node's arguments. A method raises `Invalid` or `Unfit` if they do not fit."""
 
     def compose(self, value: Value) -> str:
-        """One payload that holds these parts."""
+        """Return one payload that holds these parts."""
 
     def fill(self, args: str, inputs: Inputs) -> str:
-        """The arguments as one payload, for a node that is stored apart from its inputs."""
+        """Return the arguments as one payload, for a node that is stored apart from its inputs."""
 
     def matches(self, value: Value, expected: str) -> bool:
-        """Whether a result takes the edge that has this `when`."""
+        """Return whether a result takes the edge that has this `when`."""
 
     def render(self, template: Template, args: str, inputs: Inputs) -> str:
-        """The text of a child's id or of a limit's key."""
+        """Return the text of a child's id or of a limit's key."""
 
     def items(self, args: str, inputs: Inputs) -> list[str]:
-        """The payload of each item of a map."""
+        """Return the payload of each item of a map."""
 
     def message(self, args: str, inputs: Inputs) -> tuple[str | None, str]:
-        """The workflow id that a send is addressed to, if it names one, and the payload to deliver."""
+        """Return the workflow id that a send is addressed to, if it names one, and the payload to deliver."""
 
     def is_among(self, args: str, name: str, others: str) -> bool:
-        """Whether the argument of this name has the value of one of the other arguments."""
+        """Return whether the argument of this name has the value of one of the other arguments."""

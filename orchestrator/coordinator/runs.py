@@ -53,7 +53,7 @@ def first_run_id(run: Run) -> str:
 
 
 def reserve(batch: Batch, workflow_id: str, run_id: str, latest: Run | None) -> Run:
-    """The row for a workflow id's next run. It may already hold signals that were kept for that run."""
+    """Return the row for a workflow id's next run. It may already hold signals that were kept for that run."""
     if latest and latest.status is Status.RESERVED:
         return latest
     generation = latest.generation + 1 if latest else 1
@@ -89,7 +89,7 @@ def set_deadline(batch: Batch, run: Run, root: StartSpec) -> None:
 
 
 def follow(batch: Batch, old: Run, run_id: str) -> Run:
-    """The row of a run that takes over from `old`, with its lineage and its place in a hierarchy."""
+    """Return the row of a run that takes over from `old`, with its lineage and its place in a hierarchy."""
     run = reserve(batch, old.workflow_id, run_id, batch.latest(old.workflow_id))
     run.root_workflow_id = old.root_workflow_id
     run.parent_workflow_id = old.parent_workflow_id

@@ -75,7 +75,7 @@ def announce(batch: Batch, run: Run, signal: StoredSignal) -> None:
 
 
 def of_run(batch: Batch, run: Run, consumed_too: bool = False) -> list[StoredSignal]:
-    """The run's signals in the order that they came."""
+    """Return the run's signals in the order that they came."""
     found = [
         signal
         for name, (stored, consumed) in run.info.inbox.items()
@@ -85,7 +85,7 @@ def of_run(batch: Batch, run: Run, consumed_too: bool = False) -> list[StoredSig
 
 
 def oldest(batch: Batch, run: Run, name: str, count: int = 1) -> list[StoredSignal]:
-    """The first unconsumed signals of a name."""
+    """Return the first unconsumed signals of a name."""
     stored, consumed = run.info.inbox.get(name, (0, 0))
     return backlog.read(batch, run, name, consumed, min(stored, consumed + count) - 1)
 

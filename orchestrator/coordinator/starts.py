@@ -17,7 +17,7 @@ JOINED_KEY_MEMORY = 365 * 24 * 3600 * SECOND
 
 
 def root_spec(workflow: ChildSpec, args: str) -> StartSpec:
-    """The start node for a call of a workflow."""
+    """Return the start node for a call of a workflow."""
     return StartSpec(
         "start",
         workflow.action,
@@ -60,7 +60,7 @@ def start(batch: Batch, command: StartRun) -> Started:
 
 
 def _repeated(batch: Batch, command: StartRun) -> Run | None:
-    """The run that this start, or one with its key, has already made."""
+    """Return the run that this start, or one with its key, has already made."""
     if made := batch.runs.get(command.run_id):
         return made
     if command.workflow_id == command.run_id:

@@ -79,7 +79,7 @@ def undo_subtitle(box: Box, live: bool) -> str:
 
 
 def _undo_after_doubt(box: Box) -> str | None:
-    """What to say of an undo that this run did not finish, although its step did or may have taken effect."""
+    """Return what to say of an undo that this run did not finish, although its step did or may have taken effect."""
     if box.undo_state not in (None, State.SKIPPED, State.CANCELED):
         return None
     steps = [node for node in (*box.nodes, *box.items) if node.spec.undo]

@@ -174,7 +174,7 @@ def _straighten(columns: list[_Column]) -> None:
 
 
 def _heights(parts: list[_Part], everything: list[_Part]) -> tuple[list[float], list[float]]:
-    """The top and bottom of each row. The further an arc goes sideways, the more room it gets above a row."""
+    """Return the top and bottom of each row. The further an arc goes sideways, the more room it gets above a row."""
     heights: dict[int, float] = defaultdict(float)
     gaps: dict[int, float] = defaultdict(float)
     for part in parts:

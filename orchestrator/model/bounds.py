@@ -34,7 +34,7 @@ def check_name(name: object, what: str) -> str:
 
 
 def check_payload(document: bytes, what: str) -> str:
-    """The JSON document as text, if it is within the limits of one payload."""
+    """Return the JSON document as text, if it is within the limits of one payload."""
     if len(document) > MAX_PAYLOAD_BYTES:
         raise TooLarge(
             f"The {what} is {len(document):,} bytes as JSON. The limit is 4 MiB: "

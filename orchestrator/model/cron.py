@@ -67,7 +67,7 @@ def times_after(line: str, time: datetime) -> CronSim:
 
 @lru_cache(maxsize=1024)
 def _plain(line: str) -> tuple[str, bool]:
-    """The line with no names and no ranges that wrap, and whether both of its day fields must match."""
+    """Return the line with no names and no ranges that wrap, and whether both of its day fields must match."""
     parts = _ALIASES.get(line.lower(), line).lower().replace(", ", ",").split()
     if len(parts) not in (5, 6):
         return line, False

@@ -29,27 +29,27 @@ def dump(value: object) -> str:
 
 
 def payload(value: object) -> str:
-    """Plain values as a stored payload."""
+    """Turn plain values into a stored payload."""
     return marks.escape(dump(value))
 
 
 def plain(document: str | bytes) -> str:
-    """A stored payload as the JSON that is shown to people and other programs."""
+    """Turn a stored payload into the JSON that is shown to people and other programs."""
     return marks.plain(document if isinstance(document, str) else document.decode())
 
 
 def parse(document: str | bytes) -> Any:
-    """A stored payload as plain values. They are for showing: to store the payload again, pass its text on."""
+    """Read a stored payload as plain values. They are for showing: to store the payload again, pass its text on."""
     return parse_marked(plain(document))
 
 
 def members(document: str) -> dict[str, bytes]:
-    """An object's members, each still as JSON."""
+    """Return an object's members, each still as JSON."""
     return {name: bytes(raw) for name, raw in _members(document).items()}
 
 
 def items(document: str | bytes) -> list[str] | None:
-    """An array's items, each still as JSON. None if the document is not an array."""
+    """Return an array's items, each still as JSON. None if the document is not an array."""
     try:
         found = [bytes(raw).decode() for raw in _items(document)]
     except msgspec.ValidationError:
@@ -66,7 +66,7 @@ def record(documents: Iterable[tuple[str, str]]) -> str:
 
 
 def _key(holder: dict[str, Any], part: str | int) -> str:
-    """The stored key that a part of a path names."""
+    """Return the stored key that a part of a path names."""
     name = str(part)
     if name in holder and not name.startswith(marks.PREFIX):
         return name
@@ -152,7 +152,7 @@ def _equal_sets(one: list[Any], other: list[Any]) -> bool:
 
 
 def _contents(value: Any) -> object:
-    """A key that values of one spelling share, so that each item of a set is compared with few others."""
+    """Return a key that values of one spelling share, so that each item of a set is compared with few others."""
     if isinstance(value, dict):
         value = list(_plain_keys(value).values())
     if isinstance(value, list):

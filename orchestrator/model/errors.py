@@ -119,7 +119,7 @@ class Skip(Exception):
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the closest known name, with its leading space, or nothing."""
+    """Return a sentence that suggests the closest known name, with its leading space, or nothing."""
     by_lower = {candidate.lower(): candidate for candidate in known}
     matches = get_close_matches(name[:255].lower(), by_lower, n=1)
     return f" Did you mean {by_lower[matches[0]]!r}?" if matches else ""

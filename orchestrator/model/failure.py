@@ -38,7 +38,7 @@ class Unresolved(Struct, frozen=True, array_like=True):
 
 
 def storable(text: str) -> str:
-    """Free text of bounded length, without the NULs and lone surrogates that databases refuse."""
+    """Return the text with a bounded length, and without the NULs and lone surrogates that databases refuse."""
     if len(text) > MAX_TEXT:
         text = f"{text[: MAX_TEXT // 2]} [...] {text[-MAX_TEXT // 2 :]}"
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

@@ -58,12 +58,12 @@ def found_in(document: str) -> bool:
 
 
 def escape(document: str) -> str:
-    """Plain JSON in its stored form, where nothing that a user wrote can be taken for a mark."""
+    """Return plain JSON in its stored form, where nothing that a user wrote can be taken for a mark."""
     return _LOOKALIKE.sub(f"{_START}text:{PREFIX}", document) if found_in(document) else document
 
 
 def plain(document: str) -> str:
-    """A stored document as plain JSON."""
+    """Return a stored document as plain JSON."""
     if not found_in(document):
         return document
     return _LABEL.sub('"', without_state(replace_numbers(document, str) if NUMBER in document else document))
@@ -79,30 +79,30 @@ def unmarked_numbers(document: str) -> list[str]:
 
 
 def as_number(value: Any) -> Any:
-    """A parsed value, or its float if it is a marked number."""
+    """Return a parsed value, or its float if it is a marked number."""
     return float(value[len(NUMBER) :]) if type(value) is str and value.startswith(NUMBER) else value
 
 
 def without_state(document: str) -> str:
-    """The document without the marks of unset fields, tuples and sets."""
+    """Return the document without the marks of unset fields, tuples and sets."""
     if not found_in(document):
         return document
     return _STATE.sub("", document).replace(f'["{TUPLE}"]', "[]").replace(f'["{SET}"]', "[]")
 
 
 def items_of(array: list[Any]) -> list[Any]:
-    """A parsed array without the mark of a tuple or a set."""
+    """Return a parsed array without the mark of a tuple or a set."""
     return array[:-1] if array and array[-1] in (TUPLE, SET) else array
 
 
 def plain_text(text: str) -> str:
-    """One stored string without its mark."""
+    """Return one stored string without its mark."""
     label = _LABELLED.match(text)
     return text[label.end() :] if label else text
 
 
 def reader_of(value: object) -> Callable[[str], object] | None:
-    """What reads the text of a decimal or a datetime, if the value is marked as one."""
+    """Return the function that reads the value's text, if the value is marked as a decimal or a datetime."""
     label = _LABELLED.match(value) if isinstance(value, str) else None
     return _READERS.get(label[1]) if label else None
 
@@ -112,7 +112,7 @@ def data_url(value: bytes) -> str:
 
 
 def as_bytes(text: str) -> bytes | None:
-    """The bytes that a stored string stands for, if it says so itself."""
+    """Return the bytes that a stored string stands for, if it says so itself."""
     if text.startswith(DATA_URL):
         try:
             return urlsafe_b64decode(text[len(DATA_URL) :])
@@ -123,7 +123,7 @@ def as_bytes(text: str) -> bytes | None:
 
 
 def plain_with_bytes(document: str) -> tuple[str, dict[str, bytes]]:
-    """The document as plain JSON, and the bytes that some of its strings stand for."""
+    """Return the document as plain JSON, and the bytes that some of its strings stand for."""
     if not _BYTES.search(document):
         return plain(document), {}
     meanings: dict[str, set[bytes | None]] = defaultdict(set)

@@ -13,7 +13,7 @@ def result(nodes: Lookup, node: Node) -> str:
 
 
 def arguments(nodes: Lookup, node: Node) -> str:
-    """The node's arguments with its references filled in. Raises as `fill` does."""
+    """Return the node's arguments with its references filled in. Raises as `fill` does."""
     return fill(node.spec.args, values.inputs(nodes, node.spec.refs))
 
 
@@ -31,7 +31,7 @@ def compose(value: Value) -> str:
 
 
 def fill(args: str, inputs: Inputs) -> str:
-    """The arguments with a part of each input put in.
+    """Return the arguments with a part of each input put in.
 
     Raises `Unfit` if an input lacks a field that the code declared, and `Invalid` if another path leads nowhere.
     """

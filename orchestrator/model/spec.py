@@ -308,7 +308,7 @@ AnySpec = TypeVar("AnySpec", bound=Spec)
 
 
 def nested(spec: Spec) -> list[Spec]:
-    """The specs that this one holds for later: a map's item, an undo and a hook."""
+    """Return the specs that this one holds for later: a map's item, an undo and a hook."""
     return [inner for inner in (spec.item if isinstance(spec, MapSpec) else None, spec.undo, spec.hook) if inner]
 
 
@@ -317,7 +317,7 @@ def timeout_of(spec: Spec) -> int | None:
 
 
 def changed(spec: AnySpec, **fields: object) -> AnySpec:
-    """A copy with other values in those of the fields that this kind of node has."""
+    """Return a copy with other values in those of the fields that this kind of node has."""
     return replace(spec, **{name: value for name, value in fields.items() if name in spec.__struct_fields__})
 
 

@@ -308,7 +308,7 @@ class Run:
     whole: bool = False  # Every open node is in `nodes`.
 
     def key_of(self, node: Node) -> str:
-        """The idempotency key of one of the run's nodes."""
+        """Return the idempotency key of one of the run's nodes."""
         return node.info.key or f"{self.id}-{node.seq}"
 
     @property

@@ -42,7 +42,7 @@ Hook = Callable[[Any], Generator[Any, Any, Any]]
 
 
 class _Hooks:
-    """Only the hooks that the middleware overrides, so that the others cost nothing."""
+    """It lists only the hooks that the middleware overrides, so that the others cost nothing."""
 
     def __init__(self, middleware: Sequence[Middleware]) -> None:
         def named(name: str) -> tuple[Hook, ...]:

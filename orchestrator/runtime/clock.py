@@ -48,7 +48,7 @@ class DatabaseClock(Clock):
 
 
 def new_id() -> str:
-    """A version 7 UUID. New rows then land beside each other in every index."""
+    """Return a version 7 UUID. New rows then land beside each other in every index."""
     # os.urandom would release the GIL, and a busy client's thread would then wait behind all the others.
     stamp, noise = f"{time.time_ns() // 1_000_000:012x}", ssl.RAND_bytes(9).hex()
     return f"{stamp[:8]}-{stamp[8:]}-7{noise[:3]}-8{noise[3:6]}-{noise[6:]}"

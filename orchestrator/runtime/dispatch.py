@@ -15,7 +15,7 @@ class Dispatcher(Protocol):
     """Whether this process runs a worker of its own."""
 
     def sends(self) -> bool:
-        """Whether a message from this process can reach a worker. If not, a reaper sends it."""
+        """Return whether a message from this process can reach a worker. If not, a reaper sends it."""
 
     def send(self, wanted: notices.Wanted, now: int) -> None: ...
 
@@ -23,7 +23,7 @@ class Dispatcher(Protocol):
         """Offer other workers a message that this one cannot use."""
 
     def depth(self, queue: str) -> int:
-        """How many messages wait in a queue. Raises if the broker is down."""
+        """Return how many messages wait in a queue. Raises if the broker is down."""
 
 
 class BrokerDispatcher:

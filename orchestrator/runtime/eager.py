@@ -108,7 +108,7 @@ class EagerRuntime(Runtime):
                 self.blocked.pop(run.id, None)
 
     def blocked_in(self, run: Run) -> list[Run]:
-        """The blocked runs of this run's hierarchy."""
+        """Return the blocked runs of this run's hierarchy."""
         return [other for other in self.blocked.values() if other.root_workflow_id == run.root_workflow_id]
 
     def wait_closed(self, run_id: str, timeout: float | None, open_at: float = 0) -> Run | None:

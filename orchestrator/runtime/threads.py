@@ -79,7 +79,10 @@ class Threads:
         return future
 
     def trouble(self, subject: str, on_demand: bool = False) -> Trouble:
-        """For failures that a job handles itself. They are reported for as long as the caller keeps the object."""
+        """Return a `Trouble` for failures that a job handles itself.
+
+        They are reported for as long as the caller keeps it.
+        """
         trouble = Trouble(subject)
         trouble.on_demand = on_demand
         with self._lock:
@@ -87,7 +90,7 @@ class Threads:
         return trouble
 
     def problems(self) -> list[Problem]:
-        """Whatever is failing now, and each loop whose current pass has taken too long."""
+        """Return whatever is failing now, and each loop whose current pass has taken too long."""
         with self._lock:
             loops = [loop for loop in self._loops if not loop.stopped]
             jobs = [(one, one.on_demand) for one in self._troubles]
@@ -101,7 +104,7 @@ class Threads:
         return sorted(found, key=lambda problem: -problem.seconds)
 
     def lasting_problems(self) -> list[str]:
-        """What the process tells the fleet, as sentences."""
+        """Return what the process tells the fleet, as sentences."""
         return [storable(str(problem)) for problem in self.problems() if problem.seconds >= BRIEF_SECONDS]
 
     def stop(self) -> None:

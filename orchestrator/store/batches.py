@@ -73,7 +73,7 @@ class Batches(Part):
         return OwnWork(self._access.database.direct(writes=True, locks=locking))
 
     def join(self, connection: object) -> JoinedWork:
-        """For a connection that the store has given out, or that `accept` has returned."""
+        """Join the transaction of a connection that the store has given out, or that `accept` has returned."""
         return JoinedWork(self._access.database.adapt(connection))
 
     def accept(self, connection: object) -> object:

@@ -77,7 +77,7 @@ _CLOCK = Prepared(select((extract("epoch", func.clock_timestamp()) * literal_col
 
 
 def clock(connection: Connection) -> int:
-    """PostgreSQL's time, in microseconds."""
+    """Return PostgreSQL's time, in microseconds."""
     return int(_CLOCK(connection)[0][0])
 
 

@@ -68,11 +68,13 @@ def reset(connection: Connection, namespace: str | None) -> Identity:
 
 
 def location(link: Link) -> tuple[object, ...]:
-    """Where this connection finds the identity's table. Two connections agree only if they reach the very same one.
+    """Return where this connection finds the identity's table.
+
+    Two connections agree only if they reach the very same one.
 
     The id would not do here, because a copy of the database has it too. A server is known by the time at which it
-    started, which even a copy of its disk does not share. A missing table raises no error here, because that would
-    end the caller's transaction.
+    started, which even a copy of its disk does not share. A missing table raises no error here, because that would end
+    the caller's transaction.
     """
     if link.dialect.name == "sqlite":
         path = link.run("PRAGMA database_list")[0][2]

@@ -32,7 +32,7 @@ class Lending(Part):
         return False
 
     def why_refused(self, error: Exception) -> str | None:
-        """The database's own words, without our statement. None if the error is not the database's."""
+        """Return the database's own words, without our statement. None if the error is not the database's."""
         if not isinstance(error, DBAPIError):
             return None
         remedy = f" {_CONFLICT_REMEDY}" if code_of(error) == _SERIALIZATION_FAILURE else ""

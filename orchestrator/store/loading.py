@@ -70,7 +70,7 @@ def _newest_in(
 
 
 def _newest(condition: Callable[[Table], ColumnElement[bool]]) -> ColumnElement[str]:
-    """The id of a workflow id's newest such run. Its archived runs are all older than its others."""
+    """Return the id of a workflow id's newest such run. Its archived runs are all older than its others."""
     return func.coalesce(*(_newest_in(table, _named, condition(table)) for table in (runs, archived_runs)))
 
 
@@ -164,18 +164,18 @@ def nodes_between(connection: Runner, run_id: str, first: int, last: int = 2**31
 
 
 def handled_signals(connection: Connection, run_id: str, from_yield: int) -> list[StoredSignal]:
-    """The signals that a script's handlers got, in order."""
+    """Return the signals that a script's handlers got, in order."""
     return [to_signal(row) for row in _HANDLED(connection, run_id=run_id, yield_number=from_yield)]
 
 
 def replies(connection: Runner, workflow_id: str, name: str, key: str) -> list[str | None]:
-    """The reply to each copy of an update, because a reset copies signals. Dropped copies are left out."""
+    """Return the reply to each copy of an update, because a reset copies signals. Dropped copies are left out."""
     copies = SqlSource(connection).signals_with_key(workflow_id, name, key)
     return [copy.reply for copy in copies if not copy.dropped_by]
 
 
 def find_run(connection: Connection, workflow_id: str, run_id: str | None) -> Run | None:
-    """That run of the workflow id, or its latest."""
+    """Return that run of the workflow id, or its latest."""
     if rows := (_NAMED_RUN if run_id else _LATEST_RUN)(connection, workflow_id=workflow_id, run_id=run_id):
         return to_run(rows[0])
     rows = (_NAMED_ARCHIVED if run_id else _LATEST_ARCHIVED)(connection, workflow_id=workflow_id, run_id=run_id)

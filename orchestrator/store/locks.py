@@ -24,7 +24,7 @@ Locked = Mapping[str, int]
 
 
 def find(database: Database, run_ids: Collection[str]) -> Locked:
-    """Those of the runs that stay locked and unchanged for a moment."""
+    """Return those of the runs that stay locked and unchanged for a moment."""
     if found := _probe(database, run_ids):
         time.sleep(PAUSE_SECONDS)
     return still(database, found)

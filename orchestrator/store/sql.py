@@ -69,7 +69,7 @@ def _quoted_sqlite(element: Quoted, compiler: SQLCompiler, **kw: Any) -> str:
 
 
 def given(name: str, columns: Sequence[ColumnClause[Any]]) -> Subquery:
-    """The rows of the parameter `name`, a JSON array of arrays, with these columns' names and types."""
+    """Return the rows of the parameter `name`, a JSON array of arrays, with these columns' names and types."""
     value = _Elements(bindparam(name, type_=Text())).table_valued("value").c.value
     fields = (
         _Field(value, literal_column(str(position)), literal_column("NULL", column.type)).label(column.name)
@@ -79,7 +79,7 @@ def given(name: str, columns: Sequence[ColumnClause[Any]]) -> Subquery:
 
 
 def constant(text: str) -> ColumnElement[str]:
-    """One of our own strings, written into the statement so that a partial index can be chosen for it."""
+    """Write one of our own strings into the statement, so that a partial index can be chosen for it."""
     return literal_column(f"'{text}'", Text())
 
 

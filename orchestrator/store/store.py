@@ -149,7 +149,7 @@ class Retention(Part):
 
     @contextmanager
     def changing(self, archived: bool) -> Iterator[ClosedRuns]:
-        """One transaction, in which hierarchies are locked, read again, and then moved or removed."""
+        """Give one transaction, in which hierarchies are locked, read again, and then moved or removed."""
         with self._access.write() as connection:
             yield ClosedRuns(connection, ARCHIVE if archived else LIVE)
 
@@ -191,18 +191,18 @@ class Store(Part):
         return self.database.identity()
 
     def within(self, seconds: float) -> "Store":
-        """A store whose reads are canceled, and raise `Busy`, after this long."""
+        """Return a store whose reads are canceled, and raise `Busy`, after this long."""
         return Store(replace(self._access, seconds=seconds))
 
     @contextmanager
     def snapshot(self) -> Iterator["Store"]:
-        """A store whose reads all see the same moment."""
+        """Give a store whose reads all see the same moment."""
         with self._access.snapshot() as connection:
             yield Store(replace(self._access, connection=connection))
 
     @contextmanager
     def transaction(self) -> Iterator["Transaction"]:
-        """A store whose writes commit together, if the block ends without an error."""
+        """Give a store whose writes commit together, if the block ends without an error."""
         with self._access.write() as connection:
             yield Transaction(self.database, connection)
 

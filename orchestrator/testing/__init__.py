@@ -1,4 +1,7 @@
-"""The test kit: the real engine with no services, and with time, tasks and failures under a test's control."""
+"""The test kit: the real engine with no services, and with time, tasks and failures under a test's control.
+
+It builds on the client and the runtime's eager mode. Nothing below it imports it.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -82,13 +82,13 @@ class Recorder(Middleware):
         return call
 
     def exception_of(self, failure: Failure | None) -> BaseException | None:
-        """The very exception that a stored failure was made from."""
+        """Return the very exception that a stored failure was made from."""
         stored = failure and failure.traceback
         return next((error for error in reversed(self._errors) if Failure.of(error).traceback == stored), None)
 
 
 def first_attempts(calls: list[Call]) -> list[Call]:
-    """One call for each step, in the order that the steps began."""
+    """Return one call for each step, in the order that the steps began."""
     firsts: dict[tuple[str, int], Call] = {}
     for call in calls:
         firsts.setdefault((call.claim.run_id, call.claim.seq), call)

@@ -1,4 +1,7 @@
-"""Tasks and workflows: the objects that @task, @graph and @script make."""
+"""Tasks and workflows: the objects that @task, @graph and @script make.
+
+They may use the steps and graphs below them, and know nothing of the registry or of an engine.
+"""
 
 from orchestrator.authoring.definitions.declared import Declared
 from orchestrator.authoring.definitions.tasks import Task

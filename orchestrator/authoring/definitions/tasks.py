@@ -97,7 +97,7 @@ class Task(Declared, Generic[P, R]):
 
     @property
     def is_routed(self) -> bool:
-        """Whether its queue comes from a Celery route."""
+        """Return whether its queue comes from a Celery route."""
         return self.adopted and self.spec.queue != self._spec.queue
 
     def _companion(self, other: Declared, special: Ref) -> TaskSpec:

@@ -15,12 +15,12 @@ _PERIODS = {"s": timedelta(seconds=1), "m": timedelta(minutes=1), "h": timedelta
 
 
 def function_of(task: Any) -> Any:
-    """The function that the user wrote. `autoretry_for` wraps it, and supplies none of its arguments."""
+    """Return the function that the user wrote. `autoretry_for` wraps it, and supplies none of its arguments."""
     return getattr(task, "_orig_run", task.run)
 
 
 def queue_of(task: Any) -> str | None:
-    """The queue that Celery sends the task to, unless that is simply the app's default."""
+    """Return the queue that Celery sends the task to, unless that is simply the app's default."""
     options = {key: value for key in ("queue", "routing_key") if (value := getattr(task, key, None))}
     # The app's own router is left alone. It would fix the routes for good, and add the queue to those that it consumes.
     routes = import_module("celery.app.routes")

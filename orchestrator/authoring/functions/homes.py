@@ -15,7 +15,10 @@ MAIN = ("__main__", "__mp_main__")
 
 
 def module_name(names: Mapping[str, Any]) -> str:
-    """The module's name, given its globals. A program that is run directly gets the name that an import gives it."""
+    """Return the module's name, given its globals.
+
+    A program that is run directly gets the name that an import gives it.
+    """
     name: str = names.get("__name__", "")
     if name in MAIN:
         return spec.name if (spec := names.get("__spec__")) else Path(names.get("__file__", name)).stem
@@ -37,7 +40,7 @@ def home_of_lambda(code: CodeType) -> str:
 
 
 def _described(part: object) -> str:
-    """Compiled code as text that is the same in every process, and in whatever file and line the code stands."""
+    """Return compiled code as text that is the same in every process, and in whatever file and line the code stands."""
     if isinstance(part, CodeType):
         return _described((part.co_code, part.co_names, part.co_varnames, part.co_consts))
     if isinstance(part, tuple | frozenset):
@@ -47,7 +50,7 @@ def _described(part: object) -> str:
 
 
 def imported_twice(one: Callable[..., Any], other: Callable[..., Any]) -> bool:
-    """Whether these are one function of a program that was both run and imported."""
+    """Return whether these are one function of a program that was both run and imported."""
     one, other = innermost(one), innermost(other)
     if one.__module__ == other.__module__ or not {one.__module__, other.__module__} & set(MAIN):
         return False

@@ -29,14 +29,14 @@ class Parameters(Signature):
         self._code: Signature = self
 
     def implemented_by(self, code: Signature) -> "Parameters":
-        """A contract's parameters, with the defaults of the function that implements it."""
+        """Return a contract's parameters, with the defaults of the function that implements it."""
         implemented = copy(self)
         implemented._code = code
         vars(implemented).pop("storable_defaults", None)
         return implemented
 
     def default(self, name: str) -> Any:
-        """What the function gets for an argument that a call leaves out."""
+        """Return what the function gets for an argument that a call leaves out."""
         return self._pinned.get(name, self._code.declared[name].default)
 
     @cached_property
@@ -55,12 +55,12 @@ class Parameters(Signature):
 
     @cached_property
     def invents(self) -> bool:
-        """Whether reading the arguments can call a `default_factory`."""
+        """Return whether reading the arguments can call a `default_factory`."""
         return any(self.codec(name).invents for name in self.names)
 
     @cached_property
     def storable_defaults(self) -> dict[str, str]:
-        """The defaults that can be stored, as payloads.
+        """Return the defaults that can be stored, as payloads.
 
         A function inside a decorator's wrapper has none, because the wrapper must see each call as it was written.
         """
@@ -126,7 +126,7 @@ class Parameters(Signature):
         return tuple(path)
 
     def schema(self) -> dict[str, Any]:
-        """JSON Schema of the arguments object."""
+        """Return the JSON Schema of the arguments object."""
         inputs = [(name, "validation", self._codecs[name][0].adapter) for name in self.names]
         schemas, shared = TypeAdapter.json_schemas(inputs, schema_generator=Schemas)  # type: ignore[arg-type]
         properties = {name: dict(schemas[name, "validation"]) for name in self.names}

@@ -20,7 +20,7 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 def signature_of(fn: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature:
-    """A signature whose annotations may name what is not defined yet."""
+    """Return a signature whose annotations may name what is not defined yet."""
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 
@@ -48,7 +48,7 @@ class Signature:
         self._plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in self.declared.values())
 
     def _outside(self, wrapper: Callable[..., Any], inside: list[Parameter]) -> list[Parameter]:
-        """The parameters that a wrapper offers, given those of the function inside it."""
+        """Return the parameters that a wrapper offers, given those of the function inside it."""
         names = {parameter.name for parameter in inside}
         own = list(signature_of(wrapper, False).parameters.values()) if inspect.isfunction(wrapper) else []
         if getattr(wrapper, "__signature__", None):
@@ -67,7 +67,10 @@ class Signature:
 
     @cached_property
     def _written(self) -> dict[str, Any]:
-        """The annotations as they are written. They are read at the first use, when the module has been loaded."""
+        """Return the annotations as they are written.
+
+        They are read at the first use, when the module has been loaded.
+        """
         signature = signature_of(self._fn)
         written = {name: parameter.annotation for name, parameter in signature.parameters.items()}
         return {**written, "return": signature.return_annotation}
@@ -89,7 +92,10 @@ class Signature:
             ) from None
 
     def returns(self, **known: Any) -> Any:
-        """The return annotation. It may use the `known` names although they are imported only for type checkers."""
+        """Return the return annotation.
+
+        It may use the `known` names although they are imported only for type checkers.
+        """
         return self._hint("return", known)
 
     def annotation(self, name: str) -> Any:
@@ -106,7 +112,9 @@ class Signature:
 
     @cached_property
     def _unstored(self) -> dict[str, str]:
-        """The parameters that cannot be stored and need not be, such as a database session, each with the reason."""
+        """Return the parameters that cannot be stored and need not be, such as a database session, each with the
+        reason.
+        """
         reasons = {}
         for name, parameter in self.declared.items():
             if self.may_inject or parameter.default is not parameter.empty:
@@ -118,7 +126,7 @@ class Signature:
 
     @cached_property
     def names(self) -> list[str]:
-        """The parameters whose arguments are stored."""
+        """Return the parameters whose arguments are stored."""
         return [name for name in self.declared if name not in self._unstored]
 
     @cached_property
@@ -130,7 +138,7 @@ class Signature:
         return self._signature if self.may_inject else inspect.Signature(list(self.declared.values()))
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
-        """A call's arguments by name."""
+        """Return a call's arguments by name."""
         if self._plain and not kwargs and len(args) == len(self.names) == len(self.declared):
             return dict(zip(self.names, args, strict=False))
         try:
@@ -157,7 +165,7 @@ class Signature:
         return choices[0] if len(choices) == 1 else min(choices, key=self._misfit)
 
     def _misfit(self, values: Mapping[str, Any]) -> tuple[int, int]:
-        """How many values are not of their parameter's type, and how many have no type to be checked by."""
+        """Return how many values are not of their parameter's type, and how many have no type to be checked by."""
         wrong = untyped = 0
         for name, value in values.items():
             annotation = self.annotation(name)
@@ -170,11 +178,14 @@ class Signature:
         return wrong, untyped
 
     def may_be_supplied(self, name: str) -> bool:
-        """Whether a decorator may fill this parameter, as with `session=None`. Its default must then not be passed."""
+        """Return whether a decorator may fill this parameter, as with `session=None`.
+
+        Its default must then not be passed.
+        """
         return self.may_inject and self.declared[name].default is None
 
     def lacked_an_argument(self, failure: Failure) -> bool:
-        """Whether the function never began, because an argument that was left to its decorators did not come."""
+        """Return whether the function never began, because an argument that was left to its decorators did not come."""
         name = getattr(innermost(self._fn), "__qualname__", "")
         return self.may_inject and failure.type == "TypeError" and failure.message.startswith(f"{name}() missing ")
 

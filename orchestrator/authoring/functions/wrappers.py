@@ -18,7 +18,7 @@ class Supplied(NamedTuple):
 
 
 def layers(fn: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
-    """A callable, and then each one that it wraps, down to the function that the user wrote."""
+    """Yield a callable, and then each one that it wraps, down to the function that the user wrote."""
     yield fn
     if isinstance(fn, partial):
         yield from layers(fn.func)
@@ -35,7 +35,7 @@ def innermost(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def wrappers(fn: Callable[..., Any]) -> list[Callable[..., Any]]:
-    """The decorators' wrappers, from the outside in."""
+    """Return the decorators' wrappers, from the outside in."""
     found = []
     for layer in layers(fn):
         if hasattr(layer, "__wrapped__") and not inspect.ismethod(layer):
@@ -81,7 +81,7 @@ def _added(call: ast.Call, args: str, kwargs: str) -> Supplied | None:
 
 
 def _only_reads(use: ast.AST) -> bool:
-    """Whether this use of a wrapper's `kwargs` is sure to leave them as they are."""
+    """Return whether this use of a wrapper's `kwargs` is sure to leave them as they are."""
     if isinstance(use, ast.Subscript):
         return isinstance(use.ctx, ast.Load)
     if isinstance(use, ast.Attribute):

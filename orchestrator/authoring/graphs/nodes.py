@@ -105,7 +105,7 @@ class Start(Node[None]):
 
 
 def _tuple_of(nodes: tuple[Node[Any], ...], *, optional: bool) -> Codec:
-    """The type of a join's result, by which `.out[0].field` finds its field."""
+    """Return the type of a join's result, by which `.out[0].field` finds its field."""
     codecs = [getattr(node, "codec", ANY) for node in nodes]
     distinct = set(codecs)
     if not codecs or distinct == {ANY} or (len(distinct) > 1 and len(codecs) > MOST_TYPED_BRANCHES):

@@ -66,17 +66,17 @@ class Codec:
 
     @cached_property
     def needs_fixing(self) -> bool:
-        """Whether reading JSON of this type may add to it or convert it, as defaults, aliases and validators do."""
+        """Return whether reading JSON of this type may change it, as defaults, aliases and validators do."""
         return not self.shape.has.isdisjoint(_OPEN_TO_READING)
 
     @cached_property
     def has_many_spellings(self) -> bool:
-        """Whether JSON texts that do not compare as the same may be read as one value, as with an ignored field."""
+        """Return whether JSON texts that differ may be read as one value, as with an ignored field."""
         return self.needs_fixing or not self.shape.has.isdisjoint(_SPELT_FREELY)
 
     @cached_property
     def invents(self) -> bool:
-        """Whether reading a document can call a `default_factory`."""
+        """Return whether reading a document can call a `default_factory`."""
         return "factory" in self.shape.has
 
     @cached_property
@@ -84,11 +84,11 @@ class Codec:
         return all(map(fidelity.has_plain_equality, self.shape.keys))
 
     def canonical(self, document: str | bytes, what: str) -> str:
-        """The document as `dump` would have written it: with its defaults, and with those fields still unset."""
+        """Return the document as `dump` would have written it: with its defaults, and with those fields still unset."""
         return self.dump(self.load(document, what), what)
 
     def dump(self, value: object, what: str) -> str:
-        """The value as JSON. Refuses a value that would not come back equal."""
+        """Return the value as JSON. Refuses a value that would not come back equal."""
         if type(value) is Stored:
             return str(value)
         shape = self.shape
@@ -113,7 +113,7 @@ class Codec:
         return text
 
     def dump_to_compare(self, value: object, what: str) -> str:
-        """The value as JSON that `documents.same` matches with any spelling of an equal value."""
+        """Return the value as JSON that `documents.same` matches with any spelling of an equal value."""
         value = self.load(self.dump(value, what), what)
         node = documents.parse_marked(self.shape.write(value, to_compare=True))
         fidelity.mark(value, node, self.shape)
@@ -195,7 +195,7 @@ ANY = Codec(Any)
 
 
 def dump_given(value: object, what: str) -> str:
-    """A value that a user gave without its type, as a payload. Numbers that came as JSON keep their digits."""
+    """Return a value that a user gave without its type, as a payload. Numbers that came as JSON keep their digits."""
     document = ANY.dump(value, what)
     if not numbers.has_written(value):
         return document
@@ -203,17 +203,20 @@ def dump_given(value: object, what: str) -> str:
 
 
 def equal(one: object, other: object) -> bool:
-    """Equality of two values that were read from JSON. Unlike `==`, it tells True from 1."""
+    """Compare two values that were read from JSON. Unlike `==`, this tells True from 1."""
     return fidelity.loss(one, other) is None
 
 
 def to_plain(value: object, what: str) -> str:
-    """A value that has no annotation and is only shown, as a payload. Secrets are masked, and NaN becomes null."""
+    """Return a value that has no annotation and is only shown, as a payload.
+
+    Secrets are masked, and NaN becomes null.
+    """
     return marks.escape(_untyped(value, what, text_bytes=False))
 
 
 def to_message(value: object, what: str) -> str:
-    """The same as JSON for another program. Its bytes are the text that they spell, as Pydantic writes them."""
+    """Return the value as JSON for another program. Its bytes are the text that they spell, as Pydantic writes them."""
     return _untyped(value, what, text_bytes=True)
 
 
@@ -232,7 +235,7 @@ def _untyped(value: object, what: str, text_bytes: bool) -> str:
 
 
 def _with_data_urls(value: Any, text_bytes: bool) -> Any:
-    """The value with a data URL for binary data wherever bytes are written as UTF-8."""
+    """Return the value with a data URL for binary data wherever bytes are written as UTF-8."""
     if isinstance(value, BaseModel):
         return documents.parse(codec_of(type(value)).shape.write(value))
     if is_dataclass(value):

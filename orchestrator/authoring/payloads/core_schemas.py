@@ -65,7 +65,7 @@ reading: ContextVar[Reading | None] = ContextVar("reading", default=None)
 
 
 def _rewritten(node: Any, change: Callable[[Schema], Schema]) -> Any:
-    """A copy of a schema, with `change` applied to each part, the innermost first."""
+    """Return a copy of a schema, with `change` applied to each part, the innermost first."""
     if isinstance(node, list | tuple):
         return type(node)(_rewritten(item, change) for item in node)
     if not isinstance(node, dict):
@@ -82,7 +82,7 @@ def _rewritten(node: Any, change: Callable[[Schema], Schema]) -> Any:
 
 
 def _fields(node: Schema) -> dict[str, Schema]:
-    """The fields of a model or a dataclass, by name."""
+    """Return the fields of a model or a dataclass, by name."""
     while "fields" not in node.get("schema", {"fields": None}):
         node = node["schema"]
     inner = node.get("schema", {})
@@ -97,13 +97,13 @@ def _is_sequence(node: Schema) -> bool:
 
 
 def _has_structured_keys(node: Schema) -> bool:
-    """Whether a mapping's keys may be values that JSON does not write as strings."""
+    """Return whether a mapping's keys may be values that JSON does not write as strings."""
     keys = node.get("keys_schema", {"type": "any"})
     return keys["type"] not in _SCALARS and keys.get("sub_type") != "str"
 
 
 def _has_rich_members(node: Schema) -> bool:
-    """Whether it is an enum with values that JSON writes as something else, such as tuples or decimals."""
+    """Return whether it is an enum with values that JSON writes as something else, such as tuples or decimals."""
     members = node["members"] if node.get("type") == "enum" else ()
     return not all(isinstance(member.value, str | int | float | None) for member in members)
 
@@ -142,12 +142,12 @@ class Shape:
 
     @cached_property
     def has_marks(self) -> bool:
-        """Whether a value may have state that is marked after it has been written."""
+        """Return whether a value may have state that is marked after it has been written."""
         return bool(self.has & {"sequence", "set", "frozenset"}) or {"model", "default"} <= self.has
 
     @cached_property
     def restores(self) -> bool:
-        """Whether a value may need state from its marks after it has been read."""
+        """Return whether a value may need state from its marks after it has been read."""
         return bool(self.has & {"sequence", "datetime"}) or {"model", "default"} <= self.has
 
     @cached_property
@@ -159,7 +159,7 @@ class Shape:
 
     @cached_property
     def decimal_finder(self) -> SchemaValidator:
-        """A validator that notes, in the current `Reading`, which numbers are read as decimals."""
+        """Return a validator that notes, in the current `Reading`, which numbers are read as decimals."""
 
         def change(node: Any) -> Any:
             if node.get("type") == "decimal":
@@ -180,7 +180,7 @@ class Shape:
         return serializer_of(schema, self._config)
 
     def write(self, value: object, *, to_compare: bool = False) -> str:
-        """The value as JSON, with the marks of its bytes and time zones, or with those that `when` needs."""
+        """Return the value as JSON, with the marks of its bytes and time zones, or with those that `when` needs."""
         serializer = self._comparing_serializer if to_compare else self.serializer
         document = serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
         text = marks.escape(document.decode())
@@ -223,7 +223,7 @@ def _keys(name: str, node: Schema) -> tuple[str, ...]:
 
 
 def _with_alias(read: Any, written: str) -> Any:
-    """A field's validation aliases, followed by the key that it is written under."""
+    """Return a field's validation aliases, followed by the key that it is written under."""
     if not read or read == written:
         return written
     paths = [[read]] if isinstance(read, str) else read if isinstance(read[0], list) else [read]

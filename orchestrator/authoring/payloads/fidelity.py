@@ -30,7 +30,7 @@ def _is_root(value: object) -> bool:
 
 
 def _is_flat(node: Any) -> bool:
-    """Whether it is an object with no object or array in it, other than its list of unset fields."""
+    """Return whether it is an object with no object or array in it, other than its list of unset fields."""
     if type(node) is not dict:
         return False
     kinds = list(map(type, node.values()))
@@ -123,7 +123,7 @@ def _replaced(holder: Any, name: Any, part: object) -> Any:
 
 
 def without_unset(node: Any, only: set[object] | None) -> Any:
-    """Parsed JSON without the fields that were not set, or without those of them that `only` names."""
+    """Return parsed JSON without the fields that were not set, or without those of them that `only` names."""
     if isinstance(node, list):
         return [without_unset(child, only) for child in node]
     if not isinstance(node, dict):
@@ -134,14 +134,14 @@ def without_unset(node: Any, only: set[object] | None) -> Any:
 
 
 def has_plain_equality(cls: type) -> bool:
-    """Whether `==` on a model or a dataclass notices every field that a round trip could lose."""
+    """Return whether `==` on a model or a dataclass notices every field that a round trip could lose."""
     if is_dataclass(cls):
         return all(one.compare and one.init for one in fields(cls))
     return cls.__eq__ is BaseModel.__eq__  # type: ignore[comparison-overlap]
 
 
 def loss(value: Any, back: Any) -> Loss | None:
-    """The first thing that differs between a value and what was read back from its JSON."""
+    """Return the first thing that differs between a value and what was read back from its JSON."""
     if isinstance(value, SecretStr | SecretBytes | Secret):
         return (), "A secret is never stored. Pass its name, and look it up in the task."
     if isinstance(value, BaseModel) or is_dataclass(value):

@@ -60,7 +60,7 @@ def refuses_none(target: Any) -> bool:
 
 
 def part(annotation: Any, key: str | int) -> Any:
-    """The annotation of an array's item or an object's member, or Any if it is not known."""
+    """Return the annotation of an array's item or an object's member, or Any if it is not known."""
     wanted = JsonType.ARRAY if isinstance(key, int) else JsonType.OBJECT
     found = tuple(_part(choice, key) for choice in _choices(annotation) if _json_types(choice)[1] & wanted)
     return Union[found] if found else Any  # noqa: UP007 - the members are only known now
@@ -105,7 +105,7 @@ def _json_types(choice: Any) -> tuple[JsonType, JsonType]:
 
 
 def _fields(kind: Any) -> dict[str, _Field] | None:
-    """The fields of a model or dataclass that is stored in the ordinary way."""
+    """Return the fields of a model or dataclass that is stored in the ordinary way."""
     if not isinstance(kind, type):
         return None
     own = customization_of(kind)
@@ -133,7 +133,7 @@ def _fields(kind: Any) -> dict[str, _Field] | None:
 
 
 def _plain_fields(kind: Any) -> dict[str, _Field] | None:
-    """The fields, if each is stored under its own name and by its own type."""
+    """Return the fields, if each is stored under its own name and by its own type."""
     if customization_of(kind).has_field_rules:
         return None
     config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})

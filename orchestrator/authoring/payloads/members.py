@@ -23,7 +23,7 @@ class Member(NamedTuple):
 
 
 def choices(annotation: Any) -> list[Any]:
-    """The types that a value may have, without aliases, metadata and None."""
+    """Return the types that a value may have, without aliases, metadata and None."""
     if get_origin(annotation) is Annotated:
         return choices(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
@@ -51,7 +51,7 @@ def _hints(cls: type) -> dict[str, Any]:
 
 
 def _field_type(annotation: Any, name: str) -> Any:
-    """The annotation of a field of a dataclass, a named tuple or a TypedDict, which may be generic."""
+    """Return the annotation of a field of a dataclass, a named tuple or a TypedDict, which may be generic."""
     cls = get_origin(annotation) or annotation
     hint = _hints(cls).get(name, Any)
     given = dict(zip(getattr(cls, "__parameters__", ()), get_args(annotation), strict=False))
@@ -121,7 +121,7 @@ def _model_field(cls: type[BaseModel], name: str) -> Member:
 
 
 def element(annotation: Any, key: object = None) -> Any:
-    """The annotation of a container's item. Without a key, it is that of any item."""
+    """Return the annotation of a container's item. Without a key, it is that of any item."""
     return _either(_element(choice, key) for choice in choices(annotation))
 
 
@@ -142,13 +142,13 @@ def _element(annotation: Any, key: object) -> Any:
 
 
 def key_type(annotation: Any) -> Any:
-    """The annotation of a mapping's keys."""
+    """Return the annotation of a mapping's keys."""
     origins = ((get_origin(choice), get_args(choice)) for choice in choices(annotation))
     return _either(args[0] for cls, args in origins if args and isinstance(cls, type) and issubclass(cls, Mapping))
 
 
 def field_under(annotation: Any, key: object) -> Any:
-    """The annotation of the field that a key names, where a dict is given for a model or a dataclass.
+    """Return the annotation of the field that a key names, where a dict is given for a model or a dataclass.
 
     It is Any where validators may take other input than the annotation does.
     """

@@ -50,7 +50,7 @@ def has_written(value: object) -> bool:
 
 
 def with_decimals_as_text(document: str, find_decimals: Callable[[str, dict[float, str]], Iterable[float]]) -> str:
-    """The document with text in place of each marked number that stands where a decimal is read.
+    """Return the document with text in place of each marked number that stands where a decimal is read.
 
     Pydantic tells a validator nothing of where a number stood. So each marked number is replaced by a float that no
     other number in the document has. `find_decimals` reads that, and returns the floats that reached a decimal.

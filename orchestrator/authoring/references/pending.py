@@ -28,7 +28,7 @@ class Port(NamedTuple):
 
 
 def caller() -> tuple[str, int]:
-    """The file and line of the nearest frame of the user's code."""
+    """Return the file and line of the nearest frame of the user's code."""
     frame: FrameType = sys._getframe(1)
     while frame.f_code.co_filename.startswith(_PACKAGE) and (outer := frame.f_back):
         frame = outer
@@ -91,7 +91,7 @@ def take_refs(pending: Pending, at: Path, refs: list[Ref], ports: list[Port]) ->
 
 
 def dump_with_refs(codec: Codec, value: object, at: Path, what: str, refs: list[Ref], ports: list[Port]) -> str:
-    """A value as JSON, with null for each later result in it. Those are noted in `refs` and `ports`."""
+    """Return a value as JSON, with null for each later result in it. Those are noted in `refs` and `ports`."""
     if isinstance(value, Pending):
         take_refs(value, at, refs, ports)
         return "null"
@@ -140,7 +140,7 @@ class _Gaps:
 
 
 def _stored_key(key: object, annotation: Any, what: str) -> str:
-    """A dict's key as a JSON string."""
+    """Return a dict's key as a JSON string."""
     if annotation is Any:
         if type(key) is str:
             return ANY.dump(key, what)

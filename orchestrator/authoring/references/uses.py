@@ -23,7 +23,7 @@ class Use(NamedTuple):
     of_undo: bool = False
 
     def misfit(self) -> str | None:
-        """The reason why the reader could never take the value, or None if it might."""
+        """Return the reason why the reader could never take the value, or None if it might."""
         if not fitting.cannot_fit(self.given, self.wanted):
             return None
         return (
@@ -33,7 +33,7 @@ class Use(NamedTuple):
 
 
 def passes_as_it_is(value: object, wanted: Any) -> bool:
-    """Whether this is a placed step's whole result, of the very class that is wanted, which needs no check."""
+    """Return whether this is a placed step's whole result, of the very class that is wanted, which needs no check."""
     if not isinstance(value, Pending) or value._path_:
         return False
     return value._whole_ is wanted and isinstance(wanted, type) and value._port_.node > ROOT

@@ -86,7 +86,7 @@ def is_refused(stored: StoredSignal) -> bool:
 
 
 def is_void(stored: StoredSignal) -> bool:
-    """Whether the message was refused with no effect on the script, so that replay leaves it out."""
+    """Return whether the message was refused with no effect on the script, so that replay leaves it out."""
     return "void" in documents.members(stored.reply or "{}")
 
 

@@ -23,7 +23,7 @@ class Mismatch(OrchestratorError):
 
 
 def difference(made: list[Spec], recorded: list[Spec], declared: Iterable[Declared]) -> tuple[str, str] | None:
-    """The first steps that differ, as the history and the code have them."""
+    """Return the first steps that differ, as the history and the code have them."""
     for new, old in zip_longest(made, recorded):
         if new is None or old is None:
             return show(old), show(new)
@@ -39,7 +39,7 @@ def difference(made: list[Spec], recorded: list[Spec], declared: Iterable[Declar
 
 
 def mistaken_lambda(made: list[Spec], recorded: list[Spec], running: Iterable[CodeType]) -> CodeType | None:
-    """A lambda that the history ran where the code now yields another, although the code still has the first.
+    """Return a lambda that the history ran where the code now yields another, although the code still has the first.
 
     A lambda that has only been edited is nowhere to be found, so it passes for the same step.
     """
@@ -58,7 +58,10 @@ def mistaken_lambda(made: list[Spec], recorded: list[Spec], running: Iterable[Co
 
 
 def _identity(spec: Spec) -> tuple[object, ...]:
-    """What replay compares beside the arguments. Options, durations and undos may change, and affect new steps only."""
+    """Return what replay compares beside the arguments.
+
+    Options, durations and undos may change, and affect new steps only.
+    """
     return (
         spec.kind,
         spec.action,

@@ -299,7 +299,7 @@ class Replay:
             )
 
     def _frames(self) -> Iterator[FrameType]:
-        """The frames of the script's own code that are suspended, from the outermost inwards."""
+        """Yield the frames of the script's own code that are suspended, from the outermost inwards."""
         generator: object = self._generator
         while isinstance(generator, GeneratorType) and (frame := generator.gi_frame):
             if frame.f_code is not Step.__iter__.__code__:

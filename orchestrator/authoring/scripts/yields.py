@@ -50,7 +50,7 @@ class Winner(Generic[R]):
 
 
 def yielded(value: object) -> Step[Any]:
-    """The step that a yielded value stands for."""
+    """Return the step that a yielded value stands for."""
     if isinstance(value, Step):
         return value
     if isinstance(value, timedelta):
@@ -122,7 +122,10 @@ def side_effect(fn: Callable[[], T], result: type[T] | None = None) -> Step[T]:
 
 
 def _names_in(code: CodeType) -> set[str]:
-    """The globals and attributes that code uses. Nested code counts, as only some Pythons nest comprehensions."""
+    """Return the globals and attributes that code uses.
+
+    Nested code counts, as only some Pythons nest comprehensions.
+    """
     return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 

@@ -58,7 +58,10 @@ class Generated:
         return Template(text).substitute(name=self.name, module=self.module, package=".".join(self.package))
 
     def files(self, template: str) -> dict[Path, str]:
-        """The files to write. Each new folder gets an `__init__.py`. The one in tests/ lets pytest import the code."""
+        """Return the files to write.
+
+        Each new folder gets an `__init__.py`. The one in tests/ lets pytest import the code.
+        """
         files = {}
         for depth in range(1, len(self.package) + 1):
             folder = self.source_root.joinpath(*self.package[:depth])

@@ -41,7 +41,7 @@ def _actions(spec: Spec) -> Iterator[str]:
 
 
 def _defined_in(file: Path) -> Iterator[str]:
-    """The names of its decorated functions, and the names that their decorators give."""
+    """Yield the names of its decorated functions, and the names that their decorators give."""
     with suppress(OSError, SyntaxError, ValueError):
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):

@@ -122,7 +122,7 @@ def _refs(spec: Spec) -> Iterator[Ref]:
 
 
 def _ordered(tasks: list[TaskDocument], steps: list[_Step]) -> Iterator[int]:
-    """The tasks' positions, each after those that it depends on, and otherwise in the document's order."""
+    """Yield the tasks' positions, each after those that it depends on, and otherwise in the document's order."""
     sorter = TopologicalSorter({i: [port.node for port in step.ports + step.needs] for i, step in enumerate(steps)})
     try:
         sorter.prepare()

@@ -166,7 +166,10 @@ class StepReader:
             self._checked.add(key)
 
     def required_items(self, reader: Spec, source: int) -> set[int]:
-        """The items of the map `source` in whose place the reader's calls cannot take null. ITEM stands for all."""
+        """Return the items of the map `source` in whose place the reader's calls cannot take null.
+
+        ITEM stands for all.
+        """
         found: set[int] = set()
         item = reader.item if isinstance(reader, MapSpec) else None
         maps_it = item is not None and any(ref.node == source and not ref.path for ref in reader.refs)

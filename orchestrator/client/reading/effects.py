@@ -34,7 +34,7 @@ class Effects:
         return self._run.info.in_doubt.names if self._run.info.in_doubt else []
 
     def may_have_run(self) -> list[str]:
-        """The steps of a closed run whose effect is unknown, but that do not wait for an operator."""
+        """Return the steps of a closed run whose effect is unknown, but that do not wait for an operator."""
         info = self._run.info
         if self._run.status is Status.RUNNING:
             return []
@@ -42,7 +42,7 @@ class Effects:
         return [node.spec.name for node in doubted if not (info.in_doubt and node.spec.undo)]
 
     def undone(self) -> list[str]:
-        """First those that this run undid, in that order, and then those that an undo run did."""
+        """Return the steps that were undone: first by this run, in that order, and then by an undo run."""
         known = {node.seq: node for node in self._nodes}
         names = []
         for undo in sorted(self._nodes, key=lambda node: node.info.closed_event or 0):

@@ -53,7 +53,7 @@ class Glance:
         return [one for one in self.presences if one.alive_until > self.now and one.serves(queue)]
 
     def problem(self, queue: str) -> str | None:
-        """Why the queue's ready work is not moving. A backlog behind busy workers is no problem."""
+        """Return why the queue's ready work is not moving. A backlog behind busy workers is no problem."""
         head, serving = self.heads.get(queue), self.serving(queue)
         if head is None:
             return None
@@ -74,7 +74,7 @@ class Glance:
         return has_room and self.now - max(worker.received_at, worker.started_at) > DEAF
 
     def problems_of(self, process: Presence) -> list[str]:
-        """What it has lately said is wrong with it, or else what its silence shows."""
+        """Return what a process has lately said is wrong with it, or else what its silence shows."""
         if process.problems_until > self.now:
             return process.problems
         if self.running[process.id] and self.now - process.alive_until > SILENT:

@@ -69,7 +69,7 @@ def node(reader: RunReader, name: str) -> NodeDetail:
 
 
 def _evident_result(node: Node) -> str | None:
-    """The result of a step that is known to have taken effect, although its node did not succeed."""
+    """Return the result of a step that is known to have taken effect, although its node did not succeed."""
     return node.info.evidence.result if node.info.evidence and not succeeded(node) else None
 
 
@@ -85,7 +85,7 @@ def _find(record: Record, name: str) -> Node:
 
 
 def _undo_of(record: Record, step: Node) -> Spec | None:
-    """For a map, what undoes its items."""
+    """Return the node's undo. For a map, that is the undo of its items."""
     spec = step.spec
     if spec.kind is not Kind.MAP:
         return spec.undo
@@ -146,7 +146,7 @@ class _Drawing:
                     self._incoming[source.seq, edge.target].append(edge)
 
     def views(self, node: Node) -> list[GraphNode]:
-        """The node, and its undo if no row stands for that."""
+        """Return the node, and its undo if no row stands for that."""
         undo = self._map_undos.get(node.seq) or (None if self._run.info.compensating else node.spec.undo)
         if undo is None or node.spec.role not in STEPS:
             return [self.view(node)]

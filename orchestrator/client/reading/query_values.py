@@ -19,7 +19,7 @@ _TIMEDELTA = TypeAdapter(timedelta)
 
 
 def status(text: str) -> Status:
-    """In any letter case, as TIMED_OUT or as TimedOut."""
+    """Read a status in any letter case, written as TIMED_OUT or as TimedOut."""
     found = _STATUSES.get(text.strip().replace("_", "").upper())
     if found is None:
         hint = nearest(text, map(str, STATUSES)) or f" The statuses are {', '.join(STATUSES)}."

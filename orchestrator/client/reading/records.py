@@ -25,7 +25,7 @@ class RunReader:
     """Whether the record is that of any run that took over from this one."""
 
     def row(self, follow: bool = False) -> Run:
-        """The stored run, without its nodes. `follow` goes on to any run that took over from it."""
+        """Return the stored run, without its nodes. `follow` goes on to any run that took over from it."""
         self.runtime.settle()
         with explaining_damage():
             return self.runtime.store.runs.find(self.workflow_id, self.run_id, follow)
@@ -83,7 +83,7 @@ class Excerpt:
         return OMITTED if node.output == OMITTED else self._payload(results.result, node)
 
     def reset_event(self, node: Node) -> int | None:
-        """The event to reset to, unless no work or wait comes before the node."""
+        """Return the event to reset to, unless no work or wait comes before the node."""
         if node.spec.role not in FORWARD:
             return None
         ahead, seen = [node], {ROOT}
@@ -100,7 +100,7 @@ class Excerpt:
 
 
 def arguments(lookup: Lookup, node: Node) -> str:
-    """With null for each result that it has not been given."""
+    """Return the node's arguments, with null for each result that it has not been given."""
     if node.state is State.PENDING or node.info.scheduled_at is None:
         return node.spec.args
     try:

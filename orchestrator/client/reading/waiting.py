@@ -23,7 +23,7 @@ class _Wait:
 
 
 def unserved(workers: list[Presence], wanted: Wanted) -> str | None:
-    """Why none of these live workers can take the work."""
+    """Return why none of these live workers can take the work."""
     queue, name, kind = wanted.queue, wanted.name, "task" if wanted.is_task else "workflow"
     serving = [worker for worker in workers if worker.serves(queue)]
     if not serving:

@@ -96,7 +96,7 @@ def _refuse_deadlock(batch: Batch, run: Run, node: Node, slots: Slots, count: in
 
 
 def _waiting_for(batch: Batch, run: Run) -> Iterator[Run]:
-    """The run, and the ancestors that cannot close before it does."""
+    """Yield the run, and the ancestors that cannot close before it does."""
     waiting: Run | None = run
     while waiting:
         yield waiting

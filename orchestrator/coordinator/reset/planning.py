@@ -116,7 +116,7 @@ def _has_standing_steps(batch: Batch, run: Run) -> bool:
 
 
 def unreached(batch: Batch, run: Run) -> list[str]:
-    """The steps that an open run has inherited and not come to yet, and that a reset would therefore repeat."""
+    """Return the steps that an open run has inherited and not come to yet, and that a reset would therefore repeat."""
     earlier = (inheritance.earlier(batch, run, name)[1] for name in run.info.inherited)
     return [step.spec.name for step in earlier if step.spec.undo or effects.took_effect(step)]
 
@@ -156,7 +156,7 @@ def _waits_in_front(forward: dict[int, Node], chosen: set[int]) -> set[int]:
 
 
 def _losers(forward: dict[int, Node], afresh: set[int]) -> set[int]:
-    """The waits that were canceled, and the failures that were excused, by a race which is now to be run again."""
+    """Return the waits that were canceled, and the failures that were excused, by a race that will run again."""
     losers: set[int] = set()
     seen = set(afresh)
     ahead = [source for seq in afresh if forward[seq].spec.join is Join.ANY for source in forward[seq].spec.sources]
@@ -216,13 +216,13 @@ def is_kept(batch: Batch, old: Run, node: Node, reset_plan: ResetPlan) -> bool:
 
 
 def mending(batch: Batch, run: Run, failed: list[Node]) -> Choice:
-    """The choice that tries these failures again, and repeats nothing else."""
+    """Return the choice that tries these failures again, and repeats nothing else."""
     nodes = list({node.seq: node for node in (_culprit(batch, run, one) for one in failed)}.values())
     return Choice(nodes, mend=True, rejoined={n.seq for n in nodes if n.info.child and n.state is State.FAILED})
 
 
 def causes(batch: Batch, run: Run) -> list[Node]:
-    """The failures that stopped the run."""
+    """Return the failures that stopped the run."""
     if run.info.ending is None:
         return []
     everything = batch.all_nodes(run)

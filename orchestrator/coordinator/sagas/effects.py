@@ -73,7 +73,7 @@ def fate(step: Node, undo: Node | None) -> Fate:
 
 
 def with_undos(batch: Batch, run: Run) -> Iterator[tuple[Node, Node | None]]:
-    """Each step of the run, and the node of its undo if compensation has made one."""
+    """Return each step of the run, and the node of its undo if compensation has made one."""
     everything = batch.all_nodes(run)
     undos = {node.spec.owner: node for node in everything if node.spec.role is Role.UNDO}
     return ((node, undos.get(node.seq)) for node in everything if node.spec.role in STEPS)
@@ -89,7 +89,7 @@ def result_of(batch: Batch, run: Run, step: Node) -> str:
 
 
 def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) -> DeclaredSpec:
-    """The step's undo with its arguments filled in, so that it means the same in any run."""
+    """Return the step's undo with its arguments filled in, so that it means the same in any run."""
     undo = step.spec.undo
     assert undo
     given = Node(OWNER, step.spec, step.info, State.SUCCEEDED, result or result_of(batch, run, step))
@@ -99,7 +99,7 @@ def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) ->
 
 
 def portable(batch: Batch, run: Run, step: Node) -> DeclaredSpec | None:
-    """The undo of a step that took effect, for a run in which the steps before it may give other results."""
+    """Return the undo of a step that took effect, for a run in which the steps before it may give other results."""
     try:
         return step.spec.undo and bound_undo(batch, run, step)
     except Invalid:  # The undo will block when it is due, and say why.

@@ -41,7 +41,7 @@ def _put(batch: Batch, run: Run, name: str, spec: StragglerSpec, claim: NodeInfo
 
 
 def in_flight(batch: Batch, run: Run) -> dict[str, Node]:
-    """The run's attempts that may yet take effect, by the names that a run which takes over from it gives them."""
+    """Return the attempts that may yet take effect, by the names that a run which takes over gives them."""
     found = {
         f"{run.id}/{_name(node.seq, node.info.token)}": node
         for node in batch.open_nodes(run)

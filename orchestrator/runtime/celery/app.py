@@ -51,7 +51,10 @@ def make_app(settings: Settings) -> Celery:
 
 
 def broker_url_of(app: Celery) -> str:
-    """The app's broker as one text, to show and to tell its kind by. Connections are made from the app itself."""
+    """Return the app's broker as one text, to show and to tell its kind by.
+
+    Connections are made from the app itself.
+    """
     given = app.conf.broker_write_url or ""
     url = given if isinstance(given, str) else ";".join(given)
     return url if "://" in url else f"{app.conf.broker_transport or 'amqp'}://{url}"

@@ -60,7 +60,7 @@ class Broker:
         self._loop.poke()
 
     def depth(self, name: str) -> int:
-        """How many messages wait in a queue. Raises Unavailable if the broker is down."""
+        """Return how many messages wait in a queue. Raises Unavailable if the broker is down."""
         queue = self.queues.get(name)
         with self._connect_now() as connection:
             try:

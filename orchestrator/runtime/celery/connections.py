@@ -31,7 +31,7 @@ _REMEDIES = {
 
 
 def explain(error: BaseException) -> str:
-    """The text of a broker's error, followed by the remedy if we know one."""
+    """Return the text of a broker's error, followed by the remedy if we know one."""
     text = str(error) or type(error).__name__
     return next((f"{text.rstrip('.')}. {remedy}" for sign, remedy in _REMEDIES.items() if sign in text), text)
 
@@ -71,7 +71,7 @@ def _sentinel_options(url: str, password: str | None) -> dict[str, Any]:
 
 
 def to_broker(app: "Celery", **options: Any) -> Connection:
-    """A connection to the app's broker that fails within a second or so. The keywords are transport options."""
+    """Return a connection to the app's broker that fails within a second or so. The keywords are transport options."""
     return _impatient(app.connection_for_write(connect_timeout=TIMEOUT_SECONDS), options)
 
 

@@ -52,7 +52,7 @@ class Queues:
 def served_by(
     app: Celery, registry: Registry, given: Sequence[str] | None, joined: bool, embedded: bool
 ) -> frozenset[str] | None:
-    """The names that a worker serves, or None if it serves all. `given` is what it got with -Q."""
+    """Return the names that a worker serves, or None if it serves all. `given` is what it got with -Q."""
     if is_memory(app):
         return None
     declared = registry.queues()

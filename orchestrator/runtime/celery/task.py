@@ -18,10 +18,10 @@ class Receiver(Protocol):
     def consumes(self, queue: str) -> bool: ...
 
     def received(self, request: Any) -> None:
-        """Called first, on the consumer's thread, with Celery's request."""
+        """This is called first, on the consumer's thread, with Celery's request."""
 
     def work(self, notice: Notice) -> None:
-        """Called in a slot of the pool."""
+        """This is called in a worker slot."""
 
 
 def register(app: Celery, receiver: Receiver) -> None:
@@ -54,7 +54,7 @@ def register(app: Celery, receiver: Receiver) -> None:
 
 
 def serializer_for(app: Celery) -> str:
-    """JSON, unless the app's workers would refuse it."""
+    """Choose JSON, unless the app's workers would refuse it."""
     accepted = prepare_accept_content(app.conf.accept_content)
     if accepted is None:
         return "json"

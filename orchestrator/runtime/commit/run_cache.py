@@ -39,7 +39,10 @@ class RunCache:
 
 
 def _saved(changes: RunChanges) -> bool:
-    """Make it as if it had just been read, less what is costly to keep. Returns whether a node is running."""
+    """Make the run look as if it had just been read, without what is costly to keep.
+
+    Returns whether a node is running.
+    """
     run = changes.run
     run.version += 1
     small = run.info.size <= SMALL_RUN

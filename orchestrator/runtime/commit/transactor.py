@@ -38,7 +38,7 @@ class Done:
 
 
 class Transactor:
-    """Not thread-safe, except for `within`."""
+    """Only `within` may be called from several threads at once."""
 
     def __init__(self, store: Store, clock: Clock, sends: Callable[[], bool]) -> None:
         self.store, self.clock, self._sends = store, clock, sends

@@ -56,7 +56,7 @@ class Watcher:
             self.bus.publish(Channel.PROGRESS, commit.changes)
 
     def closed(self, run_id: str, timeout: float | None, open_at: float = -math.inf) -> Run | None:
-        """The run once it has closed, or None after the timeout. An outage only makes the wait longer.
+        """Return the run once it has closed, or None after the timeout. An outage only makes the wait longer.
 
         `open_at` is a monotonic time at which it had not closed. If that is recent, SQL need not be asked yet.
         """
@@ -84,7 +84,7 @@ class Watcher:
 
     @contextmanager
     def following(self, run_id: str | None) -> Iterator[threading.Event]:
-        """An event that is set whenever the run, or with None any run, may have changed.
+        """Give an event that is set whenever the run, or with None any run, may have changed.
 
         Clear it, read SQL, and then wait on it for at most `recheck` seconds.
         """
@@ -103,7 +103,7 @@ class Watcher:
 
     @property
     def follower_count(self) -> int:
-        """How many `following` blocks are open."""
+        """Return how many `following` blocks are open."""
         with self._lock:
             return sum(map(len, self._followers.values()))
 

@@ -69,7 +69,7 @@ class LockedSchedule:
         return started
 
     def redefine(self, spec: ScheduleSpec, module: str | None) -> None:
-        """Its pause and its record of runs stay."""
+        """Change what the schedule starts and when. Its pause and its record of runs stay."""
         schedule = self.schedule
         if schedule.info.retired or schedule.spec.timetable != spec.timetable:
             rules.go_on_from(schedule, self.now)
@@ -77,7 +77,7 @@ class LockedSchedule:
 
     @cached_property
     def _call(self) -> ChildSpec:
-        """The workflow as workers define it today, with the options that the schedule's call gave."""
+        """Return the workflow as workers define it today, with the options that the schedule's call gave."""
         spec, name = self.schedule.spec, self.schedule.spec.call.action
         recorded = self.store.fleet.recorded_definitions([name]).get(name)
         if recorded is None or (spec.call.home and not is_akin(recorded.spec.home, spec.call.home)):
@@ -131,7 +131,7 @@ class Scheduler:
             self._announce(commit)
 
     def tick(self) -> bool:
-        """Advance each schedule that is due. Readvanced True if there was one, since it may be due again at once."""
+        """Advance each schedule that is due. Returns True if there was one, since it may be due again at once."""
         now = self._clock.now()
         due = self._store.schedules.due(now)
         advanced = 0
@@ -151,7 +151,7 @@ class Scheduler:
         return advanced > 0
 
     def add(self, name: str, spec: ScheduleSpec, module: str | None = None, paused: bool = False) -> bool:
-        """Readvanced False, and changes nothing, if the name is taken."""
+        """Add a schedule. Returns False, and changes nothing, if the name is taken."""
         now = self._clock.now()
         schedule = StoredSchedule(name, spec, ScheduleInfo(now, paused), module)
         rules.plan_next_look(schedule, now)

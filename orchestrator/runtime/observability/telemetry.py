@@ -53,7 +53,7 @@ class Meter:
         self._needs_thread = True
 
     def committed(self, commit: Commit) -> None:
-        """On the committer's thread, which every step waits for: it only appends and adds."""
+        """This runs on the committer's thread, which every step waits for, so it only appends and adds."""
         with self._counting:
             counts, times = self._counts, self._times
             for changes in commit.changes.values():
@@ -119,6 +119,6 @@ class Meter:
             store.counters.add(amounts)
 
     def close(self) -> None:
-        """Called as the runtime closes, while the database can still be used."""
+        """This is called as the runtime closes, while the database can still be used."""
         self._loop.stop()  # Its last pass flushes.
         tracing.flush()

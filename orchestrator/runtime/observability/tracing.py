@@ -32,7 +32,7 @@ _setting_up = threading.Lock()  # It guards OpenTelemetry's provider, of which a
 
 
 def tracer() -> "Tracer | None":
-    """None while tracing is off. An application may set its provider at any time."""
+    """Return the tracer, or None while tracing is off. An application may set its provider at any time."""
     provider = _provider()
     if provider is None and _can_export():
         with _setting_up:

@@ -101,7 +101,7 @@ class Executor:
         return self.scripts.decide(workflow, attempt, view)
 
     def _side_effect(self, context: Context) -> Callable[[], Outcome] | Outcome:
-        """The call to make, or the outcome if there can be none."""
+        """Return the call to make, or the outcome if there can be none."""
         attempt = context.claim
         assert attempt.script
         closure = self.scripts.closure(self._registry.workflows[attempt.workflow], attempt, attempt.script)
@@ -110,7 +110,7 @@ class Executor:
         return partial(self._handlers.outcome, context, closure.fn, closure.codec)
 
     def _task(self, context: Context) -> Callable[[], Outcome] | Outcome:
-        """The call to make, or the outcome if there can be none."""
+        """Return the call to make, or the outcome if there can be none."""
         task = self._registry.tasks[context.claim.action]
         try:
             values = fixer.task_arguments(self._committer, task, context.claim)

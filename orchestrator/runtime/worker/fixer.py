@@ -29,7 +29,10 @@ def results(workflow: Workflow[..., Any], attempt: Attempt) -> Outcome:
 
 
 def task_arguments(committer: Committer, task: Task[..., Any], attempt: Attempt) -> dict[str, Any] | None:
-    """The arguments, once the values that were made up for them are committed. None if the claim has been lost."""
+    """Return the arguments, once the values that were made up for them are committed.
+
+    None if the claim has been lost.
+    """
     parameters, args = task.parameters, attempt.args
     values = parameters.load(args)
     # There is a further round for each deploy that has added a field since the first was committed.

@@ -37,13 +37,17 @@ class Host:
         return False
 
     def set_alarm(self, seconds: float | None) -> None:
-        """Called with an attempt's timeout before it begins, and with None once the worker has control again."""
+        """This gets an attempt's timeout before it begins, and None once the worker has control again."""
 
     def timed_out_still_running(self, count: int) -> None:
-        """Called after a message's outcomes are committed, while handlers that have timed out still occupy threads."""
+        """This is called after a message's outcomes are committed, if handlers that have timed out still occupy
+        threads.
+        """
 
     def lets_through(self, error: BaseException) -> bool:
-        """Whether an error that came out of user code is meant for the host, and so is no failure of the attempt."""
+        """Return whether an error that came out of user code is meant for the host, and so is no failure of the
+        attempt.
+        """
         return False
 
 

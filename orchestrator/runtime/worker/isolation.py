@@ -11,7 +11,7 @@ _host_context: contextvars.ContextVar[contextvars.Context] = contextvars.Context
 
 
 def fresh_context() -> contextvars.Context:
-    """A copy of what the host has set on this thread, with nothing that any attempt has set.
+    """Return a copy of what the host has set on this thread, with nothing that any attempt has set.
 
     In a test, one attempt can run inside another that waits for a run. It starts from the test's context too.
     """
@@ -30,7 +30,7 @@ def _begin(host: contextvars.Context) -> None:
 
 
 def ends_the_test(error: BaseException) -> bool:
-    """Whether this is a real Ctrl-C, or an outcome of pytest's such as `pytest.fail()` or `pytest.skip()`."""
+    """Return whether this is a real Ctrl-C, or an outcome of pytest's such as `pytest.fail()` or `pytest.skip()`."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(ends_the_test, error.exceptions))
     if isinstance(error, KeyboardInterrupt):

@@ -29,7 +29,7 @@ class Leases:
         self._heartbeat.poke()
 
     def claims(self) -> tuple[list[ClaimId], list[ClaimId]]:
-        """Every claim of this process, and then those of them whose outcome only waits to be committed."""
+        """Return every claim of this process, and then those of them whose outcome only waits to be committed."""
         hands = self._hands.open.copy()
         waiting = [attempt for hand in hands for attempt in hand.waiting.copy()]
         begun = [(hand, context) for hand in hands for context in hand.uncommitted.copy()]
@@ -38,7 +38,7 @@ class Leases:
         return _ids(waiting + running), _ids(ended)
 
     def trusted_for(self, claim: Attempt) -> float:
-        """For how many seconds after it was granted or renewed a claim surely has not lapsed."""
+        """Return for how many seconds a claim is sure not to lapse after it was granted or renewed."""
         return self._trusted * (self._lease if claim.timeout is None else min(self._lease, TIMEOUT_GRACE))
 
     def confirm(self, context: Context) -> None:

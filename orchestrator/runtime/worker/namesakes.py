@@ -23,7 +23,10 @@ class Namesakes:
         self._read_at = self._asked_at = -math.inf
 
     def home_for(self, wanted: Wanted) -> str | None:
-        """The home of this worker's function, if that is to run. It is called in a transaction, so it reads nothing."""
+        """Return the home of this worker's function, if that is to run.
+
+        It is called in a transaction, so it reads nothing.
+        """
         homes = self._registry.homes
         own = fit(wanted, homes, self._registry.module_names)
         if own is Fit.LIKELY:

@@ -41,7 +41,7 @@ def of_error(error: BaseException) -> Outcome:
 
 
 def unstorable(attempt: Attempt, error: Exception) -> Outcome:
-    """What to commit in place of an outcome that the database keeps refusing."""
+    """Return what to commit in place of an outcome that the database keeps refusing."""
     cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
     failure = Failure("Unstorable", storable(f"Its outcome could not be committed: {type(error).__name__}: {cause}"))
     return Outcome(Verdict.BLOCKED if attempt.kind is Kind.START else Verdict.UNSTORABLE, failure=failure)

@@ -127,7 +127,7 @@ class Worker:
             self._work_through(Hand(claimed.attempts, asked_at, self._pace.slice))
 
     def _is_closed(self, to_suspect: bool = False) -> bool:
-        """Whether no attempt may begin now."""
+        """Return whether no attempt may begin now."""
         return (self._suspects.isolating and not to_suspect) or self._host.is_stopping()
 
     def _work_through(self, hand: Hand) -> None:

@@ -81,7 +81,7 @@ class _Dbapi(Borrowed):
 
     @abstractmethod
     def _cursor(self) -> Any:
-        """A cursor that gives tuples, whatever kind of row the owner prefers."""
+        """Return a cursor that gives tuples, whatever kind of row the owner prefers."""
 
 
 class _Psycopg(_Dbapi):

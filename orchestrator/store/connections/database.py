@@ -63,15 +63,18 @@ class Database:
     def read(
         self, seconds: float = READ_SECONDS, snapshot: bool = False, check: bool = True
     ) -> AbstractContextManager[Connection]:
-        """A connection whose statements raise `Busy` after `seconds`. In a snapshot, they all see the same moment."""
+        """Return a connection whose statements raise `Busy` after `seconds`.
+
+        In a snapshot, they all see the same moment.
+        """
         return self._guarded(self._connections.read(seconds, snapshot), check)
 
     def write(self, check: bool = True) -> AbstractContextManager[Connection]:
-        """A transaction of our own, which commits if the block ends without an error."""
+        """Return a transaction of our own, which commits if the block ends without an error."""
         return self._guarded(self._connections.write(), check)
 
     def direct(self, writes: bool = False, locks: bool = False) -> AbstractContextManager[Link]:
-        """The quickest way to run `Prepared` statements. Its first use after the server has restarted fails.
+        """Return the quickest way to run `Prepared` statements. Its first use after the server has restarted fails.
 
         On PostgreSQL each statement commits by itself, unless the block `locks` rows and so needs a transaction.
         """
@@ -79,7 +82,7 @@ class Database:
 
     @contextmanager
     def lend(self) -> Iterator[Connection]:
-        """A transaction for a user's code, with the isolation level and the time limits of the user's role.
+        """Give a transaction for a user's code, with the isolation level and the time limits of the user's role.
 
         Only an outage, or having no connection to lend, raises `Unavailable`. Any other error stays as it is.
         """
@@ -87,11 +90,11 @@ class Database:
             yield connection
 
     def adapt(self, connection: object) -> borrowed.Borrowed:
-        """A link for a connection that `write` or `lend` gave out."""
+        """Return a link for a connection that `write` or `lend` gave out."""
         return borrowed.adapt(connection, self.schema)
 
     def borrow(self, connection: object) -> borrowed.Borrowed:
-        """A link for a caller's connection, which must be to this database."""
+        """Return a link for a caller's connection, which must be to this database."""
         link = self.adapt(connection)
         self._check()
         if not self._is_same_as(link):

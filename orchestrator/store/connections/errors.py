@@ -34,14 +34,14 @@ _GRANT = (
 
 
 def code_of(error: BaseException) -> str:
-    """The SQLSTATE or SQLite's name for an error, whether it comes from a driver or from SQLAlchemy."""
+    """Return the SQLSTATE or SQLite's name for an error, whether it comes from a driver or from SQLAlchemy."""
     error = getattr(error, "orig", None) or error
     codes = (getattr(error, name, None) for name in ("sqlstate", "pgcode", "sqlite_errorname"))
     return next(filter(None, codes), "")
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the database could not be reached or written, so that no statement is to blame."""
+    """Return whether the database could not be reached or written, so that no statement is to blame."""
     if not isinstance(error, DBAPIError):
         return False
     code = code_of(error)
@@ -53,7 +53,7 @@ def is_outage(error: BaseException) -> bool:
 
 
 def explain(error: DBAPIError | PoolTimeout, database: str, starting: bool) -> OrchestratorError | None:
-    """What to tell users about a failure of one of our own statements, unless the statement itself is at fault.
+    """Return what to tell users about a failure of one of our own statements, unless the statement itself is at fault.
 
     A missing database or right is a mistake in the settings when a process is `starting`. Later it is an outage.
     """

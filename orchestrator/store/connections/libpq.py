@@ -54,7 +54,7 @@ class LibpqLink:
 
     @property
     def is_ready(self) -> bool:
-        """Whether it is open, and in no transaction or statement."""
+        """Return whether it is open, and in no transaction or statement."""
         return self._pgconn.transaction_status == _IDLE
 
     def run(self, sql: str, values: Any = ()) -> Rows:

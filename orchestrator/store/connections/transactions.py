@@ -11,7 +11,7 @@ from orchestrator.model.errors import DefinitionError
 
 @contextmanager
 def transaction(execute: Callable[[str], object], begin: str) -> Iterator[None]:
-    """A transaction on a connection that otherwise commits each statement."""
+    """Give a transaction on a connection that otherwise commits each statement."""
     began = False
     try:
         execute(begin)

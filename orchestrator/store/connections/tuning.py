@@ -33,7 +33,7 @@ FOR_WRITES = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; " + _set(
 
 
 def for_links(idle_seconds: float, optional: Iterable[Sequence[str]], local: bool) -> str:
-    """The statement that sets up a session for short `Prepared` statements, or one transaction if `local`."""
+    """Return the statement that sets up a session for short `Prepared` statements, or one transaction if `local`."""
     settings = {
         **_BY_KEY,
         **_STATEMENT_TIMEOUT,

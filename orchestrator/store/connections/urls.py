@@ -36,7 +36,7 @@ def _with_hosts(url: URL, listed: str) -> URL:
 
 
 def for_psycopg(url: URL) -> URL:
-    """The URL with our defaults. Every option that it has, such as `sslmode`, goes to libpq as it is."""
+    """Return the URL with our defaults. Every option that it has, such as `sslmode`, goes to libpq as it is."""
     options = {**_DEFAULTS, **url.difference_update_query(_FOR_OTHER_DRIVERS).query, "client_encoding": "utf8"}
     if "," in ",".join(url.normalized_query.get("host", ())):
         options.setdefault("target_session_attrs", "primary")  # Otherwise libpq would settle for a standby.

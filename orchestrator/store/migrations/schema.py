@@ -32,7 +32,7 @@ _alembic = threading.Lock()  # Alembic's context is a global, so a process runs 
 
 
 class Observer(Protocol):
-    """Is told how an upgrade is going."""
+    """An observer is told how an upgrade is going."""
 
     def waiting(self, reason: str) -> None: ...
 
@@ -131,7 +131,7 @@ def _still_running(connection: Connection, observer: Observer | None, matters: C
 
 
 def _recent_reports(connection: Connection) -> dict[str, int]:
-    """When each process that may be alive was last seen."""
+    """Return when each process that may be alive was last seen."""
     if connection.dialect.name == "postgresql":
         now = connection.execute(select(func.clock_timestamp())).scalar_one().timestamp() * SECOND
     else:

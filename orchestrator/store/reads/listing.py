@@ -74,7 +74,7 @@ def _keys(tables: RunTables, order: Sequence[Sort]) -> list[_Key]:
 
 
 def fits(order: Sequence[Sort], position: Position) -> bool:
-    """Whether a cursor's position can be one in this order."""
+    """Return whether a cursor's position can be one in this order."""
     keys = _keys(LIVE, order)
     return len(keys) == len(position) and all(
         key.optional if value is None else type(value) is key.column.type.python_type
@@ -156,13 +156,13 @@ def counts(connection: Connection, condition: Condition) -> dict[Status, int]:
 
 
 def matches(connection: Connection, condition: Condition) -> list[Match]:
-    """All of them, oldest first."""
+    """Return all the runs that match, oldest first."""
     wanted = select(runs.c.workflow_id, runs.c.id, runs.c.status).where(IS_RUN, sql(LIVE, condition))
     return [Match(*row) for row in connection.execute(wanted.order_by(runs.c.started_at, runs.c.id))]
 
 
 def names_in_use(connection: Connection, field: Field, names: Collection[str]) -> set[str]:
-    """Those of these workflow ids or workflow types that some run has. For ids, archived runs count too."""
+    """Return those of these workflow ids or workflow types that some run has. For ids, archived runs count too."""
     column = runs.c.workflow_id if field is Field.WORKFLOW_ID else runs.c.workflow
     wanted = given("ids", [column]).c[column.name]
     used: Sql = exists().where(column == wanted)
@@ -172,7 +172,7 @@ def names_in_use(connection: Connection, field: Field, names: Collection[str]) -
 
 
 def latest_among(connection: Connection, run_ids: Sequence[str]) -> set[str]:
-    """Those that no later run of their workflow id has followed."""
+    """Return those of the runs that no later run of their workflow id has followed."""
     later = runs.alias("later").c
     followed = exists().where(
         later.workflow_id == runs.c.workflow_id,
@@ -207,7 +207,7 @@ def first_tag_name(connection: Connection, at_least: str) -> str | None:
 
 
 def tag_names(connection: Connection, most: int) -> list[str]:
-    """In one index probe for each name."""
+    """Return the names of the tags in use. It takes one index probe for each name."""
     names: list[str] = []
     while len(names) < most and (name := first_tag_name(connection, names[-1] + " " if names else "")):
         names.append(name)

@@ -88,11 +88,11 @@ class Record:
         return self._read(self._select(self._nodes.c.seq.in_(listed)), outputs) if seqs else []
 
     def outline(self, outputs: bool = False) -> list[Node]:
-        """Every node but the hidden ones."""
+        """Return every node but the hidden ones."""
         return self._read(self._select(self._nodes.c.seq >= ROOT), outputs)
 
     def undos_of(self, steps: Collection[int]) -> list[Node]:
-        """The undo nodes of these steps, without their outputs. Scans the run."""
+        """Return the undo nodes of these steps, without their outputs. This scans the run."""
         c = self._nodes.c
         listed = select(given("seqs", [c.seq])).params(seqs=dump([(seq,) for seq in steps]))
         wanted = self._select(c.role == constant(Role.UNDO), c.owner.in_(listed))
@@ -113,7 +113,7 @@ class Record:
         return next(iter(self._read(wanted, outputs=True)), None)
 
     def _map_of_node(self) -> ColumnElement[int]:
-        """The map that an item, or a node that an item owns, belongs to."""
+        """Return the map that an item, or a node that an item owns, belongs to."""
         node, item = self._nodes.c, self._nodes.alias("item").c
         is_item = constant(Role.ITEM)
         of_owner = select(item.owner).where(item.run_id == node.run_id, item.seq == node.owner, item.role == is_item)
@@ -140,7 +140,7 @@ class Record:
         return [to_signal(row) for row in self._connection.execute(select(*columns).order_by(first.c.event))]
 
     def handled_signals(self) -> list[StoredSignal]:
-        """All the signals that a script's handlers got, whole and in order."""
+        """Return all the signals that a script's handlers got, whole and in order."""
         table = self._tables.signals
         handled = select(table).where(
             table.c.run_id == self.run.id, table.c.consumer == ROOT, table.c.yield_number >= 0
@@ -174,7 +174,10 @@ class Record:
         return ROOT if event.type is EventType.RUN_STARTED else event.node
 
     def attempts(self, node: Node) -> list[Entry]:
-        """The events of a node's attempts. Unless its only attempt went well, it reads the history since it began."""
+        """Return the events of a node's attempts.
+
+        Unless its only attempt went well, it reads the history since it began.
+        """
         c = self._tables.history.c
         kinds = (EventType.STARTED, EventType.ATTEMPT_FAILED)
         conditions = [c.last >= (node.info.event or 0)]

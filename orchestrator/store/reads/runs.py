@@ -8,7 +8,7 @@ from orchestrator.store import due_work, loading
 
 
 def find(connection: Connection, workflow_id: str, run_id: str | None, follow: bool = False) -> Run:
-    """That run of the workflow id, or its latest. `follow` goes on to any run that took over from it."""
+    """Return that run of the workflow id, or its latest. `follow` goes on to any run that took over from it."""
     run = loading.find_run(connection, workflow_id, run_id)
     while follow and run and run.info.next_run_id:
         run = loading.find_run(connection, workflow_id, run.info.next_run_id)

@@ -78,7 +78,7 @@ def heads(connection: Connection) -> list[Head]:
 
 
 def overdue(connection: Connection, now: int) -> list[Overdue]:
-    """The timer and the lease that have been due longest, if any is due. A lease that is vouched for is not."""
+    """Return the timer and the lease that have been due longest, if any is due. A lease that is vouched for is not."""
     workflow_id = select(runs.c.workflow_id).where(runs.c.id == nodes.c.run_id).scalar_subquery()
     due = select(workflow_id, nodes.c.due).where(nodes.c.due < now).order_by(nodes.c.due)
     timers = connection.execute(due.where(nodes.c.waitlist == TIMER_WAITLIST).limit(1))
@@ -98,7 +98,7 @@ def overdue(connection: Connection, now: int) -> list[Overdue]:
 
 
 def depths(connection: Connection) -> Counter[str]:
-    """The ready nodes of each queue, with its retries."""
+    """Count the ready nodes of each queue, including its retries."""
     sent = select(nodes.c.waitlist, func.count()).where(_within(QUEUE_WAITLIST)).group_by(nodes.c.waitlist)
     unsent = select(nodes.c.queue, func.count()).where(nodes.c.waitlist == UNSENT_WAITLIST).group_by(nodes.c.queue)
     found = Counter({queue: count for queue, count in connection.execute(unsent) if queue})
@@ -108,7 +108,7 @@ def depths(connection: Connection) -> Counter[str]:
 
 
 def running(connection: Connection) -> Counter[str]:
-    """The claims of each worker."""
+    """Count the claims of each worker."""
     found: Counter[str] = Counter()
     for info in connection.scalars(select(nodes.c.info).where(nodes.c.waitlist == LEASE_WAITLIST)):
         with suppress(msgspec.DecodeError):
@@ -117,7 +117,7 @@ def running(connection: Connection) -> Counter[str]:
 
 
 def slots(connection: Connection, most: int) -> list[Slot]:
-    """The concurrency keys in use, those with the most waiters first."""
+    """Return the concurrency keys in use, those with the most waiters first."""
     none = literal_column("0", Integer())
     holding = select(nodes.c.slot.label("key"), func.count().label("holders"), none.label("waiters"))
     waiting = select(func.substr(nodes.c.waitlist, len(SLOT_WAITLIST) + 1), none, func.count()).where(

@@ -48,7 +48,10 @@ class ClosedRuns:
         return self._read(self._all.where(self._runs.id.in_(_IDS)), ids=ids(run_ids))
 
     def closed_roots(self, after: tuple[int, str], until: int, most: int) -> list[Member]:
-        """Runs with no parent, in the order of (closed_at, id). One that continued as new is found by its successor."""
+        """Return runs that have no parent, ordered by (closed_at, id).
+
+        One that continued as new is found by its successor.
+        """
         c = self._runs
         found = self._all.where(
             c.closed_at.between(after[0], until),
@@ -59,7 +62,9 @@ class ClosedRuns:
         return self._read(found.order_by(c.closed_at, c.id).limit(most))
 
     def relatives(self, known: Collection[Member]) -> list[Member]:
-        """Their parents and children, the earlier runs of their ids, and later ones that may follow from them."""
+        """Return these runs' parents and children, the earlier runs of their ids, and later ones that may follow from
+        them.
+        """
         c = self._runs
         newest = {one.workflow_id: one.generation for one in sorted(known, key=lambda one: one.generation)}
         generations = self._all.join(_NEWEST, c.workflow_id == _NEWEST.c.workflow_id).where(

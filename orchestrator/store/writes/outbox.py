@@ -36,12 +36,12 @@ def has_work(connection: Connection, now: int) -> tuple[bool, bool]:
 
 
 def take(connection: Connection, now: int, until: int, most: int) -> list[Entry]:
-    """The oldest due messages that do not wait. Nobody else takes them before `until`."""
+    """Return the oldest due messages that do not wait. Nobody else takes them before `until`."""
     return _take(connection, outbox.c.error.is_(None), now, until, most)
 
 
 def take_waiting(connection: Connection, now: int, until: int, most: int) -> list[Entry]:
-    """One message behind each of the obstacles that were tried longest ago."""
+    """Return one message behind each of the obstacles that were tried longest ago."""
     behind = outbox.alias("behind").c
     obstacles = select(behind.error).where(behind.error.is_not(None)).group_by(behind.error)
     stalest = obstacles.order_by(func.max(behind.due)).limit(most).subquery()
@@ -81,7 +81,7 @@ def first_obstacle(connection: Connection) -> Obstacle | None:
 
 
 def obstacles(connection: Connection, most: int | None = None) -> dict[Obstacle, int]:
-    """Those that the most messages wait behind, with their counts."""
+    """Return the obstacles that the most messages wait behind, with their counts."""
     counted = select(outbox.c.error, func.count()).where(_WAITS).group_by(outbox.c.error)
     rows = connection.execute(counted.order_by(func.count().desc(), outbox.c.error).limit(most))
     return {_decode_obstacle(error): count for error, count in rows}
@@ -95,7 +95,7 @@ def counts_by_cause(connection: Connection) -> Counter[str]:
 
 
 def count(connection: Connection) -> int:
-    """How many messages are yet to be published, whether they wait or not."""
+    """Return how many messages are yet to be published, whether they wait or not."""
     return connection.execute(select(func.count()).select_from(outbox)).scalar_one()
 
 

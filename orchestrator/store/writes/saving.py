@@ -1,4 +1,4 @@
-"""Writes a batch, if every run and key_state that it read still has the version that it saw.
+"""Writes a batch, if every run and key state that it read still has the version that it saw.
 
 On PostgreSQL that is one statement, which locks the rows in a fixed order and then writes all or nothing.
 """

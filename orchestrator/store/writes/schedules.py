@@ -47,7 +47,7 @@ def due(connection: Connection, now: int) -> list[str]:
 
 
 def earliest(connection: Connection) -> int | None:
-    """The next time of any schedule that works."""
+    """Return the next time of any schedule that works."""
     time: int | None = _EARLIEST(connection)[0][0]
     return time
 

@@ -1,6 +1,8 @@
 """The console: pages for people, under /ui.
 
 The server renders every page, and the scripts in `static/` only add live updates and dialogs.
+
+The engine is reached through the client alone.
 """
 
 from flask import Blueprint

@@ -51,7 +51,10 @@ def import_eagerly(app: Celery) -> None:
 
 
 def confirming_channel(connection: Connection) -> Any:
-    """A channel on which a publish waits for RabbitMQ's answer. py-amqp's option would make every channel wait."""
+    """Return a channel on which a publish waits for RabbitMQ's answer.
+
+    py-amqp's option would make every channel wait.
+    """
     channel: Any = connection.channel()
     channel.basic_publish = channel.basic_publish_confirm
     return channel

@@ -20,7 +20,7 @@ log = logging.getLogger("orchestrator")
 
 
 def queues_given(app: Celery) -> list[str] | None:
-    """The names given with -Q, or None. The public `consume_from` cannot tell them from the app's defaults."""
+    """Return the names given with -Q, or None. The public `consume_from` cannot tell them from the app's defaults."""
     queues: Any = app.amqp.queues
     return None if queues._consume_from is None else list(queues._consume_from)
 
@@ -90,7 +90,7 @@ class _EmbeddedPool(BasePool):
 
 
 def embedded_worker(app: Celery, threads: Threads, **options: Any) -> Any:
-    """A worker for a thread of the user's process, with a pool and an event loop of its own.
+    """Return a worker for a thread of the user's process, with a pool and an event loop of its own.
 
     Celery's own pool of threads looks a task up in the process's current app, which need not be ours. It would also
     keep the process from exiting while a task that has been handed back still runs.

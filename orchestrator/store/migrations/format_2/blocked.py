@@ -27,7 +27,7 @@ def find_set_aside(tables: Tables) -> None:
 
 
 def errors_of(node: Node) -> int:
-    """How many attempts erred. Format 1 also counted each time that a blocked script was tried again."""
+    """Return how many attempts erred. Format 1 also counted each time that a blocked script was tried again."""
     counted: int = node.tally.get("failures", 0)
     errors = node.tally.get("errors", ())
     if node.spec.kind == "task" or len(errors) >= _ERRORS_KEPT:

@@ -51,7 +51,7 @@ def _reply(document: str) -> str:
 
 
 def _inside(change: Callable[[Any], None]) -> Callable[[str], str]:
-    """A rewriter for one of the engine's own documents, which holds each payload as a string of JSON."""
+    """Return a rewriter for one of the engine's own documents, which holds each payload as a string of JSON."""
 
     def rewrite(document: str) -> str:
         parsed = msgspec.json.decode(document)

@@ -50,7 +50,7 @@ class Run:
     nodes: dict[int, Node] = field(default_factory=dict)
 
     def key_of(self, node: Node) -> str:
-        """The node's idempotency key."""
+        """Return the node's idempotency key."""
         return node.tally.get("key") or f"{self.id}-{node.seq}"
 
 
@@ -76,7 +76,10 @@ class Tables:
         self.nodes = sa.table(f"{prefix}nodes", *map(sa.column, ("run_id", "seq", "state", "spec", "tally")))
 
     def load(self, run_ids: Collection[str]) -> list[Run]:
-        """With only the nodes that have an undo, are an undo, or have not succeeded. Damaged runs are left out."""
+        """Load the runs, with only the nodes that have an undo, are an undo, or have not succeeded.
+
+        Damaged runs are left out.
+        """
         found: dict[str, Run] = {}
         for row in op.get_bind().execute(sa.select(self.runs).where(self.runs.c.id.in_(run_ids))).all():
             with unless_damaged(row.id):
@@ -92,7 +95,7 @@ class Tables:
         return list(found.values())
 
     def successors(self, runs: Collection[Run]) -> dict[str, Run]:
-        """The run that was reset from each of these, by the id of the earlier one."""
+        """Return the run that was reset from each of these, by the id of the earlier one."""
         c = self.runs.c
         wanted = {(run.workflow_id, run.generation + 1) for run in runs}
         of_same_ids = sa.select(c.id, c.workflow_id, c.generation).where(
