@@ -17,6 +17,7 @@ def parse_options():
     parser.add_argument("--broker", choices=BROKERS, default="redis", help="embedded is one process on SQLite")
     parser.add_argument("--pooled", action="store_true", help="reach PostgreSQL through PgBouncer in transaction mode")
     parser.add_argument("--rate", type=float, default=130, help="the most starts a second")
+    parser.add_argument("--chains", type=int, default=24, help="how many cheap runs go with each 12 of the other kinds")
     parser.add_argument("--lease", type=float, default=5, help="seconds")
     parser.add_argument("--burst", type=int, default=6, help="how many faults overlap")
     parser.add_argument("--seed", type=int, default=0, help="decides the order of the faults")
@@ -36,7 +37,7 @@ def main():
         from tests.chaos.havoc import Havoc
         from tests.chaos.load import EVERY_KIND, Load
 
-        load, began = Load(site, EVERY_KIND), time.monotonic()
+        load, began = Load(site, EVERY_KIND, options.chains), time.monotonic()
         havoc = Havoc(site, load, options.lease, options.burst, options.seed)
         with ThreadPoolExecutor() as pool:
             sending = pool.submit(load.send, options.runs, options.rate, havoc.has_dealt_every_kind)

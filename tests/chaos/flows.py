@@ -54,8 +54,8 @@ def total(numbers: list[int]) -> int:
 
 @graph(id="chain-{n}")
 def two_steps(start: Start, n: int) -> Node[int]:
-    squared = start.then(square(n))
-    return squared.then(total([squared.out]))
+    first = start.then(total([n]))
+    return first.then(total([first.out]))
 
 
 @graph(id="map-{n}")

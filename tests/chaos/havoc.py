@@ -149,7 +149,7 @@ class Havoc:
         with self._locks[target]:
             fault = Fault(name, target, time.time())
             self.faults.append(fault)
-            print(f"{time.strftime('%T')} {len(self._load.runs):>7,} runs  {name} ({target})", flush=True)
+            print(f"{time.strftime('%T')} {len(self._load.runs):>7,} runs  {name} ({target})\n", end="", flush=True)
             action(fault)
             if fault.ended == math.inf:
                 fault.ended = time.time()

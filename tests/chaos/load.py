@@ -28,9 +28,9 @@ SENDERS = 12
 MOST_READY = 300  # Beyond this, senders wait. Otherwise a backlog would be measured in place of recovery.
 STUCK_SECONDS = 45
 
-# How many runs of each kind are in the mix. One of the first four costs several times as much as one of the others.
+# How often a sender chooses each kind. It starts one run at a time, but for chains, which are cheap and go in batches.
 ORDINARY = {"order": 1, "transfer": 1, "map": 1, "script": 1}
-EVERY_KIND = {"order": 2, "transfer": 1, "map": 1, "script": 2, "unruly": 4, "booking": 1, "limited": 1, "chain": 8}
+EVERY_KIND = {"order": 2, "transfer": 1, "map": 1, "script": 2, "unruly": 4, "booking": 1, "limited": 1, "chains": 1}
 
 
 def insist(request, *arguments, **options):
@@ -44,8 +44,8 @@ def insist(request, *arguments, **options):
 
 
 class Load:
-    def __init__(self, site: Site, mix: dict[str, int]) -> None:
-        self._site, self._engine = site, site.cluster.engine
+    def __init__(self, site: Site, mix: dict[str, int], chains: int = 0) -> None:
+        self._site, self._engine, self._chains = site, site.cluster.engine, chains
         self._kinds = list(Counter(mix).elements())
         Random(0).shuffle(self._kinds)
         self._numbers = {kind: count() for kind in mix}
@@ -59,10 +59,11 @@ class Load:
     def send(self, runs: float, rate: float, may_end: threading.Event | None = None) -> None:
         """Go on until `runs` have been acknowledged and `may_end` is set, or until `stop` is set."""
         numbers = count()
+        runs_per_choice = sum(self._chains if kind == "chains" else 1 for kind in self._kinds) / len(self._kinds)
 
         def sender():
-            while not self.stop.is_set() and ((number := next(numbers)) < runs or (may_end and not may_end.is_set())):
-                due = time.monotonic() + SENDERS / rate
+            while not self.stop.is_set() and (len(self.runs) < runs or (may_end and not may_end.is_set())):
+                number, due = next(numbers), time.monotonic() + SENDERS * runs_per_choice / rate
                 if number % 10 == 0:
                     eventually(self._has_room, 2 * STUCK_SECONDS)
                 kind = self._kinds[number % len(self._kinds)]
@@ -127,8 +128,10 @@ class Load:
     def _send_unruly(self, n):
         self.start("unruly", n, unruly.misbehave(n))
 
-    def _send_chain(self, n):
-        self.start("chain", n, flows.two_steps(n))
+    def _send_chains(self, batch):
+        numbers = range(batch * self._chains, (batch + 1) * self._chains)
+        started = insist(self._engine.start_many, [flows.two_steps(n) for n in numbers], idempotency_key="chain")
+        self.runs.update((run.run_id, ("chain", n)) for run, n in zip(started, numbers, strict=True))
 
     def _send_booking(self, n):
         self.start("booking", n, flows.booking(n))
@@ -195,5 +198,5 @@ def _ended_rightly(run, kind, n):
         stage = "COMPLETE" if paid and outside.is_delivered(str(n)) else "CANCELLED"
         return (row.status, row.info.stage) == (Status.COMPLETED, stage)
     squares = [i * i for i in range(n, n + flows.WIDTH)]
-    results = {"map": sum(squares), "script": squares[0] - 2, "limited": squares[0], "chain": squares[0]}
+    results = {"map": sum(squares), "script": squares[0] - 2, "limited": squares[0]}
     return row.result == str(results.get(kind, n))
