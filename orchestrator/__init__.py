@@ -108,7 +108,7 @@ __all__ = [
 ]
 
 # Names load on first use, which keeps the command line quick.
-_HOMES = {
+_MODULES = {
     "authoring.decorators": "graph script task",
     "authoring.definitions": "Graph Script Steps Task Workflow",
     "authoring.durations": "days hours minutes seconds",
@@ -132,9 +132,9 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names.split():
-                globals()[name] = getattr(import_module(f"orchestrator.{home}"), name)
+                globals()[name] = getattr(import_module(f"orchestrator.{module}"), name)
                 return globals()[name]
         raise AttributeError(f"module 'orchestrator' has no attribute {name!r}")
 

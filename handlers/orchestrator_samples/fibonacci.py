@@ -9,7 +9,7 @@ from orchestrator import Node, Orchestrator, Start, all_of, graph, task
 from orchestrator_samples.starting import SampleRun, accepted
 from orchestrator_web.endpoints import Shape, endpoint, engine
 
-Position = Annotated[int, Field(ge=0, le=18)]  # the number of runs grows as fast as the result: 18 takes 5,167
+Position = Annotated[int, Field(ge=0, le=18)]  # The runs grow as fast as the result, and 18 takes 5,167.
 
 
 @task(name="Add")

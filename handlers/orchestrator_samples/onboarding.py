@@ -53,7 +53,7 @@ def delete_user() -> None:
 
 @task(name="CreateUser", undo=delete_user, undo_in_doubt=True)
 def create_user(email: str) -> str:
-    user_id = current().idempotency_key  # the same on every attempt, so a repeat finds its own row
+    user_id = current().idempotency_key  # It is the same on every attempt, so a repeat finds its own row.
     with storage.transaction() as connection:
         storage.insert_new(connection, users, email=email, id=user_id)
         if connection.scalar(select(users.c.id).where(users.c.email == email)) != user_id:
@@ -63,7 +63,7 @@ def create_user(email: str) -> str:
 
 @task(name="SendMail")
 def send_mail(to: str, text: str) -> None:
-    log.info("Mail to %s: %s", to, text)  # the log stands in for a mailbox
+    log.info("Mail to %s: %s", to, text)  # The log stands in for a mailbox.
 
 
 @script(name="Onboarding", id="onboarding-{email}")
@@ -88,7 +88,7 @@ def onboarding(email: Email) -> Steps[str]:
         if (yield from until(lambda: confirmed, timeout=scaled(days(1)))):
             break
     else:
-        raise Fail("The address was never confirmed.")  # the undo deletes the user
+        raise Fail("The address was never confirmed.")  # The undo deletes the user.
 
     run.stage("confirmed")
     yield scaled(days(3))

@@ -11,7 +11,7 @@ ENTRY_POINTS = "orchestrator.commands"
 
 
 class Listed(NamedTuple):
-    home: str | None
+    target: str | None
     """As "module:attribute" under `commands/`. It is None if an entry point provides the command."""
     summary: str
 
@@ -81,8 +81,8 @@ class LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         listed = COMMANDS.get(ALIASES.get(cmd_name, cmd_name))
-        home = f"{__package__}.commands.{listed.home}" if listed and listed.home else _plugins().get(cmd_name)
-        command: click.Command | None = pkgutil.resolve_name(home) if home else None
+        target = f"{__package__}.commands.{listed.target}" if listed and listed.target else _plugins().get(cmd_name)
+        command: click.Command | None = pkgutil.resolve_name(target) if target else None
         return command
 
     def resolve_command(
@@ -95,7 +95,7 @@ class LazyGroup(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        others = {name: Listed(None, f"From {home}.") for name, home in _plugins().items() if name not in COMMANDS}
+        others = {name: Listed(None, f"From {target}.") for name, target in _plugins().items() if name not in COMMANDS}
         width = max(map(len, {**COMMANDS, **others}))
         for title, section in {**SECTIONS, "From other packages": others}.items():
             if section:

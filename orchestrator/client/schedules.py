@@ -132,7 +132,7 @@ class Schedules:
         `force` starts it beside an open run that it must not overlap.
         """
         with self._locked(name) as locked:
-            if rules.is_held_up(locked.schedule) and not force:
+            if rules.must_wait(locked.schedule) and not force:
                 earlier = locked.schedule.info.open[-1].workflow_id
                 raise Conflict(f"Schedule {name!r} has an open run, {earlier!r}. Wait for it, or use force.")
             started = locked.start(Launch(locked.now, f"{name}-now-{new_id()}"))

@@ -252,7 +252,7 @@ def renew(batch: Batch, command: Renew) -> Renewal:
     if news or end - (node.due or 0) > command.lease // 4:
         node.info.progress = command.progress or node.info.progress
         nodes.move(batch, run, node, State.RUNNING, LEASE_WAITLIST, end)
-    return Renewal.STOPPING if _unwanted(batch, run, node) else Renewal.HELD
+    return Renewal.STOPPING if _unwanted(batch, run, node) else Renewal.RENEWED
 
 
 def _renew_straggler(batch: Batch, command: Renew) -> Renewal:

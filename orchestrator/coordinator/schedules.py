@@ -55,14 +55,14 @@ def to_cancel(schedule: StoredSchedule) -> list[str]:
     return [launch.workflow_id for launch in schedule.info.open if not launch.catching_up]
 
 
-def is_held_up(schedule: StoredSchedule) -> bool:
+def must_wait(schedule: StoredSchedule) -> bool:
     return bool(schedule.info.open) and schedule.spec.overlap is not Overlap.ALLOW
 
 
 def next_launch(schedule: StoredSchedule) -> Launch | None:
     """Remove the next occurrence that may start from its line, and return it."""
     info = schedule.info
-    if is_held_up(schedule) or not (info.waiting or info.backlog):
+    if must_wait(schedule) or not (info.waiting or info.backlog):
         return None
     catching_up = not info.waiting
     time = (info.waiting or info.backlog).pop(0)
@@ -118,7 +118,7 @@ def go_on_from(schedule: StoredSchedule, now: int) -> None:
 def plan_next_look(schedule: StoredSchedule, now: int) -> None:
     info = schedule.info
     lined_up = bool(info.waiting or info.backlog)
-    schedule.waits_for = info.open[-1].workflow_id if lined_up and is_held_up(schedule) else None
+    schedule.waits_for = info.open[-1].workflow_id if lined_up and must_wait(schedule) else None
     if lined_up and not schedule.waits_for:
         schedule.due = now
     elif info.state is ScheduleState.ACTIVE:

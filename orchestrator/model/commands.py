@@ -342,7 +342,7 @@ class FixArguments(Leased[dict[str, str] | None], frozen=True):
 
 
 class Renewal(StrEnum):
-    HELD = "held"
+    RENEWED = "renewed"
     STOPPING = "stopping"
     STRAGGLING = "straggling"  # Its outcome is no longer wanted, but it keeps its slot while it is renewed.
     LOST = "lost"

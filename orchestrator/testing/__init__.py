@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 __all__ = ["Call", "Fault", "InjectedFailure", "Published", "Sandbox", "Trial", "check_history", "export_history"]
 
 # pytest imports this package in every project that has it installed, so names load on first use.
-_HOMES = {
+_MODULES = {
     "Call": "recording",
     "Fault": "sagas",
     "InjectedFailure": "recording",
@@ -30,6 +30,6 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

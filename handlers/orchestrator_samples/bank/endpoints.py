@@ -71,7 +71,7 @@ def show_transfer_report() -> TransferTotals:
     """The totals of the finished transfers."""
     try:
         return TransferTotals.model_validate(engine().run(REPORT_ID).query("totals"))
-    except (NotFound, Invalid):  # it has not been started, or has not had its first turn
+    except (NotFound, Invalid):  # The report has not been started, or has published nothing yet.
         return TransferTotals()
 
 
