@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from celery import Celery
+from celery.concurrency.prefork import TaskPool as PreforkPool
 from kombu import Queue
 
 from orchestrator.model.errors import Unavailable
@@ -58,6 +59,10 @@ class Consumer:
         self._unacknowledged, self._given_back = [], []
         if driver == "redis":
             outlive_connection(celery.task_consumer.channel)
+        if self._is_amqp and not isinstance(celery.pool, PreforkPool):
+            # After a lost connection, Celery lowers its prefetch and raises it again from the pool's threads. Such a
+            # thread reads the socket while Celery's own thread does, and one of them then waits for ever.
+            self._app.conf.worker_enable_prefetch_count_reduction = False
         self._subscribe(celery)
         self._celery = celery
 
