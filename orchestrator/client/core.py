@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from types import ModuleType
@@ -19,7 +19,6 @@ from orchestrator.client.damage import explaining_damage
 from orchestrator.client.modules import load_celery_app, load_module
 from orchestrator.client.starts import StartOptions
 from orchestrator.model.commands import Command, StartRun
-from orchestrator.model.errors import SettingsError
 from orchestrator.runtime.once import once
 from orchestrator.runtime.process import Runtime
 from orchestrator.settings import MEMORY, Overrides, Settings
@@ -101,10 +100,7 @@ class EngineCore(process_hooks.ProcessAware):
             kind = EagerRuntime
             if not self._own_database:  # A test must never reach the database that the environment names.
                 settings = replace(settings, database_url="sqlite://")
-        runtime = kind(settings, self.registry, lambda: self.celery, self._joined is not None)
-        if runtime.store.database.in_memory and not runtime.eager:
-            raise SettingsError("A database in memory would lose every run. Name a file, as in sqlite:///flows.db.")
-        return runtime
+        return kind(settings, self.registry, lambda: self.celery, self._joined is not None)
 
     @property
     def catalog(self) -> Catalog:
@@ -118,9 +114,8 @@ class EngineCore(process_hooks.ProcessAware):
         """Run a worker and the reaper on threads of this process, for the length of a `with` block."""
         from orchestrator.runtime.hosts import embedded
 
-        if self.runtime.eager:
-            return nullcontext()
-        return embedded.running(self.runtime, self._binding, check_count(concurrency, "concurrency"), queues, reaper)
+        runtime, slots = self.runtime, check_count(concurrency, "concurrency")
+        return runtime.mode.serving(lambda: embedded.running(runtime, self._binding, slots, queues, reaper))
 
     def command_by_name(self, workflow: str, input: Any, options: StartOptions) -> StartRun:
         """A checked start, which stores nothing until it is submitted."""

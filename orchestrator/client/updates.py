@@ -28,7 +28,7 @@ def _reply(reader: RunReader, name: str, key: str, timeout: float | None) -> str
             if run.status is not Status.RUNNING:
                 raise Refused(f"Workflow {workflow_id!r} ended {run.status} without answering {name!r}.")
             left = runtime.watcher.recheck if timeout is None else timeout - (time.monotonic() - began)
-            if left <= 0 or runtime.eager:
+            if runtime.mode.patience(left) <= 0:
                 raise StillRunning(
                     f"Workflow {workflow_id!r} has the update {name!r}, but has not answered. {_why(run)}"
                 )

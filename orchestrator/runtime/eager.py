@@ -30,8 +30,6 @@ STRAGGLER_SECONDS = 2
 class EagerRuntime(Runtime):
     """Work runs before a call returns. Time is this process's, so freezegun moves it, and a wait skips ahead."""
 
-    eager = True
-
     def __init__(
         self,
         settings: Settings,

@@ -28,7 +28,6 @@ from orchestrator.runtime.observability import telemetry, tracing
 from orchestrator.runtime.observability.workflow_log import WorkflowLog
 from orchestrator.runtime.once import once
 from orchestrator.settings import Settings
-from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -52,8 +51,6 @@ RETENTION_SECONDS = 60
 class Runtime:
     """It only puts the parts together. No part is given the runtime itself."""
 
-    eager = False
-
     def __init__(
         self,
         settings: Settings,
@@ -63,7 +60,7 @@ class Runtime:
         mode: Mode | None = None,
         middleware: Sequence[Middleware] = (),
     ) -> None:
-        mode = mode or Mode()
+        self.mode = mode = mode or Mode()
         self.settings, self.registry, self._app = settings, registry, app
         self.joined = joined  # The Celery app is the user's own.
         self.closing = ExitStack()
@@ -72,7 +69,7 @@ class Runtime:
         self.name = f"{socket.gethostname()}-{self.pid}"
         self.lease = int(settings.lease_seconds * SECOND)
         self.threads = mode.threads(max(settings.lease_seconds, LEAST_STUCK_SECONDS))
-        self.store = Store.open(settings)
+        self.store = mode.open_store(settings)
         self.clock = mode.clock(self.store)
         self.dispatcher = mode.dispatcher(settings, lambda: self.broker)
         self.transactor = Transactor(self.store, self.clock, self.dispatcher.sends)

@@ -88,6 +88,20 @@ def test_a_prefork_child_that_holds_the_gil_keeps_its_task_while_its_killed_and_
     assert busy.result(LONG) == 1
 
 
+def test_an_event_loop_that_is_blocked_in_a_prefork_child_shows_in_health_until_it_moves(new_cluster):
+    cluster = new_cluster(LEASE)
+    cluster.worker("--pool", "prefork", "--concurrency", 2, module=MODULE)
+
+    def workers():
+        return cluster.engine.health().checks["workers"]
+
+    run = cluster.engine.start(unruly_flows.waiting_for("go on"))
+    eventually(lambda: "The task wait_without_awaiting blocks it" in (workers().detail or ""), PATIENCE)
+    cluster.ledger.record("go on")
+    assert run.result(LONG) == 1
+    eventually(lambda: workers().status == "ok", PATIENCE)
+
+
 EMBEDDED = """
 import psutil
 from orchestrator import Orchestrator

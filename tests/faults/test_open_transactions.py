@@ -1,16 +1,34 @@
 """A caller's open transaction delays only the run that it touched."""
 
+import signal
 import threading
 from contextlib import contextmanager
 
+import psycopg
 import pytest
 from sqlalchemy import NullPool, create_engine, make_url
 
-from orchestrator import Debounce, Limit, Node, Orchestrator, Signal, Start, Status, graph, hours, seconds, task
+from orchestrator import (
+    Debounce,
+    Limit,
+    Node,
+    Orchestrator,
+    Signal,
+    Start,
+    Status,
+    Steps,
+    graph,
+    hours,
+    script,
+    seconds,
+    task,
+)
 from orchestrator.model.commands import Claim, Claimant
 from orchestrator.model.state import LEASE_WAITLIST, TIMER_WAITLIST, State
 from orchestrator.runtime.maintenance import reaper
+from tests.faults import unruly_flows
 from tests.faults.checker import check
+from tests.faults.cluster import PATIENCE
 from tests.support import insides
 from tests.support.by_hand import ByHand
 from tests.support.waiting import eventually
@@ -204,6 +222,44 @@ def test_an_outcome_that_waits_for_a_lock_holds_up_no_other_and_is_not_repeated(
         assert [other.result(LONG) for other in engine.start_many(quick(str(n)) for n in range(20))]
     run.result(LONG)
     assert began.count("hold_on") == 1
+
+
+@pytest.mark.parametrize("pool", ["threads", "prefork"])
+def test_outcomes_that_wait_for_locks_take_no_slot_and_a_stopping_worker_stores_them(new_cluster, pool):
+    cluster = new_cluster()
+    worker = cluster.worker("--pool", pool, "--concurrency", 1, module=unruly_flows.__name__)
+    locked = []
+    with psycopg.connect(cluster.database_url) as connection:
+        for name in ("first", "second"):
+            locked.append(cluster.engine.start(unruly_flows.waiting_for(name)))
+            cluster.ledger.wait_for("waiting", 1, PATIENCE, name=name)
+            locked[-1].signal(poke, connection=connection)
+            cluster.ledger.record(name)
+        assert cluster.engine.start(unruly_flows.waiting_for("first")).result(seconds(PATIENCE)) == 1
+        worker.signal(signal.SIGTERM)
+        eventually(lambda: all(one.stopping for one in cluster.engine.fleet().workers), PATIENCE)
+    assert worker.wait() == 0
+    assert [run.result(LONG) for run in locked] == [1, 1]
+    assert cluster.ledger.count("waiting") == 3
+
+
+def test_a_script_goes_on_from_an_outcome_that_waited_for_a_lock(postgres_url, locking):
+    @script
+    def flow() -> Steps[str]:
+        yield hold_on()
+        return (yield from do("after"))
+
+    began.clear()
+    may_end.clear()
+    with Orchestrator(flow, quick, do, hold_on, database_url=postgres_url) as engine, engine.running(concurrency=1):
+        run = engine.start(flow())
+        eventually(lambda: began)
+        with locking(run):
+            may_end.set()
+            engine.start(quick("other")).result(LONG)
+        assert run.result(LONG) == "after"
+    assert began == ["hold_on", "other", "after"]
+    check(postgres_url)
 
 
 def test_one_locked_run_does_not_spoil_a_claim_of_several(postgres_url, transaction):

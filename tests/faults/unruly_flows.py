@@ -141,3 +141,15 @@ def nap_in_a_transaction() -> str:
 @graph
 def napping_in_a_transaction(start: Start) -> Node[str]:
     return start.then(nap_in_a_transaction())
+
+
+@task(retry=ONCE)
+async def wait_without_awaiting(name: str) -> int:
+    record("waiting", name=name)
+    hold_until(name)
+    return current().attempt
+
+
+@graph
+def waiting_for(start: Start, name: str) -> Node[int]:
+    return start.then(wait_without_awaiting(name))

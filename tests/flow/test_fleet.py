@@ -8,6 +8,7 @@ import pytest
 from orchestrator import Orchestrator, Status, seconds
 from orchestrator.model.events import EventType
 from orchestrator.model.state import State
+from orchestrator.runtime.worker.host import Host, Pace
 from tests.faults.checker import check
 from tests.flow import limited
 from tests.support import insides
@@ -108,6 +109,7 @@ def test_a_rate_holds_across_processes(cluster, processes, ledger):
 
 @pytest.mark.parametrize("broker", ["embedded", "redis", "rabbitmq"])
 def test_priorities_mean_the_same_on_every_broker(request, ledger, processes, monkeypatch, tmp_path, broker):
+    monkeypatch.setattr(Host, "pace", Pace(slice=0, calm=0))  # The worker looks for urgent work before every step.
     if broker == "embedded":
         monkeypatch.setenv("ORCHESTRATOR_DATABASE_URL", f"sqlite:///{tmp_path}/p.db")
     else:
@@ -118,7 +120,6 @@ def test_priorities_mean_the_same_on_every_broker(request, ledger, processes, mo
         ledger.wait_for("mark", label="blocker")
         for label, priority in [("0a", 0), ("5a", 5), ("0b", 0), ("100", 100), ("5b", 5), ("1", 1)]:
             engine.start(limited.marking(label), priority=priority)
-        time.sleep(0.25)  # A worker may go on for this long before it looks for more urgent work again.
         ledger.record("release")
         order = [entry["label"] for entry in ledger.wait_for("mark", 7)]
     assert (order[1:5], sorted(order[5:])) == (["100", "5a", "5b", "1"], ["0a", "0b"])

@@ -105,6 +105,32 @@ def test_an_uncaught_failure_or_fail_undoes_in_reverse_and_fails_the_run(workflo
     assert texts(workflows) == ["a", "b", "c", "d", "-d", "-c", "-b", "-a"]
 
 
+@pytest.mark.parametrize("by_step", [True, False])
+def test_a_group_of_failures_fails_the_run_with_the_first(workflows, by_step):
+    @script
+    def flow() -> Steps[None]:
+        yield undoable("a")
+        try:
+            yield refuse("by step")
+        except StepFailed as error:
+            first = error if by_step else Fail("by hand")
+            raise ExceptionGroup("all", [ExceptionGroup("some", [first]), Fail("last")]) from None
+
+    with pytest.raises(RunFailed, match="FAILED: Fail.*by " + ("step" if by_step else "hand")):
+        workflows.result(flow())
+    assert texts(workflows) == ["a", "-a"]
+
+
+def test_a_group_that_has_a_mistake_in_it_blocks_the_run(workflows):
+    @script
+    def flow() -> Steps[None]:
+        yield undoable("a")
+        raise ExceptionGroup("mixed", [Fail("stop"), KeyError("typo")])
+
+    assert "mixed" in workflows.start(flow()).row().blocked
+    assert texts(workflows) == ["a"]
+
+
 @pytest.mark.parametrize("ending", [Status.CANCELED, Status.TIMED_OUT])
 def test_cancel_and_timeout_compensate_children_too_and_run_no_more_script_code(workflows, ending):
     @script

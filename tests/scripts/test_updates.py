@@ -112,3 +112,9 @@ def test_a_key_that_is_repeated_after_archiving_gives_the_first_reply(database_u
         workflows.advance(minutes(1))
         assert workflows.retention.archive(timedelta(0), dry_run=False).runs == 1
         assert run.update(withdraw, 3, idempotency_key="first") == 3
+
+
+def test_a_refusal_inside_an_exception_group_is_a_refusal(workflows):
+    run = workflows.start(till(up_to(5, lambda why: ExceptionGroup("checks", [Refused(why)])))())
+    with pytest.raises(Refused, match=r"^too much$"):
+        run.update(withdraw, 9)

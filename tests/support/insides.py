@@ -120,7 +120,7 @@ def publishing_has_failed(engine: Orchestrator) -> bool:
 
 
 def is_eager(engine: Orchestrator) -> bool:
-    return engine.runtime.eager
+    return not engine.runtime.mode.has_fleet
 
 
 def script_cache(engine: Orchestrator) -> Any:

@@ -28,6 +28,15 @@ class NoLongerRefused(Mismatch):
         self.name = name
 
 
+def first_if_all(group: ExceptionGroup[Exception], *deliberate: type[Exception]) -> Exception:
+    """Return the error that a group stands for. A group that also has a mistake in it stands for itself."""
+    error: Exception = group
+    if group.split(deliberate)[1] is None:
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+    return error
+
+
 def payload_codec(signal: Signal[Any] | Update[Any, Any]) -> Codec:
     return signal.signal.codec if isinstance(signal, Update) else signal.codec
 
@@ -108,6 +117,8 @@ def _call(context: ScriptContext, name: str, payload: Any) -> Any:
     context.handling = True
     try:
         return context.handlers[name][1](payload)
+    except ExceptionGroup as group:
+        raise first_if_all(group, Refused, Fail) from None
     finally:
         context.handling = False
 

@@ -230,6 +230,11 @@ class Replay:
             return Ending(failure=error.failure)
         except Fail as error:
             return Ending(failure=Failure.of(error))
+        except ExceptionGroup as group:
+            cause = handlers.first_if_all(group, StepFailed, Fail)
+            if cause is group:
+                raise
+            return Ending(failure=cause.failure if isinstance(cause, StepFailed) else Failure.of(cause))
         else:
             try:
                 ending = self._lay_out(yielded(value).use(), first)

@@ -43,7 +43,7 @@ def describe(reader: RunReader) -> RunDetail:
         is_open = run.status is Status.RUNNING
         effects = Effects(record, nodes)
         stragglers = record.nodes_at(list(info.stragglers.values())[:NOTABLE_NODES]) if is_open else []
-    presences = reader.runtime.store.fleet.presences() if is_open and not reader.runtime.eager else None
+    presences = reader.runtime.store.fleet.presences() if is_open and reader.runtime.mode.has_fleet else None
     root, last = nodes[0], info.last_task and excerpt.nodes.get(info.last_task.seq)
     begun = sorted((node for node in nodes if _has_begun(node)), key=lambda node: node.info.event or 0)
     work = [node for node in begun if node.spec.kind in _WORK]

@@ -20,7 +20,7 @@ UNKNOWN = Check(status="unknown", detail="It cannot be checked without the datab
 
 
 def check(runtime: Runtime) -> Health:
-    if runtime.eager:  # The caller is its own broker, worker and reaper.
+    if not runtime.mode.has_fleet:  # The caller is its own broker, worker and reaper.
         glance = Glance.take(runtime)
         return _overall(OK, OK, _queues(glance), OK, OK, _outbox(glance))
     shared = None if runtime.settings.broker_url.startswith(MEMORY) else runtime.broker

@@ -30,6 +30,10 @@ CALL_SECONDS = 60
 BUSY_SECONDS = 10
 
 
+class RunIsLocked(Exception):
+    """The reply to a ticket that `returns_if_locked`. Nothing of its command has been stored."""
+
+
 @dataclass(slots=True)
 class Ticket:
     command: Command[Any]
@@ -39,6 +43,7 @@ class Ticket:
     busy_since: float | None = None
     withdrawn: bool = False
     insists: bool = True  # It is tried again for a while if the database is busy.
+    returns_if_locked: bool = False  # Its sender has other work, and would rather not wait for a lock on one run.
 
 
 class Committer:
@@ -194,12 +199,14 @@ class Committer:
         self._commit(first_time)
 
     def _defer(self, ticket: Ticket, error: Exception, waits: bool) -> None:
-        if waits and not self._closed:
+        if not waits or self._closed:
+            ticket.done(error)
+        elif ticket.returns_if_locked and isinstance(error, Busy) and not self._transactor.store.database.is_sqlite:
+            ticket.done(RunIsLocked())  # SQLite has one lock for all runs, so no other work could go on there.
+        else:
             if not self._deferred:
                 self._retry_at = time.monotonic() + RETRY_SECONDS
             self._deferred.append(ticket)
-        else:
-            ticket.done(error)
 
 
 class InlineCommitter(Committer):

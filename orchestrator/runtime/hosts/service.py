@@ -17,6 +17,7 @@ from celery import signals
 from orchestrator.model.errors import Unavailable
 from orchestrator.runtime.celery.adapters.pool_child import allow_multiprocessing
 from orchestrator.runtime.clock import new_id
+from orchestrator.runtime.hosts.child_problems import REPORT_SECONDS, ChildProblems
 from orchestrator.runtime.leases.vouching import Vouching
 from orchestrator.runtime.process import Runtime
 from orchestrator.runtime.worker.host import Host
@@ -44,6 +45,9 @@ class Service:
         self._main_pid, self._main_process = os.getpid(), multiprocessing.current_process()
         # Prefork children share this flag, because they get no signal of a warm stop.
         self._stopping = mmap.mmap(-1, 1)
+        self._child_problems = ChildProblems()
+        if self.pool == "prefork":
+            self.announcer.child_problems = self._child_problems.current
         self._workers: dict[int, Worker] = {}
         self._lock = threading.Lock()
         self.replacing = self._finishing = False
@@ -73,11 +77,13 @@ class Service:
         self.begin_stop()
 
     def _on_child_shutdown(self, **_: object) -> None:
+        self._wait_for_parked()
         self._runtime().close()
 
     def _on_shutdown(self, **_: object) -> None:
         for event, receiver, sender in self._receivers:
             event.disconnect(receiver, sender=sender)
+        self._wait_for_parked()
         self.stop()
         if self.replacing:
             self._runtime().close()
@@ -103,7 +109,15 @@ class Service:
         if in_child:
             allow_multiprocessing(self._main_process)
             runtime.threads.loop("stop watcher", self._finish_if_stopping, STOP_POLL_SECONDS).poke()
+            runtime.threads.loop("report to the pool's parent", self._report_problems, REPORT_SECONDS).poke()
         return worker
+
+    def _report_problems(self) -> None:
+        self._child_problems.report(self._runtime().threads.lasting_problems())
+
+    def _wait_for_parked(self) -> None:
+        if worker := self._workers.get(os.getpid()):
+            worker.wait_for_parked(self._runtime().settings.grace_seconds)
 
     def _die(self, _count: int) -> None:
         log.warning("Ending this process to stop a task that has timed out. The pool replaces it.")

@@ -48,6 +48,7 @@ class Announcer:
         self._has_received = False
         self._received_at = 0
         self.may_stand_in = True
+        self.child_problems: Callable[[], list[str]] = list
         self._started_at: int | None = None
         self._revision = -1
         self._stand_in: Beat | None = None
@@ -70,7 +71,7 @@ class Announcer:
         alive_until = now + max(self._lease, 3 * SECOND)
         if self._has_received:
             self._has_received, self._received_at = False, now
-        problems = self._threads.lasting_problems()
+        problems = self._threads.lasting_problems() + self.child_problems()
         presence = Presence(
             self._id,
             Duty.WORKER,

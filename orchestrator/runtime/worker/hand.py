@@ -18,6 +18,8 @@ FollowUp = Callable[[], object]
 class Hand:
     """The claims that one message has led to. One thread works through them."""
 
+    has_slot = True
+
     def __init__(self, attempts: list[Attempt], asked_at: float, slice: float, is_suspect: bool = False) -> None:
         self.waiting = deque(attempts)
         self.size = len(attempts)
@@ -39,6 +41,16 @@ class Hand:
             return self.waiting.popleft()
         except IndexError:  # The watchdog takes claims too.
             return None
+
+
+class ParkedHand(Hand):
+    """One outcome that waits for a locked run. It takes none of the worker's slots, so it claims no successor."""
+
+    has_slot = False
+
+    def __init__(self, context: Context) -> None:
+        super().__init__([], asked_at=0, slice=0)
+        self.uncommitted.add(context)
 
 
 class Hands:

@@ -13,6 +13,13 @@ log = logging.getLogger("orchestrator.worker")
 POLL_SECONDS = 0.02
 
 
+def wait_for_parked(hands: Hands, grace: float) -> None:
+    """Celery ends a process whose slots are free, and does not know of the outcomes that wait for locked runs."""
+    deadline, pause = time.monotonic() + grace, threading.Event()
+    while not all(hand.has_slot for hand in hands.open.copy()) and time.monotonic() < deadline:
+        pause.wait(POLL_SECONDS)
+
+
 def drain(hands: Hands, committer: Committer, grace: float) -> bool:
     """Wait for what is running. After `grace` seconds, hand it back at no cost in attempts and return False."""
     deadline, pause = time.monotonic() + grace, threading.Event()

@@ -24,12 +24,12 @@ from orchestrator.model.errors import Unavailable
 from orchestrator.model.spec import Kind
 from orchestrator.runtime.celery.notices import Notice
 from orchestrator.runtime.clock import Clock
-from orchestrator.runtime.commit.committer import Committer, Ticket
+from orchestrator.runtime.commit.committer import Committer, RunIsLocked, Ticket
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker import outcomes, stopping
 from orchestrator.runtime.worker.context import Context, Services
 from orchestrator.runtime.worker.executor import Executor
-from orchestrator.runtime.worker.hand import FollowUp, Hand, Hands
+from orchestrator.runtime.worker.hand import FollowUp, Hand, Hands, ParkedHand
 from orchestrator.runtime.worker.host import Host
 from orchestrator.runtime.worker.leases import Leases
 from orchestrator.runtime.worker.namesakes import Namesakes
@@ -64,6 +64,7 @@ class Worker:
     ) -> None:
         self._queues, self._host, self._pace = queues, host, host.pace
         self._store, self._clock, self._committer, self._pass_on = store, clock, committer, pass_on
+        self._threads = threads
         self._namesakes = Namesakes(registry, store, clock, id)
         self.claimant = Claimant(
             id,
@@ -201,15 +202,18 @@ class Worker:
         if executed.late:
             outcome = replace(outcome, straggling=self.claimant.lease)
         finish = Finish(attempt.run_id, attempt.seq, attempt.token, outcome, self.claimant if goes_on else None)
-        ticket = Ticket(finish, partial(self._finished, hand, context, executed, waited), patient=True)
-        self._committer.submit(ticket, idle=hand.size == 1)
+        done = partial(self._finished, hand, context, executed, waited)
+        self._committer.submit(Ticket(finish, done, patient=True, returns_if_locked=hand.has_slot), idle=hand.size == 1)
 
     def _finished(
         self, hand: Hand, context: Context, executed: Executed, waited: float, reply: Finished | Exception
     ) -> None:
         """This runs on the thread that commits, so anything that could run user code is left to the hand's thread."""
         if not isinstance(reply, Finished | Unavailable):
-            hand.replies.put(partial(self._finish_again, hand, context, executed, waited, reply))
+            if isinstance(reply, RunIsLocked):
+                hand.replies.put(partial(self._park, hand, context, executed, waited))
+            else:
+                hand.replies.put(partial(self._finish_again, hand, context, executed, waited, reply))
             return
         hand.uncommitted.discard(context)
         finished, follow_up = reply if isinstance(reply, Finished) else None, None
@@ -220,6 +224,25 @@ class Worker:
         if finished and finished.next:
             hand.waiting.append(finished.next)
         hand.replies.put(follow_up)
+
+    def _park(self, hand: Hand, context: Context, executed: Executed, waited: float) -> None:
+        """Leave an outcome whose run is locked to a thread of its own, which keeps the claim. That frees the slot."""
+        parked = ParkedHand(context)
+        self._hands.open.add(parked)
+        hand.uncommitted.discard(context)
+
+        def see_through() -> None:
+            try:
+                self._finish(parked, context, executed, waited)
+                while (follow_up := parked.replies.get()) and follow_up():
+                    pass
+            finally:
+                self._hands.open.discard(parked)
+
+        if self._host.kills_on_timeout and self.executor.timeouts.abandoned:
+            see_through()  # This process ends as soon as its slot is free.
+        else:
+            self._threads.start("parked outcome", see_through)
 
     def _finish_again(self, hand: Hand, context: Context, executed: Executed, waited: float, error: Exception) -> bool:
         """The database has refused the outcome. The claim is kept meanwhile, so that the handler does not run again."""
@@ -241,6 +264,9 @@ class Worker:
 
     def drain(self, grace: float) -> bool:
         return stopping.drain(self._hands, self._committer, grace)
+
+    def wait_for_parked(self, grace: float) -> None:
+        stopping.wait_for_parked(self._hands, grace)
 
     def close(self) -> None:
         self.leases.close()
