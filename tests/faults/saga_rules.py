@@ -171,7 +171,7 @@ def what_stands_is_not_repeated(run, effects, has_consent=is_reset):
 def _work_of_child(run, step, effects, until):
     """The steps of the node's last child that had succeeded by then, and that nothing has dealt with."""
     rows = [row for row in run.children if row.info.parent and row.info.parent.node == step.seq]
-    rows = [row for row in rows if row.started_at < until]
+    rows = [row for row in rows if row.started_at <= until]
     if not rows or any(undo.state is State.SUCCEEDED for _, undo in effects.undos(run, step)):
         return []
     child = effects.runs[max(rows, key=lambda row: (row.started_at, row.generation)).id]

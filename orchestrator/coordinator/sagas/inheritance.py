@@ -2,7 +2,7 @@
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import effects
-from orchestrator.model.spec import Role, changed
+from orchestrator.model.spec import ChildSpec, Role, Spec, changed
 from orchestrator.model.state import Evidence, Node, Run
 
 
@@ -30,6 +30,11 @@ def take_up(batch: Batch, run: Run, node: Node) -> None:
     old, step = earlier(batch, run, node.spec.name)
     was, now = step.spec, node.spec
     # An item is named by its position, and the list may have changed, so its arguments must match too.
-    if (was.kind, was.action) == (now.kind, now.action) and (now.role is not Role.ITEM or was.args == now.args):
+    if _work(was) == _work(now) and (now.role is not Role.ITEM or was.args == now.args):
         del run.info.inherited[now.name]
         inherit(batch, node, old, step)
+
+
+def _work(spec: Spec) -> tuple[object, ...]:
+    """Return what two steps must share for one to take the other's result. A detached child gives only its id."""
+    return spec.kind, spec.action, isinstance(spec, ChildSpec) and spec.detached
