@@ -93,3 +93,10 @@ def test_a_stopped_embedded_worker_leaves_no_thread_and_no_receiver(tmp_path):
         runs_a_workflow(engine)
         assert receivers() == before
     eventually(lambda: set(threading.enumerate()) <= threads)
+
+
+def test_threads_of_the_pool_do_not_restore_the_prefetch_on_rabbitmq(strict_rabbitmq, new_app, new_engine):
+    app = new_app(strict_rabbitmq.url)
+    assert app.conf.worker_enable_prefetch_count_reduction
+    runs_a_workflow(new_engine(celery=app))
+    assert not app.conf.worker_enable_prefetch_count_reduction

@@ -139,6 +139,33 @@ def test_a_retry_keeps_a_step_whose_undo_was_skipped(stored, trip, book):
     assert (calls.count("charge"), calls.count("book")) == (2, 1)
 
 
+@task
+def is_repeated(name: str) -> bool:
+    return calls.count(name) > 1
+
+
+@script
+def numbered_booking() -> Steps[int]:
+    yield undoable("book")
+    return 7
+
+
+def test_a_detached_child_does_not_take_the_result_of_an_awaited_child_that_stands(engine):
+    @script
+    def flow() -> Steps[int | str]:
+        yield undoable("charge")
+        detaches = yield is_repeated("charge")
+        child = yield numbered_booking().detached() if detaches else numbered_booking()
+        yield step("confirm")
+        return child
+
+    broken["confirm"] = Fail("no")
+    run = engine.start(flow())
+    ending(run)
+    broken.clear()
+    assert engine.run(run.retry().result()).result() == 7
+
+
 def test_a_skip_keeps_a_step_whose_undo_was_skipped(engine):
     left_standing(engine, trip_graph, "book").skip("confirm", "by hand").result()
     assert calls.count("book") == 1
