@@ -123,5 +123,5 @@ def test_a_process_without_the_code_checks_decimals_and_times_and_keeps_the_orde
 
 def test_arguments_are_shown_with_their_names_in_the_order_of_the_parameters(engine):
     run = engine.start_by_name(engine.start(bill()).row().workflow, {"grace": "PT5M", "price": "2"}).describe()
-    assert dict(zip(run.input_names, run.input, strict=True)) == {"price": '"2"', "grace": '"PT5M"'}
-    assert run.input_names == ["price", "grace"]
+    assert dict(zip(run.input_names, run.input, strict=True)) == {"price": '"2"', "at": "null", "grace": '"PT5M"'}
+    assert run.input_names == ["price", "at", "grace"]
