@@ -17,6 +17,8 @@ from orchestrator.model.errors import SettingsError, nearest
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
 
+COLLECT_AFTER_OBJECTS = 20_000
+
 
 @click.command()
 @modules_argument
@@ -109,6 +111,8 @@ def _serve(engine: "Orchestrator", queues: list[str], pool: str, concurrency: in
     # What has been imported stays for good. Without this, each full collection would pause every task to look at it.
     gc.collect()
     gc.freeze()
+    # A busy commit makes thousands of objects that are gone a moment later, and the default would search them often.
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
     program.start()
     log.info("The worker has stopped.")
     # Celery counts Ctrl-C as a failure, even when every task has finished.
