@@ -43,15 +43,20 @@ class EagerRuntime(Runtime):
         self._modules_declared = 0
         self._has_published = False
         self.listeners.insert(0, self._note_blocked)
+        # A log step's line comes before whatever the next task logs, as a test would expect.
+        self.listeners.append(self._log_lines)
         self.driver = Driver(
             self.store,
             self.clock,
             self.reaper,
             mode.messages.waiting,
             deliver=lambda notice: self.app.tasks[TASK].apply(to_arguments(notice), throw=True),
-            chores=[self.workflow_log.flush, self._run_schedules, self._publish_outbox],
+            chores=[self._run_schedules, self._publish_outbox],
             wait_for_handlers=lambda: self.worker.stragglers.wait(STRAGGLER_SECONDS),
         )
+
+    def _log_lines(self, commit: Commit) -> None:
+        self.workflow_log.flush()
 
     @once
     def worker(self) -> Worker:

@@ -68,7 +68,7 @@ def no_fencing(monkeypatch):
         found = batch.find_node((command.run_id, command.seq))
         return found if found and found[1].state is State.RUNNING else None
 
-    monkeypatch.setattr(attempts, "_held", held)
+    monkeypatch.setattr(attempts, "_claimed_node", held)
 
 
 def a_double_decrement(monkeypatch):
