@@ -75,6 +75,6 @@ def inputs(nodes: Lookup, refs: Sequence[Ref]) -> Inputs:
     if not refs:
         return ()
     return [
-        (ref, _failure(source) if ref.failure else result(nodes, source))
+        (ref, _failure(source) if ref.failure else source.output or result(nodes, source))
         for ref, source in zip(refs, nodes([ref.node for ref in refs]), strict=True)
     ]

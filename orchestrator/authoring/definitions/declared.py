@@ -122,7 +122,7 @@ class Declared:
                 raise mistake(f"{self.name} needs a step's result, not the step or its node. {remedy}") from None
             raise
         step: Step[Any] = Step(bind_companions(spec), self.result, ports, (self, *self.companions))
-        for name in dict.fromkeys([str(ref.at[0]) for ref in refs]) if refs else ():
+        for name in {str(ref.at[0]): None for ref in refs} if refs else ():
             if not passes_as_it_is(values[name], self.parameters.codec(name).annotation):
                 step.uses += tuple(self._uses(name, values))
         if spec.undo:

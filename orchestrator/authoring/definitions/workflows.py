@@ -118,7 +118,7 @@ class Graph(Workflow[P, R]):
     def _check_result(self, last: Node[Any] | None) -> None:
         """Refuse a result that could never be read as its annotation. If that is None, no caller expects a result."""
         given, wanted = NoneType if last is None else last.codec.annotation, self.result.annotation
-        if wanted is not NoneType and cannot_fit(given, wanted):
+        if wanted is not NoneType and given is not wanted and cannot_fit(given, wanted):
             returned = "no node" if last is None else f"a node that gives {show(given)}"
             raise DefinitionError(
                 f"The graph {self.name} is annotated to give {show(wanted)}, but returns {returned}. "

@@ -18,6 +18,7 @@ from orchestrator.model.bounds import check_payload
 from orchestrator.model.errors import DefinitionError, Invalid, TooLarge
 
 _EXACT = (str, int, bool, type(None))
+_SMALL_INTEGERS = range(-(2**62), 2**62)  # Python writes these as JSON does, and each comes back equal.
 _OPEN_TO_READING = frozenset({"default", "bytes", "alias", "function-before", "function-after", "function-wrap"})
 _SPELT_FREELY = frozenset({"model", "dataclass", "typed-dict", "set", "frozenset", "uuid", "timedelta"})
 
@@ -89,7 +90,7 @@ class Codec:
 
     def dump(self, value: object, what: str) -> str:
         """Return the value as JSON. Refuses a value that would not come back equal."""
-        if type(value) is Stored:
+        if type(value) is Stored or (type(value) is self.annotation is int and value in _SMALL_INTEGERS):
             return str(value)
         shape = self.shape
         try:

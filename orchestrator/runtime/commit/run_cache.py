@@ -9,6 +9,7 @@ from orchestrator.model.state import FINAL, SMALL_RUN, Run, State
 MOST_RUNS = 4096
 KEPT_FOR = 10 * SECOND
 LARGE_OUTPUT = 4096
+_RUNNING = State.RUNNING  # Python 3.11 is slow to look up an enum's member, and each saved node comes this way.
 
 
 class RunCache:
@@ -48,9 +49,9 @@ def _saved(changes: RunChanges) -> bool:
     small = run.info.size <= SMALL_RUN
     running = False
     for node in (*changes.changed.values(), *changes.added.values()):
-        if node.state is State.RUNNING:
+        if node.state is _RUNNING:
             running = True
         elif (not small and node.state is not State.WAITING) or len(node.output or "") > LARGE_OUTPUT:
             run.nodes.pop(node.seq, None)
             run.whole = run.whole and node.state in FINAL
-    return running or (run.closed_at is None and any(node.state is State.RUNNING for node in run.nodes.values()))
+    return running or (run.closed_at is None and any(node.state is _RUNNING for node in run.nodes.values()))
