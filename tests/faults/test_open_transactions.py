@@ -243,6 +243,24 @@ def test_outcomes_that_wait_for_locks_take_no_slot_and_a_stopping_worker_stores_
     assert cluster.ledger.count("waiting") == 3
 
 
+def test_a_child_that_ends_for_a_timeout_first_stores_the_outcomes_that_wait_for_locks(new_cluster):
+    cluster = new_cluster()
+    worker = cluster.worker("--pool", "prefork", "--concurrency", 1, module=unruly_flows.__name__)
+    with psycopg.connect(cluster.database_url) as connection:
+        locked = cluster.engine.start(unruly_flows.waiting_for("first"))
+        cluster.ledger.wait_for("waiting", 1, PATIENCE)
+        locked.signal(poke, connection=connection)
+        cluster.ledger.record("first")
+        cluster.engine.start(unruly_flows.hanging())
+        worker.wait_for_output("Ending this process")
+        # Another worker's run is long enough for the child to have ended, if it were going to.
+        other = cluster.worker("--concurrency", 1, module=unruly_flows.__name__)
+        cluster.ledger.record("second")
+        assert cluster.engine.start(unruly_flows.waiting_for("second")).result(seconds(PATIENCE)) == 1
+    assert locked.result(seconds(PATIENCE)) == 1
+    assert other.stop() == 0
+
+
 def test_a_script_goes_on_from_an_outcome_that_waited_for_a_lock(postgres_url, locking):
     @script
     def flow() -> Steps[str]:

@@ -153,3 +153,13 @@ async def wait_without_awaiting(name: str) -> int:
 @graph
 def waiting_for(start: Start, name: str) -> Node[int]:
     return start.then(wait_without_awaiting(name))
+
+
+@task(retry=ONCE, timeout=seconds(0.2))
+def hang() -> None:
+    hold_until("never")
+
+
+@graph
+def hanging(start: Start) -> None:
+    start.then(hang())

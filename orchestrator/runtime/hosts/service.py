@@ -121,6 +121,7 @@ class Service:
 
     def _die(self, _count: int) -> None:
         log.warning("Ending this process to stop a task that has timed out. The pool replaces it.")
+        self._wait_for_parked()  # Other tasks' outcomes would end with the process, and those tasks would run again.
         self._exit()
 
     def _exit(self) -> None:
