@@ -5,27 +5,13 @@ import time
 from itertools import pairwise
 
 import pytest
-from celery import Celery
 from celery.exceptions import SoftTimeLimitExceeded
 from kombu import Queue
 
-from orchestrator import DefinitionError, Fail, Rate, Retry, RunFailed, Steps, minutes, script, seconds, task
+from orchestrator import DefinitionError, Fail, Rate, Retry, RunFailed, minutes, seconds, task
 from orchestrator.model.bounds import SECOND
+from tests.adoption.running import run
 from tests.support import insides
-
-
-@pytest.fixture
-def app():
-    with Celery("shop", broker="memory://localhost", set_as_current=False) as app:
-        yield app
-
-
-def run(workflows, make_step):
-    @script
-    def flow() -> Steps[object]:
-        return (yield make_step())
-
-    return workflows.result(flow())
 
 
 def delays(workflows, app, body, match, step_options=None, **options):

@@ -1,21 +1,8 @@
 import pytest
-from celery import Celery, Task, shared_task
+from celery import Task, shared_task
 
-from orchestrator import Node, Retry, RunFailed, Start, Steps, graph, script, task
-
-
-@pytest.fixture
-def app():
-    with Celery("shop", broker="memory://localhost", set_as_current=False) as app:
-        yield app
-
-
-def run(workflows, make_step):
-    @script
-    def flow() -> Steps[object]:
-        return (yield make_step())
-
-    return workflows.result(flow())
+from orchestrator import Node, Retry, RunFailed, Start, graph, task
+from tests.adoption.running import run
 
 
 def test_a_task_keeps_its_name_types_and_ordinary_use(workflows, app):
