@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from orchestrator.authoring.steps import Collected, Problem, Step, each, sleep
     from orchestrator.client.engine import Orchestrator
     from orchestrator.client.handle import RunHandle
+    from orchestrator.client.middleware import Middleware, SignalRequest, StartRequest
     from orchestrator.model.errors import (
         AlreadyStarted,
         Conflict,
@@ -43,12 +44,13 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from orchestrator.model.state import Status
-    from orchestrator.runtime.worker.context import current
+    from orchestrator.runtime.worker.context import Context, current
 
 __all__ = [
     "AlreadyStarted",
     "Collected",
     "Conflict",
+    "Context",
     "Debounce",
     "DefinitionError",
     "Fail",
@@ -56,6 +58,7 @@ __all__ = [
     "Graph",
     "Invalid",
     "Limit",
+    "Middleware",
     "Node",
     "NotFound",
     "Orchestrator",
@@ -70,9 +73,11 @@ __all__ = [
     "Script",
     "SettingsError",
     "Signal",
+    "SignalRequest",
     "SignalTimeout",
     "Skip",
     "Start",
+    "StartRequest",
     "Status",
     "Step",
     "StepFailed",
@@ -121,12 +126,13 @@ _MODULES = {
     "authoring.steps": "Collected Problem Step each sleep",
     "client.engine": "Orchestrator",
     "client.handle": "RunHandle",
+    "client.middleware": "Middleware SignalRequest StartRequest",
     "model.errors": (
         "AlreadyStarted Conflict DefinitionError Fail Invalid NotFound OrchestratorError Refused "
         "RunFailed SettingsError SignalTimeout Skip StepFailed StepSkipped StillRunning TooLarge Unavailable"
     ),
     "model.state": "Status",
-    "runtime.worker.context": "current",
+    "runtime.worker.context": "Context current",
 }
 
 if not TYPE_CHECKING:

@@ -70,6 +70,9 @@ class Registry:
         for module in modules:
             self.scan(module)
 
+    def declared(self) -> list[Declared]:
+        return [*self.tasks.values(), *self.workflows.values()]
+
     def queues(self, routed: bool = True) -> list[str]:
         """Return the queues that the definitions use.
 
@@ -79,7 +82,7 @@ class Registry:
         return sorted({declared.spec.queue for declared in (*tasks, *self.workflows.values())})
 
     def definitions(self) -> list[Definition]:
-        return [describe(declared) for declared in (*self.tasks.values(), *self.workflows.values())]
+        return [describe(declared) for declared in self.declared()]
 
 
 def _definitions(module: ModuleType) -> list[Declared]:

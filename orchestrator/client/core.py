@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, Unpack
 
 from orchestrator import process_hooks
 from orchestrator.authoring.definitions import Declared
@@ -16,9 +16,11 @@ from orchestrator.authoring.registry import Registry
 from orchestrator.client import starts
 from orchestrator.client.catalog import Catalog
 from orchestrator.client.damage import explaining_damage
+from orchestrator.client.middleware import Middleware, check_middleware, links_of
 from orchestrator.client.modules import load_celery_app, load_module
 from orchestrator.client.starts import StartOptions
 from orchestrator.model.commands import Command, StartRun
+from orchestrator.model.errors import DefinitionError
 from orchestrator.runtime.once import once
 from orchestrator.runtime.process import Runtime
 from orchestrator.settings import MEMORY, Overrides, Settings
@@ -34,20 +36,26 @@ R = TypeVar("R")
 class EngineCore(process_hooks.ProcessAware):
     """The base of `Orchestrator`. Handles and the other parts of the client depend on this, and not on the verbs."""
 
+    _redirect: ClassVar["Callable[[EngineCore], Runtime] | None"] = None
+    """While a test's sandbox is active, this gives the runtime that every engine of the process must use."""
+
     def __init__(
         self,
-        *modules: str | ModuleType | Declared,
+        *modules: "str | ModuleType | Declared | EngineCore",
         eager: bool = False,
         celery: "Celery | None" = None,
+        middleware: Sequence[Middleware] = (),
         **settings: Unpack[Overrides],
     ) -> None:
         """Load workflows from modules (by name, file or object). Nothing connects until it is needed.
 
         `eager` runs everything in the calling thread, on a database in memory, for tests.
         `celery` is an existing app whose broker and workers are to be used.
+        `middleware` wraps starts, signals and attempts. The first is the outermost.
         """
         self.settings = Settings.load(**settings)
         self.registry = Registry()
+        self.middleware = check_middleware(middleware)
         self._eager, self._own_database = eager, "database_url" in settings
         self._runtime: Runtime | None = None
         self._catalog: Catalog | None = None
@@ -63,11 +71,51 @@ class EngineCore(process_hooks.ProcessAware):
             self._binding  # noqa: B018 - its workers must know our task before they start
         process_hooks.join(self)
 
-    def load(self, module: str | ModuleType | Declared) -> None:
+    def load(self, module: "str | ModuleType | Declared | EngineCore") -> None:
+        """Add definitions. An engine that is given, or that the module holds, also brings its middleware.
+
+        That is how a command, which makes an engine of its own, comes to serve as the application's would.
+        """
         if isinstance(module, Declared):
             self.registry.add([module])
+        elif isinstance(module, EngineCore):
+            self._take_code(module)
+            self._take_extensions(module)
         else:
-            self.registry.scan(load_module(module) if isinstance(module, str) else module)
+            self._load_module(load_module(module) if isinstance(module, str) else module)
+
+    def _load_module(self, module: ModuleType) -> None:
+        self.registry.scan(module)
+        # This uses type(), because isinstance() would evaluate a lazy proxy such as Flask's `request`.
+        kinds = [(value, type(value)) for value in list(vars(module).values())]
+        has_definitions = any(issubclass(kind, Declared) for _, kind in kinds)
+        for engine in (value for value, kind in kinds if issubclass(kind, EngineCore) and value is not self):
+            if module.__name__ == "__main__":  # A program's engines are peers, and it sets each one up itself.
+                break
+            self._take_extensions(engine)
+            if not has_definitions:
+                self._take_code(engine)
+
+    def _take_code(self, other: "EngineCore") -> None:
+        other.registry.rescan()
+        for module in other.registry.modules:
+            self.registry.scan(module)
+        self.registry.add(other.registry.declared())
+
+    def _take_extensions(self, other: "EngineCore") -> None:
+        if other.middleware and other.middleware != self.middleware:
+            if self.middleware:
+                raise DefinitionError(
+                    "Two engines here have different middleware, and a worker can use only one list. "
+                    "Give it to one engine, and import that engine wherever it is needed.",
+                    "middleware",
+                )
+            self._use_middleware(other.middleware)
+
+    def _use_middleware(self, middleware: tuple[Middleware, ...]) -> None:
+        self.middleware = middleware
+        if self._runtime:
+            self._runtime.chain.install(links_of(middleware))
 
     @once
     def _binding(self) -> "Binding":
@@ -77,7 +125,7 @@ class EngineCore(process_hooks.ProcessAware):
         app = self._joined or make_app(replace(self.settings, broker_url=MEMORY) if self._eager else self.settings)
         if self._eager and self._joined is None:
             app.conf.task_always_eager = True
-        return Binding(app, lambda: self.runtime)
+        return Binding(app, self._own_runtime)
 
     @property
     def celery(self) -> "Celery":
@@ -85,10 +133,18 @@ class EngineCore(process_hooks.ProcessAware):
 
     @property
     def runtime(self) -> Runtime:
-        """This process's connections and threads."""
+        """This process's connections and threads. Ask each time, because a fork or a test's sandbox changes them."""
+        if redirect := EngineCore._redirect:
+            return redirect(self)
+        return self._runtime or self._own_runtime()
+
+    def _own_runtime(self) -> Runtime:
         if self._runtime is None:
             with self._lock:
-                self._runtime = self._runtime or self._new_runtime()
+                if self._runtime is None:
+                    runtime = self._new_runtime()
+                    runtime.chain.install(links_of(self.middleware))
+                    self._runtime = runtime
         return self._runtime
 
     def _new_runtime(self) -> Runtime:

@@ -57,13 +57,13 @@ class Orchestrator(EngineCore):
         **options: Unpack[StartOptions],
     ) -> RunHandle[R]:
         """Returns once the run is committed. Given the caller's `connection`, it commits or rolls back with that."""
-        return self.submit(starts.from_step(self.registry, call, options), call.codec, connection)
+        return self.submit(starts.from_step(self.runtime.registry, call, options), call.codec, connection)
 
     def start_many(self, calls: Iterable[Step[R]], **options: Unpack[StartOptions]) -> list[RunHandle[R]]:
         """Start runs in bulk. Bad input stores nothing. If an id is taken, it raises after the others start."""
         steps = list(calls)
         asked_at = time.monotonic()
-        commands = [starts.from_step(self.registry, step, options) for step in steps]
+        commands = [starts.from_step(self.runtime.registry, step, options) for step in steps]
         replies = self.runtime.chain.starts(commands, self.runtime.call_many)
         return [self._handle(reply, step.codec, asked_at) for step, reply in zip(steps, replies, strict=True)]
 

@@ -9,6 +9,7 @@ from orchestrator.model import documents
 from orchestrator.model.errors import Invalid, NotFound
 from orchestrator.model.outbox import Cause
 from orchestrator.runtime.loops import log
+from orchestrator.runtime.process import Runtime
 
 MAX_PAGE = 1000
 
@@ -24,7 +25,11 @@ class WaitingMessage(View):
 
 class Outbox:
     def __init__(self, engine: EngineCore) -> None:
-        self._runtime = engine.runtime
+        self._engine = engine
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self._engine.runtime
 
     def list(self, *, limit: int = 100, cursor: str | None = None) -> Page[WaitingMessage]:
         """A page of the messages that wait, each with the cause."""

@@ -7,6 +7,7 @@ from orchestrator.client.core import EngineCore
 from orchestrator.client.views.base import View
 from orchestrator.model.bounds import micros
 from orchestrator.runtime.maintenance import retention
+from orchestrator.runtime.process import Runtime
 
 MOST_NAMED = 20
 
@@ -25,7 +26,11 @@ class Retention:
     """Both verbs take only hierarchies whose runs all closed at least `older_than` ago."""
 
     def __init__(self, engine: EngineCore) -> None:
-        self._runtime = engine.runtime
+        self._engine = engine
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self._engine.runtime
 
     def archive(self, older_than: timedelta, *, dry_run: bool = False) -> RetentionReport:
         """Move runs out of lists and counts. They can still be read by id."""

@@ -22,6 +22,7 @@ from orchestrator.model.schedules import Launch, ScheduleSpec, StoredSchedule
 from orchestrator.model.spec import ChildSpec, Kind
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.maintenance.schedules import LockedSchedule, missing
+from orchestrator.runtime.process import Runtime
 from orchestrator.store.writes.schedules import Unreadable
 
 MOST_LISTED = 1000
@@ -29,14 +30,18 @@ MOST_LISTED = 1000
 
 class Schedules:
     def __init__(self, engine: EngineCore) -> None:
-        self._engine, self._runtime = engine, engine.runtime
+        self._engine = engine
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self._engine.runtime
 
     def create(
         self, name: str, call: Call, *, paused: bool = False, replace: bool = False, **options: Unpack[ScheduleOptions]
     ) -> ScheduleView:
         """Make a schedule that lives in the database alone. With `replace`, change one, which keeps its pause."""
         spec, declared = spec_of_call(call, options)
-        self._engine.registry.add(declared)
+        self._runtime.registry.add(declared)
         return self._store(name, spec, paused, replace)
 
     def create_by_name(

@@ -14,6 +14,7 @@ from orchestrator.authoring.definitions import Graph, Workflow
 from orchestrator.authoring.payloads.codec import Stored, dump_given
 from orchestrator.authoring.policies import check_period, check_priority, check_queue
 from orchestrator.authoring.registry import Registry
+from orchestrator.authoring.run_context import dump_context
 from orchestrator.authoring.signals import Signal
 from orchestrator.authoring.steps import Step
 from orchestrator.client.catalog import Catalog, named_arguments
@@ -41,6 +42,8 @@ class StartOptions(TypedDict, total=False):
     """Sent in the same transaction, to the open run if there is one."""
     payload: Any
     tags: Mapping[str, Tag] | None
+    context: Mapping[str, Any] | None
+    """Small JSON values that reach every task, script and child of the run, as `current().context`."""
     delay: timedelta | None
     timeout: timedelta | None
     priority: int | None
@@ -133,8 +136,9 @@ def from_spec(
         _policy(IfOpen, options.get("if_open") or (IfOpen.USE_EXISTING if signal else IfOpen.FAIL), "if_open"),
         _policy(IfClosed, options.get("if_closed") or IfClosed.ALLOW, "if_closed"),
         None if signal is None else delivery(signal, options.get("payload"), key),
-        _tags(options.get("tags") or {}),
+        check_tags(options.get("tags") or {}),
         _debounce_key(spec, debounce) if debounce else None,
+        context=dump_context(options.get("context")),
     )
 
 
@@ -169,7 +173,7 @@ def _debounce_key(spec: ChildSpec, debounce: DebounceSpec) -> str:
     return key_of(scope, documents.render(debounce.key, spec.args)) if debounce.key else scope
 
 
-def _tags(tags: Mapping[str, Tag]) -> dict[str, Tag]:
+def check_tags(tags: Mapping[str, Tag]) -> dict[str, Tag]:
     if len(tags) > MAX_TAGS:
         raise TooLarge(f"A run may have {MAX_TAGS} tags.", "tags")
     for name, value in tags.items():

@@ -61,9 +61,14 @@ class Chain:
         is_tracing: Callable[[], object] = lambda: False,
     ) -> None:
         """Tracing is asked each time whether it is on, because an application may set its provider at any moment."""
-        self._is_tracing = is_tracing
+        self._innermost, self._tracing, self._is_tracing = middleware, tracing, is_tracing
+        self.install(())
+
+    def install(self, application: Sequence[Middleware]) -> None:
+        """Put the application's middleware after tracing, and before that which the chain was made with."""
+        middleware = [*application, *self._innermost]
         self._plain = _Hooks(middleware)
-        self._traced = _Hooks([tracing, *middleware]) if tracing else self._plain
+        self._traced = _Hooks([self._tracing, *middleware]) if self._tracing else self._plain
 
     def attempt(self, context: RunningAttempt, call: Callable[[Any], Any]) -> Any:
         hooks = (self._traced if self._is_tracing() else self._plain).attempt

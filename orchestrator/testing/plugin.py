@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def workflows() -> Iterator["Sandbox"]:
-    """An orchestrator engine of this test's own, on a database in memory, that skips time while it waits."""
+    """An orchestrator engine of this test's own, on a database in memory, that skips time while it waits.
+
+    For the length of the test, the application's own engines use it too.
+    """
     from orchestrator.testing.sandbox import Sandbox
 
     with Sandbox() as sandbox:

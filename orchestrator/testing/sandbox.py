@@ -1,10 +1,11 @@
 """`Sandbox`: the engine that the `workflows` fixture gives to a test."""
 
-from collections.abc import Callable, Collection, Coroutine, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from types import ModuleType
-from typing import Any, ParamSpec, TypeVar, cast, overload
+from typing import Any, ParamSpec, Self, TypeVar, cast, overload
+from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection
 
@@ -13,13 +14,16 @@ from orchestrator.authoring.payloads.codec import Codec
 from orchestrator.authoring.policies import check_count
 from orchestrator.authoring.scripts.context import EPOCH
 from orchestrator.authoring.steps import Step
+from orchestrator.client.core import EngineCore
 from orchestrator.client.engine import Orchestrator
 from orchestrator.client.handle import RunHandle
+from orchestrator.client.middleware import Middleware, check_middleware
 from orchestrator.model.bounds import SECOND, micros
 from orchestrator.model.commands import Started
 from orchestrator.model.errors import Invalid, RunFailed, StillRunning
 from orchestrator.model.spec import DEADLINE, ROOT, Kind
 from orchestrator.model.state import FINAL, Node, Run, State
+from orchestrator.runtime.process import Runtime
 from orchestrator.settings import MEMORY
 from orchestrator.testing import sagas
 from orchestrator.testing.recording import Call, InjectedFailure, Injection, Recorder, first_attempts
@@ -35,9 +39,17 @@ _MOST_WAITS_SHOWN = 10
 
 
 class Sandbox(Orchestrator):
-    """An `Orchestrator` that runs in the calling thread. It never uses a service that the environment names."""
+    """An `Orchestrator` that runs in the calling thread. It never uses a service that the environment names.
 
-    def __init__(self, *modules: str | ModuleType | Declared, database_url: str = "sqlite://") -> None:
+    Inside its `with` block, it does the work of every other engine in the process, so a test reaches no real database.
+    """
+
+    def __init__(
+        self,
+        *modules: str | ModuleType | Declared | EngineCore,
+        database_url: str = "sqlite://",
+        middleware: Sequence[Middleware] = (),
+    ) -> None:
         nothing = ModuleType("nothing")
         super().__init__(
             nothing, eager=True, database_url=database_url, broker_url=MEMORY, bus_url=None, celery_app=None
@@ -45,8 +57,40 @@ class Sandbox(Orchestrator):
         self.registry = self._stubs = StubbingRegistry()
         self._recorder = Recorder(self.registry, self._stubs.stubbed.__contains__)
         self._post_office = PostOffice()
+        self.middleware = check_middleware(middleware)
+        self._served: WeakKeyDictionary[EngineCore, int] = WeakKeyDictionary()  # With each one's registry's revision.
+        self._outer: list[Callable[[EngineCore], Runtime] | None] = []
         for module in modules:
             self.load(module)
+
+    def __enter__(self) -> Self:
+        self._outer.append(EngineCore._redirect)
+        EngineCore._redirect = self._runtime_for
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.close()
+        finally:
+            EngineCore._redirect = self._outer.pop()
+
+    def _runtime_for(self, engine: EngineCore) -> Runtime:
+        """The application's engine brings its definitions and middleware. Its schedules stay out of the test."""
+        if isinstance(engine, Sandbox):
+            return engine._own_runtime()
+        if self._served.get(engine) != engine.registry.revision:
+            engine.registry.rescan()
+            self.registry.add(engine.registry.declared())
+            if engine not in self._served:
+                self._take_extensions(engine)
+            self._served[engine] = engine.registry.revision
+            self._offer_again()
+        return self._own_runtime()
+
+    def _take_extensions(self, other: EngineCore) -> None:
+        """An application's factory may make many engines in one test. The first that has middleware supplies it."""
+        if not self.middleware:
+            self._use_middleware(other.middleware)
 
     def _new_runtime(self) -> SandboxRuntime:
         return SandboxRuntime(self.settings, self.registry, lambda: self.celery, self._recorder, self._post_office)
@@ -55,7 +99,7 @@ class Sandbox(Orchestrator):
     def runtime(self) -> SandboxRuntime:
         return cast(SandboxRuntime, super().runtime)
 
-    def load(self, module: str | ModuleType | Declared) -> None:
+    def load(self, module: str | ModuleType | Declared | EngineCore) -> None:
         """Add implementations. Only those of contracts, and workflows that are started by name, need it."""
         super().load(module)
         self._offer_again()

@@ -4,7 +4,7 @@ import math
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -150,6 +150,21 @@ class Context:
     @property
     def parent_workflow_id(self) -> str | None:
         return self.claim.parent_workflow_id
+
+    @property
+    def task(self) -> str:
+        return self.claim.action
+
+    @property
+    def workflow(self) -> str:
+        return self.claim.workflow
+
+    @property
+    def context(self) -> Mapping[str, Any]:
+        """A copy of what the run was started with as `context=`. A child has its parent's."""
+        from orchestrator.authoring.run_context import load_context  # Pydantic is slow to import.
+
+        return load_context(self.claim.context)
 
     @property
     def last_progress(self) -> Any:
