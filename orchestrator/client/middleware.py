@@ -74,8 +74,8 @@ class SignalRequest:
 class Middleware:
     """Override the hooks that you need. Each runs up to its `yield` before the call, and from there after it.
 
-    The `yield` gives the call's result, or raises its error. A hook that raises refuses the call, or replaces its error.
-    It cannot change a result or hide an error. A hook with nothing to do afterwards needs no `yield`.
+    The `yield` gives the call's result, or raises its error. A hook may raise, to refuse the call or to replace its
+    error, but cannot change a result or hide an error. A hook with nothing to do afterwards needs no `yield`.
     """
 
     def start(self, start: StartRequest, /) -> Iterator[None] | None:
