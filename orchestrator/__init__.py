@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     )
     from orchestrator.authoring.signals import Signal, Update, wake_up
     from orchestrator.authoring.steps import Collected, Problem, Step, each, sleep
+    from orchestrator.client.aio.engine import AsyncOrchestrator
+    from orchestrator.client.aio.handle import AsyncRunHandle
     from orchestrator.client.engine import Orchestrator
     from orchestrator.client.handle import RunHandle
     from orchestrator.client.middleware import Middleware, SignalRequest, StartRequest
@@ -48,6 +50,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AlreadyStarted",
+    "AsyncOrchestrator",
+    "AsyncRunHandle",
     "Collected",
     "Conflict",
     "Context",
@@ -124,6 +128,8 @@ _MODULES = {
     "authoring.scripts.yields": "Winner continue_as_new parallel race side_effect until",
     "authoring.signals": "Signal Update wake_up",
     "authoring.steps": "Collected Problem Step each sleep",
+    "client.aio.engine": "AsyncOrchestrator",
+    "client.aio.handle": "AsyncRunHandle",
     "client.engine": "Orchestrator",
     "client.handle": "RunHandle",
     "client.middleware": "Middleware SignalRequest StartRequest",

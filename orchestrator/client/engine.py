@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from orchestrator.authoring.payloads.codec import ANY, Codec
@@ -17,6 +18,7 @@ from orchestrator.model.commands import Started, StartRun
 from orchestrator.model.state import Status
 
 if TYPE_CHECKING:
+    from orchestrator.client.aio.engine import AsyncOrchestrator
     from orchestrator.client.bulk import BulkReport
     from orchestrator.client.json_graphs.graph_document import GraphDocument
     from orchestrator.client.outbox import Outbox
@@ -30,6 +32,13 @@ R = TypeVar("R")
 
 class Orchestrator(EngineCore):
     """Starts, finds and operates on runs. `EngineCore` has its constructor and its life cycle."""
+
+    @cached_property
+    def aio(self) -> "AsyncOrchestrator":
+        """The same verbs, to be awaited."""
+        from orchestrator.client.aio.engine import AsyncOrchestrator
+
+        return AsyncOrchestrator(self)
 
     @property
     def schedules(self) -> "Schedules":

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from orchestrator.authoring.payloads.codec import Codec
+from orchestrator.bridge import blocking
 from orchestrator.client.core import EngineCore
 from orchestrator.client.filters import Values
 from orchestrator.client.reading.records import RunReader
@@ -105,6 +106,7 @@ class ReadHandle(Generic[R]):
         hint = nearest(name, known) or f" It has {', '.join(known)}."
         raise Invalid(f"Workflow {self.workflow_id!r} has no query {name!r}.{hint}", "name")
 
+    @blocking
     def describe(self) -> "RunDetail":
         """What the run has done, and what it waits for."""
         from orchestrator.client.reading import detail

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.authoring.registry import Registry
+from orchestrator.bridge import blocking
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Command
 from orchestrator.model.commits import Commit
@@ -74,18 +75,21 @@ class EagerRuntime(Runtime):
     def _publish_outbox(self) -> bool:
         return self._has_published and self.relay.has_work(self.clock.now()) and self.relay.publish_due()
 
+    @blocking
     def call(self, command: Command[Reply]) -> Reply:
         self.settle()
         reply = super().call(command)
         self.settle()
         return reply
 
+    @blocking
     def call_many(self, commands: list[Command[Reply]]) -> list[Reply | BaseException]:
         self.settle()
         replies = super().call_many(commands)
         self.settle()
         return replies
 
+    @blocking
     def settle(self, nested: bool = False) -> None:
         self.driver.settle(nested)
 
@@ -114,6 +118,7 @@ class EagerRuntime(Runtime):
         """Return the blocked runs of this run's hierarchy."""
         return [other for other in self.blocked.values() if other.root_workflow_id == run.root_workflow_id]
 
+    @blocking
     def wait_closed(self, run_id: str, timeout: float | None, open_at: float = 0) -> Run | None:
         """Skipping on past a block would only hide its cause behind the run's timeout."""
 

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from orchestrator.bridge import Bridge
 from orchestrator.model.failure import storable
 from orchestrator.runtime.loops import Job, Loop, Trouble
 
@@ -38,8 +39,12 @@ class Problem:
 
 
 class Threads:
+    _helpers: int | None = 8
+    """How many reads `engine.aio` makes at once."""
+
     def __init__(self, stuck_seconds: float = STUCK_SECONDS) -> None:
         self._stuck_seconds = stuck_seconds
+        self.bridge = Bridge(self._helpers)
         self._lock = threading.Lock()
         self._loops: list[Loop] = []
         self._shared_calls: dict[str, Future[Any]] = {}
@@ -112,10 +117,13 @@ class Threads:
         for loop in reversed(self._loops):
             if not loop.stopped:
                 loop.stop()
+        self.bridge.close()
 
 
 class ManualThreads(Threads):
     """For tests. Its loops have no threads, so a job runs only when it is called, or when its loop stops."""
+
+    _helpers = None
 
     def _new_loop(self, name: str, job: Job, interval: float | None) -> Loop:
         return _ManualLoop(name, job, interval)

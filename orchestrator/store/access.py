@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
+from orchestrator.bridge import blocking
 from orchestrator.store.connections.database import READ_SECONDS, Database
 from orchestrator.store.sql import Runner
 
@@ -58,7 +59,7 @@ class _Method:
             with self._connect(part._access) as connection:
                 return function(connection, *args, **kwargs)
 
-        return method
+        return blocking(method)
 
 
 read = _Method(Access.read)

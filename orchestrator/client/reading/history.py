@@ -5,6 +5,7 @@ from collections.abc import Generator
 from contextlib import suppress
 from datetime import timedelta
 
+from orchestrator.bridge import blocking
 from orchestrator.client.reading import paging
 from orchestrator.client.reading.records import RunReader
 from orchestrator.client.reading.summaries import failure_view
@@ -54,12 +55,9 @@ def _follow(reader: RunReader, after: int, quiet: float) -> Generator[HistoryEve
     with watcher.following(reader.run_id) as changed:
         while True:
             changed.clear()
-            entries: list[Entry] = []
-            with suppress(Unavailable), reader.record() as record:  # An outage only makes the wait longer.
-                if after < record.run.events:
-                    entries = record.events(after + 1, after + STREAM_BATCH)
-                elif record.run.status is not Status.RUNNING:
-                    return
+            entries = _entries_after(reader, after)
+            if entries is None:
+                return
             if entries:
                 yield from map(_view, entries)
                 after, tick_at = entries[-1].id, time.monotonic() + quiet
@@ -69,6 +67,17 @@ def _follow(reader: RunReader, after: int, quiet: float) -> Generator[HistoryEve
                 yield None
                 tick_at = time.monotonic() + quiet
             changed.wait(recheck_at - time.monotonic())
+
+
+@blocking
+def _entries_after(reader: RunReader, after: int) -> list[Entry] | None:
+    """Returns None if the run has closed and has no more."""
+    with suppress(Unavailable), reader.record() as record:  # An outage only makes the wait longer.
+        if after < record.run.events:
+            return record.events(after + 1, after + STREAM_BATCH)
+        if record.run.status is not Status.RUNNING:
+            return None
+    return []
 
 
 def _view(entry: Entry) -> HistoryEvent:

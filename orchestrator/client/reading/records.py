@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from orchestrator.bridge import blocking
 from orchestrator.client.damage import explaining_damage
 from orchestrator.model import results
 from orchestrator.model.errors import Invalid
@@ -24,6 +25,7 @@ class RunReader:
     follows: bool = False
     """Whether the record is that of any run that took over from this one."""
 
+    @blocking
     def row(self, follow: bool = False) -> Run:
         """Return the stored run, without its nodes. `follow` goes on to any run that took over from it."""
         self.runtime.settle()

@@ -3,12 +3,14 @@
 import logging
 import threading
 import time
+from asyncio import CancelledError
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
+from queue import Empty
 from typing import Any, TypeVar
 
+from orchestrator.bridge import new_box
 from orchestrator.model.commands import Command, Finish, SendSignal, StartRun
 from orchestrator.model.commits import Listener
 from orchestrator.model.errors import Busy, OrchestratorError, Unavailable
@@ -87,7 +89,7 @@ class Committer:
         self, commands: list[Command[Reply]], patient: bool = False, insists: bool = True
     ) -> list[Reply | BaseException]:
         """Returns once each command has been committed or refused."""
-        replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in commands]
+        replies = [new_box() for _ in commands]
         tickets = [
             Ticket(command, box.put, patient, insists=insists) for command, box in zip(commands, replies, strict=True)
         ]
@@ -95,9 +97,11 @@ class Committer:
             self.submit(ticket, idle=patient and len(tickets) == 1)
         try:
             return [box.get(timeout=None if patient else CALL_SECONDS) for box in replies]
-        except Empty:
+        except (Empty, CancelledError) as error:
             for ticket in tickets:
                 ticket.withdrawn = True
+            if isinstance(error, CancelledError):
+                raise
             raise Unavailable(
                 f"The database {self._transactor.store.database} did not answer in {CALL_SECONDS} s. The request "
                 "may yet be stored: repeat it with the same workflow id or idempotency key."

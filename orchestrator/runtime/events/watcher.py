@@ -1,13 +1,14 @@
-"""Wakes the threads of this process that wait for a run."""
+"""Wakes the threads and coroutines of this process that wait for a run."""
 
 import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from queue import Empty, SimpleQueue
+from queue import Empty
 from typing import TYPE_CHECKING
 
+from orchestrator.bridge import Box, new_box, new_event
 from orchestrator.model.commits import Commit
 from orchestrator.model.state import Run, Status
 from orchestrator.runtime.events.bus import Bus, Channel
@@ -36,7 +37,7 @@ class Watcher:
         self.recheck = WITH_BUS_SECONDS if bus_url else WITHOUT_BUS_SECONDS
         """How often to look in SQL unasked. The bus may lose anything."""
         self._lock = threading.Lock()
-        self._waiters: dict[str, list[SimpleQueue[Run]]] = {}
+        self._waiters: dict[str, list[Box[Run]]] = {}
         self._followers: dict[str | None, list[threading.Event]] = {}
         self._to_check: set[str] = set()
         self._all_due = 0.0
@@ -60,7 +61,7 @@ class Watcher:
 
         `open_at` is a monotonic time at which it had not closed. If that is recent, SQL need not be asked yet.
         """
-        box: SimpleQueue[Run] = SimpleQueue()
+        box: Box[Run] = new_box()
         with self._lock:
             self._waiters.setdefault(run_id, []).append(box)
             covered = open_at > max(self._listening_since, time.monotonic() - MEMORY_SECONDS)
@@ -88,7 +89,7 @@ class Watcher:
 
         Clear it, read SQL, and then wait on it for at most `recheck` seconds.
         """
-        changed = threading.Event()
+        changed = new_event()
         with self._lock:
             self._followers.setdefault(run_id, []).append(changed)
         if self.bus:

@@ -1,0 +1,48 @@
+"""`engine.aio.schedules`, `.retention` and `.outbox`."""
+
+from orchestrator.client.aio.forms import on_thread
+from orchestrator.client.aio.handle import GivesHandles, with_handle
+from orchestrator.client.core import EngineCore
+from orchestrator.client.outbox import Outbox
+from orchestrator.client.retention import Retention
+from orchestrator.client.schedules import Schedules
+
+
+class _Part(GivesHandles):
+    def __init__(self, engine: EngineCore) -> None:
+        self._engine = engine
+
+
+class AsyncSchedules(_Part):
+    @property
+    def sync(self) -> Schedules:
+        return Schedules(self._engine)
+
+    create = on_thread(Schedules.create)
+    create_by_name = on_thread(Schedules.create_by_name)
+    list = on_thread(Schedules.list)
+    describe = on_thread(Schedules.describe)
+    next_times = on_thread(Schedules.next_times)
+    pause = on_thread(Schedules.pause)
+    resume = on_thread(Schedules.resume)
+    run_now = with_handle(on_thread(Schedules.run_now))
+    backfill = on_thread(Schedules.backfill)
+    delete = on_thread(Schedules.delete)
+
+
+class AsyncRetention(_Part):
+    @property
+    def sync(self) -> Retention:
+        return Retention(self._engine)
+
+    archive = on_thread(Retention.archive)
+    delete = on_thread(Retention.delete)
+
+
+class AsyncOutbox(_Part):
+    @property
+    def sync(self) -> Outbox:
+        return Outbox(self._engine)
+
+    list = on_thread(Outbox.list)
+    discard = on_thread(Outbox.discard)
