@@ -8,13 +8,15 @@ import sys
 from datetime import UTC, datetime
 
 from orchestrator.runtime.worker.context import running_attempt
+from orchestrator.runtime.worker.script_run import deciding_run
 from orchestrator.settings import Settings, redact
 
 _PLACE = ("workflow_id", "run_id", "node", "attempt")
-_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", *_PLACE}
+_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "run_context", *_PLACE}
 # This matches what a terminal would obey, what reorders or breaks a line, and what cannot be encoded. It leaves the
 # line feed out.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_WORD = re.compile(r"[\w.@+/:-]+")
 # Celery's records of each message, which it makes at INFO, say nothing that a run's history does not.
 _CHATTY = ("celery", "kombu", "amqp", "alembic", "flower", "tornado")
 
@@ -30,12 +32,19 @@ def inert_json(value: object, indent: int | None = None) -> str:
 
 
 class AttemptFilter(logging.Filter):
-    """Put it on a handler, and its records have `workflow_id`, `run_id`, `node` and `attempt`, or None for them."""
+    """Put it on a handler, and its records have `workflow_id`, `run_id`, `node` and `attempt`, or None for them.
+
+    They also have the run's context as `run_context`, which is empty outside a run.
+    """
 
     def filter(self, record: logging.LogRecord) -> bool:
-        context = running_attempt.get(None)
+        fields, attempt = vars(record), running_attempt.get(None)
+        run = attempt or deciding_run.get(None)
+        fields.setdefault("workflow_id", run and run.workflow_id)
         for name in _PLACE:
-            vars(record).setdefault(name, getattr(context, name, None))
+            fields.setdefault(name, getattr(attempt, name, None))
+        if "run_context" not in fields:
+            fields["run_context"] = run.context if run else {}
         return True
 
 
@@ -44,7 +53,8 @@ class PlainFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         workflow_id, _, node, attempt = (getattr(record, name, None) for name in _PLACE)
-        place = " ".join(str(part) for part in (workflow_id, node, attempt and f"#{attempt}") if part)
+        context = (f"{name}={_word(value)}" for name, value in _context_of(record).items())
+        place = " ".join(str(part) for part in (workflow_id, node, attempt and f"#{attempt}", *context) if part)
         head = f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname:<7} [{place or record.name}]"
         text = super().format(record).strip("\n")
         separator = "\n" if "\n" in record.message.strip("\n") else " "
@@ -65,7 +75,24 @@ class JsonFormatter(logging.Formatter):
         if not record.name.startswith(_CHATTY):  # Celery attaches whole requests to its records.
             extra = {name: value for name, value in vars(record).items() if name not in _STANDARD}
             fields = fields | extra | fields
-        return inert_json({name: _scalar(value) for name, value in fields.items()})
+        line = {name: _scalar(value) for name, value in fields.items()}
+        if context := _context_of(record):
+            line["context"] = json.loads(inert_json(context), object_hook=_redacted)
+        return inert_json(line)
+
+
+def _context_of(record: logging.LogRecord) -> dict[str, object]:
+    context = getattr(record, "run_context", None)
+    return context if isinstance(context, dict) else {}
+
+
+def _redacted(members: dict[str, object]) -> dict[str, object]:
+    return {name: redact(value) if isinstance(value, str) else value for name, value in members.items()}
+
+
+def _word(value: object) -> str:
+    """Quote a value unless it is one plain word, so that it cannot pass for another name's."""
+    return value if isinstance(value, str) and _WORD.fullmatch(value) else inert_json(value)
 
 
 def _scalar(value: object) -> object:

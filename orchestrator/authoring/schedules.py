@@ -1,7 +1,7 @@
 """`Schedule`: a workflow that starts by the clock, declared beside the code."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from types import FrameType, ModuleType
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from orchestrator.authoring.definitions import Declared
 from orchestrator.authoring.functions.homes import module_name
 from orchestrator.authoring.references.pending import Pending, Port, mistake
+from orchestrator.authoring.run_context import dump_context
 from orchestrator.authoring.steps import Step
 from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND, check_name
@@ -37,6 +38,8 @@ class ScheduleOptions(TypedDict, total=False):
     every: timedelta | None
     overlap: Overlap | Literal["skip", "queue", "allow", "cancel"]
     missed: Missed | Literal["latest", "skip", "all"]
+    context: Mapping[str, Any] | None
+    """The context of each run."""
 
 
 class Schedule:
@@ -121,6 +124,7 @@ def spec_of(call: ChildSpec, options: ScheduleOptions) -> ScheduleSpec:
         timetable(options.get("cron"), options.get("every"), options.get("timezone")),
         _policy(Overlap, options.get("overlap", Overlap.SKIP), "overlap"),
         _policy(Missed, options.get("missed", Missed.LATEST), "missed"),
+        context=dump_context(options.get("context")),
     )
 
 

@@ -29,7 +29,7 @@ class Admin:
     def missing_file(self) -> str | None:
         """The path of the SQLite file, if there is none yet. Asking does not create it."""
         path = self._engine.runtime.store.database.url.database or ""
-        return path if self.uses_sqlite and not os.path.exists(path) else None
+        return path if self.uses_sqlite and path and not os.path.exists(path) else None
 
     def check_database(self) -> None:
         """Set an empty database up. Raises if the database is down, or has a schema that this release cannot use."""

@@ -43,6 +43,7 @@ class ScheduleSpec(Struct, frozen=True, omit_defaults=True):
     missed: Missed = Missed.LATEST
     time_at: tuple[Path, ...] = ()  # The occurrence's time goes at these places in the arguments.
     overridden: tuple[str, ...] = ()  # The call sets these options. The others follow the workflow's definition.
+    context: str | None = None  # Each run starts with this payload as its context.
 
 
 class Launch(Struct, frozen=True, array_like=True):

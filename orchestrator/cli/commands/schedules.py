@@ -8,6 +8,7 @@ import click
 from orchestrator.cli.engines import pass_engine
 from orchestrator.cli.options import DURATION, JSON, json_option
 from orchestrator.cli.output import brief, heading, note, plural, print_fields, print_json, print_table, say, state
+from orchestrator.cli.pairs import context_option
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
@@ -38,6 +39,7 @@ def _show(view: "ScheduleView", as_json: bool) -> None:
             "Error": view.error,
             "Workflow": view.workflow,
             "Arguments": brief(view.arguments) if view.arguments else None,
+            "Context": brief(view.context) if view.context else None,
             "When": view.timetable,
             "Next": _local(view.next_at),
             "Overlap": view.overlap,
@@ -74,6 +76,7 @@ def _show(view: "ScheduleView", as_json: bool) -> None:
     help="Which occurrences run after an outage.",
 )
 @click.option("--time-parameter", metavar="NAME", help="The workflow's parameter that gets each occurrence's time.")
+@context_option
 @click.option("--paused", is_flag=True, help="Make it paused.")
 @click.option("--replace", is_flag=True, help="Change the schedule if the name is taken.")
 @json_option

@@ -72,6 +72,7 @@ def _print_run(run: "RunDetail") -> None:
             "Will end as": run.ending,
             "Now": run.waiting_for,
             "Stage": run.stage,
+            "Context": brief(run.context, 500) if run.context else None,
             "Queue": run.task_queue,
             "Started": run.start_time,
             "Closed": run.close_time,

@@ -1,8 +1,6 @@
 """`orchestrator start`."""
 
-import json
 import shlex
-from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,8 +10,8 @@ from orchestrator.cli.commands.result import print_result
 from orchestrator.cli.engines import open_engine, require_database
 from orchestrator.cli.options import DURATION, JSON, json_option, key_option, read_file, suggesting_quotes
 from orchestrator.cli.output import note, print_json, say
+from orchestrator.cli.pairs import context_option, tags_option
 from orchestrator.model.commands import IfClosed, IfOpen
-from orchestrator.model.state import Tag
 
 if TYPE_CHECKING:
     from orchestrator.client.starts import StartOptions
@@ -26,25 +24,6 @@ class _Policy(click.Choice[IfOpen | IfClosed]):
         return str(choice).lower().replace("_", "-")
 
 
-def _tags(_ctx: click.Context, _param: click.Parameter, given: tuple[str, ...]) -> dict[str, Tag] | None:
-    tags: dict[str, Tag] = {}
-    for pair in given:
-        name, equals, text = pair.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{pair!r} needs a value, as in region=eu.")
-        tags[name.strip()] = _tag_value(text.strip())
-    return tags or None
-
-
-def _tag_value(text: str) -> Tag:
-    """Read the text as a number only if that loses nothing, so 007 and 1.10 stay text."""
-    with suppress(ValueError, RecursionError):
-        value = json.loads(text)
-        if isinstance(value, str) or (isinstance(value, int | float) and json.dumps(value) == text):
-            return value
-    return text
-
-
 @click.command()
 @click.argument("workflow", required=False)
 @click.argument("input", type=JSON, required=False)
@@ -55,7 +34,8 @@ def _tag_value(text: str) -> Tag:
 @click.option("--signal", metavar="NAME", help="Send this signal too: to the open run, if there is one.")
 @click.option("--payload", type=JSON, help="The signal's payload.")
 @key_option
-@click.option("--tag", "tags", multiple=True, callback=_tags, metavar="NAME=VALUE", help="To search by. Repeatable.")
+@tags_option
+@context_option
 @click.option("--delay", type=DURATION, help="Begin this much later, as in 30s, 5m or 2d.")
 @click.option("--timeout", type=DURATION, help="The run's own timeout, in place of the workflow's.")
 @click.option("--priority", type=int, help="In place of the workflow's.")

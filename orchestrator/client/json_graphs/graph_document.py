@@ -111,6 +111,8 @@ class GraphDocument(_Part):
     """Shown as the workflow's type."""
     timeout: Duration | None = None
     tags: dict[str, Tag] | None = None
+    context: dict[str, Any] | None = None
+    """Small values that reach every task and child of the run."""
     tasks: Annotated[list[TaskDocument], Field(min_length=1, max_length=MAX_NODES - 1, fail_fast=True)]
 
 

@@ -66,6 +66,7 @@ def describe(reader: RunReader) -> RunDetail:
         child_count=info.children,
         input=list(arguments.values()),
         input_names=list(arguments),
+        context=documents.parse(info.context or "{}"),
         result=_unless_null(run.result),
         failure=failure_view(info.failure),
         signals=[_signal(signal) for signal in signals[:MOST_SIGNALS]],

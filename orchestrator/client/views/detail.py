@@ -116,6 +116,8 @@ class RunDetail(RunSummary):
     input: list[str]
     input_names: list[str]
     """The parameter that each `input` belongs to. One that was left to its default may be missing from both."""
+    context: dict[str, Any]
+    """What the run, or its first ancestor, was started with as its context."""
     result: list[str]
     failure: FailureView | None
     signals: list[SignalView]

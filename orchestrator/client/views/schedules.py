@@ -29,6 +29,7 @@ class ScheduleView(View):
     """Why it cannot start its runs."""
     workflow: str = ""
     arguments: dict[str, Any] = {}  # noqa: RUF012
+    context: dict[str, Any] = {}  # noqa: RUF012
     timetable: str = ""
     """The cron line and its zone, or the interval, for people to read."""
     cron: str | None = None
@@ -71,6 +72,7 @@ def _view(schedule: StoredSchedule, statuses: Mapping[str, Status], now: int) ->
         error=schedule.error,
         workflow=spec.call.action,
         arguments={name: v for name, v in documents.parse(spec.call.args).items() if (name,) not in spec.time_at},
+        context=documents.parse(spec.context or "{}"),
         timetable=f"{timetable.cron} ({timetable.zone})" if timetable.cron else f"every {every}",
         cron=timetable.cron,
         timezone=timetable.zone if timetable.cron else None,

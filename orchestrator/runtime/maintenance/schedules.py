@@ -64,7 +64,10 @@ class LockedSchedule:
         schedule = self.schedule
         root = root_spec(self._call, arguments_at(schedule.spec, launch.at))
         tags: dict[str, Tag] = {SCHEDULE_TAG: schedule.name}
-        started = self._apply(StartRun(new_id(), launch.workflow_id, root, if_closed=IfClosed.REJECT, tags=tags))
+        start = StartRun(
+            new_id(), launch.workflow_id, root, if_closed=IfClosed.REJECT, tags=tags, context=schedule.spec.context
+        )
+        started = self._apply(start)
         rules.launched(schedule, launch)
         return started
 

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 
+from orchestrator.authoring.run_context import load_context
 from orchestrator.model.commits import Commit, LineLogged
 from orchestrator.runtime.threads import Threads
 
@@ -13,17 +14,17 @@ MOST_WAITING = 100_000  # If a handler hangs, the oldest lines are dropped. The 
 
 class WorkflowLog:
     def __init__(self, threads: Threads) -> None:
-        self._waiting: deque[tuple[str, str]] = deque(maxlen=MOST_WAITING)
+        self._waiting: deque[tuple[str, str | None, str]] = deque(maxlen=MOST_WAITING)
         self._loop = threads.loop("logging of workflows' lines", self.flush)
 
     def committed(self, commit: Commit) -> None:
         for activity in commit.activity:
             if type(activity) is LineLogged:
-                self._waiting.append((activity.run.workflow_id, activity.text))
+                self._waiting.append((activity.run.workflow_id, activity.run.info.context, activity.text))
                 self._loop.poke()
 
     def flush(self) -> bool:
         while self._waiting:
-            workflow_id, line = self._waiting.popleft()
-            log.info("%s", line, extra={"workflow_id": workflow_id})
+            workflow_id, context, line = self._waiting.popleft()
+            log.info("%s", line, extra={"workflow_id": workflow_id, "run_context": load_context(context)})
         return False

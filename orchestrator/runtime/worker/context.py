@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name
@@ -16,6 +16,7 @@ from orchestrator.model.errors import DefinitionError
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import UNDO_KEY_SUFFIX, Kind, Spec
 from orchestrator.model.state import Message, Run, Status
+from orchestrator.runtime.worker.script_run import deciding_run
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -237,4 +238,6 @@ def current() -> Context:
     try:
         return running_attempt.get()
     except LookupError:
-        raise DefinitionError("current() works only inside a task that the engine is running.") from None
+        if (script := deciding_run.get(None)) is not None:
+            return cast(Context, script)
+        raise DefinitionError("current() works only inside a task that the engine is running, or a script.") from None

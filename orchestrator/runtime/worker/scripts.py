@@ -105,6 +105,8 @@ class Scripts:
         script, decision = executed.script, executed.outcome.decision
         assert script and decision
         records = script.replay.context.take_log() if decided else []
+        for record in records:
+            vars(record).setdefault("run_context", script.run.context)
         goes_on = decided and decision.awaited is not None and not script.replay.spoiled
         dropped = self._keep(script) if goes_on else [script]
         return partial(_after_commit, self._host, records, dropped) if records or dropped else None
@@ -134,7 +136,7 @@ class Scripts:
             script = None
         if script is None and not info.yield_number:
             replay = Replay(workflow, attempt.args, attempt.workflow_id, view, attempt.positional)
-            return Suspended(run_id, replay, self._host), {}
+            return Suspended(attempt, replay, self._host), {}
         if script and script.replay.decisions == info.decisions and info.awaited is None:
             return script, {}
         try:
@@ -145,7 +147,7 @@ class Scripts:
                 root = nodes[ROOT].spec
                 assert isinstance(root, StartSpec)
                 replay = Replay(workflow, root.args, attempt.workflow_id, view, root.positional)
-                script = Suspended(run_id, replay, self._host)
+                script = Suspended(attempt, replay, self._host)
             if behind:
                 signals = self._store.runs.handled_signals(run_id, script.replay.context.yield_number)
                 script.variables.run(script.replay.catch_up, view, nodes, signals)

@@ -27,6 +27,8 @@ class NewSchedule(Shape):
     """Instead of `cron`: seconds, or an ISO 8601 duration."""
     overlap: Overlap = Overlap.SKIP
     missed: Missed = Missed.LATEST
+    context: dict[str, Any] | None = None
+    """The context of each run."""
     paused: bool = False
     replace: bool = False
     """Change the schedule if the name is taken."""

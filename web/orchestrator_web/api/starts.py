@@ -45,6 +45,8 @@ class Trigger(Policies):
     payload: Any = None
     """The signal's payload."""
     tags: dict[str, Tag] | None = None
+    context: dict[str, Any] | None = None
+    """Small values that reach every task, script and child of the run."""
     delay: Duration | None = None
     """Seconds, or ISO 8601 such as PT5M."""
     timeout: Duration | None = None
@@ -75,6 +77,7 @@ def trigger_workflow(json: Trigger, headers: Keyed) -> Response:
         signal=json.signal,
         payload=json.payload,
         tags=json.tags,
+        context=json.context,
         delay=json.delay,
         timeout=json.timeout,
         priority=json.priority,
