@@ -12,9 +12,9 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial, wraps
 from queue import Empty, SimpleQueue
@@ -58,6 +58,21 @@ def wait(awaitable: Awaitable[T]) -> T:
     return result
 
 
+@contextmanager
+def exclusively(shared: object) -> Iterator[None]:
+    """In a bridge, wait until no other call is in such a block for the same object."""
+    call = getcurrent()
+    if type(call) is not _Call:
+        yield
+        return
+    lock = call.bridge.locks.setdefault(id(shared), asyncio.Lock())
+    wait(lock.acquire())
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def blocking(function: Callable[P, T]) -> Callable[P, T]:
     """Mark a function that does I/O. A bridge runs it on a helper thread, so that the loop goes on."""
 
@@ -75,6 +90,7 @@ class Bridge:
     def __init__(self, helpers: int | None) -> None:
         """`helpers` bounds the threads. With None, each loop has one thread, so that its calls keep their order."""
         self._helpers = helpers
+        self.locks: weakref.WeakValueDictionary[int, asyncio.Lock] = weakref.WeakValueDictionary()
         self._pools: weakref.WeakKeyDictionary[object, ThreadPoolExecutor] = weakref.WeakKeyDictionary()
         self._doorbells: weakref.WeakKeyDictionary[object, _Doorbell] = weakref.WeakKeyDictionary()
 

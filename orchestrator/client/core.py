@@ -13,6 +13,7 @@ from orchestrator import process_hooks
 from orchestrator.authoring.definitions import Declared
 from orchestrator.authoring.policies import check_count
 from orchestrator.authoring.registry import Registry
+from orchestrator.bridge import exclusively
 from orchestrator.client import starts
 from orchestrator.client.catalog import Catalog
 from orchestrator.client.damage import explaining_damage
@@ -185,8 +186,9 @@ class EngineCore(process_hooks.ProcessAware):
         return reply
 
     def _commit_with(self, connection: object, command: Command[R]) -> R:
-        accepted = self.runtime.store.batches.accept(connection)
-        reply: R = self.runtime.transactor.within(accepted, command, confined=True).replies[0]
+        with exclusively(connection):  # Otherwise, one call's rollback to its savepoint could undo another's work.
+            accepted = self.runtime.store.batches.accept(connection)
+            reply: R = self.runtime.transactor.within(accepted, command, confined=True).replies[0]
         if isinstance(reply, BaseException):
             raise reply
         return reply

@@ -103,14 +103,14 @@ def test_a_connection_in_autocommit_mode_commits_at_once_unless_it_has_begun_a_t
     [("postgresql", "asyncpg"), ("postgresql", "psycopg"), ("sqlite", "aiosqlite")],
     indirect=["database_url"],
 )
-def test_an_async_session_gets_a_remedy_that_works(engine, database_url, driver):
+def test_a_blocking_call_refuses_an_async_session_but_works_inside_run_sync(engine, database_url, driver):
     waiting = engine.start(gated())
 
     async def use_a_session():
         async with AsyncSession(
             create_async_engine(database_url.replace(":", f"+{driver}:", 1), poolclass=NullPool)
         ) as session:
-            with pytest.raises(Invalid, match=r"await session\.run_sync"):
+            with pytest.raises(Invalid, match=r"await engine\.aio\.start"):
                 engine.start(relay("refused"), connection=session)
             await session.run_sync(lambda sync: engine.start(relay("rolled back"), connection=sync))
             await session.rollback()

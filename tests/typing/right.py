@@ -10,6 +10,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from orchestrator import (
+    AsyncRunHandle,
     Collected,
     Gate,
     Limit,
@@ -180,6 +181,20 @@ def client(engine: Orchestrator) -> None:
     assert_type(engine.start_many([account(1)]), list[RunHandle[int]])
     assert_type(engine.run("account").update(withdraw, 5), bool)
     assert_type(engine.run("account").result(), Any)
+
+
+async def async_client(engine: Orchestrator) -> None:
+    async with engine.aio.running():
+        run = await engine.aio.start(account(1), id="other")
+    assert_type(run, AsyncRunHandle[int])
+    assert_type(await (await run.retry()).result(), int)
+    assert_type(await run.update(withdraw, 5), bool)
+    assert_type(await run.cancel("why"), bool)
+    assert_type(await engine.aio.start_many([account(1)]), list[AsyncRunHandle[int]])
+    assert_type(await engine.aio.schedules.run_now("daily"), AsyncRunHandle[Any])
+    assert_type(await engine.aio.count(status="failed"), int)
+    async for event in run.events():
+        assert_type(event.event_id, int)
 
 
 def kit(workflows: Sandbox) -> None:

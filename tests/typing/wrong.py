@@ -53,6 +53,14 @@ def payloads_and_results(engine: Orchestrator) -> str:
     return run.result()  # type: ignore[return-value]
 
 
+async def awaited(engine: Orchestrator) -> str:
+    await engine.aio.start(account(1), if_open="replace")  # type: ignore[arg-type]
+    run = await engine.aio.start(account(1))
+    run.cancel()  # type: ignore[unused-coroutine]
+    await run.signal(approval)  # type: ignore[arg-type]
+    return await run.result()  # type: ignore[return-value]
+
+
 def kit(workflows: Sandbox) -> None:
     workflows.stub(quote, returns="seven")  # type: ignore[misc]
     workflows.fail(charge(1))  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Makes a `Link` of a connection that somebody else owns. Each kind of connection has one adapter here.
+"""Makes a `Link` of a connection that somebody else owns. Each blocking kind has one adapter here.
 
 We change no setting of such a connection, and its errors reach its owner as its own library raises them.
 """
@@ -67,9 +67,13 @@ class _SqlAlchemy(Borrowed):
         return run_on(self.connection, sql, values)
 
     def _sqlite_driver(self) -> Any:
-        if not self.connection.in_transaction():
-            self.connection.begin()  # The application may have a listener that sends BEGIN.
-        return self.connection.connection.driver_connection
+        return sqlite_driver_of(self.connection)
+
+
+def sqlite_driver_of(connection: Connection) -> Any:
+    if not connection.in_transaction():
+        connection.begin()  # The application may have a listener that sends BEGIN.
+    return connection.connection.driver_connection
 
 
 class _Dbapi(Borrowed):
@@ -114,10 +118,10 @@ def adapt(connection: Any, schema: str | None) -> Borrowed:
         return connection
     if isinstance(connection, Connection):
         return _SqlAlchemy(connection, connection.dialect, schema)
-    if inspect.iscoroutinefunction(getattr(connection, "execute", None)):
+    if inspect.iscoroutinefunction(getattr(connection, "close", None)):
         raise Invalid(
-            f"This call cannot await a {type(connection).__name__}. With SQLAlchemy's AsyncSession or AsyncConnection, "
-            "write `await session.run_sync(lambda sync: engine.start(..., connection=sync))`.",
+            f"This call cannot await the {type(connection).__name__}. "
+            "Use engine.aio, as in `await engine.aio.start(..., connection=session)`.",
             "connection",
         )
     if hasattr(connection, "get_bind"):  # It is a Session, or a scoped_session.
@@ -125,15 +129,15 @@ def adapt(connection: Any, schema: str | None) -> Borrowed:
     for kind in type(connection).__mro__:
         adapter, dialect = _DRIVERS.get(kind.__module__.partition(".")[0], (None, ""))
         if adapter and kind.__name__.lower() == "connection":
-            return adapter(connection, _dialect(dialect), schema)
+            return adapter(connection, dialect_named(dialect, "qmark" if adapter is _Sqlite3 else "pyformat"), schema)
     raise Invalid(
         "The connection must be SQLAlchemy's Connection or Session, or a connection of psycopg, psycopg2 or sqlite3. "
-        f"It is a {type(connection).__name__}.",
+        f"It is a {type(connection).__name__}. An async one needs `await engine.aio.start(...)`.",
         "connection",
     )
 
 
 @cache
-def _dialect(name: str) -> Dialect:
-    made: Dialect = registry.load(name)(paramstyle="qmark" if name.startswith("sqlite") else "pyformat")
+def dialect_named(name: str, paramstyle: str) -> Dialect:
+    made: Dialect = registry.load(name)(paramstyle=paramstyle)
     return made

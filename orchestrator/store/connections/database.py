@@ -8,10 +8,11 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
+from orchestrator.bridge import blocking, is_awaited
 from orchestrator.model.errors import Invalid
 from orchestrator.settings import redact
 from orchestrator.store import identity
-from orchestrator.store.connections import borrowed, errors, urls
+from orchestrator.store.connections import borrowed, borrowed_async, errors, urls
 from orchestrator.store.connections.sqlite import Sqlite
 from orchestrator.store.connections.transactions import kept_open
 from orchestrator.store.identity import Identity
@@ -91,7 +92,15 @@ class Database:
 
     def adapt(self, connection: object) -> borrowed.Borrowed:
         """Return a link for a connection that `write` or `lend` gave out."""
-        return borrowed.adapt(connection, self.schema)
+        if not is_awaited() or isinstance(connection, borrowed.Borrowed):
+            return borrowed.adapt(connection, self.schema)
+        if link := borrowed_async.adapt(connection, self.schema):
+            return link
+        raise Invalid(
+            "engine.aio needs SQLAlchemy's AsyncSession or AsyncConnection, or an async connection of psycopg, asyncpg "
+            f"or aiosqlite, not a {type(connection).__name__}. Give a blocking connection to the engine itself.",
+            "connection",
+        )
 
     def borrow(self, connection: object) -> borrowed.Borrowed:
         """Return a link for a caller's connection, which must be to this database."""
@@ -109,19 +118,27 @@ class Database:
         if self.in_memory:
             return not theirs[0]
         if theirs != self._location:  # Ours may be out of date, because a restart or a failover changes it.
-            with self.read() as connection:
-                self._location = identity.location(self.adapt(connection))
+            self._locate()
         return theirs == self._location
+
+    @blocking
+    def _locate(self) -> None:
+        with self.read() as connection:
+            self._location = identity.location(self.adapt(connection))
 
     def close(self) -> None:
         self._connections.close()
 
     def _check(self) -> None:
         if not self._checked:
-            schema.require(self)
-            if not self.in_memory:
-                self._identity = self._read_identity()
-            self._checked = True
+            self._check_tables()
+
+    @blocking
+    def _check_tables(self) -> None:
+        schema.require(self)
+        if not self.in_memory:
+            self._identity = self._read_identity()
+        self._checked = True
 
     def _read_identity(self) -> Identity:
         with self.read(check=False) as connection:
