@@ -1,6 +1,6 @@
 """Carries a change through to its end: edges resolve, nodes begin, and runs that are done close."""
 
-from orchestrator.coordinator import edges, fixing, follow_ups, maps, nodes, runs, signals, starts
+from orchestrator.coordinator import asking, edges, fixing, follow_ups, maps, nodes, runs, signals, starts
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.limits import concurrency
 from orchestrator.coordinator.reset import new_run
@@ -11,6 +11,7 @@ from orchestrator.model.commits import LineLogged
 from orchestrator.model.errors import Conflict, Invalid, NotFound, TooLarge, Unfit
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
+from orchestrator.model.questions import Opaque
 from orchestrator.model.spec import (
     FORWARD,
     ROOT,
@@ -112,6 +113,8 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
             starts.start_child(batch, run, node, spec)
         elif isinstance(spec, SendSpec):
             _send(batch, run, node, spec)
+    except Opaque:
+        asking.to_begin(batch, run, node)
     except Unfit as error:
         nodes.block(batch, run, node, Failure("Unfit", str(error)))
     except (Invalid, Conflict, NotFound) as error:

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from random import Random
 
-from orchestrator.coordinator import blocks, claims, fixing, nodes, runs, scripts, suspects, vouchers
+from orchestrator.coordinator import answering, blocks, claims, fixing, nodes, runs, scripts, suspects, vouchers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt, stragglers
 from orchestrator.model.bounds import LONGEST_DURATION, MAX_NODES, SECOND
@@ -20,7 +20,7 @@ from orchestrator.model.commands import (
 from orchestrator.model.commits import AttemptEnded
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
-from orchestrator.model.spec import FIXER, FORWARD, ClaimedSpec, Kind, RetrySpec, Role, timeout_of
+from orchestrator.model.spec import FIXER, FORWARD, READER, ClaimedSpec, Kind, RetrySpec, Role, timeout_of
 from orchestrator.model.state import LEASE_WAITLIST, FailedAttempt, Node, Run, State
 from orchestrator.model.values import NULL
 
@@ -54,6 +54,8 @@ def finish(batch: Batch, command: Finish) -> Finished:
         batch.activity.append(AttemptEnded(node.spec.action, batch.now - (node.info.started_at or batch.now)))
     if node.seq == FIXER:
         fixing.finish(batch, run, node, outcome)
+    elif node.seq == READER:
+        answering.finish(batch, run, node, outcome)
     elif node.spec.kind is Kind.START and outcome.decision:
         decided = scripts.decide(batch, run, node, outcome.decision)
     else:
@@ -206,7 +208,7 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
     voucher = vouchers.covering(batch, claim, node.info)
     if voucher and (deadline is None or batch.now < deadline or claim in voucher.ended):
         return
-    if node.seq == FIXER:
+    if node.seq in (FIXER, READER):
         nodes.make_ready(batch, run, node)
         return
     blocks.end_recheck(batch, run, node)

@@ -1,6 +1,6 @@
 """Hands ready nodes to workers, each under a lease."""
 
-from orchestrator.coordinator import advance, nodes, scripts, suspects
+from orchestrator.coordinator import advance, answering, asking, nodes, scripts, suspects
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.limits import rates
 from orchestrator.model.bounds import SECOND
@@ -17,7 +17,8 @@ from orchestrator.model.errors import Invalid, Unfit
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.homes import Wanted, is_akin
-from orchestrator.model.spec import FORWARD, ClaimedSpec, ClosureSpec, StartSpec, TaskSpec
+from orchestrator.model.questions import Opaque
+from orchestrator.model.spec import FORWARD, READER, ClaimedSpec, ClosureSpec, StartSpec, TaskSpec
 from orchestrator.model.state import LEASE_WAITLIST, Node, Run, State
 
 TIMEOUT_GRACE = SECOND  # The worker reports a timeout itself within this time, unless it is stuck or gone.
@@ -47,6 +48,8 @@ def _knows(claimant: Claimant, run: Run, node: Node) -> bool:
     spec = node.spec
     if isinstance(spec, TaskSpec):
         known, name, wanted = claimant.tasks, spec.action, spec.home
+    elif node.seq == READER:
+        return True
     else:
         known, name, wanted = claimant.workflows, run.workflow, run.info.home
     if name not in known:
@@ -71,6 +74,9 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         inputs = batch.inputs(run, node)
         if spec.rate and not rates.within_rate(batch, run, node):
             return None
+    except Opaque:
+        asking.to_begin(batch, run, node)
+        return None
     except Unfit as error:
         nodes.block(batch, run, node, Failure("Unfit", str(error)))
         return None
@@ -110,6 +116,7 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         own_retries=info.failures if spec.retry.own else None,
         inputs=inputs,
         context=run.info.context,
+        questions=answering.questions(batch, run) if node.seq == READER else (),
     )
 
 

@@ -1,9 +1,12 @@
 """Edges and joins. Each edge resolves once, as taken or not, when its source settles."""
 
-from orchestrator.coordinator import branches, fixing, maps, nodes, runs, signals
+from contextlib import suppress
+
+from orchestrator.coordinator import asking, branches, fixing, maps, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import values
 from orchestrator.model.failure import Failure
+from orchestrator.model.questions import Opaque
 from orchestrator.model.spec import FORWARD, PASSING, WAITS, Edge, Join, Kind, On, Role
 from orchestrator.model.state import FINAL, Node, Run, State, Status
 
@@ -20,18 +23,22 @@ def resolve(batch: Batch, run: Run, node: Node) -> None:
     if len(spec.edges) > 1:
         batch.load_nodes((run.id, edge.target) for edge in spec.edges)
     if run.info.unchecked and _waits_to_compare(batch, run, node):
-        _follow(batch, run, node, [edge for edge in spec.edges if edge.when is None])
+        follow(batch, run, node, [edge for edge in spec.edges if edge.when is None])
     else:
-        _follow(batch, run, node, spec.edges)
+        follow(batch, run, node, spec.edges)
     if run.info.script and run.info.script.awaited == node.seq:
         signals.rouse_script(batch, run)
 
 
-def _follow(batch: Batch, run: Run, node: Node, edges: list[Edge]) -> None:
+def follow(batch: Batch, run: Run, node: Node, edges: list[Edge]) -> None:
     for edge in edges:
         target = batch.node(run, edge.target)
         if target.state is State.PENDING:
-            taken = _taken(batch, run, node, edge)
+            try:
+                taken = _taken(batch, run, node, edge)
+            except Opaque:
+                asking.ask(batch, run, node, next(i for i, one in enumerate(node.spec.edges) if one is edge))
+                continue
             if not taken:
                 target.info.lapsed = target.info.lapsed or branches.lapse_behind(node)
             _arrive(batch, run, target, node.seq if taken else None)
@@ -40,15 +47,16 @@ def _follow(batch: Batch, run: Run, node: Node, edges: list[Edge]) -> None:
 def _waits_to_compare(batch: Batch, run: Run, node: Node) -> bool:
     """A client's JSON that matches no `when` as it was spelt may still match once a worker has read it as its type."""
     comparing = [edge for edge in node.spec.edges if edge.when is not None]
-    if not comparing or node.state is not State.SUCCEEDED or any(_taken(batch, run, node, e) for e in comparing):
-        return False
+    with suppress(Opaque):
+        if not comparing or node.state is not State.SUCCEEDED or any(_taken(batch, run, node, e) for e in comparing):
+            return False
     return fixing.holds_back(batch, run, node.seq, [node.seq])
 
 
 def compare(batch: Batch, run: Run, node: Node) -> None:
     """Resolve the `when` edges that have waited for a worker to read the node's result."""
     if run.status is Status.RUNNING and not run.info.ending and not _waits_to_compare(batch, run, node):
-        _follow(batch, run, node, [edge for edge in node.spec.edges if edge.when is not None])
+        follow(batch, run, node, [edge for edge in node.spec.edges if edge.when is not None])
 
 
 def _stop_unless_outrun(batch: Batch, run: Run, node: Node) -> None:

@@ -1,13 +1,22 @@
 """The coordinator passes payloads on without looking inside. What it must know of one, it asks here."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
+from orchestrator.model.questions import Answer
 from orchestrator.model.spec import Template
 from orchestrator.model.values import Inputs, Value
 
 
 class Payloads(Protocol):
-    """`args` and `inputs` together are a node's arguments. A method raises `Invalid` or `Unfit` if they do not fit."""
+    """`args` and `inputs` together are a node's arguments. A method raises `Invalid` or `Unfit` if they do not fit.
+
+    `matches`, `render`, `items` and `message` raise `Opaque` if the answer is inside an envelope.
+    coordinator/asking.py then has a worker find it.
+    """
+
+    def knowing(self, answers: Iterable[Answer]) -> "Payloads":
+        """Return one that also has these answers."""
 
     def compose(self, value: Value) -> str:
         """Return one payload that holds these parts."""

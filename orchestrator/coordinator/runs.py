@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import blocks, fixing, follow_ups, nodes, signals
+from orchestrator.coordinator import asking, blocks, fixing, follow_ups, nodes, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt, stragglers
 from orchestrator.model.commands import Target
@@ -96,13 +96,14 @@ def follow(batch: Batch, old: Run, run_id: str) -> Run:
     batch.adopt(run, old.parent_run_id)
     info = run.info
     info.parent, info.tags, info.trace = old.info.parent, old.info.tags, old.info.trace
-    info.first_run_id, info.context = first_run_id(old), old.info.context
+    info.first_run_id, info.context, info.key_ids = first_run_id(old), old.info.context, old.info.key_ids
     return run
 
 
 def make_child(batch: Batch, child: Run, parent: Run) -> None:
     child.root_workflow_id, child.parent_workflow_id = parent.root_workflow_id, parent.workflow_id
     child.info.trace, child.info.context = parent.info.trace, parent.info.context
+    child.info.key_ids = parent.info.key_ids
     batch.adopt(child, parent.id)
     parent.info.children += 1
     batch.touch(parent)
@@ -186,6 +187,8 @@ def close(batch: Batch, run: Run, status: Status, tell_parent: bool = True) -> N
         doubt.adopt_unreached(batch, run)
     if info.stragglers:
         stragglers.after_close(batch, run)
+    if info.asking:
+        asking.after_close(batch, run)
     if info.readers:
         fixing.after_close(batch, run)
     if info.timed and (deadline := batch.node(run, DEADLINE)).state is State.WAITING:
@@ -237,6 +240,8 @@ def report_to_parent(batch: Batch, child: Run) -> None:
 
 
 def take_outcome(batch: Batch, parent: Run, node: Node, child: Run) -> None:
+    if child.info.key_ids:
+        parent.info.key_ids = tuple(dict.fromkeys(parent.info.key_ids + child.info.key_ids))
     if isinstance(node.spec.undo, ChildSpec) and node.spec.undo.own_undos:
         node.info.child_run = child.id
     if child.status is not Status.COMPLETED or child.info.undoes:

@@ -1,6 +1,6 @@
 """What can be asked of the coordinator, and what it answers. A command is safe to apply again."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from enum import StrEnum
 from typing import Generic, TypeVar
 
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from orchestrator.model.failure import Failure
 from orchestrator.model.homes import Wanted
+from orchestrator.model.questions import Answer, Question
 from orchestrator.model.spec import Kind, Plan, Spec, StartSpec
 from orchestrator.model.state import Message, ScriptInfo, StoredSignal, Tag
 from orchestrator.model.values import Inputs
@@ -215,6 +216,7 @@ class Attempt(Struct, frozen=True):
     own_retries: int | None = None  # This counts the retries so far, if the task decides on its own retries.
     inputs: Inputs = ()  # The worker is to put these earlier results into `args`.
     context: str | None = None
+    questions: Sequence[Question] = ()
 
 
 class Suspect(Struct, frozen=True):
@@ -306,6 +308,7 @@ class Outcome(Struct, frozen=True):
     fixes: Fixes | None = None
     retry_in: int | None = None  # After an error or a release, this wait replaces that of the retry policy.
     straggling: int = 0  # If the attempt has timed out but its handler still runs, it goes on under a lease this long.
+    answers: Sequence[Answer] = ()
 
 
 class Finished(Struct, frozen=True):

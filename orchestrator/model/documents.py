@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from orchestrator.model import marks
-from orchestrator.model.errors import Invalid
-from orchestrator.model.spec import Path, Template
+from orchestrator.model.errors import Invalid, Unfit
+from orchestrator.model.spec import Path, Ref, Template
 
 _encode = msgspec.json.Encoder().encode
 parse_marked = msgspec.json.Decoder().decode
@@ -101,6 +101,22 @@ def fill(args: str, values: Iterable[tuple[Path, Path, str]]) -> str:
             place = _key(holder, place)
         holder[place] = pick(parse_marked(document), path) if path else msgspec.Raw(document)
     return dump(filled)
+
+
+def fill_refs(args: str, inputs: list[tuple[Ref, str]]) -> str:
+    """Like `fill`, but it raises `Unfit` if a document lacks a field that the code declared."""
+    try:
+        return fill(args, [(ref.at, ref.path, document) for ref, document in inputs])
+    except MissingMember:
+        for ref, document in inputs:
+            try:
+                pick(parse(document), ref.path)
+            except MissingMember as error:
+                if ref.declared:
+                    reason = f"A stored result has no field {error.field!r}, which the graph takes from it."
+                    raise Unfit(f"{reason} Its type has changed since the graph was built.", error.field) from None
+                raise
+        raise
 
 
 def render(template: Template, args: str) -> str:

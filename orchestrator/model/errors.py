@@ -26,6 +26,14 @@ class Unfit(Invalid):
     """What a run has stored no longer fits the code. The run is blocked, and not failed."""
 
 
+class Sealed(Unfit):
+    """The data is encrypted, and this process lacks the key."""
+
+    def __init__(self, message: str = "", field: str | None = None) -> None:
+        remedy = "Set ORCHESTRATOR_ENCRYPTION_KEYS to the keys that the rest of the cluster has."
+        super().__init__(message or f"The data is sealed with a key that this process does not have. {remedy}", field)
+
+
 class DefinitionError(Invalid):
     """A mistake in how a task or workflow is written."""
 

@@ -11,6 +11,8 @@ A mark is a string that starts with "$o:". Taking the marks out gives the plain 
     "$o:number:19.90"                     a JSON number as a client wrote it, where a float would change its digits
     "$o:text:$o:abc"                      a user's own text that starts like a mark
 
+The marks in model/envelopes.py stand for values that are stored apart or encrypted.
+
 A payload without marks is just as valid. Its bytes are read in the encoding of the place where they stand.
 """
 
@@ -40,15 +42,15 @@ _READERS: dict[str, Callable[[str], object]] = {"decimal": Decimal, "datetime": 
 # In JSON text, a quote that is followed by "$" and has no backslash before it always opens a string.
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 # The look-behind comes last, because a pattern that starts with plain text is found faster.
-_OPENING = r'"\$o:(?<!\\"\$o:)'
+OPENING = r'"\$o:(?<!\\"\$o:)'
 _STRINGS = re.compile(_STRING)
-_LOOKALIKE = re.compile(_OPENING)
+_LOOKALIKE = re.compile(OPENING)
 _LABELS = r"base64|utf8|hex|text|decimal|datetime|zone=[\w/+-]+"
 _STATE = re.compile(rf',"\$o:(?:unset":\[(?:{_STRING},?)*+\]|tuple"|set")')
-_LABEL = re.compile(rf"{_OPENING}(?:{_LABELS}):")
-_NUMBER = re.compile(rf'{_OPENING}number:([-+.\deE]+)"')
+_LABEL = re.compile(rf"{OPENING}(?:{_LABELS}):")
+_NUMBER = re.compile(rf'{OPENING}number:([-+.\deE]+)"')
 _STRING_OR_NUMBER = re.compile(rf"{_STRING}|(-?\d[-+.\deE]*)")
-_BYTES = re.compile(rf"{_OPENING}(?:base64|utf8|hex):")
+_BYTES = re.compile(rf"{OPENING}(?:base64|utf8|hex):")
 _LABELLED = re.compile(rf"\$o:({_LABELS}):")
 
 

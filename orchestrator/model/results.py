@@ -1,8 +1,11 @@
 """Results and arguments as JSON, put together from the parts that model/values.py finds."""
 
-from orchestrator.model import documents, values
+from collections.abc import Iterable
+
+from orchestrator.model import documents, envelopes, values
 from orchestrator.model.bounds import check_name
-from orchestrator.model.errors import Invalid, TooLarge, Unfit
+from orchestrator.model.errors import Invalid, TooLarge
+from orchestrator.model.questions import Answer, Opaque, Question, Topic
 from orchestrator.model.spec import Template
 from orchestrator.model.state import Node
 from orchestrator.model.values import Inputs, Lookup, Plain, Value
@@ -37,44 +40,87 @@ def fill(args: str, inputs: Inputs) -> str:
     """
     if not inputs:
         return args
-    picks = [(ref.at, ref.path, compose(value)) for ref, value in inputs]
-    try:
-        return documents.fill(args, picks)
-    except documents.MissingMember:
-        for (ref, _), (_, path, document) in zip(inputs, picks, strict=True):
-            try:
-                documents.pick(documents.parse(document), path)
-            except documents.MissingMember as error:
-                if ref.declared:
-                    reason = f"A stored result has no field {error.field!r}, which the graph takes from it."
-                    raise Unfit(f"{reason} Its type has changed since the graph was built.", error.field) from None
-                raise
-        raise
+    return documents.fill_refs(args, [(ref, compose(value)) for ref, value in inputs])
 
 
 class JsonPayloads:
     """Answers the coordinator's questions about payloads that are JSON text. See coordinator/payloads.py."""
 
     compose = staticmethod(compose)
-    fill = staticmethod(fill)
+
+    def __init__(self, answers: Iterable[Answer] = ()) -> None:
+        self._answers = {answer.question: answer for answer in answers}
+
+    def knowing(self, answers: Iterable[Answer]) -> "JsonPayloads":
+        return JsonPayloads([*self._answers.values(), *answers])
+
+    def fill(self, args: str, inputs: Inputs) -> str:
+        if not inputs:
+            return args
+        try:
+            if not envelopes.is_envelope(args):
+                return fill(args, inputs)
+        except (Invalid, TypeError):
+            if not envelopes.found_in(compose([args, *(value for _, value in inputs)])):
+                raise
+        return envelopes.fill_later(args, [(ref, compose(value)) for ref, value in inputs])
 
     def matches(self, value: Value, expected: str) -> bool:
-        return documents.same(compose(value), expected)
+        return self._answer(Question(Topic.MATCH, compose(value), expected=expected)).matches
 
     def render(self, template: Template, args: str, inputs: Inputs) -> str:
-        return documents.render(template, fill(args, inputs))
+        return self._answer(Question(Topic.TEXT, self.fill(args, inputs), template)).text or ""
 
     def items(self, args: str, inputs: Inputs) -> list[str]:
-        given = documents.members(fill(args, inputs))["items"]
-        items = documents.items(given)
-        if items is None:
-            raise Invalid(f"each() needs a list, but got {documents.plain(given)[:80]}.")
-        return items
+        return self._answer(Question(Topic.ITEMS, self.fill(args, inputs))).payloads
 
     def message(self, args: str, inputs: Inputs) -> tuple[str | None, str]:
-        given = documents.members(fill(args, inputs))
-        to = check_name(documents.parse(given["to"]), "workflow id") if "to" in given else None
-        return to, given["payload"].decode()
+        found = self._answer(Question(Topic.MESSAGE, self.fill(args, inputs)))
+        return found.text, found.payloads[0]
 
     def is_among(self, args: str, name: str, others: str) -> bool:
+        if envelopes.is_envelope(args) or envelopes.is_envelope(others):
+            return False
         return documents.members(args).get(name) in documents.members(others).values()
+
+    def _answer(self, question: Question) -> Answer:
+        if not _needs_opening(question):
+            return answer(question, question.document, question.expected)
+        known = self._answers.get(question)
+        if known is None:
+            raise Opaque(question)
+        if known.error:
+            raise known.error.with_traceback(None)
+        return known
+
+
+def _needs_opening(question: Question) -> bool:
+    document = question.document
+    if not envelopes.found_in(document):
+        return envelopes.found_in(question.expected)
+    if envelopes.is_envelope(document) or question.topic in (Topic.MATCH, Topic.MESSAGE):
+        return True
+    if question.topic is Topic.ITEMS:
+        return envelopes.is_envelope(documents.members(document)["items"].decode())
+    values = documents.parse_marked(document)
+    try:
+        parts = [documents.pick(values, part) for part in question.template if not isinstance(part, str)]
+    except Invalid:
+        return True
+    return envelopes.found_in(documents.dump(parts))
+
+
+def answer(question: Question, document: str, expected: str) -> Answer:
+    """`document` and `expected` are those of the question, opened as far as it needs."""
+    if question.topic is Topic.MATCH:
+        return Answer(question, matches=documents.same(document, expected))
+    if question.topic is Topic.TEXT:
+        return Answer(question, text=documents.render(question.template, document))
+    given = documents.members(document)
+    if question.topic is Topic.MESSAGE:
+        to = check_name(documents.parse(given["to"]), "workflow id") if "to" in given else None
+        return Answer(question, text=to, payloads=[given["payload"].decode()])
+    items = documents.items(given["items"])
+    if items is None:
+        raise Invalid(f"each() needs a list, but got {documents.plain(given['items'])[:80]}.")
+    return Answer(question, payloads=items)

@@ -26,6 +26,8 @@ FOLLOW_UP = -5
 """The hidden node that stands for work which a transaction has left for later."""
 DEBOUNCER = -6
 """The hidden node by which a debounced run is found until its key's row names it."""
+READER = -7
+"""The hidden node that has a worker look into payloads which the coordinator cannot open."""
 FIRST_STRAGGLER = -10
 """Stragglers are numbered downwards from here, so that they take no number from a script."""
 

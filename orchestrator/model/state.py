@@ -120,6 +120,7 @@ class NodeInfo(Struct, omit_defaults=True, gc=False):
     key: str | None = None  # This is the idempotency key, if it is not the default for this run and node.
     booked: bool = False  # The node has booked a start time under a rate limit.
     booking: Booking | None = None
+    rate_key: str | None = None  # This is the key of its rate limit, if a worker had to work it out.
 
     timed_out: bool = False
     lapsed: int | None = None  # This wait timed out with no branch for that, and its skip has reached this node.
@@ -220,6 +221,9 @@ class RunInfo(Struct, omit_defaults=True):
     unchecked: list[int] = []  # A client without the code may have given the results of these nodes of a graph.
     unchecked_signals: list[str] = []  # Such a client has sent signals with these names.
     readers: list[int] = []  # These nodes wait for a worker to fix such results.
+    # Each has a node that waits for a worker to open a payload, and the edge that waits. See coordinator/asking.py.
+    asking: list[tuple[int, int]] = []
+    key_ids: tuple[str, ...] = ()  # Its data is sealed with these keys.
 
     gates: dict[str, list[int]] = {}
     inbox: dict[str, list[int]] = {}

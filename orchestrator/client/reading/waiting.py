@@ -66,6 +66,8 @@ def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int
         wanted = Wanted.by(StartSpec(queue=run.queue), run.workflow, run.info.home)
         hindrance = alive is not None and unserved(alive, wanted)
         named.insert(0, f"{what}, but {hindrance}" if hindrance else what)
+    if run.info.asking:
+        named.insert(0, "a worker to open a large or sealed payload")
     listed = "; and for ".join(named) or "its next step"
     if run.info.ending:
         doing = "Undoing its steps" if run.info.compensating else "Stopping"

@@ -19,7 +19,7 @@ def within_rate(batch: Batch, run: Run, node: Node) -> bool:
     rate = node.spec.rate
     if rate is None or (node.spec.kind is Kind.START and node.info.token):
         return True
-    key = concurrency.key_for(batch, run, node, rate)
+    key = node.info.rate_key or concurrency.key_for(batch, run, node, rate)
     key_state = batch.key_state(f"rate/{key}")
     key_state.changed = True
     # Booked nodes wake a little unevenly, so some slack is allowed. Wider spacing keeps each period within the count.

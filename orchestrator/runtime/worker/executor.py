@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Graph, Task
 from orchestrator.authoring.registry import Registry
-from orchestrator.model import results
+from orchestrator.model import envelopes, results
 from orchestrator.model.commands import Attempt, Fixes, Outcome, Verdict
 from orchestrator.model.errors import Fail, Invalid, Unavailable, Unfit
 from orchestrator.model.failure import Failure, storable
-from orchestrator.model.spec import FIXER, Kind
+from orchestrator.model.spec import FIXER, READER, Kind
 from orchestrator.runtime.celery.adopted import AdoptedCall
 from orchestrator.runtime.commit.committer import Committer
 from orchestrator.runtime.threads import Threads
-from orchestrator.runtime.worker import fixer
+from orchestrator.runtime.worker import fixer, reader
 from orchestrator.runtime.worker.context import Context
 from orchestrator.runtime.worker.handlers import Handlers
 from orchestrator.runtime.worker.host import Host
@@ -59,6 +59,8 @@ class Executor:
             except Invalid as error:
                 failure = Failure("Invalid", f"Its arguments cannot be made. {error}")
                 return Executed(Outcome(Verdict.UNCALLABLE, failure=failure))
+        if attempt.seq == READER:
+            return Executed(reader.answers(attempt, partial(envelopes.open, load=str)))
         if attempt.seq == FIXER:
             return Executed(fixer.results(self._registry.workflows[attempt.workflow], attempt))
         if attempt.kind is Kind.TASK:
