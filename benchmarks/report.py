@@ -6,7 +6,7 @@ from statistics import median
 
 from rich.table import Table
 
-from benchmarks.systems import OURS, SYSTEMS
+from benchmarks.systems import AIO, OURS, SYSTEMS
 from benchmarks.workloads import Workload
 
 
@@ -42,11 +42,12 @@ def number(value: float) -> str:
 def table(workload: Workload, figures: Figures) -> Table:
     result = Table("System", title=workload.title, title_justify="left")
     headings = ["p50 ms", "p99 ms", "Samples"] if workload.is_latency else [workload.unit]
-    for heading in [*headings, "Rounds", "Our speed"]:
+    ours = {name: heading for name, heading in [(OURS, "Our speed"), (AIO, "With asyncio")] if name in figures}
+    for heading in [*headings, "Rounds", *ours.values()]:
         result.add_column(heading, justify="right")
     for name, figure in figures.items():
         tail = [] if figure.p99 is None else [number(figure.p99), f"{figure.samples:,}"]
         spread = f"{number(min(figure.rounds))} to {number(max(figure.rounds))}"
-        ratio = f"{speedup(workload, figures[OURS], figure):.2f}x" if OURS in figures and name != OURS else ""
-        result.add_row(SYSTEMS[name].title, number(figure.median), *tail, spread, ratio)
+        ratios = ["" if name == one else f"{speedup(workload, figures[one], figure):.2f}x" for one in ours]
+        result.add_row(SYSTEMS[name].title, number(figure.median), *tail, spread, *ratios)
     return result

@@ -13,6 +13,7 @@ from pathlib import Path
 from tests.support.services import MissingProgram
 
 OURS = "ours"
+AIO = "aio"
 POOLED = "pooled"
 PEERS = Path(__file__).parents[1] / ".peers"
 
@@ -56,14 +57,21 @@ SYSTEMS = {
             "orchestrator",
             "benchmarks.systems.ours",
             "default settings, a separate worker and beat, PostgreSQL and Redis",
-            packages=("orchestrator",),
+            packages=("durable-orchestrator",),
+        ),
+        System(
+            AIO,
+            "orchestrator, asyncio",
+            "benchmarks.systems.ours_aio",
+            "the same, called through engine.aio and not from threads",
+            packages=("durable-orchestrator", "uvloop"),
         ),
         System(
             POOLED,
             "orchestrator, pooled",
             "benchmarks.systems.ours_pooled",
             "the same, through PgBouncer in transaction mode",
-            packages=("orchestrator",),
+            packages=("durable-orchestrator",),
             lacks=("embedded",),
         ),
         System(

@@ -109,13 +109,13 @@ async def test_waits_hold_no_thread_and_a_cancel_leaves_nothing_behind(idle):
             pass
 
     calls = [asyncio.create_task(call) for run in runs for call in (run.result(), follow(run), run.update(add, 1))]
-    await until(lambda: len(watcher._waiters) == 100 and watcher.follower_count == 200)
+    await until(lambda: watcher.waiter_count == 100 and watcher.follower_count == 200)
     assert threading.active_count() < threads + 20
     for call in calls:
         call.cancel()
     await asyncio.wait(calls)
     assert all(call.cancelled() for call in calls)
-    assert (watcher._waiters, watcher.follower_count, greenlets()) == ({}, 0, before)
+    assert (watcher.waiter_count, watcher.follower_count, greenlets()) == (0, 0, before)
 
 
 @on_sqlite

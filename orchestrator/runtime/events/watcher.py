@@ -103,6 +103,11 @@ class Watcher:
                     del self._followers[run_id]
 
     @property
+    def waiter_count(self) -> int:
+        """Return for how many runs `closed` is waiting."""
+        return len(self._waiters)
+
+    @property
     def follower_count(self) -> int:
         """Return how many `following` blocks are open."""
         with self._lock:
