@@ -19,6 +19,7 @@ class Registry:
 
     def __init__(self) -> None:
         self.tasks: dict[str, Task[..., Any]] = {}
+        self.async_tasks: set[str] = set()
         self.workflows: dict[str, Workflow[..., Any]] = {}
         self.modules: list[ModuleType] = []
         self.homes: dict[str, str] = {}
@@ -41,13 +42,20 @@ class Registry:
                 if twins and new.module not in MAIN:
                     pass  # The program's own copy stays, since it sees what the program has set up.
                 elif isinstance(new, Task):
-                    self.tasks[new.name] = new
+                    self._put_task(new)
                 elif isinstance(new, Workflow):
                     self.workflows[new.name] = new
                 self.homes[new.name] = new.home
                 self.revision += 1
             self._seen.add(new)
             self.add(new.companions)
+
+    def _put_task(self, task: Task[..., Any]) -> None:
+        self.tasks[task.name] = task
+        if task.is_async:
+            self.async_tasks.add(task.name)
+        else:
+            self.async_tasks.discard(task.name)
 
     def scan(self, module: ModuleType) -> None:
         """Add what a module defines or imports, and follow those to the modules that they come from."""

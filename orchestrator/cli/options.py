@@ -43,6 +43,12 @@ reason_option = click.option("--reason", help="Why. It is kept in the run's hist
 key_option = click.option("--idempotency-key", metavar="KEY", help="A repeat with the same key has no further effect.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 modules_argument = click.argument("modules", nargs=-1, metavar="[MODULE]...")
+async_concurrency_option = click.option(
+    "--async-concurrency",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Async tasks at once. Default: 1,000, or the value of --concurrency if that is given.",
+)
 log_level_option = click.option(
     "--log-level",
     type=click.Choice(["DEBUG", "INFO", "WARNING", "ERROR"], case_sensitive=False),

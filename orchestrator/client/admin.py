@@ -63,6 +63,12 @@ class Admin:
 
         return DEFAULT_CONCURRENCY
 
+    @property
+    def default_async_concurrency(self) -> int:
+        from orchestrator.runtime.worker.room import DEFAULT_ASYNC_CONCURRENCY
+
+        return DEFAULT_ASYNC_CONCURRENCY
+
     def alive_on_this_host(self, process: Literal["worker", "beat"]) -> list[str]:
         """The ids of this host's live workers or beats. A worker that stands in for the reaper is not a beat."""
         runtime, duty = self._engine.runtime, Duty.WORKER if process == "worker" else Duty.REAPER

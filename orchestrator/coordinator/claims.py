@@ -34,7 +34,10 @@ def claim(batch: Batch, command: Claim) -> Claimed:
             continue
         if not _knows(command.claimant, *found):
             unknown.append(node_id)
-        elif found[1].info.suspicion >= suspects.LOSSES_TO_SUSPECT and not command.on_probation:
+        elif (
+            found[1].info.suspicion >= suspects.LOSSES_TO_SUSPECT + command.claimant.lenient
+            and not command.on_probation
+        ):
             suspected.append(suspects.describe(*found))
         elif attempt := _take(batch, *found, command.claimant):
             if command.on_probation:

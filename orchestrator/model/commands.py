@@ -179,6 +179,8 @@ class Claimant(Struct, frozen=True):
     """The homes of its functions by name. A step from one of these is surely its own."""
     process: int = 0
     """Its process id, if it is a child of the worker's pool."""
+    lenient: bool = False
+    """It takes new suspects with no probation, because it has too many to try one by one."""
 
 
 class ScriptView(Struct, frozen=True, rename={"info": "tally"}):
@@ -347,6 +349,7 @@ class FixArguments(Leased[dict[str, str] | None], frozen=True):
 class Renewal(StrEnum):
     RENEWED = "renewed"
     STOPPING = "stopping"
+    CANCELED = "canceled"  # Its run is stopping, and a coroutine is not to be waited for.
     STRAGGLING = "straggling"  # Its outcome is no longer wanted, but it keeps its slot while it is renewed.
     LOST = "lost"
 

@@ -32,6 +32,8 @@ class Presence(Struct, frozen=True, omit_defaults=True):
     received_at: int = 0  # The worker last received a message at about this time.
     problems: list[str] = []  # There is a sentence for each part of the process that is failing or stuck.
     problems_until: int = 0  # They count until then. A reaper whose sweeps fail is not alive, but it still reports.
+    async_concurrency: int = 0
+    async_full: bool = False  # It can begin no more async tasks. It keeps their messages until it can.
 
     def fit(self, wanted: Wanted) -> Fit:
         return fit(wanted, self.homes, self.modules)

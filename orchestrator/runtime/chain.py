@@ -5,7 +5,7 @@ A hook is a generator that yields once. It never makes the call itself, so the s
 or one that is awaited.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextvars import copy_context
 from typing import Any, Protocol
 
@@ -74,6 +74,11 @@ class Chain:
         hooks = (self._traced if self._is_tracing() else self._plain).attempt
         return _Passage(hooks, context).around(call) if hooks else call(context)
 
+    def attempt_async(self, context: RunningAttempt, call: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        """The hooks run on the event loop, in the task that awaits the handler."""
+        hooks = (self._traced if self._is_tracing() else self._plain).attempt
+        return _Passage(hooks, context).around_async(call) if hooks else call()
+
     def command(self, command: Any, commit: Callable[[Any], Any]) -> Any:
         """Commands other than starts and signals go straight through."""
         hooks = (self._traced if self._is_tracing() else self._plain).by_command.get(type(command))
@@ -124,6 +129,17 @@ class _Passage:
                 self.result = call(self.subject)
             except BaseException as error:
                 self.error = error
+        return self._left()
+
+    async def around_async(self, call: Callable[[], Awaitable[Any]]) -> Any:
+        if self.is_through:
+            try:
+                self.result = await call()
+            except BaseException as error:
+                self.error = error
+        return self._left()
+
+    def _left(self) -> Any:
         self.leave()
         if self.error is None:
             return self.result

@@ -18,7 +18,7 @@ from sqlalchemy import (
 
 from orchestrator.model.commands import NodeId
 from orchestrator.model.spec import Spec
-from orchestrator.model.state import QUEUE_WAITLIST, TIMER_WAITLIST, Run
+from orchestrator.model.state import QUEUE_WAITLIST, TIMER_WAITLIST, Run, Status
 from orchestrator.store.loading import ids
 from orchestrator.store.rows import RUN_COLUMNS, to_run
 from orchestrator.store.sql import Prepared, Runner, given
@@ -73,6 +73,10 @@ _CLOSED = Prepared(
     .where(_of_ids, (runs.c.closed_at + literal_column("0")).is_not(None))
     .union_all(select(archived_runs).where(archived_runs.c.id.in_(select(given("ids", [runs.c.id])))))
 )
+# The test of `info` may match a run that is not stopping. That costs one renewal, which gives the true answer.
+_GOING_ON = Prepared(
+    select(runs.c.id).where(_of_ids, runs.c.info.not_like(bindparam("ending")), runs.c.status == bindparam("status"))
+)
 _CLOCK = Prepared(select((extract("epoch", func.clock_timestamp()) * literal_column("1000000")).cast(BigInteger)))
 
 
@@ -118,6 +122,12 @@ def most_urgent(connection: Runner, queues: Collection[str] | None, above: int, 
 
 def runs_by_id(connection: Runner, run_ids: Collection[str], only_closed: bool = False) -> list[Run]:
     return [to_run(row) for row in (_CLOSED if only_closed else _RUNS)(connection, ids=ids(run_ids))]
+
+
+def stopping_runs(connection: Runner, run_ids: Collection[str]) -> set[str]:
+    """Return those of the runs that may be stopping, or that have closed."""
+    rows = _GOING_ON(connection, ids=ids(run_ids), ending='%"ending":%', status=Status.RUNNING.value)
+    return set(run_ids).difference(row[0] for row in rows)
 
 
 def forget_key_states(connection: Connection, needed_before: int, most: int) -> None:

@@ -1,5 +1,6 @@
 """Stand-ins for tasks and workflows. They keep the name, types and options of what they replace."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from copy import copy
 from typing import Any
@@ -36,8 +37,9 @@ class StubbingRegistry(Registry):
         if isinstance(declared, Workflow):
             self.workflows[declared.name] = _StubbedWorkflow(declared, fn)
         elif isinstance(declared, Task):
-            stub = self.tasks[declared.name] = copy(declared)
+            stub = copy(declared)
             stub.handler, stub.adopted = _by_position(declared, fn), False
+            self._put_task(stub)
         self.revision += 1
 
     def stand_by(self, contract: Declared) -> None:
@@ -74,4 +76,7 @@ def _by_position(declared: Declared, fn: Callable[..., Any]) -> Callable[..., An
         values = {**defaults, **parameters.bind(args, kwargs)}
         return parameters.call(fn, values, positional=len(values))
 
-    return call
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        return await call(*args, **kwargs)
+
+    return awaited if inspect.iscoroutinefunction(fn) else call

@@ -96,6 +96,12 @@ class Task(Declared, Generic[P, R]):
         return spec
 
     @property
+    def is_async(self) -> bool:
+        """A plain wrapper around a coroutine function does not count, because the wrapper may block."""
+        handler = self.handler
+        return not self.adopted and any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__)))
+
+    @property
     def is_routed(self) -> bool:
         """Return whether its queue comes from a Celery route."""
         return self.adopted and self.spec.queue != self._spec.queue

@@ -12,6 +12,7 @@ from orchestrator.model.state import QUEUE_WAITLIST, RETRY_SUFFIX, TIMER_WAITLIS
 
 IDS_PER_MESSAGE = 32
 TIMERS_PER_MESSAGE = 128
+MOST_HOPS = 3
 TIMER_GRAIN = 20_000
 HORIZON = 2 * SECOND
 """A countdown is published only this close to its time. Workers hold countdowns in memory, and brokers

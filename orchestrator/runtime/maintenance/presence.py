@@ -42,7 +42,8 @@ class Announcer:
         self._store, self._clock, self._registry, self._lease = store, clock, registry, lease
         self._declare_schedules, self._new_stand_in = declare_schedules, new_stand_in
         self._reached: dict[str, int] = {}
-        self.abandoned = 0
+        self.abandoned = self.async_concurrency = 0
+        self.is_async_full: Callable[[], bool] = bool
         self.stopping = False
         self._threads = threads
         self._has_received = False
@@ -89,6 +90,8 @@ class Announcer:
             modules=sorted(registry.module_names),
             stopping=self.stopping,
             received_at=self._received_at,
+            async_concurrency=self.async_concurrency,
+            async_full=self.is_async_full(),
             problems=problems,
             problems_until=alive_until if problems else 0,
         )

@@ -150,7 +150,11 @@ class Reaper:
                 self._broker_trouble.began(error)
                 return
             reached = max((worker.reached.get(queue, 0) for worker in workers), default=0)
-            lost_until = now - LOST if empty else reached - OVERTAKEN
+            is_kept = any(
+                one.async_full and one.alive_until > now and one.serves(queue.removesuffix(RETRY_SUFFIX))
+                for one in workers
+            )
+            lost_until = now - (OVERTAKEN if is_kept else LOST) if empty else reached - OVERTAKEN
             if oldest <= lost_until:
                 self._apply(Resend, QUEUE_WAITLIST + queue, lost_until, MOST_RESENT)
 
