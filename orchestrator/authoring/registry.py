@@ -125,4 +125,5 @@ def describe(declared: Declared) -> Definition:
         },
         workflow.debounce if workflow else None,
         (declared.__doc__ or "").strip().partition("\n")[0],
+        retention=workflow.retention if workflow else None,
     )

@@ -337,6 +337,13 @@ class DebounceSpec(Struct, frozen=True):
     key: Template = ()
 
 
+class RetentionSpec(Struct, frozen=True, omit_defaults=True):
+    """How long after their close a workflow's runs are archived and deleted. None leaves that to the settings."""
+
+    archive_after: int | None = None
+    delete_after: int | None = None
+
+
 class Definition(Struct, frozen=True, omit_defaults=True):
     """What workers record about a task or workflow, so that a process without the code can use it."""
 
@@ -346,3 +353,4 @@ class Definition(Struct, frozen=True, omit_defaults=True):
     signals: dict[str, str] = {}
     debounce: DebounceSpec | None = None
     doc: str = ""
+    retention: RetentionSpec | None = None

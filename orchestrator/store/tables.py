@@ -239,6 +239,37 @@ schedules = Table(
     _partial("schedules_waiting", "waits_for", where="waits_for IS NOT NULL"),
 )
 
+# These runs continued as new and have been deleted, while a later run of their chain is still stored.
+deleted_runs = Table(
+    "orchestrator_deleted_runs",
+    metadata,
+    _key("id", Name),
+    _required("workflow_id", Name),
+    _required("first_run_id", Name),
+    Column("key", Name),
+    Index("orchestrator_deleted_runs_key", "workflow_id", "key"),
+)
+
+# These runs have been archived or deleted ahead of some of their children, which must follow.
+departed_parents = Table(
+    "orchestrator_departed_parents",
+    metadata,
+    _key("id", Name),
+    _key("removal", Name),
+    _required("age", BigInteger),  # A child follows once it has been closed for this long.
+)
+
+erasures = Table(
+    "orchestrator_erasures",
+    metadata,
+    _key("id", Name),
+    _required("workflow_id", Name),
+    _required("workflow", Name),
+    _required("at", BigInteger),
+    _required("runs", Integer),
+    Index("orchestrator_erasures_workflow_id", "workflow_id"),
+)
+
 
 def _archive_of(table: Table, *indexes: Index) -> Table:
     columns = (
@@ -252,6 +283,7 @@ archived_runs = _archive_of(
     runs,
     Index("orchestrator_archived_runs_generation", "workflow_id", "generation"),
     Index("orchestrator_archived_runs_closed", "closed_at"),
+    Index("orchestrator_archived_runs_workflow", "workflow", "started_at"),
     _partial("archived_runs_parent_run", "parent_run_id", "started_at", where="parent_run_id IS NOT NULL"),
 )
 archived_signals = _archive_of(signals, _partial("archived_signals_key", "workflow_id", "key", where="key IS NOT NULL"))

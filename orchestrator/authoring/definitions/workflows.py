@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
+from datetime import timedelta
 from functools import cached_property, reduce
 from operator import or_
 from types import NoneType, UnionType
@@ -37,6 +38,7 @@ from orchestrator.model.spec import (
     MarkSpec,
     On,
     Plan,
+    RetentionSpec,
 )
 
 P = ParamSpec("P")
@@ -57,6 +59,10 @@ class WorkflowOptions(SharedOptions, total=False):
     id: str
     """A format over the arguments, such as "order-{order_id}"."""
     debounce: Debounce
+    archive_after: timedelta
+    """Its closed runs are archived after this long, whatever the settings say."""
+    delete_after: timedelta
+    """Its closed runs are deleted after this long, whatever the settings say."""
 
 
 class Workflow(Declared, Generic[P, R]):
@@ -71,6 +77,9 @@ class Workflow(Declared, Generic[P, R]):
         if debounce is not None:
             key = self.parameters.template(debounce.key, "key")
             self.debounce = DebounceSpec(micros(debounce.period, "period"), key)
+        given = {"archive_after": options.get("archive_after"), "delete_after": options.get("delete_after")}
+        periods = {name: micros(period, name) for name, period in given.items() if period is not None}
+        self.retention = RetentionSpec(**periods) if periods else None
         written = innermost(fn)
         if self.handler and (inspect.iscoroutinefunction(written) or inspect.isasyncgenfunction(written)):
             raise DefinitionError(f"{self.name} is async, which a workflow cannot be. Its tasks can.")

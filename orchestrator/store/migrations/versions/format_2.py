@@ -27,6 +27,7 @@ def upgrade() -> None:
     _add_vouchers()
     _add_outbox_errors()
     _add_dropped_signals()
+    _add_removals()
     _escape_lookalikes()
     _convert_runs()
     _add_filter_columns()
@@ -95,6 +96,33 @@ def _add_outbox_errors() -> None:
     op.drop_index("orchestrator_outbox_due", "orchestrator_outbox")
     _partial_index("orchestrator_outbox_due", "orchestrator_outbox", ["due", "id"], "error IS NULL")
     _partial_index("orchestrator_outbox_waiting", "orchestrator_outbox", ["error", "due"], "error IS NOT NULL")
+
+
+def _add_removals() -> None:
+    op.create_table(
+        "orchestrator_deleted_runs",
+        sa.Column("id", NAME, primary_key=True),
+        sa.Column("workflow_id", NAME, nullable=False),
+        sa.Column("first_run_id", NAME, nullable=False),
+        sa.Column("key", NAME),
+    )
+    op.create_index("orchestrator_deleted_runs_key", "orchestrator_deleted_runs", ["workflow_id", "key"])
+    op.create_table(
+        "orchestrator_departed_parents",
+        sa.Column("id", NAME, primary_key=True),
+        sa.Column("removal", NAME, primary_key=True),
+        sa.Column("age", sa.BigInteger(), nullable=False),
+    )
+    op.create_table(
+        "orchestrator_erasures",
+        sa.Column("id", NAME, primary_key=True),
+        sa.Column("workflow_id", NAME, nullable=False),
+        sa.Column("workflow", NAME, nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("runs", sa.Integer(), nullable=False),
+    )
+    op.create_index("orchestrator_erasures_workflow_id", "orchestrator_erasures", ["workflow_id"])
+    op.create_index("orchestrator_archived_runs_workflow", "orchestrator_archived_runs", ["workflow", "started_at"])
 
 
 def _escape_lookalikes() -> None:
