@@ -20,7 +20,7 @@ from orchestrator.runtime.events.watcher import MEMORY_SECONDS
 if TYPE_CHECKING:
     from orchestrator.client.views.base import Page, RunSummary
     from orchestrator.client.views.detail import RunDetail
-    from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail
+    from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail, StreamEvent
 
 R = TypeVar("R", covariant=True)
 
@@ -138,14 +138,23 @@ class ReadHandle(Generic[R]):
         return history.page(self.reader, limit, cursor, newest_first)
 
     @overload
-    def events(self, after: int = 0) -> "Generator[HistoryEvent, None, None]": ...
+    def events(
+        self, after: int | str = 0, *, types: Values = None, children: bool = False
+    ) -> "Generator[StreamEvent, None, None]": ...
     @overload
-    def events(self, after: int = 0, *, idle: timedelta) -> "Generator[HistoryEvent | None, None, None]": ...
-    def events(self, after: int = 0, *, idle: timedelta | None = None) -> "Generator[HistoryEvent | None, None, None]":
-        """Each event after that id, as it comes, until the run closes. Gives None after each quiet `idle`."""
-        from orchestrator.client.reading import history
+    def events(
+        self, after: int | str = 0, *, types: Values = None, children: bool = False, idle: timedelta
+    ) -> "Generator[StreamEvent | None, None, None]": ...
+    def events(
+        self, after: int | str = 0, *, types: Values = None, children: bool = False, idle: timedelta | None = None
+    ) -> "Generator[StreamEvent | None, None, None]":
+        """Each event after that id or cursor, as it comes, until the run closes. Gives None after each quiet `idle`.
 
-        return history.stream(self.reader, after, idle)
+        `types` picks kinds of event, such as "progress" and "chunk". `children` adds the events of all descendants.
+        """
+        from orchestrator.client.reading import streams
+
+        return streams.stream(self.reader, after, types, children, idle)
 
     def children(
         self, *, status: Values = None, workflow_type: Values = None, limit: int = 100, cursor: str | None = None

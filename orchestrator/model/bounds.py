@@ -8,6 +8,7 @@ from orchestrator.model.errors import Invalid, TooLarge
 
 MAX_PAYLOAD_BYTES = 4 * 1024 * 1024
 MAX_PAYLOAD_DEPTH = 100
+MAX_CHUNK_CHARACTERS = 16_000
 MAX_NODES = 200_000
 MAX_NAME = 255
 MAX_SIGNAL_NAMES = 256

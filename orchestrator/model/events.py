@@ -13,7 +13,8 @@ class EventType(StrEnum):
     RUN_CLOSED = "runClosed"  # The detail is the run's status.
     SIGNAL = "signal"  # The event has the signal's name.
     STAGE = "stage"  # The detail is the stage's label.
-    PROGRESS = "progress"  # The detail is JSON from a handler.
+    PROGRESS = "progress"  # The detail is JSON from a handler or a script.
+    CHUNK = "chunk"  # A handler emitted it with store=False. It appears in streams, and never in a history.
     OPERATOR = "operator"  # The detail is "verb" or "verb: reason".
 
     SCHEDULED = "scheduled"

@@ -27,7 +27,7 @@ from orchestrator.runtime.modes import Mode
 from orchestrator.runtime.observability import telemetry, tracing
 from orchestrator.runtime.observability.workflow_log import WorkflowLog
 from orchestrator.runtime.once import once
-from orchestrator.settings import Settings
+from orchestrator.settings import MEMORY, Settings
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -74,7 +74,10 @@ class Runtime:
         self.dispatcher = mode.dispatcher(settings, lambda: self.broker)
         self.transactor = Transactor(self.store, self.clock, self.dispatcher.sends)
         self.committer = mode.committer(self.transactor, self.announce, self.threads)
-        self.watcher = Watcher(self.store, self.threads, mode.bus_url(settings), self._cluster_name, self._bus_source)
+        is_cluster = mode.has_fleet and not settings.broker_url.startswith(MEMORY)
+        self.watcher = Watcher(
+            self.store, self.threads, mode.bus_url(settings), self._cluster_name, self._bus_source, is_cluster
+        )
         self.meter = telemetry.Meter(self.store, self.threads)
         self.workflow_log = WorkflowLog(self.threads)
         self.listeners: list[Listener] = [

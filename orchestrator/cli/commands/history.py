@@ -1,7 +1,8 @@
 """A run's events: `history` and `watch`."""
 
+import json
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from datetime import timedelta
 from functools import partial
@@ -20,7 +21,7 @@ from orchestrator.cli.paging import paging_options, print_pages
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
     from orchestrator.client.handle import RunHandle
-    from orchestrator.client.views.graphs import HistoryEvent
+    from orchestrator.client.views.graphs import HistoryEvent, StreamEvent
 
 QUIET = timedelta(milliseconds=500)
 """After this long with no event, `watch` says what the run waits for."""
@@ -54,11 +55,20 @@ def _detail(event: "HistoryEvent") -> str:
 @click.argument("workflow_id")
 @run_option
 @click.option("--after", type=click.IntRange(0), default=0, metavar="EVENT_ID", help="Leave out events up to this one.")
+@click.option("--type", "types", multiple=True, metavar="TYPE", help="Only such events, as in progress,chunk.")
+@click.option("--children", is_flag=True, help="Also print the events of the run's descendants.")
 @click.option("--timeout", type=DURATION, help="Stop watching after this long.")
 @json_option
 @pass_engine
 def watch(
-    engine: "Orchestrator", workflow_id: str, run_id: str | None, after: int, timeout: timedelta | None, as_json: bool
+    engine: "Orchestrator",
+    workflow_id: str,
+    run_id: str | None,
+    after: int,
+    types: tuple[str, ...],
+    children: bool,
+    timeout: timedelta | None,
+    as_json: bool,
 ) -> None:
     """Print a run's events as they happen, and then its result.
 
@@ -69,7 +79,8 @@ def watch(
     next_run_id: str | None = engine.run(workflow_id, run_id).row().id
     while next_run_id:
         handle = engine.run(workflow_id, next_run_id)
-        _follow(handle, _events(handle, after, deadline), as_json)
+        events = handle.events(after, types=types or None, children=children, idle=QUIET)
+        _follow(handle, _until(deadline, events, handle.row().events), as_json)
         next_run_id, after = handle.row().info.next_run_id, 0
         if next_run_id and not as_json:
             note(f"It goes on as run {next_run_id}.")
@@ -78,16 +89,19 @@ def watch(
     print_result(handle, timedelta(0), as_json=False)
 
 
-def _events(handle: "RunHandle[Any]", after: int, deadline: float | None) -> "Iterator[HistoryEvent | None]":
-    stored = handle.row().events  # The events that are already stored are printed whatever the timeout is.
-    with closing(handle.events(after, idle=QUIET)) as events:
+def _until(
+    deadline: float | None, events: "Generator[StreamEvent | None, None, None]", stored: int
+) -> "Iterator[StreamEvent | None]":
+    """The events that are already stored are printed whatever the timeout is."""
+    with closing(events):
         for event in events:
             yield event
-            if deadline is not None and time.monotonic() >= deadline and (not event or event.event_id >= stored):
+            is_current = not event or int(event.cursor.partition("-")[0]) >= stored
+            if deadline is not None and time.monotonic() >= deadline and is_current:
                 return
 
 
-def _follow(handle: "RunHandle[Any]", events: "Iterator[HistoryEvent | None]", as_json: bool) -> None:
+def _follow(handle: "RunHandle[Any]", events: "Iterator[StreamEvent | None]", as_json: bool) -> None:
     explained = as_json
     for event in events:
         if event is None:
@@ -95,10 +109,12 @@ def _follow(handle: "RunHandle[Any]", events: "Iterator[HistoryEvent | None]", a
                 note(f"{'':10}{reason}")
             explained = True
         elif as_json:
-            print_json({"runId": handle.run_id, **event.model_dump(mode="json")}, one_line=True)
+            print_json(event.model_dump(mode="json"), one_line=True)
         else:
             kind = state(event.type)
             kind.pad_right(len("attemptFailed") - len(kind))
             attempt = f"attempt {event.attempt}" if event.attempt > 1 else None
-            print_line(f"{event.time.astimezone():%H:%M:%S}", kind, event.node or event.signal, attempt, _detail(event))
-            explained = False
+            child = None if event.run_id == handle.run_id else f"{event.workflow_id}:"
+            detail = _detail(event) if event.index is None else json.dumps(event.data, ensure_ascii=False)
+            print_line(f"{event.time.astimezone():%H:%M:%S}", kind, child, event.node or event.signal, attempt, detail)
+            explained = event.index is not None

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.client.aio.forms import AsyncForm, AsyncVerb, P, on_loop, on_thread, streamed
+from orchestrator.client.filters import Values
 from orchestrator.client.handle import RunHandle
 from orchestrator.model.state import Status
 
 if TYPE_CHECKING:
-    from orchestrator.client.views.graphs import HistoryEvent
+    from orchestrator.client.views.graphs import StreamEvent
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
@@ -145,7 +146,11 @@ class AsyncRunHandle(GivesHandles, Generic[R]):
         async def update(self, *args: Any, **kwargs: Any) -> Any: ...
 
         @overload
-        def events(self, after: int = 0) -> AsyncGenerator[HistoryEvent, None]: ...
+        def events(
+            self, after: int | str = 0, *, types: Values = None, children: bool = False
+        ) -> AsyncGenerator[StreamEvent, None]: ...
         @overload
-        def events(self, after: int = 0, *, idle: timedelta) -> AsyncGenerator[HistoryEvent | None, None]: ...
-        def events(self, *args: Any, **kwargs: Any) -> AsyncGenerator[HistoryEvent | None, None]: ...
+        def events(
+            self, after: int | str = 0, *, types: Values = None, children: bool = False, idle: timedelta
+        ) -> AsyncGenerator[StreamEvent | None, None]: ...
+        def events(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamEvent | None, None]: ...

@@ -93,3 +93,16 @@ class HistoryEvent(View):
     detail: str | None
     """A status, a stage, an operator's verb and reason, or a handler's progress as JSON text."""
     failure: FailureView | None
+    data: Any = None
+    """What a task or a script emitted."""
+
+
+class StreamEvent(HistoryEvent):
+    """A chunk has no id of its own. Its `eventId` is that of the stored event before it."""
+
+    workflow_id: str
+    run_id: str
+    cursor: str
+    """Give it as `after` to go on from here."""
+    index: int | None = None
+    """A chunk's position among those of its attempt, from 0."""

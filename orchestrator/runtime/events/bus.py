@@ -25,6 +25,7 @@ class Channel(StrEnum):
     SUCCESS = "success"  # It names the runs that have completed.
     TERMINATION = "termination"  # It names the runs that have closed in any other way.
     PROGRESS = "progress"  # It names the runs that have changed at all.
+    CHUNKS = "chunks"  # It names the runs that have new chunks.
 
 
 Listener = Callable[[Channel, list[str] | None], None]
@@ -58,13 +59,23 @@ class Bus:
         return self._make_source()
 
     @once
-    def _prefix(self) -> str:
+    def prefix(self) -> str:
         # A Redis user may be limited to the app's prefix. Channels ignore the database number, so the name has the id.
         return f"{self._source.key_prefix}{self._namespace()}:"
 
+    def prepare(self) -> None:
+        """Import Redis on the calling thread. On one of ours, a fork could leave that half done."""
+        self._source  # noqa: B018
+
+    def connect(self) -> "Redis":
+        return self._source.connect()
+
+    def explain(self, error: Exception) -> Unavailable:
+        return Unavailable(self._source.explain(error))
+
     def publish(self, channel: Channel, run_ids: Iterable[str]) -> None:
         self._outgoing[channel].extend(run_ids)
-        self._source  # noqa: B018 - This imports Redis. On another thread, a fork could leave that half done.
+        self.prepare()
         if channel is not Channel.PROGRESS or self._publisher.interval is None:
             self._publisher.poke()
 
@@ -79,7 +90,7 @@ class Bus:
             if run_ids := {waiting.popleft() for _ in range(len(waiting))}:
                 try:
                     self._client = self._client or self._source.connect()
-                    self._client.publish(self._prefix + channel, ",".join(run_ids))
+                    self._client.publish(self.prefix + channel, ",".join(run_ids))
                     self.trouble.ended()
                 except Exception as error:
                     self._disconnect()  # The next connection may fail over to another server.
@@ -91,7 +102,7 @@ class Bus:
     def subscribe(self, *channels: Channel) -> None:
         """One subscription serves the whole process, and lasts until `close`."""
         if not self._wanted.issuperset(channels):
-            self._source  # noqa: B018 - This imports Redis, as in `publish`.
+            self.prepare()
             with self._lock:
                 first = not self._wanted
                 self._wanted = self._wanted | set(channels)
@@ -105,10 +116,10 @@ class Bus:
                     subscribed: set[Channel] = set()
                     while not self._closed:
                         if missing := self._wanted - subscribed:
-                            pubsub.subscribe(*(self._prefix + channel for channel in missing))
+                            pubsub.subscribe(*(self.prefix + channel for channel in missing))
                             subscribed |= missing
                         if message := pubsub.get_message(timeout=0.25):
-                            channel = Channel(message["channel"].decode().removeprefix(self._prefix))
+                            channel = Channel(message["channel"].decode().removeprefix(self.prefix))
                             published = message["type"] == "message"
                             self._listener(channel, message["data"].decode().split(",") if published else None)
             except Exception as error:
@@ -127,4 +138,4 @@ class Bus:
             client.close()
 
     def _report(self, error: Exception) -> None:
-        self.trouble.began(Unavailable(self._source.explain(error)))
+        self.trouble.began(self.explain(error))

@@ -12,6 +12,7 @@ from orchestrator.bridge import Box, new_box, new_event
 from orchestrator.model.commits import Commit
 from orchestrator.model.state import Run, Status
 from orchestrator.runtime.events.bus import Bus, Channel
+from orchestrator.runtime.events.chunks import Chunks, LocalChunks, RedisChunks
 from orchestrator.runtime.threads import Threads
 from orchestrator.store.store import Store
 
@@ -31,14 +32,20 @@ class Watcher:
         bus_url: str | None,
         namespace: Callable[[], str],
         redis: Callable[[], "RedisSource"],
+        is_cluster: bool = False,
     ) -> None:
         self._store = store
         self.bus = Bus(bus_url, redis, namespace, self._heard, threads) if bus_url else None
+        self.chunks: Chunks = (
+            RedisChunks(threads, self.bus)
+            if self.bus
+            else LocalChunks(threads, lambda run_id: self._heard(Channel.CHUNKS, [run_id]), not is_cluster)
+        )
         self.recheck = WITH_BUS_SECONDS if bus_url else WITHOUT_BUS_SECONDS
         """How often to look in SQL unasked. The bus may lose anything."""
         self._lock = threading.Lock()
         self._waiters: dict[str, list[Box[Run]]] = {}
-        self._followers: dict[str | None, list[threading.Event]] = {}
+        self._followers: dict[str | None, list[Callable[[Channel], None]]] = {}
         self._to_check: set[str] = set()
         self._all_due = 0.0
         self._lately: tuple[set[str], set[str]] = (set(), set())
@@ -90,35 +97,42 @@ class Watcher:
         Clear it, read SQL, and then wait on it for at most `recheck` seconds.
         """
         changed = new_event()
-        with self._lock:
-            self._followers.setdefault(run_id, []).append(changed)
-        if self.bus:
-            self.bus.subscribe(Channel.PROGRESS)
+
+        def heard(channel: Channel) -> None:
+            if channel is Channel.PROGRESS:
+                changed.set()
+
+        self.listen(run_id, heard)
         try:
             yield changed
         finally:
-            with self._lock:
-                self._followers[run_id].remove(changed)
-                if not self._followers[run_id]:
-                    del self._followers[run_id]
+            self.stop_listening(run_id, heard)
 
-    @property
-    def waiter_count(self) -> int:
-        """Return for how many runs `closed` is waiting."""
-        return len(self._waiters)
+    def listen(self, run_id: str | None, heard: Callable[[Channel], None], chunks: bool = False) -> None:
+        """`heard` is called on any thread when the run may have changed, or have new chunks. It must not wait."""
+        with self._lock:
+            self._followers.setdefault(run_id, []).append(heard)
+        if self.bus:
+            self.bus.subscribe(Channel.PROGRESS, Channel.CHUNKS if chunks else Channel.PROGRESS)
+
+    def stop_listening(self, run_id: str | None, heard: Callable[[Channel], None]) -> None:
+        with self._lock:
+            self._followers[run_id].remove(heard)
+            if not self._followers[run_id]:
+                del self._followers[run_id]
 
     @property
     def follower_count(self) -> int:
-        """Return how many `following` blocks are open."""
+        """Return how many listeners there are."""
         with self._lock:
             return sum(map(len, self._followers.values()))
 
     def _heard(self, channel: Channel, run_ids: list[str] | None) -> None:
         with self._lock:
-            if channel is Channel.PROGRESS:
+            if channel in (Channel.PROGRESS, Channel.CHUNKS):
                 for run_id in self._followers if run_ids is None else (None, *run_ids):
-                    for changed in self._followers.get(run_id, ()):
-                        changed.set()
+                    for heard in self._followers.get(run_id, ()):
+                        heard(channel)
                 return
             if run_ids is None:
                 self._listening_since = time.monotonic()
@@ -152,5 +166,6 @@ class Watcher:
 
     def close(self) -> None:
         self._loop.stop()
+        self.chunks.close()
         if self.bus:
             self.bus.close()

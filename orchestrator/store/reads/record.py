@@ -160,6 +160,14 @@ class Record:
         wanted = select(self._tables.runs).where(c.parent_run_id == self.run.id, is_open)
         return [to_run(row) for row in self._connection.execute(wanted.order_by(c.started_at, c.id).limit(most))]
 
+    def children_besides(self, known: Collection[str]) -> list[Run]:
+        """Return the runs of its children, oldest first, but for those with these ids. This scans the children."""
+        c = self._tables.runs.c
+        ids = self._connection.scalars(select(c.id).where(c.parent_run_id == self.run.id))
+        listed = select(given("ids", [c.id])).params(ids=dump([(id,) for id in ids if id not in known]))
+        wanted = select(self._tables.runs).where(c.id.in_(listed)).order_by(c.started_at, c.generation)
+        return [to_run(row) for row in self._connection.execute(wanted)]
+
     def events(self, first: int, last: int) -> list[Entry]:
         c = self._tables.history.c
         # A row is keyed by its last event, so the range ends with the first row at or past `last`.

@@ -8,18 +8,20 @@ from typing import Any
 from flask import Blueprint, Response
 from pydantic import Field
 
+from orchestrator.client.handle import RunHandle
 from orchestrator.client.serving import wait_closed
 from orchestrator.client.views.base import FailureView, RunStatus, RunSummary
 from orchestrator.client.views.detail import RunDetail
-from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail
+from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail, StreamEvent
 from orchestrator.model import documents
 from orchestrator.model.state import Status
-from orchestrator_web.api.search import Kinds, Paged
+from orchestrator_web.api.search import Kinds, Paged, Values
 from orchestrator_web.api.signals import OfRun, Wait
 from orchestrator_web.endpoints import Shape, endpoint, engine, page, reply
 from orchestrator_web.http.long_requests import LOOK_UP_SECONDS, event_stream, long_poll
 
 TAG = "Look"
+CURSOR = r"^[0-9]{1,10}(-[0-9]{1,20})?$"
 
 routes = Blueprint("runs", __name__)
 
@@ -66,12 +68,16 @@ class ChildrenOptions(OfRun, Paged, Kinds):
 
 
 class EventOptions(OfRun):
-    after: int = Field(0, ge=0, lt=2**31)
-    """The last event that you have. Last-Event-ID overrides it."""
+    after: str = Field("0", pattern=CURSOR)
+    """The id or the cursor of the last event that you have. Last-Event-ID overrides it."""
+    types: Values
+    """Only events of these types, such as `progress,chunk`."""
+    children: bool = False
+    """Also the events of all the run's descendants."""
 
 
 class Resumed(Shape):
-    last: int | None = Field(None, alias="Last-Event-ID", ge=0, lt=2**31)
+    last: str | None = Field(None, alias="Last-Event-ID", pattern=CURSOR)
 
 
 @routes.get("/workflows/<workflow_id>")
@@ -156,13 +162,18 @@ def events(workflow_id: str, query: EventOptions, headers: Resumed) -> Response:
     """
     run = engine().run(workflow_id, query.run_id).row()
     after = query.after if headers.last is None else headers.last
-    if run.status is not Status.RUNNING and after >= run.events:
+    handle, idle = engine().run(workflow_id, run.id), timedelta(seconds=LOOK_UP_SECONDS)
+    found = handle.events(after, types=query.types or None, children=query.children, idle=idle)
+    if run.status is not Status.RUNNING and int(after.partition("-")[0]) >= run.events:
         return Response(status=204)  # After any other answer, a browser would connect again.
-    found = engine().run(workflow_id, run.id).events(after, idle=timedelta(seconds=LOOK_UP_SECONDS))
-    return event_stream(_frames(found))
+    return event_stream(_frames(found, handle if query.types else None))
 
 
-def _frames(found: Generator[HistoryEvent | None, None, None]) -> Generator[str | None, None, None]:
+def _frames(
+    found: Generator[StreamEvent | None, None, None], filtered: RunHandle[Any] | None
+) -> Generator[str | None, None, None]:
     with closing(found):
         for event in found:
-            yield f"id: {event.event_id}\ndata: {event.model_dump_json()}\n\n" if event else None
+            yield f"id: {event.cursor}\ndata: {event.model_dump_json()}\n\n" if event else None
+    if filtered:  # The last event may have been left out. A browser needs its id, to be told that there is no more.
+        yield f"id: {filtered.row().events}\n\n"
