@@ -45,4 +45,4 @@ def demo(host: str, port: int, log_level: str, time_scale: float) -> None:
     """Run the samples and their routes, with everything in one process."""
     os.environ[TIME_SCALE] = str(time_scale)  # The samples read it as they are imported.
     engine = process_engine([f"{__package__}.{module}" for module in MODULES], log_level)
-    serve(engine, "demo", host, port, TRY, concurrency=16)
+    serve(engine, "demo", host, port, TRY, work=engine.running())

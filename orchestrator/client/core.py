@@ -166,13 +166,26 @@ class EngineCore(process_hooks.ProcessAware):
         return self._catalog
 
     def running(
-        self, concurrency: int = 16, queues: Sequence[str] | None = None, *, reaper: bool = True
+        self,
+        concurrency: int | None = None,
+        queues: Sequence[str] | None = None,
+        *,
+        reaper: bool = True,
+        async_concurrency: int | None = None,
     ) -> AbstractContextManager[None]:
-        """Run a worker and the reaper on threads of this process, for the length of a `with` block."""
+        """Run a worker and the reaper on threads of this process, for the length of a `with` block.
+
+        It runs 16 plain tasks and 1,000 async ones at once. `concurrency` alone bounds both kinds.
+        """
         from orchestrator.runtime.hosts import embedded
 
-        runtime, slots = self.runtime, check_count(concurrency, "concurrency")
-        return runtime.mode.serving(lambda: embedded.running(runtime, self._binding, slots, queues, reaper))
+        for count, name in ((concurrency, "concurrency"), (async_concurrency, "async_concurrency")):
+            if count is not None:
+                check_count(count, name)
+        runtime = self.runtime
+        return runtime.mode.serving(
+            lambda: embedded.running(runtime, self._binding, concurrency, queues, reaper, async_concurrency)
+        )
 
     def command_by_name(self, workflow: str, input: Any, options: StartOptions) -> StartRun:
         """A checked start, which stores nothing until it is submitted."""

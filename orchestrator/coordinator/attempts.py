@@ -21,11 +21,12 @@ from orchestrator.model.commits import AttemptEnded
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FIXER, FORWARD, READER, ClaimedSpec, Kind, RetrySpec, Role, timeout_of
-from orchestrator.model.state import LEASE_WAITLIST, FailedAttempt, Node, Run, State
+from orchestrator.model.state import LEASE_WAITLIST, FailedAttempt, Node, Run, State, Status
 from orchestrator.model.values import NULL
 
 ERRORS_ON_NODE = 20
 LONGEST_RECHECK = 60 * SECOND
+TIME_TO_FINISH = 5 * SECOND
 
 
 def timed_out(timeout: int) -> Failure:
@@ -254,7 +255,19 @@ def renew(batch: Batch, command: Renew) -> Renewal:
     if news or end - (node.due or 0) > command.lease // 4:
         node.info.progress = command.progress or node.info.progress
         nodes.move(batch, run, node, State.RUNNING, LEASE_WAITLIST, end)
-    return Renewal.STOPPING if _unwanted(batch, run, node) else Renewal.RENEWED
+    if not _unwanted(batch, run, node):
+        return Renewal.RENEWED
+    return Renewal.CANCELED if _is_cut_short(batch, run, node) else Renewal.STOPPING
+
+
+def _is_cut_short(batch: Batch, run: Run, node: Node) -> bool:
+    """A failure elsewhere in the run lets an attempt finish. A cancel or the run's timeout does not.
+
+    An interrupted step is in doubt. So one that has an undo gets some time to finish, and to be undone cleanly.
+    """
+    if run.info.ending is Status.FAILED or (not run.info.ending and node.spec.role is Role.ITEM):
+        return False
+    return not node.spec.undo or batch.now - (node.info.started_at or 0) >= TIME_TO_FINISH
 
 
 def _renew_straggler(batch: Batch, command: Renew) -> Renewal:

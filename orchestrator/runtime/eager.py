@@ -52,7 +52,7 @@ class EagerRuntime(Runtime):
             self.reaper,
             mode.messages.waiting,
             deliver=lambda notice: self.app.tasks[TASK].apply(to_arguments(notice), throw=True),
-            chores=[self._run_schedules, self._publish_outbox],
+            chores=[lambda: self.worker.on_loop.attempts.settle(), self._run_schedules, self._publish_outbox],
             wait_for_handlers=lambda: self.worker.stragglers.wait(STRAGGLER_SECONDS),
         )
 

@@ -14,7 +14,7 @@ from orchestrator.cli.banner import log, print_banner
 from orchestrator.cli.commands.db import upgrade_own_file
 from orchestrator.cli.engines import process_engine
 from orchestrator.cli.exits import Exit
-from orchestrator.cli.options import log_level_option, modules_argument
+from orchestrator.cli.options import async_concurrency_option, log_level_option, modules_argument
 from orchestrator.cli.startup import check_database
 from orchestrator.model.errors import SettingsError
 
@@ -58,10 +58,16 @@ def web(modules: tuple[str, ...], host: str, port: int, log_level: str, api: boo
 @click.command()
 @modules_argument
 @server_options
-@click.option(
-    "--concurrency", "-c", type=click.IntRange(1), default=16, show_default=True, metavar="N", help="Tasks at once."
-)
-def dev(modules: tuple[str, ...], host: str, port: int, log_level: str, concurrency: int) -> None:
+@click.option("--concurrency", "-c", type=click.IntRange(1), metavar="N", help="Tasks at once. Default: 16.")
+@async_concurrency_option
+def dev(
+    modules: tuple[str, ...],
+    host: str,
+    port: int,
+    log_level: str,
+    concurrency: int | None,
+    async_concurrency: int | None,
+) -> None:
     """Run the modules' workflows, with a worker, the reaper, the HTTP API and the console in one process.
 
     A MODULE is a dotted name or a .py file. Default: those in ORCHESTRATOR_MODULES.
@@ -73,7 +79,8 @@ def dev(modules: tuple[str, ...], host: str, port: int, log_level: str, concurre
             "`orchestrator dev flows.py`, or see the samples with `orchestrator demo`.",
             "modules",
         )
-    serve(engine, "dev", host, port, [*_how_to_start(engine), "{curl} {url}/workflows"], concurrency=concurrency)
+    work = engine.running(concurrency, async_concurrency=async_concurrency)
+    serve(engine, "dev", host, port, [*_how_to_start(engine), "{curl} {url}/workflows"], work=work)
 
 
 def _how_to_start(engine: "Orchestrator") -> Iterator[str]:
@@ -100,22 +107,21 @@ def serve(
     port: int,
     hints: Sequence[str],
     *,
-    concurrency: int | None = None,
+    work: AbstractContextManager[None] | None = None,
     api: bool = True,
 ) -> None:
-    """Serve until Ctrl-C or SIGTERM, beside a worker if given its `concurrency`. Hints may hold {curl} and {url}."""
+    """Serve until Ctrl-C or SIGTERM, beside the worker that `work` runs. Hints may hold {curl} and {url}."""
     from orchestrator_web import server
     from orchestrator_web.app import create_app
 
-    if concurrency:
+    if work:
         upgrade_own_file(engine)
     app = create_app(engine, api=api)
-    work: AbstractContextManager[None] = engine.running(concurrency) if concurrency else nullcontext()
-    with server.listen(host, port, engine.settings.token) as listener, _stop_signal() as stop, work:
+    with server.listen(host, port, engine.settings.token) as listener, _stop_signal() as stop, work or nullcontext():
         with server.serving(app, listener):
-            _greet(engine, command, server.url_of(listener), hints, api, bool(concurrency))
+            _greet(engine, command, server.url_of(listener), hints, api, bool(work))
             stop.wait()
-        if concurrency:
+        if work:
             grace = engine.settings.grace_seconds
             log.info("Stopping. Running tasks have %g s to finish. Press Ctrl-C again to stop at once.", grace)
     engine.close()

@@ -9,7 +9,7 @@ import click
 
 from orchestrator.cli.banner import log, print_banner
 from orchestrator.cli.exits import Exit
-from orchestrator.cli.options import comma_separated, log_level_option, modules_argument
+from orchestrator.cli.options import async_concurrency_option, comma_separated, log_level_option, modules_argument
 from orchestrator.cli.output import plural
 from orchestrator.cli.startup import check_database, cluster_engine
 from orchestrator.model.errors import SettingsError, nearest
@@ -37,6 +37,7 @@ COLLECT_AFTER_OBJECTS = 20_000
     metavar="N",
     help="Tasks at once. Default: 16 threads, or one process for each core.",
 )
+@async_concurrency_option
 @click.option(
     "--pool",
     type=click.Choice(["threads", "prefork"]),
@@ -45,7 +46,14 @@ COLLECT_AFTER_OBJECTS = 20_000
     help="Prefork uses several cores, and can kill a task that has timed out.",
 )
 @log_level_option
-def worker(modules: tuple[str, ...], queues: list[str], concurrency: int | None, pool: str, log_level: str) -> None:
+def worker(
+    modules: tuple[str, ...],
+    queues: list[str],
+    concurrency: int | None,
+    async_concurrency: int | None,
+    pool: str,
+    log_level: str,
+) -> None:
     """Run the tasks and workflows of the modules, from a shared broker.
 
     A MODULE is a dotted name or a .py file. Default: those in ORCHESTRATOR_MODULES.
@@ -62,15 +70,17 @@ def worker(modules: tuple[str, ...], queues: list[str], concurrency: int | None,
         )
     _check_queues(queues, registry.queues())
     check_database(engine)
+    async_concurrency = async_concurrency or concurrency or Admin(engine).default_async_concurrency
     concurrency = concurrency or (_cores() if pool == "prefork" else Admin(engine).default_concurrency)
     facts = {
         "Queues": ", ".join(queues or registry.queues()),
         "Code": f"{plural(len(registry.workflows), 'workflow')}, {plural(len(registry.tasks), 'task')}",
-        "Pool": f"{pool}, {concurrency} at once",
+        "Pool": f"{pool}, {concurrency} at once"
+        + (f", and {async_concurrency:,} async" if registry.async_tasks else ""),
     }
     hints = ["orchestrator beat           # once for the cluster", "orchestrator definitions    # what can be started"]
     print_banner(engine, "worker", facts, hints)
-    click.get_current_context().exit(_serve(engine, queues, pool, concurrency))
+    click.get_current_context().exit(_serve(engine, queues, pool, concurrency, async_concurrency))
 
 
 def _cores() -> int:
@@ -86,7 +96,7 @@ def _check_queues(queues: list[str], declared: list[str]) -> None:
             log.warning("Nothing in these modules uses the queue %r.%s", queue, nearest(queue, declared))
 
 
-def _serve(engine: "Orchestrator", queues: list[str], pool: str, concurrency: int) -> int:
+def _serve(engine: "Orchestrator", queues: list[str], pool: str, concurrency: int, async_concurrency: int) -> int:
     from celery import signals
 
     stops: list[str] = []
@@ -103,6 +113,7 @@ def _serve(engine: "Orchestrator", queues: list[str], pool: str, concurrency: in
         hostname=f"worker-{os.getpid()}@{socket.gethostname()}",  # Flower merges workers that share a name.
         pool_cls=pool,
         concurrency=concurrency,
+        async_concurrency=async_concurrency,
         queues=queues or None,
         without_mingle=True,
         without_gossip=True,

@@ -66,10 +66,17 @@ class AsyncOrchestrator(GivesHandles):
         return AsyncOutbox(self._engine)
 
     def running(
-        self, concurrency: int = 16, queues: Sequence[str] | None = None, *, reaper: bool = True
+        self,
+        concurrency: int | None = None,
+        queues: Sequence[str] | None = None,
+        *,
+        reaper: bool = True,
+        async_concurrency: int | None = None,
     ) -> AbstractAsyncContextManager[None]:
         """Run a worker and the reaper on threads of this process, for the length of an `async with` block."""
-        return entered_on_thread(lambda: self._engine.running(concurrency, queues, reaper=reaper))
+        return entered_on_thread(
+            lambda: self._engine.running(concurrency, queues, reaper=reaper, async_concurrency=async_concurrency)
+        )
 
     async def close(self) -> None:
         """Finish publishing, and close the connections. The engine opens them again if it is used."""

@@ -5,7 +5,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+import click
 from celery import Celery, bootsteps, signals
+from click.core import ParameterSource
 
 from orchestrator.model.errors import OrchestratorError, Unavailable
 from orchestrator.runtime.celery import queues, task
@@ -17,6 +19,7 @@ from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.eager import EagerRuntime
 from orchestrator.runtime.hosts.service import Service
 from orchestrator.runtime.process import Runtime
+from orchestrator.runtime.worker.room import DEFAULT_ASYNC_CONCURRENCY
 
 
 class Binding:
@@ -64,7 +67,8 @@ class Binding:
                 super().__init__(controller, embedded_by)
                 if self.enabled:
                     given = options["embedded_queues"] if embedded_by else queues_given(binding.app)
-                    self.consumer = binding._begin_worker(controller, self.is_embedded, given)
+                    bound = options.get("async_concurrency")
+                    self.consumer = binding._begin_worker(controller, self.is_embedded, given, bound)
 
             def start(self, controller: Any) -> None:
                 self.consumer.watch()
@@ -86,6 +90,8 @@ class Binding:
             def stop(self, celery: Any) -> None:
                 self.consumer.disconnected()
 
+        if not any(option.name == "async_concurrency" for option in self.app.user_options["worker"]):
+            self.app.user_options["worker"].add(_async_concurrency_option())
         self.app.steps["worker"].add(Join)
         self.app.steps["consumer"].add(Consume)
 
@@ -94,7 +100,9 @@ class Binding:
             raise OrchestratorError("The prefork pool needs fork(). On this platform, use --pool threads.")
         return self.service
 
-    def _begin_worker(self, controller: Any, embedded: bool, given: Sequence[str] | None) -> Consumer:
+    def _begin_worker(
+        self, controller: Any, embedded: bool, given: Sequence[str] | None, async_concurrency: int | None
+    ) -> Consumer:
         with _exit_on_refusal():
             if not embedded:
                 require_shared(self.app, "worker")
@@ -103,7 +111,10 @@ class Binding:
             served = queues.served_by(self.app, runtime.registry, given, runtime.joined, embedded)
             if not runtime.joined:  # Celery would consume the plain names, to which nothing is sent.
                 self.app.amqp.queues.deselect(list(self.app.amqp.queues.consume_from))
-            self.service = Service(self._runtime, controller, embedded, served)
+            if async_concurrency is None:
+                was_chosen = _is_on_command_line("concurrency") or (runtime.joined and self.app.conf.worker_concurrency)
+                async_concurrency = controller.concurrency if was_chosen else DEFAULT_ASYNC_CONCURRENCY
+            self.service = Service(self._runtime, controller, embedded, served, async_concurrency)
             with suppress(Unavailable):  # The database may come up later.
                 self.service.announcer.announce()
             find_queues = partial(runtime.broker.queues.for_worker, served)
@@ -123,6 +134,17 @@ class Binding:
             beat = runtime.new_beat()
             beat.start()
             runtime.closing.callback(beat.stop)
+
+
+def _async_concurrency_option() -> click.Option:
+    help = f"Async steps at once. Default: {DEFAULT_ASYNC_CONCURRENCY}, or the concurrency if that is given."
+    return click.Option(["--async-concurrency"], type=click.IntRange(1), metavar="N", help=help)
+
+
+def _is_on_command_line(name: str) -> bool:
+    """Celery fills its own default in, so only click knows whether an option was given."""
+    command = click.get_current_context(silent=True)
+    return bool(command and command.get_parameter_source(name) is ParameterSource.COMMANDLINE)
 
 
 @contextmanager

@@ -6,16 +6,22 @@ from contextlib import contextmanager
 
 from orchestrator.model.errors import Conflict, SettingsError
 from orchestrator.runtime.celery.adapters.worker import ask_to_stop, embedded_worker
-from orchestrator.runtime.celery.app import is_memory
+from orchestrator.runtime.celery.app import DEFAULT_CONCURRENCY, is_memory
 from orchestrator.runtime.hosts.binding import Binding
 from orchestrator.runtime.process import Runtime
+from orchestrator.runtime.worker.room import DEFAULT_ASYNC_CONCURRENCY
 
 READY_SECONDS = 2
 
 
 @contextmanager
 def running(
-    runtime: Runtime, binding: Binding, concurrency: int, queues: Sequence[str] | None, reap: bool
+    runtime: Runtime,
+    binding: Binding,
+    concurrency: int | None,
+    queues: Sequence[str] | None,
+    reap: bool,
+    async_concurrency: int | None,
 ) -> Iterator[None]:
     if runtime.has_worker:
         raise Conflict("This engine is already running.")
@@ -29,7 +35,8 @@ def running(
     controller = embedded_worker(
         binding.app,
         runtime.threads,
-        concurrency=concurrency,
+        concurrency=concurrency or DEFAULT_CONCURRENCY,
+        async_concurrency=async_concurrency or concurrency or DEFAULT_ASYNC_CONCURRENCY,
         queues=queues,
         embedded_by=binding,
         embedded_queues=queues or None,

@@ -21,6 +21,7 @@ from orchestrator.runtime.hosts.child_problems import REPORT_SECONDS, ChildProbl
 from orchestrator.runtime.leases.vouching import Vouching
 from orchestrator.runtime.process import Runtime
 from orchestrator.runtime.worker.host import Host
+from orchestrator.runtime.worker.room import Room, SharedRoom
 from orchestrator.runtime.worker.worker import Worker
 
 log = logging.getLogger("orchestrator")
@@ -32,7 +33,12 @@ class Service:
     """One Celery worker's share of the engine. A prefork child inherits it, and makes its own `Worker`."""
 
     def __init__(
-        self, runtime: Callable[[], Runtime], controller: Any, embedded: bool, queues: frozenset[str] | None
+        self,
+        runtime: Callable[[], Runtime],
+        controller: Any,
+        embedded: bool,
+        queues: frozenset[str] | None,
+        async_concurrency: int,
     ) -> None:
         self._runtime, self.embedded = runtime, embedded
         self.queues = queues
@@ -42,6 +48,8 @@ class Service:
         self.id = f"{runtime().name}-{new_id()[-6:]}"
         self.announcer = runtime().new_announcer(self.id, self.queues, self.pool, self.concurrency)
         self.announcer.may_stand_in = not embedded
+        self._room = (SharedRoom if self.pool == "prefork" else Room)(async_concurrency)
+        self.announcer.async_concurrency, self.announcer.is_async_full = async_concurrency, self._is_async_full
         self._main_pid, self._main_process = os.getpid(), multiprocessing.current_process()
         # Prefork children share this flag, because they get no signal of a warm stop.
         self._stopping = mmap.mmap(-1, 1)
@@ -51,6 +59,7 @@ class Service:
         self._workers: dict[int, Worker] = {}
         self._lock = threading.Lock()
         self.replacing = self._finishing = False
+        self._host: _Host | None = None
         self._keeper = runtime().new_keeper(self.id)
         self._keeper.start()
         runtime().closing.callback(self._keeper.stop)  # A worker whose start fails is never stopped.
@@ -77,13 +86,13 @@ class Service:
         self.begin_stop()
 
     def _on_child_shutdown(self, **_: object) -> None:
-        self._wait_for_parked()
+        self._wait_for_slotless()
         self._runtime().close()
 
     def _on_shutdown(self, **_: object) -> None:
         for event, receiver, sender in self._receivers:
             event.disconnect(receiver, sender=sender)
-        self._wait_for_parked()
+        self._wait_for_slotless()
         self.stop()
         if self.replacing:
             self._runtime().close()
@@ -100,7 +109,11 @@ class Service:
 
     def _new_worker(self, in_child: bool) -> Worker:
         runtime = self._runtime()
-        host = _ChildHost(self._stopping, self._die) if in_child else _Host(self._stopping, self._count_abandoned)
+        if in_child:
+            host: _Host = _ChildHost(self._stopping, self._die, self._die_with_loop)
+        else:
+            host = _Host(self._stopping, self._count_abandoned, self._replace_loop)
+        self._host, host.room = host, self._room
         host.owns_process = in_child or not (self.embedded or runtime.joined)
         host.process = os.getpid() if in_child else 0
         worker = runtime.new_worker(self.id, self.queues, host)
@@ -115,14 +128,31 @@ class Service:
     def _report_problems(self) -> None:
         self._child_problems.report(self._runtime().threads.lasting_problems())
 
-    def _wait_for_parked(self) -> None:
-        if worker := self._workers.get(os.getpid()):
-            worker.wait_for_parked(self._runtime().settings.grace_seconds)
+    def _is_async_full(self) -> bool:
+        worker = self._workers.get(os.getpid())
+        return not self._room.free or bool(worker and worker.executor.event_loop.is_blocked)
+
+    def _wait_for_slotless(self) -> None:
+        if self._host and (worker := self._workers.get(os.getpid())):
+            self._host.is_ending = True
+            with suppress(Unavailable):
+                worker.wait_for_slotless(self._runtime().settings.grace_seconds)
 
     def _die(self, _count: int) -> None:
         log.warning("Ending this process to stop a task that has timed out. The pool replaces it.")
-        self._wait_for_parked()  # Other tasks' outcomes would end with the process, and those tasks would run again.
+        self._wait_for_slotless()  # Other tasks would end with the process, and would run again.
         self._exit()
+
+    def _die_with_loop(self) -> None:
+        def end() -> None:
+            with suppress(Unavailable):
+                self.worker.drain(self._runtime().settings.grace_seconds, has_loop=False)
+            self._exit()
+
+        if self._host and not self._host.is_ending:
+            self._host.is_ending = True
+            log.warning("Ending this process, because a task that has timed out blocks its event loop.")
+            self._runtime().threads.start("end of the process", end)
 
     def _exit(self) -> None:
         self._runtime().close()
@@ -131,10 +161,17 @@ class Service:
 
     def _count_abandoned(self, count: int) -> None:
         self.announcer.abandoned = count
-        if count >= self.concurrency and not self.replacing:
+        if count >= self.concurrency:
+            self._replace(f"{count} timed-out tasks are still running on threads, which cannot be killed.")
+
+    def _replace_loop(self) -> None:
+        if not (self.embedded or self._runtime().joined):  # Otherwise the report of the blocked loop is all there is.
+            self._replace("A task that has timed out still blocks the event loop.")
+
+    def _replace(self, why: str) -> None:
+        if not self.replacing:
             self.replacing = not (self.embedded or self._runtime().joined)
-            remedy = "Replacing this worker." if self.replacing else "Restart this process."
-            log.error("%d timed-out tasks are still running on threads, which cannot be killed. %s", count, remedy)
+            log.error("%s %s", why, "Replacing this worker." if self.replacing else "Restart this process.")
             if self.replacing:
                 os.kill(os.getpid(), signal.SIGTERM)
 
@@ -173,11 +210,17 @@ class Service:
 
 
 class _Host(Host):
-    def __init__(self, stopping: mmap.mmap, on_abandoned: Callable[[int], None]) -> None:
-        self._stopping, self._on_abandoned = stopping, on_abandoned
+    def __init__(
+        self, stopping: mmap.mmap, on_abandoned: Callable[[int], None], on_lost_loop: Callable[[], None]
+    ) -> None:
+        self._stopping, self._on_abandoned, self._on_lost_loop = stopping, on_abandoned, on_lost_loop
+        self.is_ending = False  # This process is about to end, even if the rest of the worker goes on.
 
     def is_stopping(self) -> bool:
-        return bool(self._stopping[0])
+        return self.is_ending or self._stopping[0] == 1
+
+    def loop_is_lost(self) -> None:
+        self._on_lost_loop()
 
     def timed_out_still_running(self, count: int) -> None:
         self._on_abandoned(count)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from orchestrator.model import documents
 from orchestrator.model.bounds import check_name
@@ -82,6 +82,8 @@ class Context:
         "trusted_until",
     )
 
+    is_async: ClassVar[bool] = False  # The attempt holds no thread.
+
     def __init__(self, claim: Attempt, services: Services, began: float = 0, trusted_until: float = math.inf) -> None:
         self.claim, self._services = claim, services
         self.canceled = False
@@ -90,7 +92,7 @@ class Context:
         self.trusted_until = trusted_until  # After this monotonic time, the claim may have lapsed unnoticed.
         self.given_up = False  # The engine would refuse this attempt's result.
         self.lost = False  # The engine no longer follows this attempt, so there is nothing left to renew.
-        self.on_give_up: Callable[[], object] | None = None
+        self.on_give_up: Callable[[bool], object] | None = None  # It is told whether to insist.
         self.timeout_failure: Failure | None = None
         self.transaction: Transaction | None = None
         self.progress: str | None = None
@@ -105,8 +107,14 @@ class Context:
     def give_up(self) -> None:
         """The attempt has timed out or lost its claim. A coroutine is canceled, and a function can only be told."""
         self.canceled = self.given_up = True
-        if interrupt := self.on_give_up:
-            interrupt()
+        if cancel := self.on_give_up:
+            cancel(True)
+
+    def interrupt(self) -> None:
+        """Its run was canceled. A coroutine is canceled once, and whatever it then comes to still counts."""
+        self.canceled = True
+        if cancel := self.on_give_up:
+            cancel(False)
 
     def time_out(self, failure: Failure) -> None:
         """Make the attempt count as timed out. What its handler comes to is then reported as a late outcome."""

@@ -1,17 +1,20 @@
 """The event loop that a worker's async tasks share, so that they can share clients and pools. No task can end it."""
 
 import asyncio
+import contextvars
 import logging
 import sys
 import sysconfig
 import threading
+import time
 import traceback
 import weakref
+from collections import deque
 from collections.abc import Coroutine
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from orchestrator.model.errors import DefinitionError
 from orchestrator.runtime.threads import Threads
@@ -20,7 +23,9 @@ from orchestrator.runtime.worker.forks import Forks, end_child
 
 log = logging.getLogger("orchestrator.worker")
 
-PING_SECONDS = 0.25
+T = TypeVar("T")
+
+PING_SECONDS = 0.24
 MOST_MISSED_PINGS = 4  # Pings are counted, and not timed, so that a pause of the whole process blames no task.
 _OWNERS_METHODS = ("close", "shutdown_asyncgens", "shutdown_default_executor")
 
@@ -33,6 +38,7 @@ class _AttemptTask(asyncio.Task[None]):
     """Another attempt cannot cancel it, as code that cleans up with `asyncio.all_tasks()` would."""
 
     attempt: Context
+    was_interrupted = False
 
     def cancel(self, msg: Any = None) -> bool:
         if asyncio.current_task(self.get_loop()) and running_attempt.get(self.attempt) is not self.attempt:
@@ -49,30 +55,46 @@ class EventLoop:
         self._closed = False
         self._tasks: dict[Context, _AttemptTask] = {}
         self._makers: weakref.WeakKeyDictionary[asyncio.Task[Any], str] = weakref.WeakKeyDictionary()
-        self._missed_pings = 0
-        self._watch = threads.loop("watch on the event loop", self._ping, PING_SECONDS)
+        self._launched: deque[tuple[Context, Coroutine[Any, Any, Any], Future[Any], contextvars.Context]] = deque()
+        self._is_woken = False
+        self._missed_pings, self._pinged_at = 0, 0.0
         self._trouble = threads.trouble("The event loop of async tasks")
 
     def run(self, context: Context, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """Returns or raises only when the coroutine has ended, with its clean-up, even if it was canceled."""
-        loop, ended = self._loop or self._start(), Future[Any]()
-        context.on_give_up = partial(self._cancel, loop, context, ended)
+        ended = self.launch(context, coroutine)
         try:
-            loop.call_soon_threadsafe(self._begin, loop, context, coroutine, ended)
+            self.wake()
             error = ended.exception()
         except CancelledError:
             raise NotBegun from None
         except BaseException:  # Ctrl-C has interrupted the wait.
-            self._cancel(loop, context, ended)
+            self._cancel(context, ended, insists=True)
             raise
-        finally:
-            context.on_give_up = None
         if error is not None:
             raise error
         return ended.result()
 
+    def launch(self, context: Context, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        """The coroutine begins after `wake`, in a copy of this context. If it never does, the future is canceled."""
+        ended = Future[T]()
+        context.on_give_up = partial(self._cancel, context, ended)
+        self._launched.append((context, coroutine, ended, contextvars.copy_context()))
+        return ended
+
+    def wake(self) -> None:
+        """One call into the loop begins all that has been launched by then."""
+        if self._launched and not self._is_woken:
+            self._is_woken = True
+            (self._loop or self._start()).call_soon_threadsafe(self._begin_launched, context=contextvars.Context())
+
+    def _begin_launched(self) -> None:
+        self._is_woken = False
+        for _ in range(len(self._launched)):
+            self._begin(*self._launched.popleft())
+
     def _begin(
-        self, loop: asyncio.AbstractEventLoop, context: Context, coroutine: Coroutine[Any, Any, Any], ended: Future[Any]
+        self, context: Context, coroutine: Coroutine[Any, Any, Any], ended: Future[Any], variables: contextvars.Context
     ) -> None:
         async def attempt() -> None:
             if context.may_begin() and ended.set_running_or_notify_cancel():
@@ -88,21 +110,26 @@ class EventLoop:
 
         def forget(_: object) -> None:
             del self._tasks[context]
+            context.on_give_up = None
             if ended.cancel():
                 coroutine.close()
 
-        task = self._tasks[context] = _AttemptTask(attempt(), loop=loop)
-        task.attempt, self._makers[task] = context, context.claim.action
+        task = self._tasks[context] = _AttemptTask(attempt(), loop=self._loop, context=variables)
+        task.attempt = context
         task.add_done_callback(forget)
 
-    def _cancel(self, loop: asyncio.AbstractEventLoop, context: Context, ended: Future[Any]) -> None:
+    def _cancel(self, context: Context, ended: Future[Any], insists: bool) -> None:
+        """Unless it `insists`, it spares a task that is already cleaning up after a cancellation."""
+
         def cancel_task() -> None:
-            if task := self._tasks.get(context):
+            task = self._tasks.get(context)
+            if task and (insists or not task.was_interrupted):
+                task.was_interrupted = True
                 task.cancel()
 
-        if not ended.cancel():  # It has begun.
+        if not ended.cancel() and self._loop:  # It has begun.
             with suppress(RuntimeError):  # The loop has closed with its worker.
-                loop.call_soon_threadsafe(cancel_task)
+                self._loop.call_soon_threadsafe(cancel_task)
 
     def _start(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -113,7 +140,6 @@ class EventLoop:
                 vars(loop).update(dict.fromkeys(_OWNERS_METHODS, _refuse))
                 self._thread = self._threads.start("async", partial(self._serve, loop))
                 self._loop = loop
-                self._watch.poke()
             return self._loop
 
     def _new_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
@@ -136,19 +162,26 @@ class EventLoop:
             del vars(loop)[name]
         loop.close()
 
-    def _ping(self) -> None:
-        if self._loop is None or self._closed:
+    @property
+    def is_blocked(self) -> bool:
+        return self._missed_pings > MOST_MISSED_PINGS
+
+    def ping(self) -> None:
+        """Call this now and then from another thread. It reports a loop that does not answer."""
+        if self._loop is None or self._closed or time.monotonic() - self._pinged_at < PING_SECONDS:
             return
+        self._pinged_at = time.monotonic()
         self._missed_pings += 1
         if self._missed_pings == 1:
             self._trouble.ended()
             self._loop.call_soon_threadsafe(setattr, self, "_missed_pings", 0)
-        elif self._missed_pings > MOST_MISSED_PINGS:
+        elif self.is_blocked:
             self._trouble.began(RuntimeError(self._blocker(self._loop)))
 
     def _blocker(self, loop: asyncio.AbstractEventLoop) -> str:
         task = asyncio.current_task(loop)
-        who = f"The task {name}" if task and (name := self._makers.get(task)) else "A callback"
+        name = task.attempt.claim.action if isinstance(task, _AttemptTask) else task and self._makers.get(task)
+        who = f"The task {name}" if name else "A callback"
         frame = sys._current_frames().get(self._thread.ident or 0) if self._thread else None
         stack = traceback.extract_stack(frame) if frame else []
         libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
@@ -158,7 +191,6 @@ class EventLoop:
 
     def close(self) -> None:
         self._closed = True
-        self._watch.stop()
         if self._loop:
             with suppress(RuntimeError):  # It has closed already.
                 self._loop.call_soon_threadsafe(self._loop.stop)

@@ -19,11 +19,12 @@ from orchestrator.runtime.celery.adopted import AdoptedCall
 from orchestrator.runtime.commit.committer import Committer
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker import fixer, reader
+from orchestrator.runtime.worker.async_context import AsyncContext, Ending
 from orchestrator.runtime.worker.context import Context
 from orchestrator.runtime.worker.handlers import Handlers
 from orchestrator.runtime.worker.host import Host
 from orchestrator.runtime.worker.isolation import fresh_context
-from orchestrator.runtime.worker.outcomes import RELEASED, Executed
+from orchestrator.runtime.worker.outcomes import AWAITED, RELEASED, Executed
 from orchestrator.runtime.worker.scripts import Scripts
 from orchestrator.runtime.worker.timeouts import Timeouts
 from orchestrator.runtime.worker.transactions import Transactions
@@ -43,7 +44,7 @@ class Executor:
     ) -> None:
         self._registry, self._committer, self._host = registry, committer, host
         self._handlers, self._transactions, self._threads = handlers, transactions, threads
-        self.timeouts, self.scripts = timeouts, scripts
+        self.timeouts, self.scripts, self.event_loop = timeouts, scripts, handlers.event_loop
 
     def execute(self, context: Context) -> Executed:
         """Whatever user code sets in context variables ends with the attempt."""
@@ -72,6 +73,11 @@ class Executor:
         if isinstance(call, Outcome):
             return Executed(call)
         executed = Executed(call()) if attempt.timeout is None else self.timeouts.run(context, attempt.timeout, call)
+        return self.conclude(context, executed) if attempt.script or context.timeout_failure else executed
+
+    def conclude(self, context: Context, executed: Executed) -> Executed:
+        """Do what follows the end of a handler, and comes before the commit."""
+        attempt = context.claim
         if context.timeout_failure and not executed.late:
             late: Future[Outcome] = Future()
             late.set_result(executed.outcome)
@@ -125,19 +131,37 @@ class Executor:
             return Outcome(Verdict.BLOCKED, failure=failure)
         if values is None:
             return RELEASED
+        if context.is_async:
+            return self._launch(context, task, values)
         call = partial(self._call, context, task, values)
         return partial(self._transactions.run, context, call) if task.transactional else call
+
+    def _launch(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Outcome:
+        assert isinstance(context, AsyncContext)
+        context.ended = self.event_loop.launch(context, self._await(context, task, values))
+        return AWAITED
+
+    async def _await(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Ending:
+        call = partial(task.parameters.call, task.code(), values, positional=context.claim.positional)
+        ending = await self._handlers.ending(context, call, task.result)
+        return lambda: _unless_unfit(task, ending())
 
     def _call(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Outcome:
         adopted = AdoptedCall(task.code(), context.claim, self._threads) if task.adopted else None
         call = partial(task.parameters.call, adopted or task.code(), values, positional=context.claim.positional)
         outcome = self._handlers.outcome(context, call, task.result)
-        if outcome.failure is None or outcome.verdict is not Verdict.ERRED:
+        if outcome.failure is None:
             return outcome
-        if task.parameters.lacked_an_argument(outcome.failure):
-            return Outcome(Verdict.BLOCKED, failure=Failure("Unfit", outcome.failure.message))
-        return replace(outcome, retry_in=adopted.retry_in) if adopted else outcome
+        if adopted and outcome.verdict is Verdict.ERRED:
+            outcome = replace(outcome, retry_in=adopted.retry_in)
+        return _unless_unfit(task, outcome)
 
     def close(self) -> None:
         self._handlers.close()
         self.scripts.close()
+
+
+def _unless_unfit(task: Task[..., Any], outcome: Outcome) -> Outcome:
+    if outcome.failure and outcome.verdict is Verdict.ERRED and task.parameters.lacked_an_argument(outcome.failure):
+        return Outcome(Verdict.BLOCKED, failure=Failure("Unfit", outcome.failure.message))
+    return outcome

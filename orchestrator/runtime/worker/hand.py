@@ -3,9 +3,13 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from queue import SimpleQueue
+from types import SimpleNamespace
+from typing import Any
 
-from orchestrator.model.commands import Attempt, Finish
+from orchestrator.model.commands import Attempt, Finish, Outcome
 from orchestrator.runtime.commit.committer import Committer, Ticket
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker.context import Context
@@ -19,6 +23,7 @@ class Hand:
     """The claims that one message has led to. One thread works through them."""
 
     has_slot = True
+    is_async = False
 
     def __init__(self, attempts: list[Attempt], asked_at: float, slice: float, is_suspect: bool = False) -> None:
         self.waiting = deque(attempts)
@@ -53,13 +58,39 @@ class ParkedHand(Hand):
         self.uncommitted.add(context)
 
 
+class AsyncHand(Hand):
+    """An async task's claim, and then its successors' one by one. It has a place in the room, and no thread."""
+
+    has_slot = False
+    is_async = True
+    size = 0
+    replies: Any
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        asked_at: float,
+        replied: Callable[["AsyncHand", FollowUp | None], None],
+        on_end: Callable[[], object] | None,
+    ) -> None:
+        self.waiting, self.uncommitted, self.running = deque([attempt]), set(), None
+        self.asked_at = self.opened_at = asked_at
+        self.replies = SimpleNamespace(put=partial(replied, self))
+        self.on_end = on_end
+        self.late: Future[Outcome] | None = None
+
+
 class Hands:
     """All the hands of one worker."""
 
     def __init__(self, committer: Committer, threads: Threads, limit: float) -> None:
         self._committer, self._limit = committer, limit
         self.open: set[Hand] = set()
+        self.awaited: set[AsyncHand] = set()  # They are kept apart, because there may be thousands.
         self._watchdog = threads.loop("watchdog", self._hand_back_overdue)
+
+    def all(self) -> list[Hand]:
+        return [*self.open.copy(), *self.awaited.copy()]
 
     def watch(self) -> None:
         """Call this before user code runs while other claims may be waiting."""
@@ -69,8 +100,11 @@ class Hands:
     def hand_back(self, hand: Hand) -> None:
         """Give up the claims that have not begun, at no cost in attempts."""
         while attempt := hand.take():
-            release = Finish(attempt.run_id, attempt.seq, attempt.token, RELEASED)
-            self._committer.submit(Ticket(release, lambda _: None, patient=True))
+            self.release(attempt)
+
+    def release(self, attempt: Attempt) -> None:
+        release = Finish(attempt.run_id, attempt.seq, attempt.token, RELEASED)
+        self._committer.submit(Ticket(release, lambda _: None, patient=True))
 
     def _hand_back_overdue(self) -> None:
         hands = self.open.copy()

@@ -1,6 +1,7 @@
 """Calls the handler of a task or a side effect, and turns whatever happens into an outcome."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 from types import CoroutineType
 from typing import Any
@@ -13,6 +14,7 @@ from orchestrator.model.failure import Failure
 from orchestrator.runtime.chain import Chain
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker import outcomes
+from orchestrator.runtime.worker.async_context import Ending
 from orchestrator.runtime.worker.context import Context, running_attempt
 from orchestrator.runtime.worker.event_loop import EventLoop, NotBegun
 from orchestrator.runtime.worker.forks import Forks, end_child
@@ -28,7 +30,7 @@ class Handlers:
     def __init__(self, chain: Chain, threads: Threads, host: Host) -> None:
         self._chain, self._host = chain, host
         self._forks = Forks(host.owns_process)
-        self._event_loop = EventLoop(threads, self._forks)
+        self.event_loop = EventLoop(threads, self._forks)
 
     def outcome(self, context: Context, call: Callable[[], Any], result: Codec) -> Outcome:
         """The caller has entered the attempt's own `contextvars` context, so nothing that is set here is reset."""
@@ -42,11 +44,32 @@ class Handlers:
         except NotBegun:
             return outcomes.RELEASED
         except BaseException as error:
-            if self._host.lets_through(error):
-                raise
-            if context.transaction:
-                context.transaction.error = error
-            return outcomes.of_error(error)
+            return self.raised(context, error)
+        return self.returned(context, value, result, made)
+
+    async def ending(self, context: Context, call: Callable[[], Awaitable[Any]], result: Codec) -> Ending:
+        """This is `outcome` for an async task. It runs on the event loop, in the attempt's own context."""
+        made: list[Origin] = []
+        running_attempt.set(context)
+        origins.set(made)
+        try:
+            value = await self._chain.attempt_async(context, call)
+        except BaseException as error:
+            if self._forks.in_child:
+                end_child(error)
+            return partial(self.raised, context, error)
+        return partial(self.returned, context, value, result, made)
+
+    def raised(self, context: Context, error: BaseException) -> Outcome:
+        if self._host.lets_through(error):
+            raise error
+        if context.transaction:
+            context.transaction.error = error
+        if context.canceled and not context.given_up and isinstance(error, asyncio.CancelledError):
+            return outcomes.INTERRUPTED  # Its run was canceled, which is no failure of the task.
+        return outcomes.of_error(error)
+
+    def returned(self, context: Context, value: object, result: Codec, made: list[Origin]) -> Outcome:
         try:
             if made:
                 check_all_used(made, _NEVER_RUN)
@@ -71,7 +94,7 @@ class Handlers:
                 forks.restore_signals()
         if forks.in_child:
             end_child(None)
-        return self._event_loop.run(context, value) if isinstance(value, CoroutineType) else value
+        return self.event_loop.run(context, value) if isinstance(value, CoroutineType) else value
 
     def close(self) -> None:
-        self._event_loop.close()
+        self.event_loop.close()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import inf
 
 from orchestrator.runtime.worker.isolation import ends_the_test
+from orchestrator.runtime.worker.room import Room
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Host:
     """Whether the process exists only to run tasks, so that any fork or signal handler in it is a task's."""
     kills_on_timeout = False
     """Whether the process is ended once a timeout has been committed, so that the handler cannot succeed late."""
+    room: Room | None = None
+    """It bounds the async tasks of the whole worker. With None, this process has a room of the default size."""
+    drives_jobs = False
+    """Whether the host calls `Worker.settle`, so that only the event loop needs a thread."""
 
     def is_stopping(self) -> bool:
         return False
@@ -44,6 +49,9 @@ class Host:
         threads.
         """
 
+    def loop_is_lost(self) -> None:
+        """This is called again and again while a coroutine that timed out long ago has left the event loop blocked."""
+
     def lets_through(self, error: BaseException) -> bool:
         """Return whether an error that came out of user code is meant for the host, and so is no failure of the
         attempt.
@@ -55,6 +63,7 @@ class EagerHost(Host):
     """A test, which runs the worker on its own thread."""
 
     pace = Pace(slice=inf, hand_back=inf, calm=0, trusted_share=inf, commit_patience=0)
+    drives_jobs = True
 
     def lets_through(self, error: BaseException) -> bool:
         return ends_the_test(error)

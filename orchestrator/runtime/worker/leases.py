@@ -1,26 +1,47 @@
 """Renews the leases of a worker's claims. A renewal also stores progress, and tells if the attempt is still wanted."""
 
+import heapq
+import math
 import threading
 import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from operator import attrgetter
 
 from orchestrator.coordinator.claims import TIMEOUT_GRACE
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Attempt, Renew, Renewal
+from orchestrator.model.errors import Unavailable
 from orchestrator.model.vouchers import ClaimId
 from orchestrator.runtime.commit.committer import Committer, Ticket
 from orchestrator.runtime.threads import Threads
+from orchestrator.runtime.worker.async_context import AsyncContext
 from orchestrator.runtime.worker.context import Context
 from orchestrator.runtime.worker.hand import Hands
 from orchestrator.runtime.worker.stragglers import Stragglers
 
 RENEW_SECONDS = 0.25
+FEWEST_IN_TURN = 64
+ROUND_SHARE = 0.4  # Async attempts take turns, and a round of them all takes at most this share of a lease.
+STOPPING_SECONDS = 1.0
 
 
 class Leases:
     def __init__(
-        self, committer: Committer, threads: Threads, hands: Hands, stragglers: Stragglers, lease: int, trusted: float
+        self,
+        committer: Committer,
+        threads: Threads,
+        hands: Hands,
+        stragglers: Stragglers,
+        lease: int,
+        trusted: float,
+        find_stopping: Callable[[Collection[str]], Collection[str]],
     ) -> None:
         """`trusted` is the share of a lease for which a claim is believed without asking again."""
+        self._find_stopping = find_stopping
+        self._turned_at = self._looked_at = time.monotonic()
+        self.on_beat: Callable[[], object] = bool
+        """The heartbeat's thread also calls this, which must be quick."""
         self._committer, self._hands, self._stragglers = committer, hands, stragglers
         self._lease, self._trusted = lease, trusted / SECOND
         self._interval = min(RENEW_SECONDS, lease / SECOND / 8)
@@ -30,7 +51,7 @@ class Leases:
 
     def claims(self) -> tuple[list[ClaimId], list[ClaimId]]:
         """Return every claim of this process, and then those of them whose outcome only waits to be committed."""
-        hands = self._hands.open.copy()
+        hands = self._hands.all()
         waiting = [attempt for hand in hands for attempt in hand.waiting.copy()]
         begun = [(hand, context) for hand in hands for context in hand.uncommitted.copy()]
         ended = [context.claim for hand, context in begun if context is not hand.running]
@@ -47,14 +68,15 @@ class Leases:
         [renewal] = self._committer.call_many([self._renewal(context)], patient=True)
         self._renewed(context, asked_at, renewal)
 
-    def renew(self, context: Context, event: str | None = None) -> None:
-        asked_at, stored = time.monotonic(), threading.Event()
+    def renew(self, context: Context, event: str | None = None, then: Callable[[], object] = bool) -> None:
+        asked_at = time.monotonic()
         if event is not None and (transaction := context.transaction):
-            transaction.storing.append(stored)
+            transaction.storing.append(stored := threading.Event())
+            then = stored.set
 
         def done(renewal: Renewal | Exception) -> None:
             self._renewed(context, asked_at, renewal)
-            stored.set()
+            then()
 
         self._committer.submit(Ticket(self._renewal(context, event), done, patient=True))
 
@@ -65,13 +87,34 @@ class Leases:
         return Renew(claim.run_id, claim.seq, claim.token, lease, context.progress, event)
 
     def _renew_all(self) -> None:
+        self.on_beat()
         old = time.monotonic() - self._interval
         begun = [context for hand in self._hands.open.copy() for context in hand.uncommitted.copy()]
         due = [context for context in begun if context.began < old and not context.lost]
-        for context in (*due, *self._stragglers.running()):
+        self._renew_each([*due, *self._stragglers.running()])
+        self._renew_awaited(old)
+
+    def _renew_each(self, contexts: Collection[Context]) -> None:
+        for context in contexts:
             if context not in self._renewing:
                 self._renewing.add(context)
                 self.renew(context)
+
+    def _renew_awaited(self, old: float) -> None:
+        """Thousands of async attempts cannot all be renewed at each beat. One query finds those that are to stop."""
+        now = time.monotonic()
+        share, self._turned_at = (now - self._turned_at) / (ROUND_SHARE * self._lease / SECOND), now
+        begun = (context for hand in self._hands.awaited.copy() for context in hand.uncommitted.copy())
+        due = [one for one in begun if isinstance(one, AsyncContext) and one.began < old and not one.lost]
+        turn = heapq.nsmallest(max(FEWEST_IN_TURN, math.ceil(len(due) * share)), due, key=attrgetter("checked_at"))
+        for context in turn:
+            context.checked_at = now
+        self._renew_each(turn)
+        if len(due) > 2 * len(turn) and now - self._looked_at > STOPPING_SECONDS:
+            self._looked_at, unaware = now, [context for context in due if not context.canceled]
+            with suppress(Unavailable):
+                stopping = set(self._find_stopping({context.claim.run_id for context in unaware}))
+                self._renew_each([context for context in unaware if context.claim.run_id in stopping])
 
     def _renewed(self, context: Context, asked_at: float, renewal: Renewal | BaseException) -> None:
         self._renewing.discard(context)
@@ -82,6 +125,8 @@ class Leases:
         elif renewal is Renewal.STRAGGLING:
             if not context.given_up:  # A second cancel would interrupt a coroutine's clean-up.
                 context.give_up()
+        elif renewal is Renewal.CANCELED:
+            context.interrupt()
         elif renewal is Renewal.STOPPING:
             context.canceled = True
         elif isinstance(renewal, Renewal):

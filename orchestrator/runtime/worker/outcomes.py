@@ -15,6 +15,9 @@ from orchestrator.runtime.worker.suspended import Suspended
 RELEASED = Outcome(Verdict.RELEASED)
 COMMITTED = Outcome(Verdict.RELEASED)
 """Stands for the outcome of a transactional task that has been committed or refused in the task's own transaction."""
+AWAITED = Outcome(Verdict.RELEASED)
+"""Stands for the outcome of an async task that has been launched on the event loop."""
+INTERRUPTED = Outcome(Verdict.INTERRUPTED)
 
 
 class Executed(NamedTuple):

@@ -22,15 +22,19 @@ from orchestrator.model.commands import (
 )
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.spec import Kind
-from orchestrator.runtime.celery.notices import Notice
+from orchestrator.runtime.celery.notices import MOST_HOPS, Notice
 from orchestrator.runtime.clock import Clock
 from orchestrator.runtime.commit.committer import Committer, RunIsLocked, Ticket
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker import outcomes, stopping
+from orchestrator.runtime.worker.admission import Admission, Wiring
+from orchestrator.runtime.worker.async_attempts import AsyncAttempts
+from orchestrator.runtime.worker.async_tasks import LoopTasks, OnLoop
 from orchestrator.runtime.worker.context import Context, Services
 from orchestrator.runtime.worker.executor import Executor
 from orchestrator.runtime.worker.hand import FollowUp, Hand, Hands, ParkedHand
 from orchestrator.runtime.worker.host import Host
+from orchestrator.runtime.worker.jobs import Jobs
 from orchestrator.runtime.worker.leases import Leases
 from orchestrator.runtime.worker.namesakes import Namesakes
 from orchestrator.runtime.worker.outcomes import COMMITTED, RELEASED, Executed
@@ -40,9 +44,9 @@ from orchestrator.store.store import Store
 
 log = logging.getLogger("orchestrator.worker")
 
-MOST_HOPS = 3
 LONGEST_EARLY_WAKE = 0.25  # A countdown runs on the broker's clock, so it may end a little early by the database's.
 FIRST_RECOMMIT_SECONDS = 0.05
+MOST_URGENT_SKIPPED = 1000  # The search for urgent work looks past so many async tasks that wait for room.
 SAME_OUTCOME_SECONDS = 3  # A refused outcome is offered again for this long, and then a failure in its place.
 
 
@@ -79,10 +83,49 @@ class Worker:
         self.executor = executor
         self._hands = Hands(committer, threads, self._pace.hand_back)
         self.stragglers = Stragglers(committer)
-        self.leases = Leases(committer, threads, self._hands, self.stragglers, lease, self._pace.trusted_share)
+        self.leases = Leases(
+            committer,
+            threads,
+            self._hands,
+            self.stragglers,
+            lease,
+            self._pace.trusted_share,
+            store.due_work.stopping_runs,
+        )
         self._services = Services(registry, store.runs.children, self.leases.renew)
-        self._suspects = Suspects(committer, self.claimant, self._hands, host, self._work_through)
         self._calm_until = 0.0
+        self._async_names = registry.async_tasks
+        self._loop_tasks = LoopTasks(registry, store.database.is_sqlite)
+        jobs = Jobs(threads, has_thread=not host.drives_jobs)
+        self.on_loop = OnLoop(host, jobs, executor.event_loop)
+        self._suspects = Suspects(
+            committer, self.claimant, self._hands, host, threads, self._work_through, self.on_loop
+        )
+        self.on_loop.attempts = attempts = AsyncAttempts(
+            executor,
+            self._hands,
+            self.leases,
+            self._services,
+            host,
+            jobs,
+            submit=self._submit,
+            is_crowded=lambda: bool(self._admission.overflow.size or self._suspects.awaits_place),
+            leave=self.on_loop.leave,
+        )
+        self.on_loop.admission = self._admission = Admission(
+            self.claimant,
+            queues,
+            self._loop_tasks,
+            Wiring(self._claim, attempts.begin, pass_on, self._is_loop_held_up),
+            host=host,
+            jobs=jobs,
+            suspects=self._suspects,
+            committer=committer,
+            store=store,
+            clock=clock,
+        )
+        self.leases.on_beat = self.on_loop.look_after
+        executor.timeouts.has_company = lambda: bool(self._hands.awaited)
 
     def work(self, notice: Notice) -> None:
         address = notice.address
@@ -93,39 +136,53 @@ class Worker:
         elif address.wake_at is not None:
             time.sleep(min(max(address.wake_at - self._clock.now(), 0) / SECOND, LONGEST_EARLY_WAKE))
             asked_at = time.monotonic()
-            woken = self._committer.call(Wake(notice.nodes, self.claimant), patient=True)
+            woken = self._committer.call(Wake(notice.nodes, self._for_slot()), patient=True)
             self._work_through(Hand(woken.attempts, asked_at, self._pace.slice))
+        elif address.name in self._async_names and address.name in self._loop_tasks:
+            self._work_urgent(address.priority)
+            self._admission.receive(notice)
         else:
             self._work_urgent(address.priority)
             asked_at = time.monotonic()
-            claimed = self._claim(notice.nodes, asked_at)
+            claimed = self._claim(notice.nodes, asked_at, self.claimant)
             if claimed.unknown and notice.hops < MOST_HOPS and self._queues is not None:
                 self._pass_on(notice._replace(nodes=claimed.unknown, hops=notice.hops + 1))
             self._work_through(Hand(claimed.attempts, asked_at, self._pace.slice))
             if claimed.suspects:
                 self._suspects.try_each(claimed.suspects)
 
-    def _claim(self, nodes: list[NodeId], asked_at: float) -> Claimed:
-        claimed = self._committer.call(Claim(nodes, self.claimant), patient=True)
+    def _for_slot(self) -> Claimant:
+        return self._admission.for_slot() if self._async_names else self.claimant
+
+    def _claim(self, nodes: list[NodeId], asked_at: float, claimant: Claimant) -> Claimed:
+        claimed = self._committer.call(Claim(nodes, claimant), patient=True)
         if claimed.unknown and self._namesakes.catch_up(asked_at):
-            again = self._committer.call(Claim(claimed.unknown, self.claimant), patient=True)
+            again = self._committer.call(Claim(claimed.unknown, claimant), patient=True)
             return Claimed(claimed.attempts + again.attempts, again.unknown, claimed.suspects + again.suspects)
         return claimed
 
     def _work_urgent(self, above: int) -> None:
         """Priorities are kept in SQL, so they mean the same on every broker: more urgent work goes first."""
+        overflow = self._admission.overflow
         while (asked_at := time.monotonic()) >= self._calm_until and not self._is_closed():
             try:
-                urgent = self._store.due_work.most_urgent(self._queues, above, most=8)
+                most = 8 + min(overflow.urgent, MOST_URGENT_SKIPPED)
+                urgent = self._store.due_work.most_urgent(self._queues, above, most=most)
             except Unavailable:
                 return
             if not urgent and not above and self._pace.calm:
                 self._calm_until = time.monotonic() + self._pace.calm
-            claims = (self._claim([node], asked_at) for node in urgent)
-            claimed = next((claimed for claimed in claims if claimed.attempts), None)
-            if claimed is None:
+            if not any(self._work_on_urgent(node, asked_at) for node in urgent if node not in overflow):
                 return
+
+    def _work_on_urgent(self, node: NodeId, asked_at: float) -> bool:
+        claimed = self._claim([node], asked_at, self._for_slot())
+        if claimed.attempts:
             self._work_through(Hand(claimed.attempts, asked_at, self._pace.slice))
+        return bool(claimed.attempts or (claimed.unknown and self._async_names and self._admission.take_urgent(node)))
+
+    def _is_loop_held_up(self) -> bool:
+        return self._is_closed() or self._suspects.awaits_place or self.executor.event_loop.is_blocked
 
     def _is_closed(self, to_suspect: bool = False) -> bool:
         """Return whether no attempt may begin now."""
@@ -145,6 +202,8 @@ class Worker:
                 elif hand.delayed > self._pace.hand_back or self._is_closed(hand.is_suspect):
                     hands.hand_back(hand)
                 elif attempt := hand.take():
+                    if attempt.action in self._async_names and self._moved_to_loop(hand, attempt):
+                        continue
                     if hand.waiting or unanswered:
                         hands.watch()
                     self._attempt(hand, attempt)
@@ -153,6 +212,15 @@ class Worker:
             hands.open.discard(hand)
         if abandoned := self.executor.timeouts.abandoned:
             self._host.timed_out_still_running(len(abandoned))
+
+    def _moved_to_loop(self, hand: Hand, attempt: Attempt) -> bool:
+        if attempt.kind is not Kind.TASK or attempt.action not in self._loop_tasks:
+            return False
+        if self.on_loop.take_place():
+            self.on_loop.attempts.begin(attempt, hand.asked_at)
+        else:  # The room has filled up since the claim was asked for.
+            self._hands.release(attempt)
+        return True
 
     def _attempt(self, hand: Hand, attempt: Attempt) -> None:
         """Run one claim and submit its outcome. It leads to one reply on the hand."""
@@ -168,6 +236,10 @@ class Worker:
         finally:
             hand.running = hand.busy_since = None
             hand.delayed += time.monotonic() - began
+        self._submit(hand, context, executed)
+
+    def _submit(self, hand: Hand, context: Context, executed: Executed) -> None:
+        attempt = context.claim
         if context.progress is not None and executed.outcome.verdict is not Verdict.SUCCEEDED:
             self.leases.renew(context)  # The next attempt may go on from this progress.
         if failure := executed.outcome.failure:
@@ -201,7 +273,10 @@ class Worker:
         )
         if executed.late:
             outcome = replace(outcome, straggling=self.claimant.lease)
-        finish = Finish(attempt.run_id, attempt.seq, attempt.token, outcome, self.claimant if goes_on else None)
+        claimant = self.claimant if goes_on else None
+        if claimant and self._async_names:
+            claimant = self._admission.for_loop if hand.is_async else self._admission.for_slot()
+        finish = Finish(attempt.run_id, attempt.seq, attempt.token, outcome, claimant)
         done = partial(self._finished, hand, context, executed, waited)
         self._committer.submit(Ticket(finish, done, patient=True, returns_if_locked=hand.has_slot), idle=hand.size == 1)
 
@@ -262,13 +337,16 @@ class Worker:
         self._finish(hand, context, Executed(outcome, late=executed.late), waited + pause)
         return True
 
-    def drain(self, grace: float) -> bool:
-        return stopping.drain(self._hands, self._committer, grace)
+    def drain(self, grace: float, has_loop: bool = True) -> bool:
+        self._admission.pass_all_on()
+        return stopping.drain(self._hands, self._committer, grace, has_loop)
 
-    def wait_for_parked(self, grace: float) -> None:
-        stopping.wait_for_parked(self._hands, grace)
+    def wait_for_slotless(self, grace: float) -> None:
+        self._admission.pass_all_on()
+        stopping.wait_for_slotless(self._hands, self._committer, grace)
 
     def close(self) -> None:
         self.leases.close()
         self._hands.close()
+        self.on_loop.close()
         self.executor.close()
