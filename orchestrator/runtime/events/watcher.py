@@ -122,6 +122,11 @@ class Watcher:
                 del self._followers[run_id]
 
     @property
+    def waiter_count(self) -> int:
+        """Return for how many runs `closed` is waiting."""
+        return len(self._waiters)
+
+    @property
     def follower_count(self) -> int:
         """Return how many listeners there are."""
         with self._lock:
