@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from orchestrator.authoring.decorators import graph, script, task
     from orchestrator.authoring.definitions import Graph, Script, Steps, Task, Workflow
+    from orchestrator.authoring.definitions.hooks import RunEvent, on_run
     from orchestrator.authoring.durations import days, hours, minutes, seconds
     from orchestrator.authoring.graphs.nodes import Gate, Node, Start, all_of, any_of, settled
     from orchestrator.authoring.policies import Debounce, Limit, Rate, Retry
@@ -71,6 +72,7 @@ __all__ = [
     "Rate",
     "Refused",
     "Retry",
+    "RunEvent",
     "RunFailed",
     "RunHandle",
     "Schedule",
@@ -104,6 +106,7 @@ __all__ = [
     "graph",
     "hours",
     "minutes",
+    "on_run",
     "parallel",
     "race",
     "script",
@@ -120,6 +123,7 @@ __all__ = [
 _MODULES = {
     "authoring.decorators": "graph script task",
     "authoring.definitions": "Graph Script Steps Task Workflow",
+    "authoring.definitions.hooks": "RunEvent on_run",
     "authoring.durations": "days hours minutes seconds",
     "authoring.graphs.nodes": "Gate Node Start all_of any_of settled",
     "authoring.policies": "Debounce Limit Rate Retry",

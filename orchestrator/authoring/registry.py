@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
-from orchestrator.authoring.definitions import Declared, Task, Workflow
+from orchestrator.authoring.definitions import Declared, Hook, Task, Workflow
 from orchestrator.authoring.functions.homes import MAIN, imported_twice, module_name
 from orchestrator.authoring.payloads.codec import Schemas
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.model import documents
 from orchestrator.model.errors import DefinitionError
+from orchestrator.model.hooks import HookSpec
 from orchestrator.model.spec import Definition
 
 
@@ -80,6 +81,18 @@ class Registry:
 
     def declared(self) -> list[Declared]:
         return [*self.tasks.values(), *self.workflows.values()]
+
+    def hooks(self) -> list[HookSpec]:
+        return [task.hook for task in list(self.tasks.values()) if isinstance(task, Hook)]
+
+    def modules_with(self, name: str) -> tuple[str, ...]:
+        """Return the loaded modules that lead to a task: those that define it, or import it or its module."""
+        task, found = self.tasks[name], set()
+        home = sys.modules.get(task.module, task)
+        for names in map(vars, self.modules):
+            if any(value is task or value is home for value in list(names.values())):
+                found.add(module_name(names))
+        return tuple(sorted(found))
 
     def queues(self, routed: bool = True) -> list[str]:
         """Return the queues that the definitions use.

@@ -54,6 +54,7 @@ SECTIONS = {
         "undo": Listed("doubts:undo", "Undo the steps that a closed run left in doubt."),
         "dismiss": Listed("doubts:dismiss", "Close the doubt over steps, and undo nothing."),
         "outbox": Listed("outbox:outbox", "List or discard published messages that cannot go out."),
+        "hook": Listed("hooks:hook", "List the @on_run hooks, or delete one that is left over."),
     },
     "Run a cluster": {
         "worker": Listed("worker:worker", "Run tasks from the queues."),

@@ -1,5 +1,6 @@
 """`Orchestrator`: the entry point. One is safe to share between threads and across a fork."""
 
+import builtins
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -20,6 +21,7 @@ from orchestrator.model.state import Status
 if TYPE_CHECKING:
     from orchestrator.client.aio.engine import AsyncOrchestrator
     from orchestrator.client.bulk import BulkReport
+    from orchestrator.client.hooks import HookView
     from orchestrator.client.json_graphs.graph_document import GraphDocument
     from orchestrator.client.outbox import Outbox
     from orchestrator.client.retention import Retention
@@ -148,6 +150,18 @@ class Orchestrator(EngineCore):
 
         order = bulk.Order(verb, node, reason, repeat_standing)
         return bulk.apply(self.runtime, order, query, filters, everything, dry_run, progress)
+
+    def hooks(self) -> "builtins.list[HookView]":
+        """The `@on_run` hooks that workers have recorded."""
+        from orchestrator.client import hooks
+
+        return hooks.listed(self.runtime)
+
+    def delete_hook(self, name: str) -> None:
+        """Forget a hook whose module no worker loads any more. Its open runs stay."""
+        from orchestrator.client import hooks
+
+        hooks.delete(self.runtime, name)
 
     def fleet(self) -> "Fleet":
         """Queues, workers, the reaper, blocked runs, limits and the outbox."""

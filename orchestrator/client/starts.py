@@ -27,6 +27,7 @@ from orchestrator.model.keys import key_of
 from orchestrator.model.spec import ChildSpec, DebounceSpec, Kind, LimitSpec, Plan
 from orchestrator.model.state import Tag
 from orchestrator.runtime.clock import new_id
+from orchestrator.runtime.worker.context import running_attempt
 
 Policy = TypeVar("Policy", IfOpen, IfClosed)
 
@@ -107,8 +108,10 @@ def from_spec(
     if root.limit or root.rate:
         root.limit, root.rate = _with_key(root.limit, spec.args), _with_key(root.rate, spec.args)
     run_id = new_id()
+    attempt = running_attempt.get(None)
+    hooks = attempt.claim.hooks if attempt else ()
     if not options and not spec.id and not debounce:
-        return StartRun(run_id, run_id, root, plan)
+        return StartRun(run_id, run_id, root, plan, hooks=hooks)
     for option in options.keys() - StartOptions.__optional_keys__:
         raise Invalid(f"There is no start option {option!r}.{nearest(option, StartOptions.__optional_keys__)}", option)
     if (delay := options.get("delay")) is not None:
@@ -138,6 +141,7 @@ def from_spec(
         None if signal is None else delivery(signal, options.get("payload"), key),
         check_tags(options.get("tags") or {}),
         _debounce_key(spec, debounce) if debounce else None,
+        hooks=hooks,
         context=dump_context(options.get("context")),
     )
 

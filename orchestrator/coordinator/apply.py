@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from orchestrator.coordinator import advance, attempts, claims, operations, starts, timers
+from orchestrator.coordinator import advance, attempts, claims, hooks, operations, starts, timers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt_verbs
 from orchestrator.model import commands
@@ -77,7 +77,10 @@ def apply(batch: Batch, command: Command[Reply]) -> Reply:
     if batch.locked:
         _refuse_if_locked(batch, command)
     batch.actor = command.actor if isinstance(command, commands.Request) else None
+    closed = len(batch.closed)
     reply: Reply = _RULES[type(command)](batch, command)
     advance.drain(batch)
+    if len(batch.closed) > closed or batch.happenings:
+        hooks.start_due(batch, batch.closed[closed:])
     batch.readied.clear()
     return reply

@@ -13,6 +13,7 @@ from orchestrator.model.commands import NodeId
 from orchestrator.model.commits import Activity, Commit, RunChanges
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
+from orchestrator.model.hooks import Happening, HookSpec
 from orchestrator.model.spec import ROOT, StartSpec
 from orchestrator.model.state import FINAL, KeyState, Message, Node, Run, Status, StoredSignal, Waiter
 from orchestrator.model.values import Inputs, Lookup
@@ -34,6 +35,7 @@ class Source(Protocol):
     def signals_with_key(self, workflow_id: str, name: str, key: str) -> list[StoredSignal]: ...
     def key_state(self, key: str) -> KeyState: ...
     def voucher(self, worker: str, process: int) -> Voucher | None: ...
+    def hooks(self) -> list[HookSpec]: ...
     def holders(self, slot: str) -> int: ...
     def waiters(self, waitlist: str, after: Waiter) -> list[Waiter]: ...
     def rate_waiters(self, key: str, after: Waiter) -> list[Waiter]: ...
@@ -64,6 +66,7 @@ class Batch:
         *,
         confined: bool = False,
         locked: Collection[str] = (),
+        hooks: Callable[["Batch"], Sequence[HookSpec]] = lambda _: (),
     ) -> None:
         self.source = source
         self.payloads = payloads
@@ -74,6 +77,7 @@ class Batch:
         self.repeated = repeated  # The commands may have committed before, with the reply lost.
         self.confined = confined  # It is in a caller's transaction, and may change only the run that is named.
         self.locked = locked  # Another transaction is known to keep the runs with these ids locked.
+        self.hooks = hooks
 
         self.runs: dict[str, Run] = {}
         self.key_states: dict[str, KeyState] = {}
@@ -89,6 +93,7 @@ class Batch:
         self._keyed: dict[tuple[str, str, str], list[tuple[str, str, int]]] = {}
         self.messages: list[Message] = []
         self.closed: list[Run] = []
+        self.happenings: list[Happening] = []  # Hooks have yet to be started for these. Closes are not among them.
         self.activity: list[Activity] = []
         self.writes = 0
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
+from orchestrator.model.hooks import Change, Happening
 from orchestrator.model.spec import ROOT, Kind
 from orchestrator.model.state import Node, Run, State
 
@@ -25,6 +26,8 @@ def note_cause(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
     before, node.info.failure = node.info.failure, failure
     if before is None or (before.type, before.message) != (failure.type, failure.message):
         batch.record(run, EventType.BLOCKED, node, failure=failure)
+        if not run.blocked:
+            batch.happenings.append(Happening(run, Change.BLOCKED, replace(failure, node=node.spec.name)))
     run.blocked = _reason(node)
 
 

@@ -96,6 +96,7 @@ def follow(batch: Batch, old: Run, run_id: str) -> Run:
     batch.adopt(run, old.parent_run_id)
     info = run.info
     info.parent, info.tags, info.trace = old.info.parent, old.info.tags, old.info.trace
+    info.hooks = old.info.hooks
     info.first_run_id, info.context, info.key_ids = first_run_id(old), old.info.context, old.info.key_ids
     return run
 
@@ -103,6 +104,7 @@ def follow(batch: Batch, old: Run, run_id: str) -> Run:
 def make_child(batch: Batch, child: Run, parent: Run) -> None:
     child.root_workflow_id, child.parent_workflow_id = parent.root_workflow_id, parent.workflow_id
     child.info.trace, child.info.context = parent.info.trace, parent.info.context
+    child.info.hooks = parent.info.hooks
     child.info.key_ids = parent.info.key_ids
     batch.adopt(child, parent.id)
     parent.info.children += 1

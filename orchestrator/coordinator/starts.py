@@ -115,6 +115,7 @@ def _create(batch: Batch, command: StartRun) -> Run:
     run = runs.reserve(batch, command.workflow_id, command.run_id, latest)
     run.key = command.key or command.run_id
     run.info.tags, run.info.trace, run.info.context = command.tags, command.trace, command.context
+    run.info.hooks = command.hooks
     root = runs.open_run(batch, run, command.root)
     if command.plan:
         runs.lay_out(batch, run, root, command.plan)

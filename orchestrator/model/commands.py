@@ -77,6 +77,7 @@ class StartRun(Request[Started], frozen=True):
     tags: dict[str, Tag] = {}
     debounce_key: str | None = None  # The root's delay includes the period.
     trace: str | None = None
+    hooks: tuple[str, ...] = ()  # These hooks have led to the task that asks for the start.
 
 
 class SendSignal(Request[str | None], frozen=True):
@@ -218,6 +219,7 @@ class Attempt(Struct, frozen=True):
     own_retries: int | None = None  # This counts the retries so far, if the task decides on its own retries.
     inputs: Inputs = ()  # The worker is to put these earlier results into `args`.
     context: str | None = None
+    hooks: tuple[str, ...] = ()
     questions: Sequence[Question] = ()
 
 

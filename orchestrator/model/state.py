@@ -255,6 +255,7 @@ class RunInfo(Struct, omit_defaults=True):
     tags: dict[str, Tag] = {}
     trace: str | None = None  # This is a W3C traceparent.
     context: str | None = None  # This payload came with the start. Every attempt and every descendant gets it.
+    hooks: tuple[str, ...] = ()  # These hooks have led to the run, the nearest last. It starts none of them.
     first_run_id: str | None = None  # This run began the chain of continues and resets. The first run itself has None.
     continued_from: str | None = None
     reset_from: str | None = None

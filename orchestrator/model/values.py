@@ -20,7 +20,7 @@ NULL = "null"
 class Plain(Struct, frozen=True):
     """A value that the engine supplies itself, and that is not a payload yet."""
 
-    value: str | int | Failure | None
+    value: str | float | Failure | None
 
 
 Value: TypeAlias = "str | Plain | list[Value] | dict[str, Value]"

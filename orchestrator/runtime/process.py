@@ -16,6 +16,7 @@ from orchestrator.model.state import Run
 from orchestrator.runtime.celery import notices
 from orchestrator.runtime.chain import Chain, Middleware
 from orchestrator.runtime.clock import new_id
+from orchestrator.runtime.commit.known_hooks import KnownHooks
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.events.watcher import Watcher
 from orchestrator.runtime.maintenance.beat import Beat, Chore
@@ -73,6 +74,7 @@ class Runtime:
         self.clock = mode.clock(self.store)
         self.dispatcher = mode.dispatcher(settings, lambda: self.broker)
         self.transactor = Transactor(self.store, self.clock, self.dispatcher.sends)
+        self.transactor.hooks = KnownHooks(registry)
         self.committer = mode.committer(self.transactor, self.announce, self.threads)
         is_cluster = mode.has_fleet and not settings.broker_url.startswith(MEMORY)
         self.watcher = Watcher(

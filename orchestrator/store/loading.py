@@ -20,6 +20,7 @@ from sqlalchemy import (
 
 from orchestrator.model.commands import NodeId
 from orchestrator.model.documents import dump
+from orchestrator.model.hooks import HookSpec
 from orchestrator.model.spec import ROOT
 from orchestrator.model.state import SMALL_RUN, KeyInfo, KeyState, Node, Run, Status, StoredSignal, Waiter
 from orchestrator.model.vouchers import Voucher
@@ -44,7 +45,7 @@ from orchestrator.store.tables import (
     runs,
     signals,
 )
-from orchestrator.store.writes import vouchers
+from orchestrator.store.writes import hooks, vouchers
 
 SMALL_NODE = 2048
 
@@ -254,6 +255,9 @@ class SqlSource:
 
     def voucher(self, worker: str, process: int) -> Voucher | None:
         return vouchers.find(self._connection, worker, process)
+
+    def hooks(self) -> list[HookSpec]:
+        return hooks.recorded(self._connection)
 
     def holders(self, slot: str) -> int:
         return int(_HOLDERS(self._connection, slot=slot)[0][0])

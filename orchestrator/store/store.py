@@ -20,7 +20,7 @@ from orchestrator.store.lending import Lending
 from orchestrator.store.reads import listing, runs, workload
 from orchestrator.store.reads.record import Record
 from orchestrator.store.tables import ARCHIVE, LIVE
-from orchestrator.store.writes import counters, fleet, outbox, schedules, vouchers
+from orchestrator.store.writes import counters, fleet, hooks, outbox, schedules, vouchers
 from orchestrator.store.writes.closed_runs import ClosedRuns
 from orchestrator.store.writes.set_aside import set_aside
 
@@ -98,6 +98,14 @@ class Fleet(Part):
         return vouchers.for_keeper(self._access.database.url, self._access.database.schema)
 
 
+class Hooks(Part):
+    """The hooks that workers have recorded."""
+
+    recorded = read(hooks.recorded)
+    put = write(hooks.put)
+    remove = write(hooks.remove)
+
+
 class Outbox(Part):
     """Messages that steps have committed and that are yet to be published."""
 
@@ -169,6 +177,7 @@ class Store(Part):
         self.due_work = DueWork(access)
         self.workload = Workload(access)
         self.fleet = Fleet(access)
+        self.hooks = Hooks(access)
         self.outbox = Outbox(access)
         self.counters = Counters(access)
         self.schedules = Schedules(access)

@@ -188,6 +188,13 @@ definitions = Table(
     _required("definition", Text),
 )
 
+hooks = Table(
+    "orchestrator_hooks",
+    metadata,
+    _key("name", Name),
+    _required("hook", Text),
+)
+
 # This table has one row, which tells this database from others.
 identity = Table(
     "orchestrator_identity",

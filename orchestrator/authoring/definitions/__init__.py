@@ -4,7 +4,8 @@ They may use the steps and graphs below them, and know nothing of the registry o
 """
 
 from orchestrator.authoring.definitions.declared import Declared
+from orchestrator.authoring.definitions.hooks import Hook
 from orchestrator.authoring.definitions.tasks import Task
 from orchestrator.authoring.definitions.workflows import Graph, Script, Steps, Workflow
 
-__all__ = ["Declared", "Graph", "Script", "Steps", "Task", "Workflow"]
+__all__ = ["Declared", "Graph", "Hook", "Script", "Steps", "Task", "Workflow"]

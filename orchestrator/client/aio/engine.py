@@ -35,6 +35,8 @@ class AsyncOrchestrator(GivesHandles):
     count = on_thread(Orchestrator.count)
     counts_by_status = on_thread(Orchestrator.counts_by_status)
     bulk = on_thread(Orchestrator.bulk)
+    hooks = on_thread(Orchestrator.hooks)
+    delete_hook = on_thread(Orchestrator.delete_hook)
     fleet = on_thread(Orchestrator.fleet)
 
     def run(self, workflow_id: str, run_id: str | None = None) -> AsyncRunHandle[Any]:

@@ -8,6 +8,7 @@ from orchestrator.coordinator.sagas import effects, inheritance
 from orchestrator.coordinator.sagas.effects import Fate
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Unresolved
+from orchestrator.model.hooks import Change, Happening
 from orchestrator.model.spec import Role, changed
 from orchestrator.model.state import Evidence, Node, Resolution, Run, State, Status
 
@@ -47,6 +48,8 @@ def take_stock(batch: Batch, run: Run) -> None:
             standing.append(step)
         elif fate is Fate.UNDONE and step.info.in_doubt and not step.info.resolution:
             resolve(batch, run, step, Resolution.UNDONE)
+    if len(in_doubt) > (run.info.in_doubt.count if run.info.in_doubt else 0):
+        batch.happenings.append(Happening(run, Change.IN_DOUBT, run.info.failure))
     run.info.standing, run.info.in_doubt = _summary(standing), _summary(in_doubt)
     batch.touch(run)
 

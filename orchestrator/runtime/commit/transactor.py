@@ -14,6 +14,7 @@ from orchestrator.model.errors import Busy, OrchestratorError
 from orchestrator.model.results import JsonPayloads
 from orchestrator.model.state import Run
 from orchestrator.runtime.clock import Clock, new_id
+from orchestrator.runtime.commit.known_hooks import KnownHooks
 from orchestrator.runtime.commit.run_cache import RunCache
 from orchestrator.store.batches import UnitOfWork
 from orchestrator.store.locks import Locked
@@ -45,6 +46,7 @@ class Transactor:
         self.new_id = new_id
         self.payloads: Payloads = JsonPayloads()
         self.cache = RunCache()
+        self.hooks = KnownHooks()
         self._locked: Locked = {}
         self._look_again_at = 0.0
 
@@ -69,7 +71,16 @@ class Transactor:
                     if tried:
                         work.lock(run_ids.difference(self._locked), state_keys)
                     source, now = work.source(self.cache.get, trusted), self.clock.now()
-                    batch = Batch(source, self.payloads, now, self.new_id, self._sends(), repeated, locked=self._locked)
+                    batch = Batch(
+                        source,
+                        self.payloads,
+                        now,
+                        self.new_id,
+                        self._sends(),
+                        repeated,
+                        locked=self._locked,
+                        hooks=self.hooks,
+                    )
                     return _decide_and_save(work, batch, commands)
             except BaseException as error:
                 if batch:
@@ -99,7 +110,9 @@ class Transactor:
         work = self.store.batches.join(connection)
         for _ in range(TRIES):
             work.lock(run_ids, state_keys)
-            batch = Batch(work.source(), self.payloads, self.clock.now(), self.new_id, sends, confined=confined)
+            batch = Batch(
+                work.source(), self.payloads, self.clock.now(), self.new_id, sends, confined=confined, hooks=self.hooks
+            )
             try:
                 with work.savepoint():
                     return _decide_and_save(work, batch, [command])

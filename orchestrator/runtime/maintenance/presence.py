@@ -10,6 +10,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.fleet import Duty, Presence
 from orchestrator.runtime.clock import Clock
+from orchestrator.runtime.maintenance import hooks
 from orchestrator.runtime.maintenance.beat import Beat
 from orchestrator.runtime.threads import Threads
 from orchestrator.store.store import Store
@@ -100,7 +101,10 @@ class Announcer:
             store.fleet.put_presence(presence)
             if definitions:
                 store.fleet.put_definitions(definitions)
-            reapers = [other for other in store.fleet.presences() if other.duty is Duty.REAPER]
+                hooks.declare(store, registry, now)
+            fleet = store.fleet.presences()
+            hooks.retire(store, presence, fleet)
+        reapers = [other for other in fleet if other.duty is Duty.REAPER]
         if self._revision < 0:
             self._declare_schedules()
         self._revision = revision

@@ -2,6 +2,7 @@
 
 from flask import Blueprint, Response
 
+from orchestrator.client.hooks import HookView
 from orchestrator.client.outbox import WaitingMessage
 from orchestrator.client.views.fleet import DefinitionView, Fleet, Health
 from orchestrator_web.api.search import Paged
@@ -39,6 +40,21 @@ def definitions() -> list[DefinitionView]:
 def fleet() -> Fleet:
     """Queues, workers, the reaper, blocked runs, limits and the outbox."""
     return engine().fleet()
+
+
+@routes.get("/hooks")
+@endpoint(TAG, {200: list[HookView]})
+def list_hooks() -> Response:
+    """The @on_run hooks that workers have recorded."""
+    return page(engine().hooks(), None)
+
+
+@routes.delete("/hooks/<name>")
+@endpoint(TAG, {204: None}, 404, 409)
+def delete_hook(name: str) -> Response:
+    """Forget a hook whose module no worker loads any more."""
+    engine().delete_hook(name)
+    return Response(status=204)
 
 
 @routes.get("/outbox")

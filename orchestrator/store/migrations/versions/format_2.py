@@ -25,6 +25,7 @@ def upgrade() -> None:
     _add_set_aside()
     _add_rate_waiters()
     _add_vouchers()
+    _add_hooks()
     _add_outbox_errors()
     _add_dropped_signals()
     _add_removals()
@@ -88,6 +89,12 @@ def _add_vouchers() -> None:
         sa.Column("process", sa.Integer(), primary_key=True, autoincrement=False),
         sa.Column("valid_until", sa.BigInteger(), nullable=False),
         sa.Column("claims", sa.Text()),
+    )
+
+
+def _add_hooks() -> None:
+    op.create_table(
+        "orchestrator_hooks", sa.Column("name", NAME, primary_key=True), sa.Column("hook", sa.Text(), nullable=False)
     )
 
 
