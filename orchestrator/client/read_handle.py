@@ -20,7 +20,7 @@ from orchestrator.runtime.events.watcher import MEMORY_SECONDS
 if TYPE_CHECKING:
     from orchestrator.client.views.base import Page, RunSummary
     from orchestrator.client.views.detail import RunDetail
-    from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail, StreamEvent
+    from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail
 
 R = TypeVar("R", covariant=True)
 
@@ -140,14 +140,14 @@ class ReadHandle(Generic[R]):
     @overload
     def events(
         self, after: int | str = 0, *, types: Values = None, children: bool = False
-    ) -> "Generator[StreamEvent, None, None]": ...
+    ) -> "Generator[HistoryEvent, None, None]": ...
     @overload
     def events(
         self, after: int | str = 0, *, types: Values = None, children: bool = False, idle: timedelta
-    ) -> "Generator[StreamEvent | None, None, None]": ...
+    ) -> "Generator[HistoryEvent | None, None, None]": ...
     def events(
         self, after: int | str = 0, *, types: Values = None, children: bool = False, idle: timedelta | None = None
-    ) -> "Generator[StreamEvent | None, None, None]":
+    ) -> "Generator[HistoryEvent | None, None, None]":
         """Each event after that id or cursor, as it comes, until the run closes. Gives None after each quiet `idle`.
 
         `types` picks kinds of event, such as "progress" and "chunk". `children` adds the events of all descendants.

@@ -119,6 +119,8 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         own_retries=info.failures if spec.retry.own else None,
         inputs=inputs,
         context=run.info.context,
+        event=run.events,
+        tags=run.info.tags,
         hooks=run.info.hooks,
         questions=answering.questions(batch, run) if node.seq == READER else (),
     )

@@ -111,6 +111,12 @@ class Resume(Operation[bool], frozen=True):
     pass
 
 
+class SetTags(Operation[dict[str, Tag]], frozen=True):
+    """The reply is all of the run's tags."""
+
+    tags: dict[str, Tag | None]  # A tag that is given None is removed.
+
+
 class ResetReport(Struct, frozen=True):
     """What a reset does. Nodes are given by name, and children by workflow id."""
 
@@ -221,6 +227,8 @@ class Attempt(Struct, frozen=True):
     context: str | None = None
     hooks: tuple[str, ...] = ()
     questions: Sequence[Question] = ()
+    event: int = 0  # This was the run's last event when the claim was made.
+    tags: dict[str, Tag] = {}
 
 
 class Suspect(Struct, frozen=True):
@@ -298,6 +306,8 @@ class Decision(Struct, frozen=True):
     failure: Failure | None = None
     next_args: str | None = None
     fixes: Fixes | None = None
+    emitted: tuple[str, ...] = ()  # These are the payloads of progress events.
+    tags: dict[str, Tag | None] = {}  # A tag that is given None is removed.
 
 
 class Outcome(Struct, frozen=True):
@@ -313,6 +323,7 @@ class Outcome(Struct, frozen=True):
     retry_in: int | None = None  # After an error or a release, this wait replaces that of the retry policy.
     straggling: int = 0  # If the attempt has timed out but its handler still runs, it goes on under a lease this long.
     answers: Sequence[Answer] = ()
+    tags: dict[str, Tag | None] | None = None  # A success changes these tags of its run.
 
 
 class Finished(Struct, frozen=True):

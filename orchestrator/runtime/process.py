@@ -200,6 +200,7 @@ class Runtime:
             committer=self.committer,
             threads=self.threads,
             pass_on=self.dispatcher.pass_on,
+            chunks=self.watcher.chunks,
         )
 
     def new_keeper(self, worker_id: str) -> "Keeper":

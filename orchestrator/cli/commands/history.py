@@ -21,7 +21,7 @@ from orchestrator.cli.paging import paging_options, print_pages
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
     from orchestrator.client.handle import RunHandle
-    from orchestrator.client.views.graphs import HistoryEvent, StreamEvent
+    from orchestrator.client.views.graphs import HistoryEvent
 
 QUIET = timedelta(milliseconds=500)
 """After this long with no event, `watch` says what the run waits for."""
@@ -90,8 +90,8 @@ def watch(
 
 
 def _until(
-    deadline: float | None, events: "Generator[StreamEvent | None, None, None]", stored: int
-) -> "Iterator[StreamEvent | None]":
+    deadline: float | None, events: "Generator[HistoryEvent | None, None, None]", stored: int
+) -> "Iterator[HistoryEvent | None]":
     """The events that are already stored are printed whatever the timeout is."""
     with closing(events):
         for event in events:
@@ -101,7 +101,7 @@ def _until(
                 return
 
 
-def _follow(handle: "RunHandle[Any]", events: "Iterator[StreamEvent | None]", as_json: bool) -> None:
+def _follow(handle: "RunHandle[Any]", events: "Iterator[HistoryEvent | None]", as_json: bool) -> None:
     explained = as_json
     for event in events:
         if event is None:

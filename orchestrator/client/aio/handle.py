@@ -11,7 +11,7 @@ from orchestrator.client.handle import RunHandle
 from orchestrator.model.state import Status
 
 if TYPE_CHECKING:
-    from orchestrator.client.views.graphs import StreamEvent
+    from orchestrator.client.views.graphs import HistoryEvent
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
@@ -148,9 +148,9 @@ class AsyncRunHandle(GivesHandles, Generic[R]):
         @overload
         def events(
             self, after: int | str = 0, *, types: Values = None, children: bool = False
-        ) -> AsyncGenerator[StreamEvent, None]: ...
+        ) -> AsyncGenerator[HistoryEvent, None]: ...
         @overload
         def events(
             self, after: int | str = 0, *, types: Values = None, children: bool = False, idle: timedelta
-        ) -> AsyncGenerator[StreamEvent | None, None]: ...
-        def events(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamEvent | None, None]: ...
+        ) -> AsyncGenerator[HistoryEvent | None, None]: ...
+        def events(self, *args: Any, **kwargs: Any) -> AsyncGenerator[HistoryEvent | None, None]: ...

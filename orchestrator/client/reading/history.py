@@ -1,7 +1,5 @@
 """A run's history, in pages."""
 
-from typing import Any, TypeVar
-
 from orchestrator.client.reading import paging
 from orchestrator.client.reading.records import RunReader
 from orchestrator.client.reading.summaries import failure_view
@@ -11,8 +9,6 @@ from orchestrator.client.views.graphs import HistoryEvent
 from orchestrator.model import documents
 from orchestrator.model.events import EventType
 from orchestrator.store.reads.record import Entry
-
-View = TypeVar("View", bound=HistoryEvent)
 
 MAX_PAGE = 10_000
 
@@ -30,13 +26,15 @@ def page(reader: RunReader, limit: int, cursor: str | None, newest_first: bool) 
             entries = record.events(min(given, run.events) + 1, min(given + limit, run.events))
     more = entries and entries[-1].id != (1 if newest_first else run.events)
     next_cursor = paging.cursor_at(scope, [entries[-1].id]) if more else None
-    return Page[HistoryEvent](items=[view(HistoryEvent, entry) for entry in entries], next_cursor=next_cursor)
+    return Page[HistoryEvent](
+        items=[view(entry, run.workflow_id, run.id, str(entry.id)) for entry in entries], next_cursor=next_cursor
+    )
 
 
-def view(kind: type[View], entry: Entry, **more: Any) -> View:
+def view(entry: Entry, workflow_id: str, run_id: str, cursor: str) -> HistoryEvent:
     event = entry.event
     is_signal = event.type is EventType.SIGNAL
-    return kind(
+    return HistoryEvent(
         event_id=entry.id,
         time=to_time(entry.at),
         type=event.type,
@@ -46,5 +44,7 @@ def view(kind: type[View], entry: Entry, **more: Any) -> View:
         detail=event.detail,
         failure=failure_view(event.failure),
         data=documents.parse(event.detail) if event.type is EventType.PROGRESS and event.detail else None,
-        **more,
+        workflow_id=workflow_id,
+        run_id=run_id,
+        cursor=cursor,
     )

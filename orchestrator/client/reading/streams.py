@@ -12,7 +12,7 @@ from orchestrator.client.filters import Values
 from orchestrator.client.reading import history
 from orchestrator.client.reading.records import RunReader
 from orchestrator.client.times import to_time
-from orchestrator.client.views.graphs import StreamEvent
+from orchestrator.client.views.graphs import HistoryEvent
 from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND, micros
 from orchestrator.model.errors import Invalid, NotFound, SettingsError, Unavailable, nearest
@@ -35,7 +35,7 @@ _ENDS_AN_ATTEMPT = _ENDS_A_NODE | {EventType.ATTEMPT_FAILED, EventType.RELEASED,
 
 def stream(
     reader: RunReader, after: int | str, types: Values, children: bool, idle: timedelta | None
-) -> Generator[StreamEvent | None, None, None]:
+) -> Generator[HistoryEvent | None, None, None]:
     """Checks its arguments now, and not at the first event."""
     cursor, wanted = parse_cursor(after), parse_types(types)
     if wanted and EventType.CHUNK in wanted and not reader.runtime.watcher.chunks.reach_others:
@@ -68,8 +68,8 @@ def parse_types(types: Values) -> frozenset[EventType] | None:
 class _Tail:
     """How far a stream has got in one run."""
 
-    def __init__(self, workflow_id: str, run_id: str, link: ParentLink | None, wake: "_Stream") -> None:
-        self.workflow_id, self.run_id, self.link, self._stream = workflow_id, run_id, link, wake
+    def __init__(self, workflow_id: str, run_id: str, link: ParentLink | None, stream: "_Stream") -> None:
+        self.workflow_id, self.run_id, self.link, self._stream = workflow_id, run_id, link, stream
         self.position = self.chunk_position = 0  # The last event and the last chunk that were passed on.
         self.chunks: deque[Placed] = deque()
         self.may_have_events = self.may_have_chunks = True
@@ -91,7 +91,7 @@ class _Tail:
             self.children.setdefault(link.node if link else ROOT, []).append(child)
 
 
-_Walk = Iterator[StreamEvent | _Tail | None]
+_Walk = Iterator[HistoryEvent | _Tail | None]
 """It gives events, the children whose events come next, and None to wait out an outage."""
 
 
@@ -107,7 +107,7 @@ class _Stream:
         self._knows_its_chunks = bool(cursor[1])
         self._listening: set[_Tail] = set()
 
-    def follow(self, quiet: float) -> Generator[StreamEvent | None, None, None]:
+    def follow(self, quiet: float) -> Generator[HistoryEvent | None, None, None]:
         self.changed = changed = new_event()
         watcher, tick_at, recheck_at = self._watcher, time.monotonic() + quiet, 0.0
         with closing(self), closing(self._found()) as found:
@@ -135,7 +135,7 @@ class _Stream:
             tail = self._listening.pop()
             self._watcher.stop_listening(tail.run_id, tail.heard)
 
-    def _found(self) -> Generator[StreamEvent | None, None, None]:
+    def _found(self) -> Generator[HistoryEvent | None, None, None]:
         """Gives None whenever there is nothing more for now. A stack stands in for recursion."""
         self._rewind()
         while True:
@@ -200,12 +200,12 @@ class _Stream:
             yield from earlier if is_new else ()
         tail.position = entry.id
         if is_new and event.type in self._types:
-            yield history.view(StreamEvent, entry, **self._place(tail))
+            yield history.view(entry, tail.workflow_id, tail.run_id, self._cursor())
 
-    def _chunks(self, tail: _Tail, until: int | None = None) -> Iterator[StreamEvent]:
+    def _chunks(self, tail: _Tail, until: int | None = None) -> Iterator[HistoryEvent]:
         while tail.chunks and (chunk := tail.chunks[0][1]).after <= tail.position and chunk.at <= (until or chunk.at):
             tail.chunk_position = tail.chunks.popleft()[0]
-            yield StreamEvent(
+            yield HistoryEvent(
                 event_id=tail.position,
                 time=to_time(chunk.at),
                 type=EventType.CHUNK,
@@ -216,7 +216,9 @@ class _Stream:
                 failure=None,
                 data=documents.parse(chunk.payload),
                 index=chunk.index,
-                **self._place(tail),
+                workflow_id=tail.workflow_id,
+                run_id=tail.run_id,
+                cursor=self._cursor(),
             )
 
     def _children(self, tail: _Tail, node: int, at_once: bool) -> _Walk:
@@ -243,10 +245,9 @@ class _Stream:
                 self._listening.remove(tail)
                 self._watcher.stop_listening(tail.run_id, tail.heard)
 
-    def _place(self, tail: _Tail) -> dict[str, str]:
+    def _cursor(self) -> str:
         root = self._root
-        cursor = f"{max(root.position, self._after)}{f'-{root.chunk_position}' if root.chunk_position else ''}"
-        return {"workflow_id": tail.workflow_id, "run_id": tail.run_id, "cursor": cursor}
+        return f"{max(root.position, self._after)}{f'-{root.chunk_position}' if root.chunk_position else ''}"
 
     def _read_chunks(self, tail: _Tail) -> None:
         tail.may_have_chunks = False

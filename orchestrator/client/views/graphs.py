@@ -85,6 +85,7 @@ class NodeDetail(GraphNode):
 
 class HistoryEvent(View):
     event_id: int
+    """A chunk has no id of its own, and gives that of the stored event before it."""
     time: datetime
     type: EventType
     node: str | None
@@ -95,14 +96,9 @@ class HistoryEvent(View):
     failure: FailureView | None
     data: Any = None
     """What a task or a script emitted."""
-
-
-class StreamEvent(HistoryEvent):
-    """A chunk has no id of its own. Its `eventId` is that of the stored event before it."""
-
     workflow_id: str
     run_id: str
     cursor: str
-    """Give it as `after` to go on from here."""
+    """Give it to a stream as `after` to go on from here."""
     index: int | None = None
     """A chunk's position among those of its attempt, from 0."""

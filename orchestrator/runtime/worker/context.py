@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from orchestrator.model import documents
-from orchestrator.model.bounds import check_name
+from orchestrator.model.bounds import MAX_CHUNK_CHARACTERS, check_name
 from orchestrator.model.commands import Attempt
-from orchestrator.model.errors import DefinitionError
+from orchestrator.model.errors import DefinitionError, TooLarge
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import UNDO_KEY_SUFFIX, Kind, Spec
-from orchestrator.model.state import Message, Run, Status
+from orchestrator.model.state import Message, Run, Status, Tag
+from orchestrator.runtime.events.chunks import Chunk, Chunks
 from orchestrator.runtime.worker.script_run import deciding_run
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ class Services:
     registry: "Registry"
     children: Callable[[str], list[Run]]
     renew: Callable[["Context", str], None]  # It renews the lease, and stores a progress event with that.
+    chunks: Chunks | None = None
+    now: Callable[[], int] = int
 
 
 @dataclass
@@ -70,6 +73,7 @@ class Context:
         "_services",
         "began",
         "canceled",
+        "chunk_count",
         "claim",
         "effects",
         "given_up",
@@ -96,6 +100,7 @@ class Context:
         self.timeout_failure: Failure | None = None
         self.transaction: Transaction | None = None
         self.progress: str | None = None
+        self.chunk_count = 0
         self.effects: list[Spec] = []
         self.messages: list[Message] = []
 
@@ -126,6 +131,11 @@ class Context:
             transaction.events.append(document)
         else:
             self._services.renew(self, document)
+
+    def send_chunks(self) -> None:
+        """Call this before the outcome is committed, so that no stream ends without the last chunks."""
+        if self._services.chunks:
+            self._services.chunks.flush()
 
     # For handlers
 
@@ -176,6 +186,11 @@ class Context:
         return load_context(self.claim.context)
 
     @property
+    def tags(self) -> Mapping[str, Tag]:
+        """A copy of the run's tags, as they were when the attempt began."""
+        return dict(self.claim.tags)
+
+    @property
     def last_progress(self) -> Any:
         """The last heartbeat of an earlier attempt that was stored, or None."""
         return documents.parse(self.claim.progress or "null")
@@ -191,9 +206,21 @@ class Context:
         """Show operators how far the task has got. The lease is renewed with or without this."""
         self.progress = _document(progress, "progress")
 
-    def emit(self, data: object) -> None:
-        """Add a progress event to the run's history and event stream now, whatever becomes of the attempt."""
-        self.send_event(documents.plain(_document(data, "progress event")))
+    def emit(self, data: object, *, store: bool = True) -> None:
+        """Add a progress event to the run's history and event stream now, whatever becomes of the attempt.
+
+        With `store=False` it is a chunk, which only streams give. That is cheap enough for each token of a model.
+        """
+        payload = documents.plain(_document(data, "progress event"))
+        if store:
+            self.send_event(payload)
+        elif len(payload) > MAX_CHUNK_CHARACTERS:
+            message = f"An event with store=False may have {MAX_CHUNK_CHARACTERS:,} characters. Split it, or store it."
+            raise TooLarge(message, "data")
+        elif self._services.chunks and not self.given_up:
+            claim, index, self.chunk_count = self.claim, self.chunk_count, self.chunk_count + 1
+            chunk = Chunk(claim.node, claim.number, index, claim.event, self._services.now(), payload)
+            self._services.chunks.add(claim.run_id, chunk)
 
     def publish(
         self, exchange: str, routing_key: str, body: object, *, declare: str | None = None, mandatory: bool = True

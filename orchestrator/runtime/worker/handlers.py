@@ -63,6 +63,8 @@ class Handlers:
     def raised(self, context: Context, error: BaseException) -> Outcome:
         if self._host.lets_through(error):
             raise error
+        if context.chunk_count:
+            context.send_chunks()
         if context.transaction:
             context.transaction.error = error
         if context.canceled and not context.given_up and isinstance(error, asyncio.CancelledError):
@@ -70,6 +72,8 @@ class Handlers:
         return outcomes.of_error(error)
 
     def returned(self, context: Context, value: object, result: Codec, made: list[Origin]) -> Outcome:
+        if context.chunk_count:
+            context.send_chunks()
         try:
             if made:
                 check_all_used(made, _NEVER_RUN)

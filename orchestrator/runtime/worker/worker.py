@@ -25,6 +25,7 @@ from orchestrator.model.spec import Kind
 from orchestrator.runtime.celery.notices import MOST_HOPS, Notice
 from orchestrator.runtime.clock import Clock
 from orchestrator.runtime.commit.committer import Committer, RunIsLocked, Ticket
+from orchestrator.runtime.events.chunks import Chunks
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker import outcomes, stopping
 from orchestrator.runtime.worker.admission import Admission, Wiring
@@ -65,6 +66,7 @@ class Worker:
         committer: Committer,
         threads: Threads,
         pass_on: Callable[[Notice], None],
+        chunks: Chunks,
     ) -> None:
         self._queues, self._host, self._pace = queues, host, host.pace
         self._store, self._clock, self._committer, self._pass_on = store, clock, committer, pass_on
@@ -92,7 +94,7 @@ class Worker:
             self._pace.trusted_share,
             store.due_work.stopping_runs,
         )
-        self._services = Services(registry, store.runs.children, self.leases.renew)
+        self._services = Services(registry, store.runs.children, self.leases.renew, chunks=chunks, now=clock.now)
         self._calm_until = 0.0
         self._async_names = registry.async_tasks
         self._loop_tasks = LoopTasks(registry, store.database.is_sqlite)

@@ -12,7 +12,7 @@ from orchestrator.client.handle import RunHandle
 from orchestrator.client.serving import wait_closed
 from orchestrator.client.views.base import FailureView, RunStatus, RunSummary
 from orchestrator.client.views.detail import RunDetail
-from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail, StreamEvent
+from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail
 from orchestrator.model import documents
 from orchestrator.model.state import Status
 from orchestrator_web.api.search import Kinds, Paged, Values
@@ -170,7 +170,7 @@ def events(workflow_id: str, query: EventOptions, headers: Resumed) -> Response:
 
 
 def _frames(
-    found: Generator[StreamEvent | None, None, None], filtered: RunHandle[Any] | None
+    found: Generator[HistoryEvent | None, None, None], filtered: RunHandle[Any] | None
 ) -> Generator[str | None, None, None]:
     with closing(found):
         for event in found:
