@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.coordinator import attempts, edges, nodes
+from orchestrator.coordinator import attempts, edges, hooks, nodes
 from orchestrator.coordinator.sagas import compensation, doubt, inheritance
 from orchestrator.model.state import State, Status
 from orchestrator.store.writes import saving
@@ -37,6 +37,9 @@ RARE_PATHS = [
     "convicted suspect",
     "cleared suspect",
     "doubt moved",
+    "hook for blocked",
+    "hook for closed",
+    "hook for in_doubt",
     "late loser",
     "late success",
     "skipped undo",
@@ -106,6 +109,11 @@ def a_retry_that_repeats_what_stands(monkeypatch):
     monkeypatch.setattr(inheritance, "inherit", lambda batch, heir, old, step: None)
 
 
+def no_hook_in_a_callers_transaction(monkeypatch):
+    start = hooks._start
+    monkeypatch.setattr(hooks, "_start", lambda batch, *rest: batch.confined or start(batch, *rest))
+
+
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [
@@ -117,6 +125,7 @@ def a_retry_that_repeats_what_stands(monkeypatch):
         (a_last_attempt_that_erases_doubt, "neither undone, nor standing, nor in doubt"),
         (a_close_that_lists_nothing, "neither undone, nor standing, nor in doubt"),
         (a_retry_that_repeats_what_stands, "under a new key|neither undone"),
+        (no_hook_in_a_callers_transaction, "A hook was told 0 times"),
     ],
 )
 def test_a_planted_bug_is_caught_with_its_seed(monkeypatch, plant, symptom):

@@ -16,7 +16,7 @@ from orchestrator.store import due_work
 from orchestrator.store.access import Access
 from orchestrator.store.store import Store
 from tests.faults import checker, stored
-from tests.simulation import unfit, workflows
+from tests.simulation import hooks, unfit, workflows
 from tests.simulation.clients import Clients
 from tests.simulation.process import Crash, Process
 from tests.simulation.storage import Link, empty_database
@@ -34,6 +34,7 @@ class BrokenPromise(AssertionError):
 def _registry(fits=True):
     registry = Registry()
     registry.scan(workflows)
+    registry.add([hooks.listen])
     if not fits:
         registry.tasks |= unfit.TASKS
     return registry
@@ -43,6 +44,9 @@ class World:
     def __init__(self, seed, trace=False):
         self.seed, self.random, self.registry = seed, Random(seed), _registry()
         self.connection = empty_database()
+        self.has_hook = seed % 5 == 4
+        if self.has_hook:
+            hooks.record(self.connection)
         self.reader = Link(self.connection)
         self.counts = Counter()
         self.witness = Witness(self.counts)
@@ -134,7 +138,8 @@ class World:
             done = transactor.within(self.reader, command, confined=True)
         except OrchestratorError as refusal:
             return refusal
-        assert len({changes.run.workflow_id for changes in done.commit.changes.values()}) <= 1
+        changed = [one.run for one in done.commit.changes.values() if not (one.opened and one.run.info.hooks)]
+        assert len({run.workflow_id for run in changed}) <= 1
         self.announce(done.commit)
         return done.replies[0]
 
@@ -231,6 +236,7 @@ class World:
         if found := [
             *checker.problems(runs, self.witness.starts, self.witness.real, earlier),
             *self.witness.problems(runs),
+            *(hooks.problems(runs, self.counts) if self.has_hook else ()),
         ]:
             raise AssertionError("\n".join(found[:5]))
         return runs
