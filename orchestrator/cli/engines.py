@@ -1,6 +1,7 @@
 """Makes the engine that a command works with, and closes it when the command ends."""
 
 import functools
+import logging
 import os
 import sysconfig
 import traceback
@@ -21,11 +22,17 @@ if TYPE_CHECKING:
 _NOT_THE_USERS = ("<frozen", str(Path(__file__).parents[1]) + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib")))
 
 
+def _projects_engine() -> "Orchestrator | None":
+    """Under `manage.py`, the commands are given the project's engine, with its code loaded."""
+    engine: Orchestrator | None = click.get_current_context().obj
+    return engine
+
+
 def open_engine(modules: Sequence[str] | None = None, **settings: Unpack[Overrides]) -> "Orchestrator":
     """Load the code of `modules`, or of ORCHESTRATOR_MODULES if that is empty. With None, load no code."""
     from orchestrator.client.engine import Orchestrator
 
-    engine = Orchestrator(ModuleType("no workflows"), **settings)
+    engine = _projects_engine() or Orchestrator(ModuleType("no workflows"), **settings)
     click.get_current_context().call_on_close(engine.close)
     if modules is not None:
         for module in modules or engine.settings.module_names:
@@ -49,7 +56,9 @@ def process_engine(
     modules: Sequence[str] | None = None, log_level: str = "INFO", **settings: Unpack[Overrides]
 ) -> "Orchestrator":
     """Return the engine of a long-running command. Logging is set up first, to keep what the modules log on import."""
-    logs.configure(Settings.load(**settings), log_level)
+    project = _projects_engine()
+    if not (project and logging.getLogger().handlers):  # A project's own LOGGING stays.
+        logs.configure(project.settings if project else Settings.load(**settings), log_level)
     return open_engine(modules, **settings)
 
 
@@ -57,7 +66,7 @@ def require_database(engine: "Orchestrator") -> None:
     """Refuse a SQLite file that does not exist. SQLite would create it, and then no run would be found."""
     from orchestrator.client.admin import Admin
 
-    if (path := Admin(engine).missing_file()) is not None:
+    if _projects_engine() is None and (path := Admin(engine).missing_file()) is not None:
         raise SettingsError(
             f"There is no database at {path}. Run this in the directory where `orchestrator dev` "
             "runs, or set ORCHESTRATOR_DATABASE_URL. To make a new database here: orchestrator db upgrade",

@@ -13,6 +13,11 @@ from orchestrator.model.errors import SettingsError
 if TYPE_CHECKING:
     from celery import Celery
 
+_IN_DJANGO = (
+    'Add "orchestrator.django" to INSTALLED_APPS, import `engine` from it in place of making an Orchestrator, '
+    "and run commands as `manage.py orchestrator VERB`."
+)
+
 
 def load_module(name: str) -> ModuleType:
     """Import a module by its dotted name or its file. This makes the working directory importable."""
@@ -25,6 +30,10 @@ def load_module(name: str) -> ModuleType:
         if error.name is None or not f"{name}.".startswith(f"{error.name}."):
             raise  # The module exists, and one of its own imports does not.
         raise SettingsError(f"There is no module {name!r} here. Give a dotted name or a .py file.", "modules") from None
+    except Exception as error:
+        if type(error).__name__ == "AppRegistryNotReady" or "settings are not configured" in str(error):
+            raise SettingsError(f"{name} needs Django, which is not set up yet. {_IN_DJANGO}", "modules") from error
+        raise
 
 
 def load_celery_app(name: str) -> "Celery":

@@ -10,7 +10,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
-from orchestrator.authoring.payloads import fidelity, numbers
+from orchestrator.authoring.payloads import django_models, fidelity, numbers
 from orchestrator.authoring.payloads.core_schemas import Reading, Shape, reading
 from orchestrator.authoring.payloads.pydantic_internals import adapter_of
 from orchestrator.model import documents, marks
@@ -57,9 +57,8 @@ class Codec:
         try:
             return adapter_of(self.annotation)
         except PydanticUserError as error:
-            raise DefinitionError(
-                f"{self.annotation!r} cannot be stored as JSON: {error.message.splitlines()[0]}"
-            ) from None
+            why = django_models.remedy(self.annotation) or error.message.splitlines()[0]
+            raise DefinitionError(f"{self.annotation!r} cannot be stored as JSON: {why}") from None
 
     @cached_property
     def shape(self) -> Shape:
@@ -102,11 +101,11 @@ class Codec:
             if shape.has_marks and fidelity.mark(value, node := documents.parse_marked(text), shape):
                 text = documents.dump(node)
         except ValidationError as error:
-            raise _invalid(error, what) from None
+            raise _holds_a_model(value, what) or _invalid(error, what) from None
         except Invalid:
             raise
         except ValueError as error:
-            raise _unstorable(error, what) from None
+            raise _holds_a_model(value, what) or _unstorable(error, what) from None
         back = self._read(text, f"{what}, once stored as JSON,", restore="sequence" in shape.has)
         if not (self._has_plain_equality and back == value) and (lost := fidelity.loss(value, back)):
             where = f" at {'.'.join(map(str, lost[0]))!r}" if lost[0] else ""
@@ -171,6 +170,11 @@ def _invalid(error: ValidationError, what: str) -> Invalid:
     field = ".".join(map(str, first["loc"]))
     where = f" at {field!r}" if field else ""
     return Invalid(f"The {what} is wrong{where}: {first['msg']}.", field or what)
+
+
+def _holds_a_model(value: object, what: str) -> Invalid | None:
+    remedy = django_models.remedy(value)
+    return Invalid(f"The {what} is refused. {remedy}", what) if remedy else None
 
 
 def _unstorable(error: ValueError, what: str) -> Invalid:

@@ -40,7 +40,7 @@ class _Bars:
             self.progress.stop()
 
 
-def _upgrade(engine: "Orchestrator") -> tuple[str, str | None, str]:
+def upgrade_with_progress(engine: "Orchestrator") -> tuple[str, str | None, str]:
     """Returns the database's name, and its revisions before and after."""
     from orchestrator.client.admin import Admin
 
@@ -54,7 +54,7 @@ def upgrade_own_file(engine: "Orchestrator") -> None:
     from orchestrator.client.admin import Admin
 
     if Admin(engine).uses_sqlite:
-        database, before, after = _upgrade(engine)
+        database, before, after = upgrade_with_progress(engine)
         if before not in (None, after):
             note(f"Upgraded {database} from schema {before} to {after}.")
 
@@ -71,7 +71,7 @@ def upgrade(as_json: bool) -> None:
 
     It is safe to interrupt, to run again, and to run from several processes at once.
     """
-    database, before, after = _upgrade(open_engine())
+    database, before, after = upgrade_with_progress(open_engine())
     if as_json:
         print_json({"database": database, "from": before, "to": after})
     elif before == after:

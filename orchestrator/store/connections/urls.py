@@ -1,7 +1,8 @@
 """Reads a database URL, in SQLAlchemy's form or in libpq's."""
 
 import re
-from urllib.parse import unquote
+from collections.abc import Mapping
+from urllib.parse import unquote, urlsplit
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -33,6 +34,31 @@ def _with_hosts(url: URL, listed: str) -> URL:
         hosts.append(unquote(found[1] or found[2] or ""))
         ports.append(found[3] or "5432")
     return url.update_query_dict({"host": ",".join(hosts), "port": ",".join(ports)})
+
+
+def of_file(path: str | None) -> str:
+    """Return the URL of a SQLite file, which may be given as a `file:` URI. With None, the database is in memory."""
+    if path and path.startswith("file:"):
+        path = unquote(urlsplit(path).path)
+    return URL.create("sqlite", database=path).render_as_string()
+
+
+def of_libpq(parameters: Mapping[str, object]) -> str:
+    """Return the URL for a driver's keyword arguments. Those that libpq does not know are the driver's own."""
+    from psycopg import pq
+
+    known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
+    query = {name: str(value) for name, value in parameters.items() if name in known and value not in (None, "")}
+    query.pop("client_encoding", None)
+    host, port = None, None
+    if re.fullmatch(r"[\w.-]+", query.get("host", "")):
+        host, port = query.pop("host"), int(query.pop("port")) if "port" in query else None
+    elif "port" in query and "," not in query["port"]:  # To libpq, one port serves every host.
+        query["port"] = ",".join([query["port"]] * (query.get("host", "").count(",") + 1))
+    user = query.pop("user", None)
+    password = query.pop("password", None) if user else None
+    url = URL.create("postgresql", user, password, host, port, query.pop("dbname", None), query)
+    return url.render_as_string(hide_password=False)
 
 
 def for_psycopg(url: URL) -> URL:
