@@ -30,8 +30,12 @@ if TYPE_CHECKING:
     from celery import Celery
 
     from orchestrator.runtime.hosts.binding import Binding
+    from orchestrator.store.lending import Lender
 
 R = TypeVar("R")
+
+ALONE = object()
+"""In place of a connection: commit at once, even inside a framework's transaction, because the caller then waits."""
 
 
 class EngineCore(process_hooks.ProcessAware):
@@ -39,6 +43,8 @@ class EngineCore(process_hooks.ProcessAware):
 
     _redirect: ClassVar["Callable[[EngineCore], Runtime] | None"] = None
     """While a test's sandbox is active, this gives the runtime that every engine of the process must use."""
+    _outermost: tuple[Middleware, ...] = ()
+    """A framework's own middleware, which wraps the application's."""
 
     def __init__(
         self,
@@ -64,13 +70,16 @@ class EngineCore(process_hooks.ProcessAware):
         self._inherited: list[Runtime] = []
         for module in [*(modules or self.settings.module_names)] or [sys.modules["__main__"]]:
             self.load(module)
-        self._joined = celery or (load_celery_app(self.settings.celery_app) if self.settings.celery_app else None)
-        if self._joined is not None:
-            from orchestrator.runtime.celery.app import broker_url_of
-
-            self.settings = replace(self.settings, broker_url=broker_url_of(self._joined))
-            self._binding  # noqa: B018 - its workers must know our task before they start
+        self._joined: Celery | None = None
+        if app := celery or (self.settings.celery_app and load_celery_app(self.settings.celery_app)):
+            self._join(app)
         process_hooks.join(self)
+
+    def _join(self, app: "Celery") -> None:
+        from orchestrator.runtime.celery.app import broker_url_of
+
+        self._joined, self.settings = app, replace(self.settings, broker_url=broker_url_of(app))
+        self._binding  # noqa: B018 - its workers must know our task before they start
 
     def load(self, module: "str | ModuleType | Declared | EngineCore") -> None:
         """Add definitions. An engine that is given, or that the module holds, also brings its middleware.
@@ -116,7 +125,7 @@ class EngineCore(process_hooks.ProcessAware):
     def _use_middleware(self, middleware: tuple[Middleware, ...]) -> None:
         self.middleware = middleware
         if self._runtime:
-            self._runtime.chain.install(links_of(middleware))
+            self._runtime.chain.install(links_of((*self._outermost, *middleware)))
 
     @once
     def _binding(self) -> "Binding":
@@ -144,7 +153,8 @@ class EngineCore(process_hooks.ProcessAware):
             with self._lock:
                 if self._runtime is None:
                     runtime = self._new_runtime()
-                    runtime.chain.install(links_of(self.middleware))
+                    runtime.chain.install(links_of((*self._outermost, *self.middleware)))
+                    runtime.lender = self._lender(runtime)
                     self._runtime = runtime
         return self._runtime
 
@@ -158,6 +168,17 @@ class EngineCore(process_hooks.ProcessAware):
             if not self._own_database:  # A test must never reach the database that the environment names.
                 settings = replace(settings, database_url="sqlite://")
         return kind(settings, self.registry, lambda: self.celery, self._joined is not None)
+
+    def _lender(self, runtime: Runtime) -> "Lender":
+        return runtime.lender
+
+    @property
+    def is_in_transaction(self) -> bool:
+        """Whether a start or a signal would now join a framework's transaction, without being given a connection."""
+        return False
+
+    def check_readable(self, workflow_id: str, run_id: str | None, waits: bool) -> None:
+        """Refuse to read a run, or to wait for it, if such a transaction stands in the way."""
 
     @property
     def catalog(self) -> Catalog:
@@ -193,10 +214,13 @@ class EngineCore(process_hooks.ProcessAware):
 
     def commit(self, command: Command[R], connection: object = None) -> R:
         runtime = self.runtime
-        commit = runtime.call if connection is None else partial(self._commit_with, connection)
+        commit = self._committing(runtime, connection)
         with explaining_damage():
             reply: R = runtime.chain.command(command, commit)
         return reply
+
+    def _committing(self, runtime: Runtime, connection: object) -> Callable[[Command[Any]], Any]:
+        return runtime.call if connection is None or connection is ALONE else partial(self._commit_with, connection)
 
     def _commit_with(self, connection: object, command: Command[R]) -> R:
         with exclusively(connection):  # Otherwise, one call's rollback to its savepoint could undo another's work.

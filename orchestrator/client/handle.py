@@ -8,6 +8,7 @@ from typing import Any, TypeVar, overload
 from orchestrator.authoring.payloads.codec import ANY, Stored, dump_given
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.client import starts, updates
+from orchestrator.client.core import ALONE
 from orchestrator.client.read_handle import ReadHandle
 from orchestrator.model import commands
 from orchestrator.model.bounds import SECOND, check_name, micros
@@ -61,12 +62,13 @@ class RunHandle(ReadHandle[R]):
         connection: object = None,
     ) -> None:
         """Returns once the signal is committed. With `keep`, it waits for the workflow's next run if none is open."""
+        is_joined = self.engine.is_in_transaction if connection is None else connection is not ALONE
         if isinstance(signal, str):
-            payload = self._checked(signal, payload, may_be_absent=keep or connection is not None)
+            payload = self._checked(signal, payload, may_be_absent=keep or is_joined)
         delivery = starts.delivery(signal, payload, starts.check_key(idempotency_key))
         asked_at = time.monotonic()
         receiver = self.engine.commit(commands.SendSignal(self._target, delivery, keep), connection)
-        if receiver and receiver == self.run_id and connection is None:  # A caller's own commit is not announced.
+        if receiver and receiver == self.run_id and not is_joined:  # A caller's own commit is not announced.
             self._open_at = asked_at
 
     def _checked(self, signal: str, payload: Any, may_be_absent: bool = False) -> Any:
@@ -109,7 +111,7 @@ class RunHandle(ReadHandle[R]):
         signal, codec = (update, ANY) if isinstance(update, str) else (update.signal, update.reply)
         name, key = update if isinstance(update, str) else update.name, idempotency_key or new_id()
         left = None if timeout is None else micros(timeout, "timeout") / SECOND
-        self.signal(signal, payload, idempotency_key=key)
+        self.signal(signal, payload, idempotency_key=key, connection=ALONE)
         return codec.load(updates.answer(self.reader, name, key, left), f"reply to {name!r}")
 
     def cancel(self, reason: str | None = None) -> bool:

@@ -50,6 +50,7 @@ class ReadHandle(Generic[R]):
 
     @property
     def reader(self) -> RunReader:
+        self.engine.check_readable(self.workflow_id, self.run_id, waits=False)
         return RunReader(self.engine.runtime, self.workflow_id, self.run_id, follows=self.created)
 
     def row(self, follow: bool = False) -> Run:
@@ -63,6 +64,8 @@ class ReadHandle(Generic[R]):
     def wait(self, timeout: timedelta | None = None) -> Run:
         """The run once it has closed, or as it stands when the timeout passes."""
         left = None if timeout is None else micros(timeout, "timeout") / SECOND
+        if left != 0:
+            self.engine.check_readable(self.workflow_id, self.run_id, waits=True)
         runtime = self.engine.runtime
         run, open_at = None, self._open_at
         if time.monotonic() - open_at > MEMORY_SECONDS:

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from orchestrator.runtime.worker.executor import Executor
     from orchestrator.runtime.worker.host import Host
     from orchestrator.runtime.worker.worker import Worker
+    from orchestrator.store.lending import Lender
 
 Reply = TypeVar("Reply")
 
@@ -71,6 +72,7 @@ class Runtime:
         self.lease = int(settings.lease_seconds * SECOND)
         self.threads = mode.threads(max(settings.lease_seconds, LEAST_STUCK_SECONDS))
         self.store = mode.open_store(settings)
+        self.lender: Lender = self.store.lending
         self.clock = mode.clock(self.store)
         self.dispatcher = mode.dispatcher(settings, lambda: self.broker)
         self.transactor = Transactor(self.store, self.clock, self.dispatcher.sends)

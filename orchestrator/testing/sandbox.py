@@ -1,10 +1,11 @@
 """`Sandbox`: the engine that the `workflows` fixture gives to a test."""
 
+import sys
 from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from types import ModuleType
-from typing import Any, ParamSpec, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast, overload
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection
@@ -30,6 +31,10 @@ from orchestrator.testing.recording import Call, InjectedFailure, Injection, Rec
 from orchestrator.testing.runtime import Published, SandboxRuntime
 from orchestrator.testing.stubs import StubbingRegistry
 from orchestrator.testing.waits import PostOffice
+
+if TYPE_CHECKING:
+    from orchestrator.store.lending import Lender
+    from orchestrator.testing.django import ShareConnections
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -60,13 +65,32 @@ class Sandbox(Orchestrator):
         self.middleware = check_middleware(middleware)
         self._served: WeakKeyDictionary[EngineCore, int] = WeakKeyDictionary()  # With each one's registry's revision.
         self._outer: list[Callable[[EngineCore], Runtime] | None] = []
+        self._django: ShareConnections | None = None
+        self._project: EngineCore | None = None
+        if (django_apps := sys.modules.get("django.apps")) and django_apps.apps.ready:
+            from orchestrator.testing import django
+
+            self._django, self._project = django.ShareConnections(), django.project_engine()
+            self._outermost = (self._django,)
         for module in modules:
             self.load(module)
+        if self._project:
+            self._serve(self._project)
 
     def __enter__(self) -> Self:
         self._outer.append(EngineCore._redirect)
         EngineCore._redirect = self._runtime_for
         return self
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            if self._django:
+                self._django.close()
+
+    def _lender(self, runtime: Runtime) -> "Lender":
+        return self._project._lender(runtime) if self._project else runtime.lender
 
     def __exit__(self, *_: object) -> None:
         try:
@@ -78,6 +102,10 @@ class Sandbox(Orchestrator):
         """The application's engine brings its definitions and middleware. Its schedules stay out of the test."""
         if isinstance(engine, Sandbox):
             return engine._own_runtime()
+        self._serve(engine)
+        return self._own_runtime()
+
+    def _serve(self, engine: EngineCore) -> None:
         if self._served.get(engine) != engine.registry.revision:
             engine.registry.rescan()
             self.registry.add(engine.registry.declared())
@@ -85,7 +113,6 @@ class Sandbox(Orchestrator):
                 self._take_extensions(engine)
             self._served[engine] = engine.registry.revision
             self._offer_again()
-        return self._own_runtime()
 
     def _take_extensions(self, other: EngineCore) -> None:
         """An application's factory may make many engines in one test. The first that has middleware supplies it."""
