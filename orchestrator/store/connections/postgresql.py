@@ -38,7 +38,7 @@ class Postgresql:
             pool_timeout=POOL_SECONDS,
             pool_pre_ping=True,
         )
-        event.listen(self._pool, "handle_error", _drop_read_only_sessions)
+        event.listen(self._pool, "handle_error", drop_read_only_sessions)
         dialect = self._pool.dialect
         self._server = Server(dict(dialect.create_connect_args(self._pool.url)[1]), min(max(lease_seconds / 5, 0.5), 3))
         self._in_schema = self._pool.execution_options(schema_translate_map={None: schema}) if schema else self._pool
@@ -134,7 +134,7 @@ class Postgresql:
         self._pool.dispose()
 
 
-def _drop_read_only_sessions(context: ExceptionContext) -> None:
+def drop_read_only_sessions(context: ExceptionContext) -> None:
     """A session on a demoted primary, or one that began in a read-only spell, never becomes writable again."""
     if errors.code_of(context.original_exception) == errors.READ_ONLY:
         context.is_disconnect = True

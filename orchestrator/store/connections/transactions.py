@@ -8,6 +8,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from orchestrator.model.errors import DefinitionError
 
+MUST_STAY_OPEN = "A transactional task must not commit, roll back or close its connection."
+
 
 @contextmanager
 def transaction(execute: Callable[[str], object], begin: str) -> Iterator[None]:
@@ -35,7 +37,7 @@ def kept_open(connection: Connection) -> Iterator[None]:
     """
 
     def refuse() -> None:
-        raise DefinitionError("A transactional task must not commit, roll back or close its connection.")
+        raise DefinitionError(MUST_STAY_OPEN)
 
     names = ("commit", "rollback", "close")
     vars(connection).update(dict.fromkeys(names, refuse))
