@@ -10,6 +10,7 @@ their own text is escaped where it looks like a mark.
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 
@@ -19,11 +20,17 @@ from orchestrator.model.spec import Ref
 
 LARGE = f'"{marks.PREFIX}large:'
 SEALED = f'"{marks.PREFIX}sealed:'
+SEALED_BYTES = b"\0sealed:"
+"""It begins a large payload's stored bytes if they are encrypted."""
+MENTION = re.compile(r"\$o:large:[\w:.-]+")
+"""A sealed value ends with the references that it holds, so that their owners are known without the key."""
+SEALED_BODY = r"\$o:sealed:[0-9a-f]{8}:[\w-]{16}:[\w+/=]++(?: \$o:large:[\w:.-]++)*+"
 _FILL = f'{{"{marks.PREFIX}fill":'
 
 _REFERENCE = re.compile(rf'{marks.OPENING}large:([\w:.-]+)"')
 _SEALED = re.compile(rf"{marks.OPENING}sealed:")
 _ANY = re.compile(rf'{marks.OPENING}(?:large:|sealed:|fill")')
+_SEALED_TEXT = re.compile(f'"{SEALED_BODY}"')
 
 _decode_fill = msgspec.json.Decoder(dict[str, tuple[msgspec.Raw, list[tuple[Ref, msgspec.Raw]]]]).decode
 
@@ -43,6 +50,11 @@ def found_in(document: str) -> bool:
 
 def has_sealed(document: str) -> bool:
     return marks.found_in(document) and _SEALED.search(document) is not None
+
+
+def masked(text: str) -> str:
+    """Return a text for people, such as an error's message, with a placeholder for each part that is sealed."""
+    return _SEALED_TEXT.sub(marks.SEALED_PLACEHOLDER, text) if SEALED in text else text
 
 
 def is_envelope(document: str) -> bool:
@@ -67,6 +79,14 @@ def open(document: str, load: Callable[[str], str]) -> str:
     if whole := _REFERENCE.fullmatch(document):  # This spares a large value a copy.
         return open(load(whole[1]), load)
     return filled(_REFERENCE.sub(lambda found: open(load(found[1]), load), document))
+
+
+def filled_if_possible(document: str) -> str:
+    """A path that leads nowhere is left for the reader of the document to report."""
+    if _FILL in document and not (has_sealed(document) or references_in(document)):
+        with suppress(Invalid, msgspec.DecodeError):
+            return filled(document)
+    return document
 
 
 def filled(document: str) -> str:

@@ -30,8 +30,13 @@ class Sealed(Unfit):
     """The data is encrypted, and this process lacks the key."""
 
     def __init__(self, message: str = "", field: str | None = None) -> None:
-        remedy = "Set ORCHESTRATOR_ENCRYPTION_KEYS to the keys that the rest of the cluster has."
-        super().__init__(message or f"The data is sealed with a key that this process does not have. {remedy}", field)
+        problem = message or "The data is sealed with a key that this process does not have, or it is damaged."
+        remedy = " Set ORCHESTRATOR_ENCRYPTION_KEYS to the keys that the rest of the cluster has."
+        super().__init__(problem.removesuffix(remedy) + remedy, field)
+
+    @classmethod
+    def by(cls, key_ids: Iterable[str], subject: str) -> "Sealed":
+        return cls(f"{subject} is sealed with the key {', '.join(key_ids)}, which this process does not have.")
 
 
 class DefinitionError(Invalid):

@@ -1,10 +1,30 @@
 """The keys by which nodes share a limit or a rate, and starts share a debounce."""
 
 from hashlib import blake2s
+from typing import Protocol
 
 from orchestrator.model.failure import storable
 
 LONGEST_KEY = 200
+RATE_PREFIX = "rate/"  # It begins the name of a rate's key state.
+
+
+class Secrecy(Protocol):
+    """What the coordinator must know of encryption. The store seals and opens values by itself."""
+
+    is_active: bool
+    is_locked: bool
+    """The cluster's data is sealed, and this process lacks the key."""
+
+    def conceal(self, scope: str, key: str) -> str:
+        """Return the keyed hash that is stored in place of a limit's or a debounce's key."""
+
+    def require_key(self) -> None:
+        """Raise `Sealed` if the process is locked."""
+
+
+def debounce_scope(workflow: str) -> str:
+    return f"debounce/{workflow}"
 
 
 def key_of(scope: str, text: str) -> str:

@@ -33,6 +33,9 @@ TUPLE = f"{PREFIX}tuple"
 SET = f"{PREFIX}set"
 NUMBER = f"{PREFIX}number:"
 ZONE = f"{PREFIX}zone="
+SEALED_PLACEHOLDER = "<sealed>"
+SEALED_PLACEHOLDER = "<sealed>"
+SEALED_PLACEHOLDER = "<sealed>"
 DATA_URL = "data:;base64,"
 """Begins the plain form of binary data in a place whose encoding is UTF-8. It is read as bytes in any such place."""
 
@@ -48,6 +51,8 @@ _LOOKALIKE = re.compile(OPENING)
 _LABELS = r"base64|utf8|hex|text|decimal|datetime|zone=[\w/+-]+"
 _STATE = re.compile(rf',"\$o:(?:unset":\[(?:{_STRING},?)*+\]|tuple"|set")')
 _LABEL = re.compile(rf"{OPENING}(?:{_LABELS}):")
+_SEALED = re.compile(rf'{OPENING}sealed:[^"]*"')
+_SEALED = re.compile(rf'{OPENING}sealed:[^"]*"')
 _NUMBER = re.compile(rf'{OPENING}number:([-+.\deE]+)"')
 _STRING_OR_NUMBER = re.compile(rf"{_STRING}|(-?\d[-+.\deE]*)")
 _BYTES = re.compile(rf"{OPENING}(?:base64|utf8|hex):")
@@ -68,6 +73,8 @@ def plain(document: str) -> str:
     """Return a stored document as plain JSON."""
     if not found_in(document):
         return document
+    document = _SEALED.sub(f'"{SEALED_PLACEHOLDER}"', document)
+    document = _SEALED.sub(f'"{SEALED_PLACEHOLDER}"', document)
     return _LABEL.sub('"', without_state(replace_numbers(document, str) if NUMBER in document else document))
 
 
