@@ -56,6 +56,8 @@ async def use_the_verbs(aio):
     assert (await counting.wait()).status is Status.CANCELED
     with pytest.raises(NotFound):
         await aio.run("nobody").describe()
+    with pytest.raises(NotFound):
+        await aio.run("nobody").events()
 
     await aio.schedules.create("daily", loud("e"), every=days(1), paused=True)
     assert await (await aio.schedules.run_now("daily")).result() == "E"
@@ -116,6 +118,15 @@ async def test_waits_hold_no_thread_and_a_cancel_leaves_nothing_behind(idle):
     await asyncio.wait(calls)
     assert all(call.cancelled() for call in calls)
     assert (watcher.waiter_count, watcher.follower_count, greenlets()) == (0, 0, before)
+
+
+@on_sqlite
+async def test_a_stream_that_is_left_early_stops_listening(idle):
+    run = await idle.aio.start(gated())
+    async for _ in await run.events():
+        assert idle.runtime.watcher.follower_count == 1
+        break
+    await until(lambda: idle.runtime.watcher.follower_count == 0)
 
 
 @on_sqlite

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from orchestrator.bridge import Bridge
 from orchestrator.client.core import EngineCore
@@ -57,15 +57,44 @@ def on_thread(verb: Verb[P, T]) -> AsyncVerb[P, T]:
     return awaited
 
 
-def streamed(verb: Verb[P, Generator[T, None, None]]) -> Verb[P, AsyncGenerator[T, None]]:
+class AsyncStream(Generic[T]):
+    """An async iterator. Awaiting it is optional, and raises any refusal then, and not at the first item."""
+
+    def __init__(self, bridge: Bridge, open: Callable[[], Generator[T, None, None]]) -> None:
+        self._bridge, self._open = bridge, open
+        self._items: AsyncGenerator[T, None] | None = None
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self._opened().__await__()
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        return await anext(await self._opened())
+
+    async def aclose(self) -> None:
+        if self._items:
+            await self._items.aclose()
+
+    async def _opened(self) -> AsyncGenerator[T, None]:
+        self._items = self._items or _each(self._bridge, await self._bridge.run(self._open))
+        return self._items
+
+
+async def _each(bridge: Bridge, items: Generator[T, None, None]) -> AsyncGenerator[T, None]:
+    with closing(items):
+        while (item := await bridge.run(next, items, _END)) is not _END:
+            yield item
+
+
+def streamed(verb: Verb[P, Generator[T, None, None]]) -> Verb[P, AsyncStream[T]]:
     """For a verb that returns a generator. It runs as with `on_loop`."""
 
     @wraps(verb)
-    async def stream(self: AsyncForm, /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T, None]:
-        bridge = self._bridge
-        with closing(await bridge.run(getattr(self.sync, verb.__name__), *args, **kwargs)) as items:
-            while (item := await bridge.run(next, items, _END)) is not _END:
-                yield item
+    def stream(self: AsyncForm, /, *args: P.args, **kwargs: P.kwargs) -> AsyncStream[T]:
+        return AsyncStream(self._bridge, partial(getattr(self.sync, verb.__name__), *args, **kwargs))
 
     return stream
 

@@ -1,11 +1,10 @@
 """The handle of a run, for asyncio."""
 
-from collections.abc import AsyncGenerator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from orchestrator.authoring.signals import Signal, Update
-from orchestrator.client.aio.forms import AsyncForm, AsyncVerb, P, on_loop, on_thread, streamed
+from orchestrator.client.aio.forms import AsyncForm, AsyncStream, AsyncVerb, P, on_loop, on_thread, streamed
 from orchestrator.client.filters import Values
 from orchestrator.client.handle import RunHandle
 from orchestrator.model.state import Status
@@ -148,7 +147,7 @@ class AsyncRunHandle(GivesHandles, Generic[R]):
         @overload
         def events(
             self, after: int | str = 0, *, types: Values = None, children: bool = False
-        ) -> AsyncGenerator[HistoryEvent, None]: ...
+        ) -> AsyncStream[HistoryEvent]: ...
         @overload
         def events(
             self, after: int | str = 0, *, types: Values = None, children: bool = False, idle: timedelta
