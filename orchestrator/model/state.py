@@ -132,6 +132,10 @@ class NodeInfo(Struct, omit_defaults=True, gc=False):
     half_undone: bool = False  # An undo was cut short, or ran before the late success was known.
     reverses: int | None = None  # In an undo run, this is the step of the other run that this node undoes.
     halted: bool = False  # The node ended because it was no longer wanted, and has no outcome of its own.
+    unwanted: bool = False  # It was canceled, although it may have had to finish its attempt.
+    shielded: bool = False  # It goes on when its run is stopped.
+    interrupted: bool = False  # It was open when its run stopped, so its script's clean-up waits for it to settle.
+    heard: int = 0  # A script that waits for several things heard of it, or gave it up, in this yield.
     carried: bool = False  # A reset copied the node, and has yet to resolve its edges or to start it.
     child: str | None = None  # This is the workflow id of the node's child.
     child_run: str | None = None  # This is the child's last run. It is set if the child's own undos undo this step.
@@ -174,10 +178,19 @@ class LastTask(Struct, array_like=True, gc=False):
 class ScriptInfo(Struct, omit_defaults=True):
     decisions: int = 0
     yield_number: int = msgspec.field(default=0, name="turn")  # The script has made this many yields.
-    awaited: int | None = None  # The outcome of this node ends the current yield.
+    awaited: int | None = None  # The script waits for this node, and for no other.
     handles: tuple[str, ...] = ()  # The script has a handler for each of these signals.
     flags: dict[str, int] = {}
     next_args: str | None = None  # If the script continues as new, this is the next run's input.
+
+    concurrent_from: int = 0  # Since this yield the script has not always waited for just one step, and has `news`.
+    news: list[tuple[int, int]] = []  # It has yet to hear of these outcomes. Each is an event's id and a node.
+
+    stop_yield: int = 0  # This yield begins with the CancelledError that stops the script.
+    stopped_at: int = 0
+    cleaning: bool = False  # The run is stopping, but the script may still begin steps.
+    settling: int = 0  # The clean-up waits for this many interrupted nodes.
+    failed: bool = False  # One of its own handlers stopped the run.
 
 
 class Span(NamedTuple):
