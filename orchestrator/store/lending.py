@@ -1,7 +1,7 @@
 """The transactions that transactional tasks write in, and what their errors mean."""
 
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
@@ -10,6 +10,9 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.store.access import Part
 from orchestrator.store.connections import errors
 from orchestrator.store.connections.errors import code_of, is_outage
+
+if TYPE_CHECKING:
+    from orchestrator.store.connections.lent_async import AsyncPool, AsyncViews
 
 _SERIALIZATION_FAILURE = "40001"
 _CONFLICT_REMEDY = (
@@ -68,6 +71,19 @@ class Lending(Part):
             return None
         remedy = f" {_CONFLICT_REMEDY}" if code_of(error) == _SERIALIZATION_FAILURE else ""
         return f"{str(error.orig).strip().removesuffix('.')}.{remedy}"
+
+    def is_outage(self, error: BaseException) -> bool:
+        return is_outage(error)
+
+    def new_async_pool(self) -> "AsyncPool":
+        from orchestrator.store.connections.lent_async import AsyncPool  # Few workers need it.
+
+        return AsyncPool(self._access.database.url)
+
+    def new_async_views(self) -> "AsyncViews":
+        from orchestrator.store.connections.lent_async import AsyncViews
+
+        return AsyncViews()
 
 
 def _wrapped(error: BaseException, driver_error: type[Exception] | None) -> BaseException:

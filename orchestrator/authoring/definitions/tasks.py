@@ -70,8 +70,6 @@ class Task(Declared, Generic[P, R]):
             raise DefinitionError(f"{self.name} needs Retry(attempts={retry!r}), not a bare {retry!r}.")
         self._spec.retry = retry.spec()
         self.transactional = options.get("transactional", False)
-        if self.transactional and inspect.iscoroutinefunction(fn):
-            raise DefinitionError(f"{self.name} is transactional, so it cannot be async: its connection is not.")
         if "undo" in options:
             undo = self._companion(options["undo"], Ref(("result",), OWNER))
             self._spec.undo = replace(undo, in_doubt=options.get("undo_in_doubt", False))

@@ -21,6 +21,7 @@ from orchestrator.runtime.worker.script_run import deciding_run
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
+    from sqlalchemy.ext.asyncio import AsyncConnection
 
     from orchestrator.authoring.registry import Registry
     from orchestrator.authoring.signals import Signal
@@ -58,6 +59,7 @@ class Transaction:
     events: list[str] | None  # Progress events wait here, if they cannot be stored while the transaction is open.
     storing: list[threading.Event] = field(default_factory=list)  # Each is set when an event that was sent is stored.
     error: BaseException | None = None  # The handler has raised this.
+    awaited: "AsyncConnection | None" = None  # An async task writes through this.
 
 
 def _document(value: object, what: str, *, is_message: bool = False) -> str:
@@ -197,10 +199,19 @@ class Context:
 
     @property
     def connection(self) -> "Connection":
-        """In a transactional task: writes through it commit with the outcome. Do not commit or close it."""
+        """In a transactional task: writes through it commit with the outcome. Do not commit or close it.
+
+        In an async task it is an `AsyncConnection`, which type checkers know as `async_connection`.
+        """
         if self.transaction is None:
             raise DefinitionError(f"{self.claim.action} has no connection. Declare it @task(transactional=True).")
-        return self.transaction.connection
+        return cast("Connection", self.transaction.awaited or self.transaction.connection)
+
+    @property
+    def async_connection(self) -> "AsyncConnection":
+        if self.transaction and not self.transaction.awaited:
+            raise DefinitionError(f"{self.claim.action} is not an async def, so use current().connection.")
+        return cast("AsyncConnection", self.connection)
 
     def heartbeat(self, progress: object = None) -> None:
         """Show operators how far the task has got. The lease is renewed with or without this."""

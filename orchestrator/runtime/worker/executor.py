@@ -1,5 +1,6 @@
 """Carries one attempt out: a task, a side effect, the building of a graph, or a script's next decision."""
 
+import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -21,6 +22,7 @@ from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker import fixer, reader
 from orchestrator.runtime.worker.async_context import AsyncContext, Ending
 from orchestrator.runtime.worker.context import Context
+from orchestrator.runtime.worker.event_loop import NotBegun
 from orchestrator.runtime.worker.handlers import Handlers
 from orchestrator.runtime.worker.host import Host
 from orchestrator.runtime.worker.isolation import fresh_context
@@ -133,13 +135,28 @@ class Executor:
             return RELEASED
         if context.is_async:
             return self._launch(context, task, values)
-        call = partial(self._call, context, task, values)
-        return partial(self._transactions.run, context, call) if task.transactional else call
+        if task.transactional:
+            in_transaction = self._call_with_view if task.is_async else self._call
+            return partial(self._transactions.run, context, partial(in_transaction, context, task, values))
+        return partial(self._call, context, task, values)
 
     def _launch(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Outcome:
         assert isinstance(context, AsyncContext)
-        context.ended = self.event_loop.launch(context, self._await(context, task, values))
+        attempt = self._await_in_transaction if task.transactional else self._await
+        context.ended = self.event_loop.launch(context, attempt(context, task, values))
         return AWAITED
+
+    async def _await_in_transaction(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Ending:
+        outcome = await self._transactions.run_async(context, partial(self._await, context, task, values))
+        return lambda: outcome
+
+    def _call_with_view(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Outcome:
+        attempt = self._transactions.with_async_view(context, partial(self._await, context, task, values))
+        try:
+            ending: Ending = self.event_loop.run(context, attempt)
+        except (NotBegun, asyncio.CancelledError):  # It was given up before or after its handler, and is rolled back.
+            return RELEASED
+        return ending()
 
     async def _await(self, context: Context, task: Task[..., Any], values: dict[str, Any]) -> Ending:
         call = partial(task.parameters.call, task.code(), values, positional=context.claim.positional)
@@ -158,6 +175,7 @@ class Executor:
 
     def close(self) -> None:
         self._handlers.close()
+        self._transactions.close()
         self.scripts.close()
 
 

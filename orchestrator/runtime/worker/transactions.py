@@ -1,7 +1,10 @@
 """Runs a transactional task. Its writes commit only together with an accepted outcome, so they happen exactly once."""
 
+import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -11,9 +14,13 @@ from orchestrator.model.commits import Commit
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.failure import Failure, storable
 from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.runtime.worker.async_context import Ending
 from orchestrator.runtime.worker.context import Context, Transaction
 from orchestrator.runtime.worker.outcomes import COMMITTED, RELEASED
 from orchestrator.store.store import Store
+
+if TYPE_CHECKING:
+    from orchestrator.store.connections.lent_async import AsyncPool, AsyncViews
 
 log = logging.getLogger("orchestrator.worker")
 
@@ -48,12 +55,8 @@ class Transactions:
                 has_one_writer = self._store.database.is_sqlite
                 context.transaction = transaction = Transaction(connection, [] if has_one_writer else None)
                 commit = self._save(context, transaction, call())
-        except _RollBack as rolled_back:
-            outcome = rolled_back.outcome
-        except Unavailable as outage:  # If it did commit, the claim's token no longer matches, and the release is void.
-            outcome = self._after_outage(context, outage, began=transaction is not None)
-        except Exception as error:  # Examples are a deferred constraint, a conflict and an idle timeout.
-            outcome = Outcome(Verdict.ERRED, failure=self._uncommitted(error))
+        except Exception as error:
+            outcome = self._rolled_back(context, error, isinstance(error, Unavailable))
         else:
             self._announce(commit)
             return COMMITTED
@@ -62,6 +65,56 @@ class Transactions:
         for event in (transaction and transaction.events) or ():
             context.send_event(event)
         return outcome
+
+    async def run_async(self, context: Context, call: Callable[[], Awaitable[Ending]]) -> Outcome:
+        """This is `run` for an async task on PostgreSQL."""
+        try:
+            async with self._pool.transaction() as connection:
+                assert connection.sync_connection
+                context.transaction = transaction = Transaction(connection.sync_connection, None, awaited=connection)
+                outcome = (await call())()
+                context.on_give_up = None  # A cancellation during the commit would leave its result unknown.
+                if transaction.storing:
+                    await asyncio.to_thread(transaction.storing[-1].wait, EVENT_SECONDS)
+                    transaction.storing.clear()
+                commit = await connection.run_sync(lambda _: self._save(context, transaction, outcome))
+        except asyncio.CancelledError:  # It was still waiting for a connection.
+            return RELEASED
+        except Exception as error:
+            is_outage = isinstance(error, Unavailable) or self._store.lending.is_outage(error)
+            return self._rolled_back(context, error, is_outage)
+        else:
+            self._announce(commit)
+            return COMMITTED
+        finally:
+            context.transaction = None
+
+    async def with_async_view(self, context: Context, call: Callable[[], Awaitable[Ending]]) -> Ending:
+        """On SQLite, `run` holds the transaction on its thread, and the coroutine writes in it through a view."""
+        transaction = context.transaction
+        assert transaction
+        async with self._views.of(transaction.connection) as transaction.awaited:
+            return await call()
+
+    @cached_property
+    def _pool(self) -> "AsyncPool":
+        return self._store.lending.new_async_pool()
+
+    @cached_property
+    def _views(self) -> "AsyncViews":
+        return self._store.lending.new_async_views()
+
+    def close(self) -> None:
+        if "_pool" in vars(self):
+            self._pool.close()
+
+    def _rolled_back(self, context: Context, error: Exception, is_outage: bool) -> Outcome:
+        if isinstance(error, _RollBack):
+            return error.outcome
+        if is_outage:  # If it did commit, the claim's token no longer matches, and the release is void.
+            return self._after_outage(context, error, began=context.transaction is not None)
+        # Examples are a deferred constraint, a conflict and an idle timeout.
+        return Outcome(Verdict.ERRED, failure=self._uncommitted(error))
 
     def _save(self, context: Context, transaction: Transaction, outcome: Outcome) -> Commit:
         claim, connection = context.claim, transaction.connection
