@@ -5,8 +5,8 @@ an outcome, so that one which forgets to return or to raise again loses nothing.
 """
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from types import GeneratorType
@@ -112,6 +112,11 @@ def check_middleware(given: Sequence[Middleware]) -> tuple[Middleware, ...]:
                     "To await around async tasks, define async_attempt.",
                     "middleware",
                 )
+        if not inspect.isasyncgenfunction(inspect.unwrap(one.async_attempt)):
+            raise DefinitionError(
+                f"{type(one).__name__}.async_attempt must be an `async def` that yields where the task runs.",
+                "middleware",
+            )
     return tuple(given)
 
 
@@ -119,9 +124,14 @@ def links_of(middleware: Sequence[Middleware]) -> list[chain.Middleware]:
     """Return a link of the chain for each hook that is overridden, so that the others cost nothing."""
     links: list[chain.Middleware] = []
     for one in middleware:
-        for name, link in (("start", _Starts), ("signal", _Signals), ("attempt", _Attempts)):
-            if _overrides(one, name):
-                links.append(link(getattr(one, name)))
+        if _overrides(one, "start"):
+            links.append(_Starts(one.start))
+        if _overrides(one, "signal"):
+            links.append(_Signals(one.signal))
+        if _overrides(one, "async_attempt"):
+            links.append(_AwaitingAttempts(one.attempt, one.async_attempt))
+        elif _overrides(one, "attempt"):
+            links.append(_Attempts(one.attempt))
     return links
 
 
@@ -191,3 +201,37 @@ class _Signals(_Link):
 class _Attempts(_Link):
     def attempt(self, context: chain.RunningAttempt) -> Generator[chain.RunningAttempt, Any, Any]:
         return self._around(context, lambda: context)
+
+
+class _AwaitingAttempts(_Attempts):
+    def __init__(self, hook: Callable[[Any], Any], async_hook: Callable[[Any], Any]) -> None:
+        super().__init__(hook)
+        self._async_hook = async_hook
+
+    async def attempt_async(self, context: chain.RunningAttempt, call: Callable[[], Awaitable[Any]]) -> Any:
+        steps = self._async_hook(context)
+        if isinstance(steps, AbstractAsyncContextManager):
+            steps = _inside_async(steps)
+        if await anext(steps, _ENDED) is _ENDED:
+            return await call()
+        try:
+            result = await call()
+        except BaseException as error:
+            await _resume_async(steps, steps.athrow(error))
+            raise
+        await _resume_async(steps, steps.asend(result))
+        return result
+
+
+async def _inside_async(block: AbstractAsyncContextManager[Any]) -> AsyncIterator[None]:
+    async with block:
+        yield
+
+
+async def _resume_async(steps: Any, resumed: Awaitable[Any]) -> None:
+    try:
+        await resumed
+    except StopAsyncIteration:
+        return
+    await steps.aclose()
+    raise RuntimeError(_ONLY_ONCE)

@@ -7,6 +7,7 @@ or one that is awaited.
 
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextvars import copy_context
+from functools import partial
 from typing import Any, Protocol
 
 from orchestrator.model.commands import Attempt, SendSignal, Started, StartRun
@@ -37,6 +38,10 @@ class Middleware:
         """Wraps the handler of a task or a side effect, inside the attempt's own context, timeout and transaction."""
         return (yield context)
 
+    def attempt_async(self, context: RunningAttempt, call: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        """Wraps the handler of an async task, on the event loop. Override it only if `attempt` would have to await."""
+        return _Passage((self.attempt,), context).around_async(call)
+
 
 Hook = Callable[[Any], Generator[Any, Any, Any]]
 
@@ -45,11 +50,15 @@ class _Hooks:
     """It lists only the hooks that the middleware overrides, so that the others cost nothing."""
 
     def __init__(self, middleware: Sequence[Middleware]) -> None:
-        def named(name: str) -> tuple[Hook, ...]:
-            default = getattr(Middleware, name)
-            return tuple(getattr(one, name) for one in middleware if getattr(type(one), name) is not default)
+        def named(name: str, *others: str) -> tuple[Any, ...]:
+            return tuple(
+                getattr(one, name)
+                for one in middleware
+                if any(getattr(type(one), hook) is not getattr(Middleware, hook) for hook in (name, *others))
+            )
 
-        self.attempt = named("attempt")
+        self.attempt: tuple[Hook, ...] = named("attempt")
+        self.attempt_async = named("attempt_async", "attempt")[::-1]  # The innermost comes first.
         self.by_command: dict[type, tuple[Hook, ...]] = {StartRun: named("start"), SendSignal: named("signal")}
 
 
@@ -76,8 +85,9 @@ class Chain:
 
     def attempt_async(self, context: RunningAttempt, call: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
         """The hooks run on the event loop, in the task that awaits the handler."""
-        hooks = (self._traced if self._is_tracing() else self._plain).attempt
-        return _Passage(hooks, context).around_async(call) if hooks else call()
+        for wrap in (self._traced if self._is_tracing() else self._plain).attempt_async:
+            call = partial(wrap, context, call)
+        return call()
 
     def command(self, command: Any, commit: Callable[[Any], Any]) -> Any:
         """Commands other than starts and signals go straight through."""
