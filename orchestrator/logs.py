@@ -5,6 +5,9 @@ import logging
 import math
 import re
 import sys
+import traceback
+from collections.abc import Iterator
+from copy import copy
 from datetime import UTC, datetime
 
 from orchestrator.runtime.worker.context import running_attempt
@@ -16,6 +19,7 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "run_contex
 # This matches what a terminal would obey, what reorders or breaks a line, and what cannot be encoded. It leaves the
 # line feed out.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_CAUSES = 20
 _WORD = re.compile(r"[\w.@+/:-]+")
 # Celery's records of each message, which it makes at INFO, say nothing that a run's history does not.
 _CHATTY = ("celery", "kombu", "amqp", "alembic", "flower", "tornado")
@@ -56,8 +60,8 @@ class PlainFormatter(logging.Formatter):
         context = (f"{name}={_word(value)}" for name, value in _context_of(record).items())
         place = " ".join(str(part) for part in (workflow_id, node, attempt and f"#{attempt}", *context) if part)
         head = f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname:<7} [{place or record.name}]"
-        text = super().format(record).strip("\n")
-        separator = "\n" if "\n" in record.message.strip("\n") else " "
+        text = super().format(_without_payloads(record)).strip("\n")
+        separator = "\n" if "\n" in record.getMessage().strip("\n") else " "
         return inert(redact(head + separator + text)).replace("\n", "\n    ")
 
 
@@ -71,7 +75,7 @@ class JsonFormatter(logging.Formatter):
         }
         fields |= {name: value for name in _PLACE if (value := getattr(record, name, None)) is not None}
         if record.exc_info:
-            fields["exception"] = self.formatException(record.exc_info)
+            fields["exception"] = _without_payloads(record).exc_text or self.formatException(record.exc_info)
         if not record.name.startswith(_CHATTY):  # Celery attaches whole requests to its records.
             extra = {name: value for name, value in vars(record).items() if name not in _STANDARD}
             fields = fields | extra | fields
@@ -79,6 +83,27 @@ class JsonFormatter(logging.Formatter):
         if context := _context_of(record):
             line["context"] = json.loads(inert_json(context), object_hook=_redacted)
         return inert_json(line)
+
+
+def _without_payloads(record: logging.LogRecord) -> logging.LogRecord:
+    """The message of a step's exception may quote a payload, so only its traceback and its type are shown."""
+    if record.name != "orchestrator.errors" or not record.exc_info or record.exc_info[1] is None:
+        return record
+    record = copy(record)  # Other handlers, such as an error tracker's, get the whole exception.
+    record.exc_text = "".join(_places(record.exc_info[1], set())).rstrip()
+    return record
+
+
+def _places(error: BaseException, seen: set[int]) -> Iterator[str]:
+    seen.add(id(error))
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    for earlier in (cause, *(error.exceptions if isinstance(error, BaseExceptionGroup) else ())):
+        if earlier is not None and id(earlier) not in seen and len(seen) < _MOST_CAUSES:
+            yield from _places(earlier, seen)
+            yield "\nThat led to this:\n\n"
+    yield "Traceback (most recent call last):\n"
+    yield from traceback.format_tb(error.__traceback__)
+    yield f"{type(error).__qualname__}\n"
 
 
 def _context_of(record: logging.LogRecord) -> dict[str, object]:

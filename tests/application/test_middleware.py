@@ -1,7 +1,7 @@
 """An application's middleware."""
 
 import asyncio
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -115,18 +115,14 @@ def test_a_hook_refuses_a_signal_by_any_route_and_nothing_is_stored():
 def test_a_hook_cannot_hide_an_error_or_lose_a_result():
     class Careless(Middleware):
         def start(self, start):
-            try:
+            with suppress(AlreadyStarted):
                 yield
-            except AlreadyStarted:
-                pass
 
         attempt = start
 
         async def async_attempt(self, attempt):
-            try:
+            with suppress(Fail):
                 yield
-            except Fail:
-                pass
 
     with Sandbox(middleware=[Careless()]) as workflows:
         assert workflows.start(flow(1), signal=go, payload=4).result() == 7
