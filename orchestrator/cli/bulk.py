@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,7 +15,7 @@ from orchestrator.cli.output import note, plural, print_json, print_table, say
 from orchestrator.model.errors import Refused
 
 if TYPE_CHECKING:
-    from orchestrator.client.bulk import BulkReport
+    from orchestrator.client.bulk import BulkFailure, BulkReport
     from orchestrator.client.engine import Orchestrator
     from orchestrator.client.filters import Verb
     from orchestrator.client.handle import RunHandle
@@ -56,7 +57,7 @@ def one_or_many(
         return engine.run(target, run_id)
     if run_id:
         raise click.UsageError("--run goes with a workflow id.")
-    with _asking_progress(verb, yes, quiet=as_json) as progress:
+    with showing_progress(partial(_confirm, verb, yes, as_json)) as progress:
         report = engine.bulk(
             verb,
             node=node,
@@ -78,8 +79,8 @@ def one_or_many(
 
 
 @contextmanager
-def _asking_progress(verb: str, yes: bool, quiet: bool) -> Iterator[Callable[[int, int], None]]:
-    """A progress callback that asks for consent when it is first called, so the user agrees to the true count."""
+def showing_progress(first: Callable[[int], None] = lambda total: None) -> Iterator[Callable[[int, int], None]]:
+    """Give a progress callback. It calls `first` before any work, so that the user can agree to the true count."""
     with ExitStack() as stack:
         bar = None
 
@@ -88,7 +89,7 @@ def _asking_progress(verb: str, yes: bool, quiet: bool) -> Iterator[Callable[[in
             if not total:
                 return
             if bar is None:
-                _confirm(verb, total, yes, quiet)
+                first(total)
                 shown = click.progressbar(length=total, show_pos=True, file=sys.stderr, hidden=not sys.stderr.isatty())
                 bar = stack.enter_context(shown)
             bar.update(done - bar.pos)
@@ -100,13 +101,16 @@ def _action(verb: str) -> str:
     return {"undo": "undo the steps in doubt of", "dismiss": "dismiss the doubt of"}.get(verb, verb)
 
 
-def _confirm(verb: str, total: int, yes: bool, quiet: bool) -> None:
-    if yes:
-        if not quiet:
-            note(f"{plural(total, 'run')} to {verb}.")
-        return
+def _confirm(verb: str, yes: bool, quiet: bool, total: int) -> None:
+    if not yes:
+        confirm(f"{_action(verb).capitalize()} {plural(total, 'run')}?")
+    elif not quiet:
+        note(f"{plural(total, 'run')} to {verb}.")
+
+
+def confirm(question: str) -> None:
     with suppress(click.Abort):  # Click aborts when there is no terminal to ask at.
-        if click.confirm(f"{_action(verb).capitalize()} {plural(total, 'run')}?", err=True):
+        if click.confirm(question, err=True):
             return
     raise Refused("Nothing was changed. Answer y, or pass --yes.")
 
@@ -115,7 +119,11 @@ def _print_report(report: "BulkReport") -> None:
     counts = {"changed": report.changed, "unchanged": report.unchanged, "refused": len(report.failures)}
     outcome = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     say(f"{plural(report.matched, 'run')} matched{f': {outcome}' if outcome else ''}.")
-    if report.failures:
-        print_table(("Workflow id", "Error"), [(f.workflow_id, f.error) for f in report.failures[:MOST_FAILURES_SHOWN]])
-    if len(report.failures) > MOST_FAILURES_SHOWN:
-        note(f"And {len(report.failures) - MOST_FAILURES_SHOWN:,} more. --json lists them all.")
+    print_failures(report.failures)
+
+
+def print_failures(failures: "list[BulkFailure]") -> None:
+    if failures:
+        print_table(("Workflow id", "Error"), [(f.workflow_id, f.error) for f in failures[:MOST_FAILURES_SHOWN]])
+    if len(failures) > MOST_FAILURES_SHOWN:
+        note(f"And {len(failures) - MOST_FAILURES_SHOWN:,} more. --json lists them all.")

@@ -16,6 +16,7 @@ MAX_TAGS = 64
 MAX_PRIORITY = 100
 
 SECOND = 1_000_000
+GENERATED_KEY = "generated-"  # The idempotency key of a signal begins with this if its sender gave none.
 LONGEST_DURATION = timedelta(days=365 * 7000)  # A due time must stay within what a datetime can show.
 
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')

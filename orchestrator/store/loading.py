@@ -39,6 +39,7 @@ from orchestrator.store.sql import Joined, Prepared, Runner, Size, constant, giv
 from orchestrator.store.tables import (
     archived_runs,
     archived_signals,
+    deleted_runs,
     key_states,
     nodes,
     rate_waiters,
@@ -87,7 +88,23 @@ _LATEST = Prepared(
     )
 )
 _PREVIOUS = Prepared(select(_newest(lambda table: table.c.generation < bindparam("generation"))))
-_STARTED_WITH = Prepared(select(_newest(lambda table: table.c.key == bindparam("key"))))
+_deleted = deleted_runs.c
+_deleted_with_key = select(_deleted.id).where(_deleted.workflow_id == _named, _deleted.key == bindparam("key"))
+_STARTED_WITH = Prepared(
+    select(
+        func.coalesce(
+            _newest(lambda table: table.c.key == bindparam("key")),
+            _deleted_with_key.limit(literal_column("1")).scalar_subquery(),
+        )
+    )
+)
+_in_its_chain = (
+    _newest_in(table, _deleted.workflow_id, table.c.first_run_id == _deleted.first_run_id)
+    for table in (runs, archived_runs)
+)
+_HEIR = Prepared(
+    select(func.coalesce(*_in_its_chain)).select_from(deleted_runs).where(_deleted.id == bindparam("run_id"))
+)
 _archived = select(archived_runs).where(archived_runs.c.workflow_id == _named)
 _LATEST_ARCHIVED = Prepared(_archived.order_by(archived_runs.c.generation.desc()).limit(literal_column("1")))
 _NAMED_ARCHIVED = Prepared(_archived.where(archived_runs.c.id == bindparam("run_id")))
@@ -224,6 +241,11 @@ class SqlSource:
 
     def started_with(self, workflow_id: str, key: str) -> str | None:
         rows = _STARTED_WITH(self._connection, workflow_id=workflow_id, key=key)
+        return rows[0][0] if rows else None
+
+    def heir(self, run_id: str) -> str | None:
+        """Return the latest run of a deleted run's chain."""
+        rows = _HEIR(self._connection, run_id=run_id)
         return rows[0][0] if rows else None
 
     def children(self, run_id: str, only_open: bool) -> list[str]:

@@ -48,6 +48,10 @@ def start(batch: Batch, source: Run, undos: dict[int, DeclaredSpec], parent: Run
 def undo_child(batch: Batch, run: Run, node: Node) -> None:
     """Begin the undo of a step that asked for its child's own undos."""
     closed = batch.find_run(node.info.child_run) if node.info.child_run else None
+    if node.info.child_run and closed is None:
+        raise Conflict(
+            "The child has been erased, so its undos are not known. Reverse it yourself, and skip this undo."
+        )
     child = closed and runs.find(batch, Target(closed.workflow_id, closed.id))
     if child and child.status is Status.RUNNING:
         raise Conflict(

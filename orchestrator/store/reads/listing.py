@@ -28,7 +28,7 @@ from orchestrator.store.reads.conditions import (
 )
 from orchestrator.store.rows import IS_RUN, to_listed_run
 from orchestrator.store.sql import constant, given
-from orchestrator.store.tables import LIVE, RunTables, archived_runs, runs, tags
+from orchestrator.store.tables import ARCHIVE, LIVE, RunTables, archived_runs, runs, tags
 
 Position = Sequence[Tag | None]
 """A run's values for the sort keys."""
@@ -204,6 +204,11 @@ def _last_failures(connection: Connection, nodes: Table, listed: Sequence[Run]) 
 def first_tag_name(connection: Connection, at_least: str) -> str | None:
     name: str | None = connection.scalar(select(func.min(tags.c.name)).where(tags.c.name >= at_least))
     return name
+
+
+def is_archived_tag(connection: Connection, name: str) -> bool:
+    """This may scan the archive's tags."""
+    return bool(connection.scalar(select(exists().where(ARCHIVE.tags.c.name == name))))
 
 
 def tag_names(connection: Connection, most: int) -> list[str]:
