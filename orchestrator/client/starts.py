@@ -23,7 +23,7 @@ from orchestrator.model import documents
 from orchestrator.model.bounds import MAX_NAME, MAX_TAGS, check_name, micros
 from orchestrator.model.commands import Delivery, IfClosed, IfOpen, StartRun
 from orchestrator.model.errors import Invalid, TooLarge, nearest
-from orchestrator.model.keys import key_of
+from orchestrator.model.keys import debounce_scope, key_of
 from orchestrator.model.spec import ChildSpec, DebounceSpec, Kind, LimitSpec, Plan
 from orchestrator.model.state import Tag
 from orchestrator.runtime.clock import new_id
@@ -173,7 +173,7 @@ def _with_key(limit: LimitSpec | None, args: str) -> LimitSpec | None:
 
 
 def _debounce_key(spec: ChildSpec, debounce: DebounceSpec) -> str:
-    scope = f"debounce/{spec.action}"
+    scope = debounce_scope(spec.action)
     return key_of(scope, documents.render(debounce.key, spec.args)) if debounce.key else scope
 
 

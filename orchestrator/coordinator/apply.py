@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from orchestrator.coordinator import advance, attempts, claims, hooks, operations, starts, timers
+from orchestrator.coordinator import advance, attempts, claims, hooks, operations, secrecy, starts, timers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt_verbs
 from orchestrator.model import commands
@@ -76,7 +76,10 @@ def apply(batch: Batch, command: Command[Reply]) -> Reply:
     """Carry out a prepared command and all that follows from it."""
     if batch.locked:
         _refuse_if_locked(batch, command)
-    batch.actor = command.actor if isinstance(command, commands.Request) else None
+    batch.actor = None
+    if isinstance(command, commands.Request):
+        batch.actor = command.actor
+        secrecy.refuse_without_key(batch, command)
     closed = len(batch.closed)
     reply: Reply = _RULES[type(command)](batch, command)
     advance.drain(batch)

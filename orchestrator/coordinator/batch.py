@@ -14,6 +14,7 @@ from orchestrator.model.commits import Activity, Commit, RunChanges
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.hooks import Happening, HookSpec
+from orchestrator.model.keys import Secrecy
 from orchestrator.model.spec import ROOT, StartSpec
 from orchestrator.model.state import FINAL, KeyState, Message, Node, Run, Status, StoredSignal, Waiter
 from orchestrator.model.values import Inputs, Lookup
@@ -64,12 +65,13 @@ class Batch:
         sends: bool = True,
         repeated: bool = False,
         *,
+        secrecy: Secrecy,
         confined: bool = False,
         locked: Collection[str] = (),
         hooks: Callable[["Batch"], Sequence[HookSpec]] = lambda _: (),
     ) -> None:
         self.source = source
-        self.payloads = payloads
+        self.payloads, self.secrecy = payloads, secrecy
         self.actor: str | None = None  # This is who made the request that is being carried out.
         self.now = now
         self.new_id = new_id

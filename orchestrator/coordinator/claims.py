@@ -48,6 +48,8 @@ def claim(batch: Batch, command: Claim) -> Claimed:
 
 
 def _knows(claimant: Claimant, run: Run, node: Node) -> bool:
+    if run.info.key_ids:  # This process lacks a key to the run.
+        return False
     spec = node.spec
     if isinstance(spec, TaskSpec):
         known, name, wanted = claimant.tasks, spec.action, spec.home

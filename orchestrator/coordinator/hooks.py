@@ -43,7 +43,7 @@ def _start(batch: Batch, hook: HookSpec, happening: Happening) -> None:
     run = runs.reserve(batch, f"{hook.name[: MAX_NAME - len(run_id) - 1]}-{run_id}", run_id, None)
     run.key, info = run_id, run.info
     info.tags, info.hooks = {HOOK_TAG: source.workflow_id}, (*source.info.hooks, hook.name)
-    info.trace, info.context = source.info.trace, source.info.context
+    info.trace, info.context, info.key_ids = source.info.trace, source.info.context, source.info.key_ids
     args = batch.payloads.compose({hook.parameter: _event(batch, happening)})
     root = runs.open_run(batch, run, StartSpec("start", hook.name, queue=hook.task.queue, args=args))
     name = f"({hook.name})" if hook.name == root.spec.name else hook.name

@@ -2,13 +2,14 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import backlog, nodes, runs, signals
+from orchestrator.coordinator import backlog, nodes, runs, secrecy, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.limits import debounce
 from orchestrator.model.bounds import SECOND, check_name
 from orchestrator.model.commands import IfClosed, IfOpen, SendSignal, Started, StartRun
 from orchestrator.model.errors import AlreadyStarted, NotFound
 from orchestrator.model.failure import Failure
+from orchestrator.model.keys import debounce_scope
 from orchestrator.model.spec import ChildSpec, StartSpec
 from orchestrator.model.state import KeyState, Node, ParentLink, Run, State, Status
 from orchestrator.model.values import Plain
@@ -44,6 +45,9 @@ def start(batch: Batch, command: StartRun) -> Started:
             return Started(run.workflow_id, run.id, created=False)
     elif run:
         return Started(run.workflow_id, run.id, created=run.key == command.run_id)
+    if command.debounce_key:
+        scope = debounce_scope(command.root.action)
+        command = replace(command, debounce_key=secrecy.stored_key(batch, scope, command.debounce_key))
     run = (debounce.join(batch, command.debounce_key, command) if command.debounce_key else None) or _existing(
         batch, command
     )

@@ -10,6 +10,8 @@ from sqlalchemy import Connection
 
 from orchestrator.bridge import blocking
 from orchestrator.store.connections.database import READ_SECONDS, Database
+from orchestrator.store.sealing.opening import opened
+from orchestrator.store.sealing.sealing import sealed_arguments
 from orchestrator.store.sql import Runner
 
 P = ParamSpec("P")
@@ -44,20 +46,24 @@ class Part:
     """The store's methods about one subject."""
 
     def __init__(self, access: Access) -> None:
-        self._access = access
+        self._access, self.vault = access, access.database.vault
 
 
 class _Method:
-    """Makes methods that each call a function with one kind of connection."""
+    """Makes methods that each call a function with one kind of connection. They seal and open users' data."""
 
-    def __init__(self, connect: Callable[[Access], AbstractContextManager[Any]]) -> None:
-        self._connect = connect
+    def __init__(self, connect: Callable[[Access], AbstractContextManager[Any]], writes: bool = False) -> None:
+        self._connect, self._writes = connect, writes
 
     def __call__(self, function: Callable[Concatenate[Connection, P], R]) -> Callable[Concatenate[Part, P], R]:
         @wraps(function)
         def method(part: Part, /, *args: P.args, **kwargs: P.kwargs) -> R:
             with self._connect(part._access) as connection:
-                return function(connection, *args, **kwargs)
+                vault = part.vault
+                if not vault.is_active:
+                    return function(connection, *args, **kwargs)
+                found = function(connection, *sealed_arguments(vault, args), **kwargs)  # type: ignore[arg-type]
+            return opened(vault, found, to_show=not self._writes)
 
         return blocking(method)
 
@@ -68,5 +74,5 @@ snapshot = _Method(Access.snapshot)
 """For a read whose statements must all see the same moment."""
 poll = _Method(Access.poll)
 """For `Prepared` reads that the engine's loops repeat. It is cheaper, but the first one after a restart fails."""
-write = _Method(Access.write)
+write = _Method(Access.write, writes=True)
 """For a transaction of its own."""

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
-from orchestrator.coordinator import follow_ups, nodes
+from orchestrator.coordinator import follow_ups, nodes, secrecy
 from orchestrator.coordinator.batch import Batch, Slots
 from orchestrator.coordinator.limits.lines import FRONT, Line
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.errors import Conflict
 from orchestrator.model.events import EventType
-from orchestrator.model.keys import key_of
+from orchestrator.model.keys import RATE_PREFIX, key_of
+from orchestrator.model.questions import Opaque
 from orchestrator.model.spec import ROOT, LimitSpec
 from orchestrator.model.state import SLOT_WAITLIST, Node, Run, State, Status, Waiter
 
@@ -26,9 +27,12 @@ class Deadlock(Conflict):
 def key_for(batch: Batch, run: Run, node: Node, limit: LimitSpec) -> str:
     if not limit.key:
         return limit.scope
-    return limit.known_key or key_of(
+    if run.info.key_ids:
+        raise Opaque
+    key = limit.known_key or key_of(
         limit.scope, batch.payloads.render(limit.key, node.spec.args, batch.inputs(run, node))
     )
+    return secrecy.stored_key(batch, limit.scope, key, RATE_PREFIX if limit.per else SLOT_WAITLIST)
 
 
 def _slots(batch: Batch, key: str, recount: bool = False) -> Slots:

@@ -8,6 +8,7 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.limits import concurrency
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.events import EventType
+from orchestrator.model.keys import RATE_PREFIX
 from orchestrator.model.spec import Kind
 from orchestrator.model.state import TIMER_WAITLIST, Booking, Node, Run, State, Waiter
 
@@ -20,7 +21,7 @@ def within_rate(batch: Batch, run: Run, node: Node) -> bool:
     if rate is None or (node.spec.kind is Kind.START and node.info.token):
         return True
     key = node.info.rate_key or concurrency.key_for(batch, run, node, rate)
-    key_state = batch.key_state(f"rate/{key}")
+    key_state = batch.key_state(RATE_PREFIX + key)
     key_state.changed = True
     # Booked nodes wake a little unevenly, so some slack is allowed. Wider spacing keeps each period within the count.
     slack = rate.per // 20
@@ -74,7 +75,7 @@ def first_in_line(batch: Batch, run: Run, node: Node) -> tuple[Run, Node]:
     first_run, first = line.first(if_waiting) or (run, node)
     if first is not node:
         _wait(batch, run, node, first.due)
-        key_state = batch.key_state(f"rate/{booking.key}")
+        key_state = batch.key_state(RATE_PREFIX + booking.key)
         if key_state.info.run_id == concurrency.name_of(first_run, first):
             key_state.info.run_id, key_state.changed = concurrency.name_of(run, node), True
     return first_run, first

@@ -78,6 +78,7 @@ class Transactor:
                         self.new_id,
                         self._sends(),
                         repeated,
+                        secrecy=self.store.vault,
                         locked=self._locked,
                         hooks=self.hooks,
                     )
@@ -111,7 +112,14 @@ class Transactor:
         for _ in range(TRIES):
             work.lock(run_ids, state_keys)
             batch = Batch(
-                work.source(), self.payloads, self.clock.now(), self.new_id, sends, confined=confined, hooks=self.hooks
+                work.source(),
+                self.payloads,
+                self.clock.now(),
+                self.new_id,
+                sends,
+                secrecy=self.store.vault,
+                confined=confined,
+                hooks=self.hooks,
             )
             try:
                 with work.savepoint():

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from celery import Celery
 
+from orchestrator.model import envelopes
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.outbox import Obstacle
 from orchestrator.model.state import Message
@@ -44,6 +45,8 @@ class Relay:
 
     def publish_due(self) -> bool:
         """Returns True if there is more to do at once."""
+        if self._store.vault.problem():  # A process that has the key publishes them.
+            return False
         now = self._clock.now()
         with self._store.transaction() as store:
             entries = store.outbox.take(now, now + LEASE, BATCH)
@@ -51,6 +54,8 @@ class Relay:
             if now >= self._retry_at:
                 self._retry_at = now + RETRY
                 entries += store.outbox.take_waiting(now, now + LEASE, BATCH)
+        # Another process takes those that this one cannot open, once their lease has run out.
+        entries = [entry for entry in entries if not envelopes.has_sealed(entry.message.body)]
         if not entries:
             return False
         outcomes = dict(self._publish([entry.message for entry in entries]))

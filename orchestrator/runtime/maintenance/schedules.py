@@ -12,10 +12,11 @@ from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.schedules import arguments_at, declared_in
 from orchestrator.coordinator import schedules as rules
 from orchestrator.coordinator.starts import root_spec
+from orchestrator.model import envelopes
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Cancel, Command, IfClosed, Started, StartRun, Target
 from orchestrator.model.commits import Commit
-from orchestrator.model.errors import AlreadyStarted, Busy, Conflict, NotFound, Unavailable, nearest
+from orchestrator.model.errors import AlreadyStarted, Busy, Conflict, NotFound, Sealed, Unavailable, nearest
 from orchestrator.model.failure import storable
 from orchestrator.model.homes import is_akin
 from orchestrator.model.schedules import SCHEDULE_TAG, Launch, ScheduleInfo, ScheduleSpec, StoredSchedule
@@ -62,6 +63,8 @@ class LockedSchedule:
 
     def start(self, launch: Launch) -> Started:
         schedule = self.schedule
+        if envelopes.has_sealed(schedule.spec.call.args) or envelopes.has_sealed(schedule.spec.context or ""):
+            raise Sealed
         root = root_spec(self._call, arguments_at(schedule.spec, launch.at))
         tags: dict[str, Tag] = {SCHEDULE_TAG: schedule.name}
         start = StartRun(
@@ -73,6 +76,7 @@ class LockedSchedule:
 
     def redefine(self, spec: ScheduleSpec, module: str | None) -> None:
         """Change what the schedule starts and when. Its pause and its record of runs stay."""
+        self.store.vault.require_key()
         schedule = self.schedule
         if schedule.info.retired or schedule.spec.timetable != spec.timetable:
             rules.go_on_from(schedule, self.now)
@@ -135,6 +139,8 @@ class Scheduler:
 
     def tick(self) -> bool:
         """Advance each schedule that is due. Returns True if there was one, since it may be due again at once."""
+        if self._store.vault.problem():  # A process that has the key starts them.
+            return False
         now = self._clock.now()
         due = self._store.schedules.due(now)
         advanced = 0
@@ -148,13 +154,16 @@ class Scheduler:
                 raise
             except Exception as error:
                 reason = storable(f"{type(error).__name__}: {error}")
-                log.error("Schedule %r cannot start its runs, and tries again each minute. %s", name, reason)
-                self._store.schedules.set_aside(name, now + SET_ASIDE, reason)
+                vault = self._store.vault  # The reason may quote the schedule's input.
+                logged = type(error).__name__ if vault.keyring else reason
+                log.error("Schedule %r cannot start its runs, and tries again each minute. %s", name, logged)
+                self._store.schedules.set_aside(name, now + SET_ASIDE, vault.seal(reason))
             advanced += 1
         return advanced > 0
 
     def add(self, name: str, spec: ScheduleSpec, module: str | None = None, paused: bool = False) -> bool:
         """Add a schedule. Returns False, and changes nothing, if the name is taken."""
+        self._store.vault.require_key()
         now = self._clock.now()
         schedule = StoredSchedule(name, spec, ScheduleInfo(now, paused), module)
         rules.plan_next_look(schedule, now)
@@ -190,5 +199,5 @@ def _tolerated(name: str) -> Iterator[None]:
     """One schedule that cannot be recorded must not keep a worker from recording the others."""
     try:
         yield
-    except (Conflict, NotFound) as error:
+    except (Conflict, NotFound, Sealed) as error:
         log.error("Schedule %r could not be recorded. %s", name, error)

@@ -1,6 +1,6 @@
 """A process's way to the database: a connection for each purpose, and errors that users can act on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
@@ -17,6 +17,7 @@ from orchestrator.store.connections.sqlite import Sqlite
 from orchestrator.store.connections.transactions import kept_open
 from orchestrator.store.identity import Identity
 from orchestrator.store.migrations import schema
+from orchestrator.store.sealing.vault import Vault
 from orchestrator.store.sql import Link
 
 if TYPE_CHECKING:
@@ -31,7 +32,12 @@ class Database:
     """Nothing connects until it is needed. The first use checks the tables, unless it passes `check=False`."""
 
     def __init__(
-        self, url: str, lease_seconds: float = 15, schema: str | None = None, namespace: str | None = None
+        self,
+        url: str,
+        lease_seconds: float = 15,
+        schema: str | None = None,
+        namespace: str | None = None,
+        keys: Sequence[bytes] = (),
     ) -> None:
         """The lease sets how soon a silent connection is given up, and a frozen process's transaction ended.
 
@@ -49,6 +55,7 @@ class Database:
             self._connections = postgresql.Postgresql(parsed, lease_seconds, schema)
         self.url, self.in_memory = self._connections.url, self._connections.in_memory
         self._checked = False
+        self.vault = Vault(keys, self._check)
         self.namespace = namespace
         self._identity = Identity(identity.new_id(), namespace)  # The check replaces it, unless it is in memory.
         self._location: tuple[object, ...] | None = None

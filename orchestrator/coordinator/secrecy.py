@@ -1,0 +1,42 @@
+"""The rules that encryption adds: keys are hashed, and a process without the key brings no data into a run.
+
+A run whose `info.key_ids` is not empty is sealed with a key that this process lacks.
+"""
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model import commands
+from orchestrator.model.errors import Sealed
+from orchestrator.model.state import Run
+from orchestrator.model.values import NULL
+
+_WITHOUT_DATA = (commands.Cancel, commands.Terminate, commands.Pause, commands.Resume, commands.DismissDoubt)
+
+
+def stored_key(batch: Batch, scope: str, key: str, prefix: str = "") -> str:
+    """Return what stands for a key in the database. `prefix` and the key name its key state.
+
+    A key that was in use before encryption was switched on stays clear until it is idle, so that its limit holds.
+    """
+    if key == scope or not batch.secrecy.is_active:
+        return key
+    before = (batch.source.key_state if batch.confined else batch.key_state)(prefix + key).info
+    return key if before.holders or max(before.next, before.booked) > batch.now else batch.secrecy.conceal(scope, key)
+
+
+def refuse_without_key(batch: Batch, command: commands.Request[object]) -> None:
+    if isinstance(command, _WITHOUT_DATA):
+        return
+    if isinstance(command, commands.SendSignal) and command.delivery.payload == NULL:
+        return
+    if batch.secrecy.is_locked:
+        batch.secrecy.require_key()
+    if isinstance(command, commands.StartRun):
+        joins = command.signal and command.workflow_id != command.run_id
+        refuse_if_sealed(batch.latest(command.workflow_id) if joins else None)
+    elif isinstance(command, commands.SendSignal | commands.Operation):
+        refuse_if_sealed(batch.latest(command.target.workflow_id))
+
+
+def refuse_if_sealed(run: Run | None) -> None:
+    if run and run.info.key_ids:
+        raise Sealed.by(run.info.key_ids, f"Workflow {run.workflow_id!r}")

@@ -1,0 +1,71 @@
+"""Seals what the store is about to write. It makes copies, because the run cache keeps the clear values."""
+
+from copy import copy
+from dataclasses import fields
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from orchestrator.coordinator.batch import Batch
+from orchestrator.model.commits import RunChanges
+from orchestrator.model.schedules import StoredSchedule
+from orchestrator.model.state import Node, Run
+from orchestrator.store.sealing import opening
+from orchestrator.store.sealing.fields import Convert, converted
+from orchestrator.store.sealing.vault import Vault
+
+if TYPE_CHECKING:
+    from orchestrator.store.sealing.keyring import Keyring
+
+_run_fields = attrgetter(*(field.name for field in fields(Run)))
+
+
+def sealed_batch(vault: Vault, batch: Batch) -> Batch:
+    """A process without the key adds no data of users, so it writes what it has read."""
+    ring = vault.keyring
+    if ring is None or vault.is_locked:
+        return batch
+    sealed, seal = copy(batch), ring.seal
+    sealed.changes = {
+        id: changes if is_foreign(vault, changes.run) else _changes(ring, changes)
+        for id, changes in batch.changes.items()
+    }
+    if batch.signals:
+        sealed.signals = converted(batch.signals, seal)
+    if batch.messages:
+        sealed.messages = converted(batch.messages, seal)
+    return sealed
+
+
+def is_foreign(vault: Vault, run: Run) -> bool:
+    """Return whether the run shows that this process has the wrong key, before the database has recorded any."""
+    return bool(run.info.key_ids) and run.opened_with == () and not vault.cluster_key_ids
+
+
+def _changes(ring: "Keyring", changes: RunChanges) -> RunChanges:
+    run, seal = changes.run, ring.seal
+    if ring.current not in (run.opened_with or ()):
+        run.opened_with = (*(run.opened_with or ()), ring.current)
+    stored = Run(*_run_fields(run))
+    stored.info = replace(converted(run.info, seal), key_ids=(*run.info.key_ids, *(run.opened_with or ())))
+    if run.result or run.blocked:
+        stored.result, stored.blocked = converted((run.result, run.blocked), seal)
+    added, rewritten = (nodes and converted(nodes, seal) for nodes in (changes.added, changes.rewritten))
+    changed = {
+        seq: added.get(seq) or rewritten.get(seq) or _without_spec(node, seal) for seq, node in changes.changed.items()
+    }
+    events = converted(changes.events, seal)
+    return replace(changes, run=stored, added=added, rewritten=rewritten, changed=changed, events=events)
+
+
+def _without_spec(node: Node, seal: Convert) -> Node:
+    """The spec of a node that has only changed is not written."""
+    info, output = converted(node.info, seal), node.output and converted(node.output, seal)
+    return node if info is node.info and output is node.output else replace(node, info=info, output=output)
+
+
+def sealed_arguments(vault: Vault, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """For the store's other writes."""
+    ring = None if vault.is_locked else vault.keyring
+    return tuple(opening.schedule(one, ring.seal) if ring and isinstance(one, StoredSchedule) else one for one in args)
