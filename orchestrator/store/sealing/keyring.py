@@ -1,8 +1,8 @@
 """Seals text and bytes with AES-256-GCM. A process imports this only if it has keys.
 
-A sealed text is the JSON string `"$o:sealed:KEY:SALT:DATA"`. KEY is the id of the key. DATA is the nonce, the ciphertext
-and the tag, in base64. The cipher's own key is derived from the key and SALT, which each process draws at random. So a
-counter can serve as the nonce, and a key has no limit to the number of values that it may seal.
+A sealed text is the JSON string `"$o:sealed:KEY:SALT:DATA"`. KEY is the id of the key. DATA is the nonce, the
+ciphertext and the tag, in base64. The cipher's own key is derived from the key and SALT, which each process draws at
+random. So a counter can serve as the nonce, and a key has no limit to the number of values that it may seal.
 """
 
 import hmac

@@ -51,7 +51,7 @@ class Vault:
         self.cluster_key_ids: tuple[str, ...] = ()
 
     def load(self, connection: Runner) -> None:
-        rows = {id: secret for id, secret in _KEYS(connection)}
+        rows = {row[0]: row[1] for row in _KEYS(connection)}
         ring = self.keyring
         opened = [ring.open(secret) for id, secret in rows.items() if id in ring.keys] if ring else []
         if opened:
