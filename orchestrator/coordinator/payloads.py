@@ -36,5 +36,8 @@ class Payloads(Protocol):
     def message(self, args: str, inputs: Inputs) -> tuple[str | None, str]:
         """Return the workflow id that a send is addressed to, if it names one, and the payload to deliver."""
 
+    def reply(self, document: str) -> tuple[str | None, str | None]:
+        """Return the payload of an update's reply, or else the text of its refusal."""
+
     def is_among(self, args: str, name: str, others: str) -> bool:
         """Return whether the argument of this name has the value of one of the other arguments."""

@@ -17,6 +17,7 @@ class RunChanges(Struct, gc=False):
     rewritten: dict[int, Node] = {}  # These stored nodes have a new spec.
     changed: dict[int, Node] = {}  # These nodes have changed. They may be among those above too.
     events: list[Event] = []  # These are the last in the run's history.
+    retagged: frozenset[str] = frozenset()  # The tags with these names were set or removed.
 
 
 class NodeClaimed(Struct, frozen=True, gc=False):

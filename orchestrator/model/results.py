@@ -78,6 +78,12 @@ class JsonPayloads:
         found = self._answer(Question(Topic.MESSAGE, self.fill(args, inputs)))
         return found.text, found.payloads[0]
 
+    def reply(self, document: str) -> tuple[str | None, str | None]:
+        if envelopes.is_envelope(document):
+            raise Opaque(None)
+        parts = documents.members(document)
+        return (None, documents.parse(parts["refusal"])) if "refusal" in parts else (parts["value"].decode(), None)
+
     def is_among(self, args: str, name: str, others: str) -> bool:
         if envelopes.is_envelope(args) or envelopes.is_envelope(others):
             return False
