@@ -20,7 +20,7 @@ from orchestrator.authoring.steps import Step
 from orchestrator.client.catalog import Catalog, named_arguments
 from orchestrator.coordinator.starts import root_spec
 from orchestrator.model import documents
-from orchestrator.model.bounds import MAX_NAME, MAX_TAGS, check_name, micros
+from orchestrator.model.bounds import GENERATED_KEY, MAX_NAME, MAX_TAGS, check_name, micros
 from orchestrator.model.commands import Delivery, IfClosed, IfOpen, StartRun
 from orchestrator.model.errors import Invalid, TooLarge, nearest
 from orchestrator.model.keys import debounce_scope, key_of
@@ -149,7 +149,9 @@ def from_spec(
 def delivery(signal: Signal[Any] | str, payload: object, key: str | None) -> Delivery:
     typed = signal if isinstance(signal, Signal) else Signal(signal, Any)
     unchecked = payload is not None and not typed.codec.needs_fixing
-    return Delivery(typed.name, typed.dump(payload), key or new_id(), typed.merge, key is None, unchecked)
+    return Delivery(
+        typed.name, typed.dump(payload), key or GENERATED_KEY + new_id(), typed.merge, key is None, unchecked
+    )
 
 
 def check_key(key: object) -> str | None:

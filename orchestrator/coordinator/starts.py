@@ -71,7 +71,7 @@ def _repeated(batch: Batch, command: StartRun) -> Run | None:
         return None
     if not (latest := batch.latest(command.workflow_id)):
         joined = command.key and command.debounce_key and _joined_key_state(batch, command).info.run_id
-        return batch.find_run(joined) if joined else None
+        return batch.find_run_or_heir(joined) if joined else None
     key = command.key or command.run_id
     if latest.key == key:
         return latest
@@ -83,7 +83,7 @@ def _repeated(batch: Batch, command: StartRun) -> Run | None:
         earlier = _joined_key_state(batch, command).info.run_id
     if earlier is None and command.signal and signals.is_repeat(batch, command.workflow_id, command.signal):
         return batch.current(command.workflow_id)
-    return batch.find_run(earlier) if earlier else None
+    return batch.find_run_or_heir(earlier) if earlier else None
 
 
 def _joined_key_state(batch: Batch, command: StartRun) -> KeyState:
