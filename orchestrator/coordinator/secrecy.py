@@ -6,7 +6,7 @@ A run whose `info.key_ids` is not empty is sealed with a key that this process l
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import commands
 from orchestrator.model.errors import Sealed
-from orchestrator.model.state import Run
+from orchestrator.model.state import SLOT_WAITLIST, Run
 from orchestrator.model.values import NULL
 
 _WITHOUT_DATA = (commands.Cancel, commands.Terminate, commands.Pause, commands.Resume, commands.DismissDoubt)
@@ -15,12 +15,16 @@ _WITHOUT_DATA = (commands.Cancel, commands.Terminate, commands.Pause, commands.R
 def stored_key(batch: Batch, scope: str, key: str, prefix: str = "") -> str:
     """Return what stands for a key in the database. `prefix` and the key name its key state.
 
-    A key that was in use before encryption was switched on stays clear until it is idle, so that its limit holds.
+    A key that was in use as encryption was switched on or off keeps its form until it is idle, so that its limit holds.
     """
     if key == scope or not batch.secrecy.is_active:
         return key
-    before = (batch.source.key_state if batch.confined else batch.key_state)(prefix + key).info
-    return key if before.holders or max(before.next, before.booked) > batch.now else batch.secrecy.conceal(scope, key)
+    hashed = batch.secrecy.conceal(scope, key)
+    usual, other = (hashed, key) if batch.secrecy.hashes_keys else (key, hashed)
+    info = (batch.source.key_state if batch.confined else batch.key_state)(prefix + other).info
+    if prefix == SLOT_WAITLIST:  # The row may have been swept away while a slot is still held.
+        return other if info.holders or batch.source.holders(other) else usual
+    return other if max(info.next, info.booked) > batch.now else usual
 
 
 def refuse_without_key(batch: Batch, command: commands.Request[object]) -> None:

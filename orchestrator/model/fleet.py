@@ -34,6 +34,8 @@ class Presence(Struct, frozen=True, omit_defaults=True):
     problems_until: int = 0  # They count until then. A reaper whose sweeps fail is not alive, but it still reports.
     async_concurrency: int = 0
     async_full: bool = False  # It can begin no more async tasks. It keeps their messages until it can.
+    key_ids: list[str] = []  # These are its encryption keys. The first seals.
+    locked: bool = False  # It has none of the keys that the cluster's data is sealed with.
 
     def fit(self, wanted: Wanted) -> Fit:
         return fit(wanted, self.homes, self.modules)

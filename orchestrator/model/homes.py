@@ -25,6 +25,7 @@ class Wanted(NamedTuple):
     home: str
     workflow: str
     workflow_home: str
+    key_ids: tuple[str, ...] = ()  # Its run is sealed with these keys.
 
     @classmethod
     def by(cls, spec: Spec, workflow: str, workflow_home: str) -> "Wanted":

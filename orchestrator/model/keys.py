@@ -5,6 +5,8 @@ from typing import Protocol
 
 from orchestrator.model.failure import storable
 
+NO_KEY = "none"
+"""In the place of the first encryption key, it has a process write in clear while it opens with the other keys."""
 LONGEST_KEY = 200
 RATE_PREFIX = "rate/"  # It begins the name of a rate's key state.
 
@@ -13,6 +15,7 @@ class Secrecy(Protocol):
     """What the coordinator must know of encryption. The store seals and opens values by itself."""
 
     is_active: bool
+    hashes_keys: bool
     is_locked: bool
     """The cluster's data is sealed, and this process lacks the key."""
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import wraps
+from time import monotonic
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
@@ -60,6 +61,8 @@ class _Method:
         def method(part: Part, /, *args: P.args, **kwargs: P.kwargs) -> R:
             with self._connect(part._access) as connection:
                 vault = part.vault
+                if monotonic() > vault.stale_at:
+                    vault.load(connection)
                 if not vault.is_active:
                     return function(connection, *args, **kwargs)
                 found = function(connection, *sealed_arguments(vault, args), **kwargs)  # type: ignore[arg-type]

@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.bridge import blocking
 from orchestrator.runtime.events.bus import Bus, Channel
 from orchestrator.runtime.loops import Trouble, log
 from orchestrator.runtime.threads import Threads
+from orchestrator.store.sealing.vault import Vault
 
 if TYPE_CHECKING:
     from redis import Redis
@@ -109,8 +111,8 @@ class RedisChunks:
 
     reach_others = True
 
-    def __init__(self, threads: Threads, bus: Bus) -> None:
-        self._bus = bus
+    def __init__(self, threads: Threads, bus: Bus, vault: Vault) -> None:
+        self._bus, self._vault = bus, vault
         self._unsent: deque[tuple[str, Chunk]] = deque(maxlen=MOST_UNSENT)
         self._sending, self._connecting = threading.Lock(), threading.Lock()
         self._connections = threading.BoundedSemaphore(CONNECTIONS)
@@ -140,7 +142,8 @@ class RedisChunks:
                 keys = {run_id: self._key(run_id) for run_id, _ in unsent}
                 with self._connect().pipeline() as commands:  # It is a transaction, so every key gets its expiry.
                     for run_id, chunk in unsent:
-                        commands.xadd(keys[run_id], {"chunk": msgspec.json.encode(chunk)}, maxlen=MOST_KEPT)
+                        sealed = replace(chunk, payload=self._vault.seal(chunk.payload))
+                        commands.xadd(keys[run_id], {"chunk": msgspec.json.encode(sealed)}, maxlen=MOST_KEPT)
                     for key in keys.values():
                         commands.expire(key, KEPT_SECONDS)
                     commands.publish(self._bus.prefix + Channel.CHUNKS, ",".join(keys))
@@ -157,10 +160,13 @@ class RedisChunks:
             try:
                 first = "{}-{}".format(*divmod(after + 1, _PER_MILLISECOND))
                 rows: list[tuple[bytes, dict[bytes, bytes]]] = self._connect().xrange(self._key(run_id), first)  # type: ignore[assignment]
-                return [(_position(id), self._decode(fields[b"chunk"])) for id, fields in rows]
+                return [(_position(id), self._opened(self._decode(fields[b"chunk"]))) for id, fields in rows]
             except Exception as error:
                 self._rest(error)
                 return []
+
+    def _opened(self, chunk: Chunk) -> Chunk:
+        return replace(chunk, payload=self._vault.open(chunk.payload))
 
     def _key(self, run_id: str) -> str:
         return f"{self._bus.prefix}chunks:{run_id}"

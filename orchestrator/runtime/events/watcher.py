@@ -37,7 +37,7 @@ class Watcher:
         self._store = store
         self.bus = Bus(bus_url, redis, namespace, self._heard, threads) if bus_url else None
         self.chunks: Chunks = (
-            RedisChunks(threads, self.bus)
+            RedisChunks(threads, self.bus, store.vault)
             if self.bus
             else LocalChunks(threads, lambda run_id: self._heard(Channel.CHUNKS, [run_id]), not is_cluster)
         )

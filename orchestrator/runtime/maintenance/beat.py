@@ -78,6 +78,8 @@ class Beat:
             seen_at=self._swept_at or self._started_at,
             alive_until=self._swept_at + lease,
             standing_in=self._standing_in,
+            key_ids=self._store.vault.key_ids,
+            locked=self._store.vault.is_locked,
             problems=problems,
             problems_until=now + lease if problems else 0,
         )

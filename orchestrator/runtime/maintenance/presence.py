@@ -54,7 +54,7 @@ class Announcer:
         self._started_at: int | None = None
         self._revision = -1
         self._stand_in: Beat | None = None
-        self._stopped = False
+        self._stopped = self._was_locked = False
         self._loop = threads.loop("worker's report to the database", self.announce, min(2, lease / SECOND / 3))
 
     def start(self) -> None:
@@ -74,6 +74,11 @@ class Announcer:
         if self._has_received:
             self._has_received, self._received_at = False, now
         problems = self._threads.lasting_problems() + self.child_problems()
+        if no_key := self._store.vault.problem():
+            problems.append(f"It takes no work. {no_key}")
+            if not self._was_locked:
+                log.error("This worker takes no work. %s", no_key)
+        self._was_locked = bool(no_key)
         presence = Presence(
             self._id,
             Duty.WORKER,
@@ -93,6 +98,8 @@ class Announcer:
             received_at=self._received_at,
             async_concurrency=self.async_concurrency,
             async_full=self.is_async_full(),
+            key_ids=self._store.vault.key_ids,
+            locked=self._was_locked,
             problems=problems,
             problems_until=alive_until if problems else 0,
         )
@@ -108,13 +115,18 @@ class Announcer:
         if self._revision < 0:
             self._declare_schedules()
         self._revision = revision
+        if not self._was_locked:  # A beat without the key reaps, but it starts no schedule and publishes no message.
+            reapers = [reaper for reaper in reapers if not reaper.locked]
         self._stand_in_if_needed([reaper for reaper in reapers if reaper.alive_until > now], now)
 
     def _stand_in_if_needed(self, reapers: list[Presence], now: int) -> None:
         mine = self._stand_in
         if mine is None:
             if self.may_stand_in and not reapers and now - (self._started_at or now) >= self._lease:
-                log.warning("No beat has swept for a lease period, so this worker stands in. Run `orchestrator beat`.")
+                beat = "beat with the encryption key" if self._store.vault.keyring else "beat"
+                log.warning(
+                    "No %s has swept for a lease period, so this worker stands in. Run `orchestrator beat`.", beat
+                )
                 self._stand_in = self._new_stand_in()
                 self._stand_in.start()
         elif any(not other.standing_in or other.id < mine.id for other in reapers):

@@ -4,6 +4,7 @@ import logging
 from collections import deque
 
 from orchestrator.authoring.run_context import load_context
+from orchestrator.model import envelopes
 from orchestrator.model.commits import Commit, LineLogged
 from orchestrator.runtime.threads import Threads
 
@@ -26,5 +27,6 @@ class WorkflowLog:
     def flush(self) -> bool:
         while self._waiting:
             workflow_id, context, line = self._waiting.popleft()
-            log.info("%s", line, extra={"workflow_id": workflow_id, "run_context": load_context(context)})
+            known = load_context(None if envelopes.has_sealed(context or "") else context)
+            log.info("%s", envelopes.masked(line), extra={"workflow_id": workflow_id, "run_context": known})
         return False

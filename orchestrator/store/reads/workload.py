@@ -73,7 +73,9 @@ def heads(connection: Connection) -> list[Head]:
         )
         for spec, workflow, info in connection.execute(head):
             with suppress(msgspec.DecodeError):  # The reaper sets a damaged run aside.
-                found.append(Head(queue, due, Wanted.by(_decode_spec(spec), workflow, _decode_run_info(info).home)))
+                run = _decode_run_info(info)
+                wanted_by = Wanted.by(_decode_spec(spec), workflow, run.home)
+                found.append(Head(queue, due, wanted_by._replace(key_ids=run.key_ids)))
     return found
 
 

@@ -51,13 +51,13 @@ def derived(key: bytes, purpose: str) -> bytes:
 
 
 class Keyring:
-    """The first key seals, and all of them open."""
+    """The first key seals, and all of them open. If the first is empty, nothing is to be sealed."""
 
     def __init__(self, keys: Sequence[bytes]) -> None:
-        self.keys = {key_id(key): key for key in keys}
-        self.current = key_id(keys[0])
+        self.keys = {key_id(key): key for key in keys if key}
+        self.current = key_id(keys[0]) if keys[0] else ""
         self._ciphers: dict[str, AESGCM] = {}
-        self._sealer = _Sealer(0, "", AESGCM(keys[0]), count())
+        self._sealer = _Sealer(0, "", AESGCM(keys[-1]), count())
 
     def _cipher(self, header: str) -> AESGCM | None:
         key = self.keys.get(header[:_KEY_ID])
@@ -83,11 +83,19 @@ class Keyring:
         if "$" in text:
             if _WHOLE.fullmatch(text):
                 return text
-            if any(found[2][len(SEALED) - 1 :][:_KEY_ID] not in self.keys for found in _EMBEDDED.finditer(text)):
+            if self.lacks_key_to(text):
                 data = _NESTED + data
             references = "".join(f" {found}" for found in dict.fromkeys(envelopes.MENTION.findall(text)))
         header, nonce, sealed = self._encrypt(data + _PADDING * (-len(data) % _BLOCK))
         return f'{SEALED}{header}:{b2a_base64(nonce + sealed, newline=False).decode()}{references}"'
+
+    def lacks_key_to(self, text: str) -> bool:
+        return any(found[2][len(SEALED) - 1 :][:_KEY_ID] not in self.keys for found in _EMBEDDED.finditer(text))
+
+    def is_current(self, text: str) -> bool:
+        """Return whether the text is sealed, all the way down, with the first key."""
+        data = self._decrypt(text) if text.startswith(f"{SEALED}{self.current}:") and _WHOLE.fullmatch(text) else None
+        return data is not None and not data.startswith(_NESTED)
 
     def open(self, text: str) -> str:
         """An envelope that none of the keys opens stays as it is."""
@@ -97,15 +105,20 @@ class Keyring:
             return self._open_whole(text)
         return self._open_embedded(text) if SEALED in text else text
 
-    def _open_whole(self, envelope: str) -> str:
+    def _decrypt(self, envelope: str) -> bytes | None:
         header = envelope[len(SEALED) : _DATA_AT - 1]
         cipher = self._ciphers.get(header) or self._cipher(header)
         if cipher is None:
-            return envelope
+            return None
         try:
             sealed = a2b_base64(envelope[_DATA_AT : envelope.find(" ")])
-            data = cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], None).rstrip(_PADDING)
+            return cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], None).rstrip(_PADDING)
         except (InvalidTag, ValueError):
+            return None
+
+    def _open_whole(self, envelope: str) -> str:
+        data = self._decrypt(envelope)
+        if data is None:
             return envelope
         return self._open_embedded(data[1:].decode()) if data.startswith(_NESTED) else data.decode()
 

@@ -3,7 +3,7 @@
 from copy import copy
 from dataclasses import fields
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,9 +15,6 @@ from orchestrator.store.sealing import opening
 from orchestrator.store.sealing.fields import Convert, converted
 from orchestrator.store.sealing.vault import Vault
 
-if TYPE_CHECKING:
-    from orchestrator.store.sealing.keyring import Keyring
-
 _run_fields = attrgetter(*(field.name for field in fields(Run)))
 
 
@@ -26,9 +23,9 @@ def sealed_batch(vault: Vault, batch: Batch) -> Batch:
     ring = vault.keyring
     if ring is None or vault.is_locked:
         return batch
-    sealed, seal = copy(batch), ring.seal
+    sealed, seal = copy(batch), ring.seal if vault.sealer else str
     sealed.changes = {
-        id: changes if is_foreign(vault, changes.run) else _changes(ring, changes)
+        id: changes if is_foreign(vault, changes.run) else _changes(changes, ring.current, seal)
         for id, changes in batch.changes.items()
     }
     if batch.signals:
@@ -43,10 +40,10 @@ def is_foreign(vault: Vault, run: Run) -> bool:
     return bool(run.info.key_ids) and run.opened_with == () and not vault.cluster_key_ids
 
 
-def _changes(ring: "Keyring", changes: RunChanges) -> RunChanges:
-    run, seal = changes.run, ring.seal
-    if ring.current not in (run.opened_with or ()):
-        run.opened_with = (*(run.opened_with or ()), ring.current)
+def _changes(changes: RunChanges, key_id: str, seal: Convert) -> RunChanges:
+    run = changes.run
+    if key_id and key_id not in (run.opened_with or ()):
+        run.opened_with = (*(run.opened_with or ()), key_id)
     stored = Run(*_run_fields(run))
     stored.info = replace(converted(run.info, seal), key_ids=(*run.info.key_ids, *(run.opened_with or ())))
     if run.result or run.blocked:
@@ -67,5 +64,5 @@ def _without_spec(node: Node, seal: Convert) -> Node:
 
 def sealed_arguments(vault: Vault, args: tuple[Any, ...]) -> tuple[Any, ...]:
     """For the store's other writes."""
-    ring = None if vault.is_locked else vault.keyring
+    ring = None if vault.is_locked else vault.sealer
     return tuple(opening.schedule(one, ring.seal) if ring and isinstance(one, StoredSchedule) else one for one in args)
