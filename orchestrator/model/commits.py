@@ -41,7 +41,19 @@ class LineLogged(Struct, frozen=True, gc=False):
     text: str
 
 
-Activity = NodeClaimed | AttemptEnded | TimerFired | LineLogged
+class StepGaveUp(Struct, frozen=True):
+    """A step has had its last failure, or has become blocked."""
+
+    run: Run
+    node: str
+    action: str
+    attempt: int
+    error_type: str
+    is_blocked: bool
+    raised: object  # This is what the worker attached to the outcome.
+
+
+Activity = NodeClaimed | AttemptEnded | TimerFired | LineLogged | StepGaveUp
 """Something that happened in a batch, and that is not kept in a run's history."""
 
 
