@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
     from orchestrator.client.handle import RunHandle
     from orchestrator.client.middleware import Middleware, SignalRequest, StartRequest
+    from orchestrator.model.endings import CompleteLater, RetryAfter
     from orchestrator.model.errors import (
         AlreadyStarted,
         Conflict,
@@ -54,6 +55,7 @@ __all__ = [
     "AsyncOrchestrator",
     "AsyncRunHandle",
     "Collected",
+    "CompleteLater",
     "Conflict",
     "Context",
     "Debounce",
@@ -72,6 +74,7 @@ __all__ = [
     "Rate",
     "Refused",
     "Retry",
+    "RetryAfter",
     "RunEvent",
     "RunFailed",
     "RunHandle",
@@ -137,6 +140,7 @@ _MODULES = {
     "client.engine": "Orchestrator",
     "client.handle": "RunHandle",
     "client.middleware": "Middleware SignalRequest StartRequest",
+    "model.endings": "CompleteLater RetryAfter",
     "model.errors": (
         "AlreadyStarted Conflict DefinitionError Fail Invalid NotFound OrchestratorError Refused "
         "RunFailed SettingsError SignalTimeout Skip StepFailed StepSkipped StillRunning TooLarge Unavailable"

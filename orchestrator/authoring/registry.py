@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -139,4 +140,12 @@ def describe(declared: Declared) -> Definition:
         workflow.debounce if workflow else None,
         (declared.__doc__ or "").strip().partition("\n")[0],
         retention=workflow.retention if workflow else None,
+        result="" if workflow else _result_schema(declared),
     )
+
+
+def _result_schema(task: Declared) -> str:
+    """It only serves to check a result that is given by a token, so a type with no schema is no error."""
+    with suppress(Exception):
+        return documents.dump(task.result.adapter.json_schema(schema_generator=Schemas))
+    return ""

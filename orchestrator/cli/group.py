@@ -26,7 +26,7 @@ SECTIONS = {
         "graph": Listed("graph:graph", "Draw a workflow or a run."),
     },
     "Start and talk to runs": {
-        "start": Listed("start:start", "Start a workflow by name, or a graph from a JSON file."),
+        "start": Listed("start:start", "Start a workflow or a task by name, or a graph from a JSON file."),
         "signal": Listed("signals:signal", "Send a signal."),
         "update": Listed("signals:update", "Send an update to a script, and print its reply."),
         "query": Listed("signals:query", "Print a run's stage, or a value that it published."),

@@ -63,10 +63,11 @@ class Catalog:
             self._recent[key] = (now + KEPT_SECONDS, found)
         return found
 
-    def find(self, name: str, kind: Kind, field: str) -> Definition:
+    def find(self, name: str, kind: Kind | None, field: str) -> Definition:
+        """With no `kind`, a workflow or a task will do."""
         found = self._cached(name)
-        if found is None or found.spec.kind is not kind:
-            known = [other for other, definition in self.definitions().items() if definition.spec.kind is kind]
+        if found is None or kind not in (None, found.spec.kind):
+            known = [other for other, definition in self.definitions().items() if kind in (None, definition.spec.kind)]
             what = "task" if kind is Kind.TASK else "workflow"
             hint = nearest(name, known) or " Start a worker with the module that defines it."
             raise Invalid(f"No worker has recorded a {what} named {name!r}.{hint}", field)
@@ -99,6 +100,16 @@ class Catalog:
         args = signature.record({name: dump_given(value, name) for name, value in values.items()})
         signature.check(args)
         return args
+
+    def result(self, task: str, value: Any) -> tuple[str, bool]:
+        """Return a task's result as JSON, and whether it was read by the task's own code."""
+        what = f"result of {task}"
+        if own := self._registry.tasks.get(task):
+            return own.result.dump(own.result.load(dump_given(value, what), what), what), True
+        document = dump_given(value, what)
+        if (found := self._cached(task)) and found.result:
+            _check(_validator(found.result), documents.parse(document), "result", task)
+        return document, False
 
     def payload(self, workflow: str, signal: str, payload: Any) -> str:
         """Return a signal's payload as JSON, checked if the workflow's module declares that signal."""

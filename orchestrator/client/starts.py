@@ -11,12 +11,14 @@ from msgspec.structs import replace
 
 from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Graph, Workflow
+from orchestrator.authoring.graphs.layout import bind_companions
 from orchestrator.authoring.payloads.codec import Stored, dump_given
 from orchestrator.authoring.policies import check_period, check_priority, check_queue
 from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.run_context import dump_context
 from orchestrator.authoring.signals import Signal
 from orchestrator.authoring.steps import Step
+from orchestrator.client import lone_tasks
 from orchestrator.client.catalog import Catalog, named_arguments
 from orchestrator.coordinator.starts import root_spec
 from orchestrator.model import documents
@@ -24,7 +26,7 @@ from orchestrator.model.bounds import GENERATED_KEY, MAX_NAME, MAX_TAGS, check_n
 from orchestrator.model.commands import Delivery, IfClosed, IfOpen, StartRun
 from orchestrator.model.errors import Invalid, TooLarge, nearest
 from orchestrator.model.keys import debounce_scope, key_of
-from orchestrator.model.spec import ChildSpec, DebounceSpec, Kind, LimitSpec, Plan
+from orchestrator.model.spec import ChildSpec, DebounceSpec, Kind, LimitSpec, Plan, TaskSpec
 from orchestrator.model.state import Tag
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.worker.context import running_attempt
@@ -53,7 +55,10 @@ class StartOptions(TypedDict, total=False):
 
 def from_step(registry: Registry, step: Step[Any], options: StartOptions) -> StartRun:
     if not isinstance(step, Step) or step.spec.kind is not Kind.CHILD:
-        raise Invalid(f"start() needs a call of a @graph or @script, such as flow(1), not {step!r}.")
+        if isinstance(step, Step) and isinstance(step.spec, TaskSpec):
+            registry.add(step.use().declared)
+            return _from_task(step.spec, options)
+        raise Invalid(f"start() needs a call of a @graph, @script or @task, such as flow(1), not {step!r}.")
     declared = step.use().declared[0]
     assert isinstance(declared, Workflow)
     registry.add(step.declared)
@@ -71,22 +76,31 @@ def from_step(registry: Registry, step: Step[Any], options: StartOptions) -> Sta
     return command
 
 
+def _from_task(task: TaskSpec, options: StartOptions) -> StartRun:
+    for option in ("signal", "update"):
+        if options.get(option) is not None:
+            raise Invalid(f"{task.action} is a task, so it cannot receive a signal or an update.", option)
+    workflow, plan = lone_tasks.as_workflow(task, options)
+    return from_spec(workflow, None, options, plan)
+
+
 def from_name(catalog: Catalog, workflow: str, input: Any, options: StartOptions) -> StartRun:
     """Check the input by the workflow's code if this process has it, and otherwise by what a worker recorded."""
     registry, signal = catalog.runtime.registry, options.get("signal")
     if isinstance(signal, str):
         payload = catalog.payload(workflow, signal, options.get("payload"))
         options = {**options, "payload": Stored(payload)}
-    if own := registry.workflows.get(workflow):
+    if own := registry.workflows.get(workflow) or registry.tasks.get(workflow):
         with _noticing_a_wrapper(own.parameters.names, input):
             given = dump_given(named_arguments(workflow, own.parameters.names, input), "input")
             arguments = own.parameters.load(given)
         return from_step(registry, own.step(arguments), options)
-    definition = catalog.find(workflow, Kind.CHILD, "workflowType")
-    assert isinstance(definition.spec, ChildSpec)
+    definition = catalog.find(workflow, None, "workflowType")
     with _noticing_a_wrapper(definition.parameters, input):
-        spec = replace(definition.spec, args=catalog.arguments(definition, input), unchecked=True)
-    return from_spec(spec, definition.debounce, options)
+        spec = replace(definition.spec, args=catalog.arguments(definition, input))
+    if isinstance(spec, TaskSpec):
+        return _from_task(bind_companions(spec), options)
+    return from_spec(replace(spec, unchecked=True), definition.debounce, options)
 
 
 @contextmanager

@@ -191,6 +191,7 @@ class StartSpec(_Call, tag=Kind.START.value):
 class TaskSpec(_StepCall, tag=Kind.TASK.value):
     kind: ClassVar[Literal[Kind.TASK]] = Kind.TASK
     retry: RetrySpec = DEFAULT_RETRY
+    heartbeat: int | None = None  # An attempt that is silent for this long has timed out.
 
 
 class ClosureSpec(_StepCall, tag=Kind.CLOSURE.value):
@@ -353,4 +354,5 @@ class Definition(Struct, frozen=True, omit_defaults=True):
     signals: dict[str, str] = {}
     debounce: DebounceSpec | None = None
     doc: str = ""
+    result: str = ""  # This is the JSON Schema of a task's result, if it has one.
     retention: RetentionSpec | None = None

@@ -115,6 +115,10 @@ class NodeInfo(Struct, omit_defaults=True, gc=False):
     worker: str | None = None
     process: int = 0  # This is the id of the pool's child that has the claim, if the worker has children.
     progress: str | None = None
+    handed_out: bool = False  # Its handler has ended, and whoever has its token is to say how the attempt ends.
+    early_result: str | None = None  # These came by its token before the handler had ended.
+    early_failure: Failure | None = None
+    early_retry: bool = False
     errors: tuple[FailedAttempt, ...] = ()  # Only the latest errors are kept here. The history has them all.
     failure: Failure | None = None
     key: str | None = None  # This is the idempotency key, if it is not the default for this run and node.

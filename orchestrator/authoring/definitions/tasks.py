@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Coroutine
 from copy import copy
+from datetime import timedelta
 from functools import cached_property
 from typing import (
     Any,
@@ -39,6 +40,8 @@ R = TypeVar("R")
 
 class TaskOptions(SharedOptions, total=False):
     retry: Retry
+    heartbeat: timedelta
+    """An attempt that does not call `current().heartbeat()` for this long has timed out."""
     transactional: bool
     """The handler writes through `current().connection`, and its writes commit with its outcome."""
     undo: "Task[..., Any]"
@@ -69,6 +72,8 @@ class Task(Declared, Generic[P, R]):
         if not isinstance(retry, Retry):
             raise DefinitionError(f"{self.name} needs Retry(attempts={retry!r}), not a bare {retry!r}.")
         self._spec.retry = retry.spec()
+        if (heartbeat := options.get("heartbeat")) is not None:
+            self._spec.heartbeat = check_period(heartbeat, "heartbeat")
         self.transactional = options.get("transactional", False)
         if "undo" in options:
             undo = self._companion(options["undo"], Ref(("result",), OWNER))

@@ -52,7 +52,7 @@ def start(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Start a workflow by name, or a graph from a JSON file.
+    """Start a workflow or a task by name, or a graph from a JSON file.
 
     INPUT is JSON, @FILE, or - for stdin. A workflow with one parameter takes it as that argument, and one with
     several takes an object.

@@ -65,7 +65,7 @@ class Triggered(Started):
 @routes.post("/trigger-workflow")
 @endpoint(TAG, {202: Triggered, 200: Triggered}, 409)
 def trigger_workflow(json: Trigger, headers: Keyed) -> Response:
-    """Start a workflow by name.
+    """Start a workflow, or one task, by name.
 
     202 for a new run. 200 if an idempotency key or a policy led to a run that existed.
     """
