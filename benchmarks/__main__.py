@@ -74,7 +74,7 @@ def main(
 
     for name, figures in results.items():
         Console().print(table(WORKLOADS[name], figures))
-    click.echo(f"Rounds: {rounds} of {seconds:g} s. Rates are with {IN_FLIGHT} runs in flight. {machine}.")
+    click.echo(f"Rounds: {rounds} of {seconds:g} s. Rates are with {IN_FLIGHT} runs in flight, unless said. {machine}.")
     for title, setup in setups.items():
         click.echo(f"{title}: {setup}")
 

@@ -3,13 +3,15 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 IN_FLIGHT = 64
+WAITING_IN_FLIGHT = 500
 TIMEOUT_SECONDS = 120
 
 
@@ -28,6 +30,10 @@ class Client(ABC):
 
     def release(self, run: Any, value: int) -> int:
         """Send the signal to a gated run, and wait for its result."""
+        raise NotImplementedError
+
+    def waiting_chains(self, steps: int, values: Iterator[int]) -> dict[int, int]:
+        """Like `chains`, with `wait_and_increment` as each step and `WAITING_IN_FLIGHT` runs at a time."""
         raise NotImplementedError
 
     def rest(self, seconds: float) -> None:
@@ -50,6 +56,9 @@ class AsyncClient(ABC):
     @abstractmethod
     async def chain(self, steps: int, value: int) -> int: ...
 
+    async def waiting_chain(self, steps: int, value: int) -> int:
+        raise NotImplementedError
+
     @abstractmethod
     async def fan_out(self, values: list[int]) -> int: ...
 
@@ -58,6 +67,14 @@ class AsyncClient(ABC):
 
     @abstractmethod
     async def release(self, run: Any, value: int) -> int: ...
+
+
+async def in_flight(run: Callable[[int], Awaitable[int]], values: Iterator[int], count: int) -> dict[int, int]:
+    async def caller() -> dict[int, int]:
+        return {value: await run(value) for value in values}
+
+    callers = await asyncio.gather(*(caller() for _ in range(count)))
+    return dict(pair for finished in callers for pair in finished.items())
 
 
 class OnEventLoop(Client):
@@ -83,11 +100,10 @@ class OnEventLoop(Client):
         self._finish(asyncio.sleep(seconds))
 
     def chains(self, steps: int, values: Iterator[int]) -> dict[int, int]:
-        async def caller() -> dict[int, int]:
-            return {value: await self._client.chain(steps, value) for value in values}
+        return self._finish(in_flight(partial(self._client.chain, steps), values, IN_FLIGHT))
 
-        callers = self._finish(asyncio.gather(*(self._loop.create_task(caller()) for _ in range(IN_FLIGHT))))
-        return dict(pair for finished in callers for pair in finished.items())
+    def waiting_chains(self, steps: int, values: Iterator[int]) -> dict[int, int]:
+        return self._finish(in_flight(partial(self._client.waiting_chain, steps), values, WAITING_IN_FLIGHT))
 
     def _finish(self, operation: Awaitable[T]) -> T:
         return self._loop.run_until_complete(asyncio.wait_for(operation, TIMEOUT_SECONDS))

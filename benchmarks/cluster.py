@@ -48,6 +48,9 @@ class Cluster:
     def worker_mib(self) -> float:
         return self._parts["worker"].memory_info().rss / MIB
 
+    def worker_threads(self) -> int:
+        return self._parts["worker"].num_threads()
+
     def worker_peak_mib(self) -> float:
         status = Path(f"/proc/{self._parts['worker'].pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) / 1024

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 
-from benchmarks.clients import Client
+from benchmarks.clients import WAITING_IN_FLIGHT, Client
 from benchmarks.steps import checksum
 
 MAP_WIDTH = 1_000
@@ -39,10 +39,10 @@ class Workload:
         return self.unit == "ms"
 
 
-def runs_per_second(client: Client, seconds: float, *, steps: int) -> list[float]:
+def runs_per_second(client: Client, seconds: float, *, steps: int, waiting: bool = False) -> list[float]:
     """The clock runs until the last run has ended."""
     began = time.perf_counter()
-    results = client.chains(steps, _numbers_for(seconds))
+    results = (client.waiting_chains if waiting else client.chains)(steps, _numbers_for(seconds))
     elapsed = time.perf_counter() - began
     for value, result in results.items():
         _check(result, value + steps)
@@ -51,6 +51,11 @@ def runs_per_second(client: Client, seconds: float, *, steps: int) -> list[float
 
 def steps_per_second(client: Client, seconds: float) -> list[float]:
     return [10 * rate for rate in runs_per_second(client, seconds, steps=10)]
+
+
+def waiting_steps_per_second(client: Client, seconds: float) -> list[float]:
+    """A run takes a second at least, so the work goes on for longer, to make its last runs count for less."""
+    return [10 * rate for rate in runs_per_second(client, 2 * seconds, steps=10, waiting=True)]
 
 
 def map_times(client: Client, seconds: float) -> list[float]:
@@ -99,6 +104,12 @@ WORKLOADS = {
     for workload in [
         Workload("runs", "3-step runs", "runs/s", partial(runs_per_second, steps=3)),
         Workload("steps", "10-step runs", "steps/s", steps_per_second),
+        Workload(
+            "waiting",
+            f"{WAITING_IN_FLIGHT} runs of 10 async steps that wait 100 ms",
+            "steps/s",
+            waiting_steps_per_second,
+        ),
         Workload("map", f"{MAP_WIDTH:,}-wide map and join", "ms", map_times),
         Workload("idle", "Idle 3-step run, start to result", "ms", idle_times),
         Workload("signal", "Signal to result, one step", "ms", signal_times),

@@ -89,6 +89,7 @@ SYSTEMS = {
             "benchmarks.systems.dbos",
             "called in the client's process with no queue, PostgreSQL",
             packages=("dbos",),
+            lacks=("waiting",),
         ),
         System(
             "celery",
@@ -96,7 +97,7 @@ SYSTEMS = {
             "benchmarks.systems.celery_canvas",
             "not durable: chains and chords with Redis as broker and result store",
             packages=("celery",),
-            lacks=("signal", "embedded"),
+            lacks=("waiting", "signal", "embedded"),
         ),
         System(
             "temporal",
@@ -105,7 +106,7 @@ SYSTEMS = {
             "a development server on SQLite; eager starts; local activities, not committed one by one",
             packages=("temporalio", "uvloop"),
             program="temporal",
-            lacks=("embedded",),
+            lacks=("waiting", "embedded"),
         ),
     ]
 }

@@ -1,11 +1,14 @@
 """The orchestrator as users run it: default settings, full history, and one `start` call for each run."""
 
+import asyncio
 import os
+from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from benchmarks import steps
-from benchmarks.clients import TIMEOUT_SECONDS, Client
+from benchmarks.clients import TIMEOUT_SECONDS, WAITING_IN_FLIGHT, Client, in_flight
 from orchestrator import Node, Orchestrator, Signal, Start, each, graph, seconds, task
 from tests.support.processes import Processes
 from tests.support.services import PgBouncer, Postgres, Redis
@@ -21,6 +24,11 @@ def increment(value: int) -> int:
 
 
 @task
+async def wait_and_increment(value: int) -> int:
+    return await steps.wait_and_increment(value)
+
+
+@task
 def checksum(values: list[int]) -> int:
     return steps.checksum(values)
 
@@ -30,6 +38,14 @@ def chain(start: Start, length: int, value: int) -> Node[int]:
     node = start.then(increment(value))
     for _ in range(length - 1):
         node = node.then(increment(node.out))
+    return node
+
+
+@graph
+def waiting_chain(start: Start, length: int, value: int) -> Node[int]:
+    node = start.then(wait_and_increment(value))
+    for _ in range(length - 1):
+        node = node.then(wait_and_increment(node.out))
     return node
 
 
@@ -51,6 +67,13 @@ class OurClient(Client):
 
     def chain(self, steps: int, value: int) -> int:
         return self.engine.start(chain(steps, value)).result(timeout=TIMEOUT)
+
+    async def waiting_chain(self, steps: int, value: int) -> int:
+        return await (await self.engine.aio.start(waiting_chain(steps, value))).result(TIMEOUT)
+
+    def waiting_chains(self, steps: int, values: Iterator[int]) -> dict[int, int]:
+        """So many callers are coroutines, and not threads."""
+        return asyncio.run(in_flight(partial(self.waiting_chain, steps), values, WAITING_IN_FLIGHT))
 
     def fan_out(self, values: list[int]) -> int:
         return self.engine.start(fan_out(values)).result(timeout=TIMEOUT)

@@ -13,10 +13,13 @@ from tests.support.processes import Processes
 
 class OurAsyncClient(AsyncClient):
     def __init__(self, threaded: ours.OurClient) -> None:
-        self._aio = threaded.engine.aio
+        self._aio, self._threaded = threaded.engine.aio, threaded
 
     async def chain(self, steps: int, value: int) -> int:
         return await (await self._aio.start(chain(steps, value))).result(TIMEOUT)
+
+    async def waiting_chain(self, steps: int, value: int) -> int:
+        return await self._threaded.waiting_chain(steps, value)
 
     async def fan_out(self, values: list[int]) -> int:
         return await (await self._aio.start(fan_out(values))).result(TIMEOUT)

@@ -17,6 +17,7 @@ from tests.support.processes import Processes
 from tests.support.waiting import eventually
 
 chain = restate.Workflow("chain")
+waiting_chain = restate.Workflow("waiting_chain")
 fan_out = restate.Workflow("fan_out")
 gated = restate.Workflow("gated")
 
@@ -38,6 +39,14 @@ async def run_chain(context: restate.WorkflowContext, request: list[int]) -> int
     return value
 
 
+@waiting_chain.main(name="run")
+async def run_waiting_chain(context: restate.WorkflowContext, request: list[int]) -> int:
+    length, value = request
+    for _ in range(length):
+        value = await context.run_typed("increment", steps.wait_and_increment, value=value)
+    return value
+
+
 @fan_out.main(name="run")
 async def run_fan_out(context: restate.WorkflowContext, values: list[int]) -> int:
     pending = [context.run_typed("increment", increment, value=value) for value in values]
@@ -54,7 +63,7 @@ async def go(context: restate.WorkflowSharedContext, value: int) -> None:
     await context.promise("go").resolve(value)
 
 
-app = restate.app([chain, fan_out, gated])
+app = restate.app([chain, waiting_chain, fan_out, gated])
 
 
 class RestateClient(AsyncClient):
@@ -63,6 +72,9 @@ class RestateClient(AsyncClient):
 
     async def chain(self, steps: int, value: int) -> int:
         return await self._call("POST", f"/chain/{uuid.uuid4()}/run", [steps, value])
+
+    async def waiting_chain(self, steps: int, value: int) -> int:
+        return await self._call("POST", f"/waiting_chain/{uuid.uuid4()}/run", [steps, value])
 
     async def fan_out(self, values: list[int]) -> int:
         return await self._call("POST", f"/fan_out/{uuid.uuid4()}/run", values)
@@ -103,7 +115,8 @@ def served(stack: ExitStack, processes: Processes) -> Client:
         eventually(lambda: http.post("/deployments", json=deployment).raise_for_status(), ignoring=httpx.HTTPError)
 
     async def connect() -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(f"http://127.0.0.1:{ingress}")
+        # By default it would keep all but 100 requests waiting.
+        return aiohttp.ClientSession(f"http://127.0.0.1:{ingress}", connector=aiohttp.TCPConnector(limit=0))
 
     loop = uvloop.new_event_loop()
     session = loop.run_until_complete(connect())

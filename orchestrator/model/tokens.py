@@ -12,7 +12,7 @@ class TaskToken(NamedTuple):
     run_id: str
     seq: int
     failures: int
-    """Each failure or timeout begins a new token. An attempt that only repeats one whose worker was lost has the same."""
+    """Each failure or timeout begins a new token. An attempt that repeats one whose worker was lost has the same."""
 
     def __str__(self) -> str:
         return f"{self.run_id}_{self.seq}_{self.failures}"
