@@ -57,6 +57,11 @@ def masked(text: str) -> str:
     return _SEALED_TEXT.sub(marks.SEALED_PLACEHOLDER, text) if SEALED in text else text
 
 
+def as_object(document: str) -> str:
+    """Return arguments or a context for showing. If even their names are sealed, they become one member named *."""
+    return f'{{"*":"{marks.SEALED_PLACEHOLDER}"}}' if is_envelope(document) and has_sealed(document) else document
+
+
 def is_envelope(document: str) -> bool:
     """Return whether the whole document is one, so that not even its members or items are known."""
     return document.startswith((LARGE, SEALED, _FILL))

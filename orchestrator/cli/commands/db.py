@@ -4,9 +4,8 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeRemainingColumn
 
+from orchestrator.cli.bars import Bars
 from orchestrator.cli.engines import open_engine, require_database
 from orchestrator.cli.options import json_option
 from orchestrator.cli.output import note, print_json, say
@@ -15,37 +14,12 @@ if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
 
 
-class _Bars:
-    """Shows an upgrade on stderr: a bar for each conversion, and each reason for waiting once."""
-
-    def __init__(self) -> None:
-        columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-        self.progress = Progress(*columns, console=Console(stderr=True))
-        self._bars: dict[str, TaskID] = {}
-        self._reason = ""
-
-    def waiting(self, reason: str) -> None:
-        if reason != self._reason:
-            self._reason = reason
-            note(reason)
-
-    def converted(self, what: str, done: int, total: int) -> None:
-        if what not in self._bars:
-            self.progress.start()
-            self._bars[what] = self.progress.add_task(what)
-        self.progress.update(self._bars[what], completed=done, total=total)
-
-    def close(self) -> None:
-        if self._bars:
-            self.progress.stop()
-
-
 def upgrade_with_progress(engine: "Orchestrator") -> tuple[str, str | None, str]:
     """Returns the database's name, and its revisions before and after."""
     from orchestrator.client.admin import Admin
 
     admin = Admin(engine)
-    with closing(_Bars()) as bars:
+    with closing(Bars()) as bars:
         return admin.database_name, *admin.upgrade_database(bars)
 
 
@@ -95,7 +69,7 @@ def identity(reset: bool, as_json: bool) -> None:
     engine = open_engine()
     require_database(engine)
     admin = Admin(engine)
-    found = admin.reset_identity(_Bars()) if reset else admin.identity()
+    found = admin.reset_identity(Bars()) if reset else admin.identity()
     if as_json:
         print_json({"database": admin.database_name, "id": found.id, "namespace": found.namespace})
         return
