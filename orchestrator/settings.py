@@ -16,6 +16,7 @@ DEFAULT_NAMESPACE = "orchestrator"
 _SCHEMA_NAME = re.compile(r"(?!pg_)[A-Za-z0-9_][A-Za-z0-9_-]{0,62}")
 _REDIS = ("redis://", "rediss://", "sentinel://", "redis+socket://")
 _USUAL_BROKERS = (MEMORY, *_REDIS, "amqp://", "amqps://", "pyamqp://")
+_OBJECT_STORES = ("s3://", "gs://", "az://", "abfs://", "abfss://", "file:///")
 _PASSWORD = re.compile(r"(://[^:/@\s]{0,255}):\S{0,4096}@|([?&\s]\w*password=)[^&\s]*", re.IGNORECASE)
 
 
@@ -32,6 +33,7 @@ class Overrides(TypedDict, total=False):
     namespace: str
     lease_seconds: float
     grace_seconds: float
+    payload_url: str | None
     token: str | None
     celery_app: str | None
     log_format: str
@@ -50,6 +52,7 @@ class Settings:
     modules: str = ""
     lease_seconds: float = 15
     grace_seconds: float = 25  # A stopping worker gives its tasks this long to finish.
+    payload_url: str | None = None  # Large payloads go to this object store. Without one, they go to the database.
     token: str | None = None
     celery_app: str | None = None  # This is the "module:attribute" of an existing Celery app to join.
     log_format: str = "plain"
@@ -82,6 +85,8 @@ class Settings:
             _address("bus_url", self.bus_url)
         if self.schema is not None and not _SCHEMA_NAME.fullmatch(self.schema):
             raise _wrong("schema", "must be up to 63 letters, digits, _ and -, and must not start with pg_")
+        if self.payload_url:
+            _scheme("payload_url", self.payload_url, _OBJECT_STORES)
         if self.flower_url:
             _scheme("flower_url", self.flower_url, ("http://", "https://"))
         if not 1 <= self.lease_seconds < math.inf:

@@ -13,6 +13,11 @@ MAX_WAITING = 10_000
 SCHEDULE_TAG = "schedule"
 
 
+def payload_owner(name: str) -> str:
+    """Return what a schedule is called among the owners of large payloads. No run's id looks like it."""
+    return f"schedule/{name}"
+
+
 class Overlap(StrEnum):
     """What an occurrence does while an earlier run is open."""
 

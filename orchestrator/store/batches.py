@@ -29,9 +29,12 @@ class UnitOfWork:
     def source(self, cached: Callable[[str], Run | None] = lambda _: None, trusted: Collection[str] = ()) -> SqlSource:
         return SqlSource(self._link, cached, trusted)
 
-    def save(self, batch: Batch) -> None:
-        """Raises `Stale`, and writes nothing, if something that the batch read has changed."""
-        saving.save(self._link, batch)
+    def save(self, batch: Batch, uploaded: Collection[str] = ()) -> None:
+        """Raises `Stale`, and writes nothing, if something that the batch read has changed.
+
+        It does so too if one of the large payloads that were `uploaded` for its commands is no longer stored.
+        """
+        saving.save(self._link, batch, uploaded)
 
     def check_after(self, error: Exception, batch: Batch) -> None:
         """Raises `Stale` if the decision may have failed only because what it read was out of date."""

@@ -17,6 +17,7 @@ from orchestrator.store.batches import Batches
 from orchestrator.store.connections.database import Database
 from orchestrator.store.identity import Identity
 from orchestrator.store.lending import Lending
+from orchestrator.store.payloads import Payloads
 from orchestrator.store.reads import listing, runs, workload
 from orchestrator.store.reads.record import Record
 from orchestrator.store.tables import ARCHIVE, LIVE
@@ -182,6 +183,7 @@ class Store(Part):
         self.counters = Counters(access)
         self.schedules = Schedules(access)
         self.retention = Retention(access)
+        self.payloads = Payloads(access)
 
     @staticmethod
     def open(settings: Settings) -> "Store":

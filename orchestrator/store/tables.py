@@ -9,6 +9,7 @@ from sqlalchemy import (
     Double,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -275,6 +276,49 @@ erasures = Table(
     _required("at", BigInteger),
     _required("runs", Integer),
     Index("orchestrator_erasures_workflow_id", "workflow_id"),
+)
+
+
+# Each row is a large payload. See writes/payloads.py.
+payloads = Table(
+    "orchestrator_payloads",
+    metadata,
+    _key("id", Name),
+    _required("workflow_id", Name),  # This is the root of the hierarchy that stored it.
+    _required("size", BigInteger),
+    Column("check_at", BigInteger),  # At this time it is deleted, unless it has an owner.
+    Column("damaged", Integer),
+    Column("object", Name),  # This object has all its parts. Without one, they are in the database.
+    _required("parts", Integer),
+    Column("data", LargeBinary),  # This is the first part.
+    _partial("payloads_unchecked", "check_at", where="check_at IS NOT NULL"),
+    _partial("payloads_in_database", "id", where="object IS NULL"),
+)
+
+payload_parts = Table(
+    "orchestrator_payload_parts",
+    metadata,
+    _key("payload_id", Name),
+    _key("part", Integer),
+    _required("data", LargeBinary),
+)
+
+# An owner is a run, live or archived, or a schedule.
+payload_owners = Table(
+    "orchestrator_payload_owners",
+    metadata,
+    _key("owner", Name),
+    _key("payload_id", Name),
+    Index("orchestrator_payload_owners_payload", "payload_id"),
+)
+
+# These objects may be in the object store, and belong to no payload. Each is deleted when it is due.
+loose_objects = Table(
+    "orchestrator_loose_objects",
+    metadata,
+    _key("name", Name),
+    _required("due", BigInteger),
+    Index("orchestrator_loose_objects_due", "due"),
 )
 
 

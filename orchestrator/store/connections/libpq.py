@@ -4,15 +4,15 @@ Between two short statements, SQLAlchemy's and psycopg's cursors take as long as
 psycopg's `pq` and `generators` modules. If they change, tests/servers/test_pooler.py fails.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 from psycopg import generators
 from psycopg.abc import PQGen
 from psycopg.adapt import PyFormat, Transformer
-from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGresult
 from sqlalchemy import Dialect
 from sqlalchemy.exc import DBAPIError
@@ -38,6 +38,7 @@ class LibpqLink:
     def __init__(self, server: Server, dialect: Dialect, schema: str | None, idle_seconds: float) -> None:
         self.dialect, self.schema = dialect, schema
         self._names: dict[str, bytes] = {}
+        self._formats: dict[str, Any] = {}
         try:
             self._connection = server.connect()
         except psycopg.Error as error:
@@ -58,8 +59,12 @@ class LibpqLink:
         return self._pgconn.transaction_status == _IDLE
 
     def run(self, sql: str, values: Any = ()) -> Rows:
+        formats = [_TEXT] * len(values)
+        if self._formats:
+            formats = [PyFormat.BINARY if type(value) is bytes else _TEXT for value in values]
+            self._formats["param_formats"] = [int(format is not _TEXT) for format in formats]
         try:
-            result = self._send(sql, self._adapter.dump_sequence(values, [_TEXT] * len(values)))
+            result = self._send(sql, self._adapter.dump_sequence(values, formats))
         except psycopg.Error as error:
             wrapped = _wrapped(error, sql)
             if errors.is_outage(wrapped):
@@ -68,6 +73,15 @@ class LibpqLink:
         self._adapter.set_pgresult(result)
         return self._adapter.load_rows(0, result.ntuples, tuple)
 
+    @contextmanager
+    def binary(self) -> Iterator[None]:
+        """Send and receive bytes as they are. As text they would be twice as long, and slow to convert."""
+        self._formats = {"result_format": Format.BINARY}
+        try:
+            yield
+        finally:
+            self._formats = {}
+
     def _prepared(self, sql: str, parameters: Parameters) -> PGresult:
         name = self._names.get(sql)
         if name is None:
@@ -75,11 +89,11 @@ class LibpqLink:
             self._pgconn.send_prepare(name, sql.encode())
             self._reply()
             self._names[sql] = name
-        self._pgconn.send_query_prepared(name, parameters)
+        self._pgconn.send_query_prepared(name, parameters, **self._formats)
         return self._reply()
 
     def _unnamed(self, sql: str, parameters: Parameters) -> PGresult:
-        self._pgconn.send_query_params(sql.encode(), parameters)
+        self._pgconn.send_query_params(sql.encode(), parameters, **(self._formats if parameters else {}))
         return self._reply()
 
     def _pooled(self, sql: str, parameters: Parameters) -> PGresult:
@@ -101,7 +115,7 @@ class LibpqLink:
         pgconn = self._pgconn
         pgconn.enter_pipeline_mode()
         for sql, parameters in statements:
-            pgconn.send_query_params(sql, parameters)
+            pgconn.send_query_params(sql, parameters, **(self._formats if parameters else {}))
         pgconn.pipeline_sync()
         results = self._connection.wait(self._pipeline_results(len(statements)))
         pgconn.exit_pipeline_mode()

@@ -14,6 +14,7 @@ from orchestrator.store.connections.tuning import by_key
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import given
 from orchestrator.store.tables import ARCHIVE, LIVE, RunTables
+from orchestrator.store.writes import payloads
 
 _IDS = select(given("ids", [LIVE.runs.c.id]))
 _NEWEST = given("newest", [LIVE.runs.c.workflow_id, LIVE.runs.c.generation])
@@ -92,6 +93,7 @@ class ClosedRuns:
     def remove(self, run_ids: Collection[str]) -> None:
         for table in self._tables:
             self._connection.execute(delete(table).where(_run_id(table).in_(_IDS)), {"ids": ids(run_ids)})
+        payloads.release(self._connection, run_ids)
 
 
 def _run_id(table: Table) -> Column[str]:

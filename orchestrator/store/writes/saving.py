@@ -39,7 +39,19 @@ from orchestrator.model.state import TIMER_WAITLIST, Node, State
 from orchestrator.store.connections import errors
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import Prepared, Runner, given
-from orchestrator.store.tables import history, key_states, nodes, outbox, rate_waiters, runs, signals, tags, urgent
+from orchestrator.store.tables import (
+    history,
+    key_states,
+    nodes,
+    outbox,
+    payload_owners,
+    rate_waiters,
+    runs,
+    signals,
+    tags,
+    urgent,
+)
+from orchestrator.store.writes import payloads
 
 EVENTS_PER_ROW = 500
 NEEDED_UNTIL_GRAIN = 600 * SECOND
@@ -54,6 +66,7 @@ class Stale(Exception):
 class Verb(Enum):
     INSERT = auto()
     UPSERT = auto()
+    INSERT_IF_NEW = auto()
     UPDATE = auto()
     DELETE = auto()
 
@@ -75,8 +88,11 @@ class Write:
         others = [column.name for column in self.columns if not column.primary_key]
         if self.verb is Verb.INSERT:
             return insert(table).from_select(self.columns, select(rows).where(allowed))
+        into = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+        if self.verb is Verb.INSERT_IF_NEW:
+            added: UpdateBase = into.from_select(self.columns, select(rows).where(allowed)).on_conflict_do_nothing()
+            return added
         if self.verb is Verb.UPSERT:
-            into = (sqlite if dialect == "sqlite" else postgresql).insert(table)
             upsert: UpdateBase = into.from_select(self.columns, select(rows).where(allowed)).on_conflict_do_update(
                 index_elements=key, set_={column: into.excluded[column] for column in others}
             )
@@ -109,29 +125,37 @@ _WRITES = {
     "new_key_states": Write(Verb.INSERT, key_states),
     "changed_key_states": Write(Verb.UPDATE, key_states),
     "messages": Write(Verb.UPSERT, outbox),
+    "payload_owners": Write(Verb.INSERT_IF_NEW, payload_owners),
 }
 _VERSIONED = {"seen_runs": (runs.c.id, runs.c.version), "seen_key_states": (key_states.c.key, key_states.c.version)}
 
 
-def save(connection: Runner, batch: Batch) -> None:
+def save(connection: Runner, batch: Batch, uploaded: Collection[str] = ()) -> None:
     """Raises `Stale` if another process changed what the batch read, or inserted the same run or key state first."""
     try:
-        _save(connection, batch)
+        _save(connection, batch, uploaded)
     except Exception as error:
         if errors.code_of(error) in errors.DUPLICATES:
             raise Stale from error
         raise
 
 
-def _save(connection: Runner, batch: Batch) -> None:
-    writes = {name: dump(rows) for name, rows in _rows(batch).items()}
+def _save(connection: Runner, batch: Batch, uploaded: Collection[str]) -> None:
+    found = _rows(batch)
+    writes = {name: dump(rows) for name, rows in found.items()}
+    if owners := payloads.owners_in(found, writes):
+        writes["payload_owners"] = dump(owners)
     if connection.dialect.name == "postgresql" and writes:
         expected, checks = _seen(batch)
+        if uploaded:
+            expected, checks["uploaded"] = expected + len(uploaded), ids(uploaded)
         statement = _all_at_once(frozenset(checks), frozenset(writes))
         if not statement(connection, expected=expected, **checks, **writes)[0][0]:
             raise Stale
         return
     check(connection, batch)
+    if uploaded and len(payloads.sound_among(connection, uploaded)) < len(uploaded):
+        raise Stale
     for name, rows in writes.items():
         _one_write(name)(connection, **{name: rows})
 
@@ -186,6 +210,7 @@ def _all_at_once(checks: frozenset[str], writes: frozenset[str]) -> Prepared:
         for name, (key, _) in _VERSIONED.items()
         if name in checks
     ]
+    locks += [payloads.held("uploaded")] if "uploaded" in checks else []
     verdict = select((_total(locks) == bindparam("expected") if locks else true()).label("fresh")).cte("verdict")
     allowed = select(verdict.c.fresh).scalar_subquery()
     statements = (_WRITES[name].statement(name, "postgresql", allowed).cte(f"put_{name}") for name in sorted(writes))

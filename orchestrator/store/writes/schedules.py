@@ -8,13 +8,14 @@ from sqlalchemy import Connection, Row, bindparam, delete, exists, func, literal
 from sqlalchemy.dialects import postgresql, sqlite
 
 from orchestrator.model.documents import dump
-from orchestrator.model.schedules import ScheduleInfo, ScheduleSpec, ScheduleState, StoredSchedule
+from orchestrator.model.schedules import ScheduleInfo, ScheduleSpec, ScheduleState, StoredSchedule, payload_owner
 from orchestrator.model.state import Status
 from orchestrator.store.connections.tuning import by_key
 from orchestrator.store.loading import ids
 from orchestrator.store.rows import IS_RUN
 from orchestrator.store.sql import Prepared, constant, given
 from orchestrator.store.tables import archived_runs, runs, schedules
+from orchestrator.store.writes import payloads
 
 MOST_DUE = 100
 
@@ -118,6 +119,7 @@ def set_aside(connection: Connection, name: str, until: int, error: str) -> None
 
 def remove(connection: Connection, name: str) -> None:
     connection.execute(delete(schedules).where(schedules.c.name == name))
+    payloads.release(connection, [payload_owner(name)])
 
 
 def open_among(connection: Connection, workflow_ids: Collection[str]) -> set[str]:

@@ -8,7 +8,7 @@ import secrets
 import sqlalchemy as sa
 from alembic import op
 
-from orchestrator.store.migrations.format_2 import blocked, claims, columns, doubt, lookalikes
+from orchestrator.store.migrations.format_2 import blocked, claims, columns, doubt, lookalikes, payloads
 from orchestrator.store.migrations.format_2.stored import Tables
 
 revision = "0002"
@@ -29,6 +29,7 @@ def upgrade() -> None:
     _add_outbox_errors()
     _add_dropped_signals()
     _add_removals()
+    payloads.add_tables()
     _escape_lookalikes()
     _convert_runs()
     _add_filter_columns()
