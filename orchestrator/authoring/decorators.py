@@ -27,6 +27,10 @@ class _MakesGraph(Protocol):
     def __call__(self, fn: Callable[Concatenate[Start, P], None], /) -> Graph[P, None]: ...
 
 
+class _MakesScript(Protocol):
+    def __call__(self, fn: Callable[P, Steps[R] | Coroutine[Any, Any, R]], /) -> Script[P, R]: ...
+
+
 @overload
 def task(fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
 @overload
@@ -50,9 +54,9 @@ def graph(fn: Callable[..., Any] | None = None, /, **options: Unpack[WorkflowOpt
 
 
 @overload
-def script(fn: Callable[P, Steps[R]], /) -> Script[P, R]: ...
+def script(fn: Callable[P, Steps[R] | Coroutine[Any, Any, R]], /) -> Script[P, R]: ...
 @overload
-def script(**options: Unpack[WorkflowOptions]) -> Callable[[Callable[P, Steps[R]]], Script[P, R]]: ...
+def script(**options: Unpack[WorkflowOptions]) -> _MakesScript: ...
 def script(fn: Callable[..., Any] | None = None, /, **options: Unpack[WorkflowOptions]) -> Any:
-    """A workflow written as a generator that yields its steps. It is replayed, so it must be deterministic."""
+    """A workflow that awaits or yields its steps. It is replayed, so it must be deterministic."""
     return partial(Script, options=options) if fn is None else Script(fn, options)

@@ -1,7 +1,8 @@
 """Steps: descriptions of work, which a graph places, a script yields and a client starts."""
 
+import asyncio
 import weakref
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Coroutine, Generator, Iterable
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass
@@ -49,10 +50,16 @@ def check_all_used(made: list[Origin], remedy: str) -> None:
             raise mistake(f"The step {origin.what} is made but {remedy}", origin.at)
 
 
-class Step(Generic[R]):
-    """Work that will give an R. Making a step runs nothing."""
+if TYPE_CHECKING:
+    _Coroutine = Coroutine[Any, Any, R]
+else:  # Its methods are enough for asyncio, and an abstract base class would slow every isinstance() down.
+    _Coroutine = Generic
 
-    __slots__ = ("codec", "declared", "life", "origin", "ports", "spec", "uses")
+
+class Step(_Coroutine[R]):
+    """Work that will give an R. Making a step runs nothing. A script yields it, or awaits it like a coroutine."""
+
+    __slots__ = ("_awaiting", "codec", "declared", "life", "origin", "ports", "spec", "uses")
 
     def __init__(self, spec: Spec, codec: Codec, ports: Iterable[Port] = (), declared: Iterable[Any] = ()) -> None:
         self.spec, self.codec = spec, codec
@@ -72,11 +79,37 @@ class Step(Generic[R]):
         result: R = yield self
         return result
 
+    def __await__(self) -> Generator[Any, Any, R]:
+        future_of = getattr(asyncio.get_running_loop(), "future_of", None)
+        if future_of is None:
+            raise mistake(
+                f"Only a @script can await {self.use()!r}. Elsewhere, start it with engine.aio.start(...), "
+                "or call a task's plain function with .fn(...)."
+            )
+        result: R = yield from future_of(self)
+        return result
+
+    def send(self, value: Any, /) -> Any:
+        return self._as_coroutine().send(value)
+
+    def throw(self, error: Any, *rest: Any) -> Any:
+        return self._as_coroutine().throw(error, *rest)
+
+    def close(self) -> None:
+        self._as_coroutine().close()
+
+    def _as_coroutine(self) -> Generator[Any, Any, R]:
+        """An asyncio task runs the step through this. Once one has ended, another may run it again."""
+        awaiting: Any = getattr(self.use(), "_awaiting", None)
+        if awaiting is None or awaiting.gi_frame is None:
+            awaiting = self._awaiting = self.__await__()
+        return awaiting  # type: ignore[no-any-return]
+
     def __repr__(self) -> str:
         return f"<step {self.spec.action or self.spec.kind}>"
 
     def __bool__(self) -> bool:
-        raise mistake(f"{self!r} has not run, so it is neither true nor false. Place it or yield it first.")
+        raise mistake(f"{self!r} has not run, so it is neither true nor false. Place, yield or await it first.")
 
     if not TYPE_CHECKING:  # The method is hidden from type checkers, so that they report the mistake too.
 

@@ -3,7 +3,18 @@
 from datetime import timedelta
 from random import Random
 
-from orchestrator.coordinator import answering, blocks, claims, fixing, nodes, runs, scripts, suspects, vouchers
+from orchestrator.coordinator import (
+    answering,
+    blocks,
+    claims,
+    clean_up,
+    fixing,
+    nodes,
+    runs,
+    scripts,
+    suspects,
+    vouchers,
+)
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt, stragglers
 from orchestrator.model.bounds import LONGEST_DURATION, MAX_NODES, SECOND
@@ -144,9 +155,11 @@ def _succeed(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
 
 
 def _unwanted(batch: Batch, run: Run, node: Node) -> bool:
-    """Return whether the node's run, or its map, is stopping."""
+    """Return whether the node was canceled, or its run or its map is stopping."""
     spec = node.spec
-    if run.info.ending:
+    if node.info.unwanted:
+        return True
+    if run.info.ending and clean_up.is_stopped(run):
         return spec.role in FORWARD
     if spec.role is Role.ITEM and spec.owner is not None:
         owner = batch.node(run, spec.owner)
@@ -265,7 +278,7 @@ def _is_cut_short(batch: Batch, run: Run, node: Node) -> bool:
 
     An interrupted step is in doubt. So one that has an undo gets some time to finish, and to be undone cleanly.
     """
-    if run.info.ending is Status.FAILED or (not run.info.ending and node.spec.role is Role.ITEM):
+    if run.info.ending is Status.FAILED or not (run.info.ending or node.info.unwanted):
         return False
     return not node.spec.undo or batch.now - (node.info.started_at or 0) >= TIME_TO_FINISH
 

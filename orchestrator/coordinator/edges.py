@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from orchestrator.coordinator import asking, branches, fixing, maps, nodes, runs, signals
+from orchestrator.coordinator import asking, branches, canceling, clean_up, fixing, maps, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import values
 from orchestrator.model.failure import Failure
 from orchestrator.model.questions import Opaque
-from orchestrator.model.spec import FORWARD, PASSING, WAITS, Edge, Join, Kind, On, Role
+from orchestrator.model.spec import FORWARD, PASSING, ROOT, WAITS, Edge, Join, Kind, On, Role
 from orchestrator.model.state import FINAL, Node, Run, State, Status
 
 
@@ -16,7 +16,7 @@ def resolve(batch: Batch, run: Run, node: Node) -> None:
     spec = node.spec
     if node.state is State.FAILED and not handled(batch, run, node):
         _stop_unless_outrun(batch, run, node)
-    if run.info.ending and spec.role in FORWARD:
+    if run.info.ending and spec.role in FORWARD and not _goes_on_in_clean_up(batch, run, node):
         return
     if spec.role is Role.ITEM and spec.owner is not None:
         maps.item_settled(batch, run, batch.node(run, spec.owner), node)
@@ -26,8 +26,24 @@ def resolve(batch: Batch, run: Run, node: Node) -> None:
         follow(batch, run, node, [edge for edge in spec.edges if edge.when is None])
     else:
         follow(batch, run, node, spec.edges)
-    if run.info.script and run.info.script.awaited == node.seq:
-        signals.rouse_script(batch, run)
+    if script := run.info.script:
+        if script.concurrent_from:
+            signals.tell_script(batch, run, node, node.info.closed_event or 0)
+        elif script.awaited == node.seq:
+            signals.rouse_script(batch, run)
+
+
+def _goes_on_in_clean_up(batch: Batch, run: Run, node: Node) -> bool:
+    script = run.info.script
+    if script is None or not script.cleaning:
+        return False
+    if node.seq == ROOT:
+        script.cleaning = False
+        left = [step for step in batch.open_nodes(run) if step.spec.role in (Role.STEP, Role.ITEM)]
+        canceling.cancel_steps(batch, run, left)
+    elif node.info.interrupted:
+        clean_up.step_settled(batch, run)
+    return script.cleaning and not node.info.interrupted
 
 
 def follow(batch: Batch, run: Run, node: Node, edges: list[Edge]) -> None:
@@ -137,11 +153,15 @@ def _cancel_losers(batch: Batch, run: Run, join: Node) -> None:
     while feeders:
         feeder = feeders.pop()
         spec = feeder.spec
-        if feeder.state in FINAL or feeder.seq == run.info.result or spec.kind not in WAITS | PASSING:
+        if (
+            feeder.state in FINAL
+            or feeder.seq == run.info.result
+            or spec.kind not in WAITS | PASSING | {Kind.CONDITION}
+        ):
             continue
         if all(edge.target in fed for edge in spec.edges):
             if feeder.seq not in fed and feeder.state is State.PENDING:
                 feeders += batch.lookup(run)(spec.sources)
             fed.add(feeder.seq)
-            if spec.kind in WAITS:
+            if spec.kind not in PASSING:
                 nodes.settle(batch, run, feeder, State.CANCELED)

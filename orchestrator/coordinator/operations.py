@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import advance, blocks, edges, fixing, runs, timers
+from orchestrator.coordinator import advance, blocks, clean_up, edges, fixing, runs, timers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.reset import new_run, planning
 from orchestrator.coordinator.sagas import effects, stragglers
@@ -34,8 +34,15 @@ def log(batch: Batch, run: Run, verb: str, command: Operation[object], node: Nod
 
 def cancel(batch: Batch, command: Cancel) -> bool:
     run = runs.find(batch, command.target)
-    if run.status is not Status.RUNNING or run.info.ending:
+    if run.status is not Status.RUNNING:
         return False
+    if run.info.ending:
+        root = batch.node(run, ROOT)
+        if clean_up.is_stopped(run) or not root.info.failure:
+            return False
+        log(batch, run, "cancel", command)
+        clean_up.end(batch, run, root, replace(root.info.failure, node=None))  # It gives a blocked clean-up up.
+        return True
     log(batch, run, "cancel", command)
     runs.stop(batch, run, Status.CANCELED, Failure("Canceled", storable(command.reason or "On request.")))
     return True
@@ -149,6 +156,11 @@ def skip(batch: Batch, command: SkipNode) -> str:
     run = changeable(runs.find(batch, command.target))
     node = find_node(batch, run, command.node)
     name, spec = node.spec.name, node.spec
+    if node.seq == ROOT and node.state not in FINAL and run.info.ending:
+        log(batch, run, "skip", command, node)
+        clean_up.note(run, "The rest of its clean-up was skipped.")
+        clean_up.end(batch, run, node, None)
+        return run.id
     if spec.kind in (Kind.START, Kind.JOIN, Kind.MARK):
         raise Conflict(f"{name!r} does no work of its own. Skip a task, gate, timer, child or map.")
     if node.state is State.FAILED and spec.role in FORWARD:

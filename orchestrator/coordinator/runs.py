@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import asking, blocks, fixing, follow_ups, nodes, signals
+from orchestrator.coordinator import asking, blocks, clean_up, fixing, follow_ups, nodes, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt, stragglers
 from orchestrator.model.commands import Target
@@ -119,7 +119,7 @@ def lay_out(batch: Batch, run: Run, root: Node, plan: Plan) -> None:
 
 
 def stop(batch: Batch, run: Run, ending: Status, failure: Failure | None) -> None:
-    """Start no more forward work. The run compensates and closes once what is in flight has settled."""
+    """Start no more forward work. Once what is in flight has settled, the run cleans up, compensates and closes."""
     info = run.info
     if info.ending or run.status is not Status.RUNNING:
         return
@@ -128,14 +128,14 @@ def stop(batch: Batch, run: Run, ending: Status, failure: Failure | None) -> Non
     for node in open_nodes:
         blocks.end_recheck(batch, run, node)
     batch.record(run, EventType.RUN_STOPPING, detail=ending, failure=failure and replace(failure, traceback=None))
-    for node in open_nodes:
-        if node.spec.role in FORWARD:
-            withdraw(batch, run, node)
+    unwanted = clean_up.begin(batch, run, open_nodes)
+    for node in unwanted:
+        withdraw(batch, run, node)
     if run.blocked:  # An undo or a hook goes on, and may still be blocked.
         blocks.refresh(batch, run)
     if not info.open:
         batch.idle.append(run)
-    cancel_children(batch, run, {node.seq for node in open_nodes if node.spec.role in FORWARD})
+    cancel_children(batch, run, {node.seq for node in unwanted})
 
 
 def withdraw(batch: Batch, run: Run, node: Node) -> None:
@@ -252,7 +252,7 @@ def take_outcome(batch: Batch, parent: Run, node: Node, child: Run) -> None:
         node.info.in_doubt |= child.status is Status.TERMINATED or node.info.partial
     if child.status is Status.COMPLETED:
         nodes.settle(batch, parent, node, State.SUCCEEDED, child.result)
-    elif child.status is Status.CANCELED and parent.info.ending and node.spec.role in FORWARD:
+    elif child.status is Status.CANCELED and node.spec.role in FORWARD and (node.info.unwanted or parent.info.ending):
         nodes.halt(batch, parent, node)
     else:
         cause = child.info.failure or Failure(child.status, "")

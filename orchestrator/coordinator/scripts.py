@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import advance, blocks, fixing, nodes, signals
+from orchestrator.coordinator import advance, backlog, blocks, canceling, clean_up, fixing, nodes, runs, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Decision, ScriptView
 from orchestrator.model.events import EventType
 from orchestrator.model.spec import ROOT, Kind, Role
-from orchestrator.model.state import FINAL, Node, Run, ScriptInfo, State, StoredSignal
+from orchestrator.model.state import FINAL, Node, Run, ScriptInfo, State, Status, StoredSignal
 
 SIGNALS_PER_DECISION = 200
 
@@ -19,9 +19,14 @@ def view(batch: Batch, run: Run, node: Node) -> ScriptView:
         for name in script.handles:
             waiting += signals.oldest(batch, run, name, SIGNALS_PER_DECISION)
         waiting = [replace(signal) for signal in sorted(waiting, key=lambda signal: signal.event)]
-        if script.awaited is not None and batch.node(run, script.awaited).state not in FINAL:
-            # An outcome that comes from now on is for a later decision, which sees the signals that came before it.
-            script.awaited = None
+        # An outcome that comes from now on is for a later decision, which sees the signals that came before it.
+        if script.concurrent_from:
+            script.news = sorted(script.news)
+            if run.info.gates and (held := signals.held(batch, run)):
+                script.news = [news for news in script.news if news[0] < held.event]
+                waiting = [signal for signal in waiting if signal.event < held.event]
+        elif script.awaited is not None and (awaited := batch.node(run, script.awaited)).state in FINAL:
+            script.news = [(awaited.info.closed_event or 0, awaited.seq)]
     # The start node's key and time survive a reset, so that a script sees the same random numbers and clock.
     began = root.scheduled_at if run.info.script else root.started_at
     return ScriptView(script, run.queue, root.key or run.id, began or 0, run.info.size, waiting, run.info.format)
@@ -42,6 +47,8 @@ def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
         blocks.clear(batch, run, root)
     fixing.store(batch, run, decision.fixes)
     script.decisions += 1
+    unheard = script.awaited if decision.concurrent_from and not script.concurrent_from else None
+    script.concurrent_from = decision.concurrent_from
     script.yield_number, script.awaited, script.handles = decision.yield_number, decision.awaited, decision.handles
     script.flags = {**script.flags, **decision.flags}
     run.info.published.update(decision.published)
@@ -52,23 +59,61 @@ def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
         [signal] = signals.oldest(batch, run, handled.name)
         signal.yield_number, signal.reply = handled.yield_number, handled.reply
         signals.consume(batch, run, signal, ROOT)
-    if decision.met is not None and (met := batch.node(run, decision.met)).state not in FINAL:
-        nodes.settle(batch, run, met, State.SUCCEEDED)
+    for reply in decision.replies:
+        signal = backlog.row(batch, run, reply.name, reply.seq)
+        signal.reply = signal.reply or reply.reply  # A reply that was given before a reset stands.
+        batch.put_signal(run, signal)
     for node in nodes.add(batch, run, decision.specs):
-        if node.spec.kind is Kind.CONDITION and node.spec.timeout == 0:
-            nodes.settle(batch, run, node, State.SUCCEEDED)
-        elif not node.spec.indegree and node.spec.role is Role.STEP:
+        if not node.spec.indegree and node.spec.role is Role.STEP:
             batch.reached.append((run, node))
-    if decision.failure:
+    if decision.met or decision.canceled or decision.concurrent_from:
+        _end_waits(batch, run, script, decision)
+    if decision.goes_on:
+        _wait(batch, run, root, decision, unheard)
+    elif run.info.ending:
+        clean_up.end(batch, run, root, decision.failure)
+    elif decision.failure:
         nodes.fail(batch, run, root, decision.failure)
-    elif decision.awaited is None:
+    else:
         run.info.result, script.next_args = ROOT, decision.next_args
         nodes.settle(batch, run, root, State.SUCCEEDED, decision.result)
-    else:
-        nodes.wait(batch, run, root, None)
-        if batch.node(run, decision.awaited).state in FINAL or _has_signals(run, script):
-            signals.rouse_script(batch, run)
     return True
+
+
+def _end_waits(batch: Batch, run: Run, script: ScriptInfo, decision: Decision) -> None:
+    lookup, told = batch.lookup(run), {*decision.news, *decision.heard, *decision.canceled}
+    script.news = [news for news in script.news if news[1] not in told]
+    ended = decision.heard | decision.canceled
+    for node in lookup(list(ended)):
+        node.info.heard = ended[node.seq]
+        batch.change(run, node)
+    for node in lookup(decision.shielded):
+        node.info.shielded = True
+    for node in lookup(decision.met):
+        if node.state not in FINAL:
+            nodes.settle(batch, run, node, State.SUCCEEDED, "true" if node.spec.edges else None)
+    canceling.cancel_steps(batch, run, lookup(sorted(decision.canceled)))
+
+
+def _wait(batch: Batch, run: Run, root: Node, decision: Decision, unheard: int | None) -> None:
+    """The script goes on. `unheard` is what it waited for, if it has only now become concurrent."""
+    script = run.info.script
+    assert script
+    nodes.wait(batch, run, root, None)
+    if decision.failure and run.info.ending:
+        clean_up.end(batch, run, root, decision.failure)
+    elif decision.failure:
+        script.failed = True
+        runs.stop(batch, run, Status.FAILED, replace(decision.failure, node=root.spec.name))
+    elif script.concurrent_from:
+        if unheard is not None and (node := batch.node(run, unheard)).state in FINAL:
+            signals.tell_script(batch, run, node, node.info.closed_event or 0)
+        if script.news or decision.has_more or _has_signals(run, script):
+            signals.rouse_script(batch, run)
+        if run.info.gates:
+            signals.offer(batch, run)
+    elif decision.has_more or _has_signals(run, script) or batch.node(run, script.awaited or ROOT).state in FINAL:
+        signals.rouse_script(batch, run)
 
 
 def _still_unconsumed(run: Run, decision: Decision) -> bool:

@@ -1,12 +1,14 @@
 """Signals and the gates that wait for them."""
 
+from functools import partial
+
 from orchestrator.coordinator import backlog, branches, fixing, nodes
 from orchestrator.coordinator.batch import Batch
-from orchestrator.model.bounds import MAX_SIGNAL_NAMES
+from orchestrator.model.bounds import MAX_SIGNAL_NAMES, SECOND
 from orchestrator.model.commands import Delivery
 from orchestrator.model.errors import TooLarge
 from orchestrator.model.events import EventType
-from orchestrator.model.spec import ROOT, Kind, timeout_of
+from orchestrator.model.spec import ROOT, Kind, Role, timeout_of
 from orchestrator.model.state import Node, Run, State, Status, StoredSignal
 
 
@@ -52,7 +54,10 @@ def deliver(batch: Batch, run: Run, delivery: Delivery) -> None:
     for seq in list(run.info.gates.get(name, ())):
         gate = batch.node(run, seq)
         if gate.due is None or batch.now < gate.due:
-            _pass_gate(batch, run, gate, signal)
+            if _is_concurrent(run):
+                offer(batch, run)
+            else:
+                _pass_gate(batch, run, gate, signal)
             return
         time_out(batch, run, gate)  # The deadline has passed, although the gate's timer has not fired yet.
     if run.info.script and name in run.info.script.handles:
@@ -114,12 +119,41 @@ def is_outrun(batch: Batch, run: Run, gate: Node) -> bool:
 
 def open_gate(batch: Batch, run: Run, gate: Node) -> None:
     name, timeout = gate.spec.action, timeout_of(gate.spec)
-    if early := oldest(batch, run, name):
+    early = oldest(batch, run, name)
+    if early and not _is_concurrent(run):
         _pass_gate(batch, run, gate, early[0])
         return
     run.info.gates.setdefault(name, []).append(gate.seq)
     opened = gate.info.scheduled_at or batch.now
     nodes.wait(batch, run, gate, None if timeout is None else opened + timeout)
+    if early:
+        offer(batch, run)
+
+
+def _is_concurrent(run: Run) -> bool:
+    return run.info.script is not None and run.info.script.concurrent_from > 0
+
+
+def held(batch: Batch, run: Run) -> StoredSignal | None:
+    """Return the first signal that an open gate could take."""
+    waiting = (signal for name in run.info.gates for signal in oldest(batch, run, name))
+    return min(waiting, key=lambda signal: signal.event, default=None)
+
+
+def offer(batch: Batch, run: Run) -> None:
+    """Let a concurrent script's gate take its signal, if that is the next thing that the script will hear.
+
+    Any earlier news may make the script give the wait up, and a signal that the gate had taken would then be lost.
+    """
+    script, signal = run.info.script, held(batch, run)
+    if script is None or signal is None or script.settling or batch.node(run, ROOT).state is State.RUNNING:
+        return
+    earlier = (other.event for name in script.handles for other in oldest(batch, run, name))
+    if all(signal.event < event for event in (*earlier, *(event for event, _ in script.news))):
+        gate = batch.node(run, run.info.gates[signal.name][0])
+        _pass_gate(batch, run, gate, signal)
+        tell_script(batch, run, gate, signal.event)
+        batch.later.append(partial(offer, batch, run))
 
 
 def _pass_gate(batch: Batch, run: Run, gate: Node, signal: StoredSignal) -> None:
@@ -130,11 +164,24 @@ def _pass_gate(batch: Batch, run: Run, gate: Node, signal: StoredSignal) -> None
 
 
 def time_out(batch: Batch, run: Run, gate: Node) -> None:
+    if _is_concurrent(run) and any(one.at < (gate.due or 0) for one in oldest(batch, run, gate.spec.action)):
+        nodes.wait(batch, run, gate, batch.now + SECOND)  # Its signal came in time, and is yet to be offered.
+        return
     gate.info.timed_out = True
     if branches.may_time_out(batch, run, gate):
         nodes.settle(batch, run, gate, State.SUCCEEDED)
     else:
         nodes.fail(batch, run, gate, branches.timeout_of(gate))
+
+
+def tell_script(batch: Batch, run: Run, node: Node, event: int) -> None:
+    """Keep a settled node's outcome for a concurrent script, unless it is only part of a step or is not wanted."""
+    script, spec = run.info.script, node.spec
+    is_whole = spec.role is Role.STEP and not spec.edges and node.seq != ROOT
+    if script and is_whole and not (node.info.heard or node.info.unwanted):
+        if not script.news or script.news[-1][1] != node.seq:
+            script.news.append((event, node.seq))
+        rouse_script(batch, run)
 
 
 def rouse_script(batch: Batch, run: Run) -> None:
@@ -143,7 +190,7 @@ def rouse_script(batch: Batch, run: Run) -> None:
     If it is already ready or running, its decision will find what has happened.
     """
     root = batch.node(run, ROOT)
-    if root.state is State.WAITING:
+    if root.state is State.WAITING and not (run.info.script and run.info.script.settling):
         if run.info.paused:
             nodes.move(batch, run, root, State.HELD)
         else:

@@ -288,15 +288,23 @@ class Fixes(Struct):
     signals: list[tuple[str, int, str]] = []  # Each has its name, its number and its payload.
 
 
-class Decision(Struct, frozen=True):
+class LateReply(Struct, frozen=True):
+    """The answer of a handler that has finished its steps, to the signal with this name and number."""
+
+    name: str
+    seq: int
+    reply: str
+
+
+class Decision(Struct):
     """What a script did with its news. Node numbers in `specs` are already the run's."""
 
     base: int  # The script had made this many decisions before this one.
     size: int  # This was the run's `size` before the decision.
     yield_number: int
     specs: list[Spec] = []
-    awaited: int | None = None
-    met: int | None = None  # This node is a condition that has now come true.
+    awaited: int | None = None  # The script now waits for this node alone.
+    met: list[int] = []  # These nodes are conditions that have come true.
     handled: list[Handled] = []
     handles: tuple[str, ...] = ()
     flags: dict[str, int] = {}
@@ -308,6 +316,14 @@ class Decision(Struct, frozen=True):
     fixes: Fixes | None = None
     emitted: tuple[str, ...] = ()  # These are the payloads of progress events.
     tags: dict[str, Tag | None] = {}  # A tag that is given None is removed.
+    goes_on: bool = False  # The script has not ended. With a `failure`, it is to be stopped, and then clean up.
+    has_more: bool = False  # It has more to do without any news.
+    concurrent_from: int = 0
+    news: list[int] = []  # The script has been told that these nodes have ended.
+    heard: dict[int, int] = {}  # The outcome of each of these nodes began that yield.
+    canceled: dict[int, int] = {}  # The script gave each of these nodes up in that yield.
+    shielded: list[int] = []
+    replies: list[LateReply] = []
 
 
 class Outcome(Struct, frozen=True):

@@ -82,7 +82,7 @@ class Postman:
         mine = [
             one
             for one in heard
-            if (one.consumer == node.seq if is_gate else one.yield_number == node.spec.yield_number)
+            if (one.consumer == node.seq if is_gate else (one.yield_number or 0) >= node.spec.yield_number)
         ]
         if mine and all(wait.place != place for wait in self.waits):
             self.waits.append(Wait(place, mine[-1].name, self._numbers.get(mine[-1].key)))

@@ -134,7 +134,13 @@ def a_stop_ends_forward_work(run):
     for stop in run.events(Type.RUN_STOPPING):
         for one in run.history[stop.id :]:
             if one.type in (Type.STARTED, Type.SCHEDULED):
-                spec = run.nodes[one.event.node].spec
+                node, script = run.nodes[one.event.node], run.row.info.script
+                spec = node.spec
+                if script and script.stop_yield and (spec.yield_number >= script.stop_yield or node.info.shielded):
+                    interrupted = [other for other in run.nodes.values() if other.info.interrupted]
+                    if not node.info.shielded and any(ended(run, other) > one.id for other in interrupted):
+                        yield f"{spec.name} was {one.type} before the steps that it cleans up after had settled"
+                    continue
                 # A signal that a handler sent commits with that handler's success.
                 if spec.role in FORWARD and not (spec.role is Role.EFFECT and spec.kind is Kind.SEND):
                     yield f"{spec.name} was {one.type} after the run began to stop"

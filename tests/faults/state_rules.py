@@ -96,8 +96,13 @@ def _has_reason(run, node):
         return node.seq != ROOT and (info.carried or _lacks_its_turn(run, node))
     if node.spec.kind is Kind.GATE:
         unconsumed = any(signal.name == node.spec.action and signal.consumer is None for signal in run.signals)
-        return node.seq in info.gates.get(node.spec.action, ()) and not unconsumed
+        is_offered_later = info.script and info.script.concurrent_from and _script_has_news(run)
+        return node.seq in info.gates.get(node.spec.action, ()) and (not unconsumed or is_offered_later)
     return node.waitlist == TIMER_WAITLIST or _waits_for_others(run, node)
+
+
+def _script_has_news(run):
+    return run.nodes[ROOT].state is not State.WAITING or run.row.info.script.settling
 
 
 def _lacks_its_turn(run, node):
@@ -120,9 +125,16 @@ def _waits_for_others(run, node):
         items = (run.nodes[seq] for seq in range(info.first, info.first + info.count))
         return any(item.state not in FINAL and item.state is not State.PENDING for item in items)
     script = run.row.info.script
-    if script is None or script.awaited is None:
+    if script is None:
         return False
-    return script.awaited == node.seq if kind is Kind.CONDITION else run.nodes[script.awaited].state not in FINAL
+    still_open = [other for other in run.nodes.values() if other.state not in FINAL and other.seq != ROOT]
+    if kind is Kind.CONDITION:
+        return run.nodes[ROOT].state not in FINAL and not info.unwanted
+    if script.settling:
+        return script.settling == sum(other.info.interrupted for other in still_open)
+    if script.concurrent_from:
+        return not script.news and bool(script.handles or any(not other.info.unwanted for other in still_open))
+    return script.awaited is not None and run.nodes[script.awaited].state not in FINAL
 
 
 def each_signal_is_consumed_once(run):

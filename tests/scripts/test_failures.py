@@ -132,7 +132,7 @@ def test_a_group_that_has_a_mistake_in_it_blocks_the_run(workflows):
 
 
 @pytest.mark.parametrize("ending", [Status.CANCELED, Status.TIMED_OUT])
-def test_cancel_and_timeout_compensate_children_too_and_run_no_more_script_code(workflows, ending):
+def test_cancel_and_timeout_compensate_children_too_after_the_clean_up(workflows, ending):
     @script
     def child() -> Steps[None]:
         yield undoable("inner")
@@ -150,7 +150,7 @@ def test_cancel_and_timeout_compensate_children_too_and_run_no_more_script_code(
     if ending is Status.CANCELED:
         run.cancel()
     assert run.wait().status is ending
-    assert texts(workflows) == ["outer", "inner", "-inner", "-outer"]
+    assert texts(workflows) == ["outer", "inner", "-inner", "finally", "-outer"]
 
 
 @pytest.mark.parametrize("bug", [lambda: {}["key"], sys.exit])
@@ -206,13 +206,13 @@ def yielding(make):
     [
         (forgets, "double is made but never yielded"),
         (keeps_but_never_yields, "double is made but never yielded"),
-        (forgets_in_a_handler, "A handler cannot run steps"),
+        (forgets_in_a_handler, "make the handler a generator"),
         (waits_for_a_handled_signal, "has a handler"),
         (yielding(lambda: 5), "yields steps, not a int"),
         (yielding(lambda: double), "Call it with its arguments"),
         (yielding(lambda: go), r"Call its wait\(\)"),
         (yielding(forgets), "write `yield from`"),
-        (yielding(lambda: [until(bool)]), "cannot be part of parallel"),
+        (yielding(lambda: [continue_as_new(quadruple(1))]), "cannot be part of parallel"),
         (yielding(lambda: until(False)), "needs a function"),
         (yielding(lambda: each([1], lambda n: parallel(double(n), double(n)))), "must be a single step"),
         (yielding(lambda: [each([1], lambda n: until(bool))]), "must be a single step"),

@@ -117,7 +117,7 @@ def no_hook_in_a_callers_transaction(monkeypatch):
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [
-        (no_fencing, "superseded"),
+        (no_fencing, "superseded|Mismatch"),
         (a_double_decrement, "began early|edges as resolved"),
         (undos_in_any_order, "began before what followed its step"),
         (no_version_check, ""),

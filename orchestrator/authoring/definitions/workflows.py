@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from datetime import timedelta
 from functools import cached_property, reduce
 from operator import or_
@@ -81,8 +81,10 @@ class Workflow(Declared, Generic[P, R]):
         periods = {name: micros(period, name) for name, period in given.items() if period is not None}
         self.retention = RetentionSpec(**periods) if periods else None
         written = innermost(fn)
-        if self.handler and (inspect.iscoroutinefunction(written) or inspect.isasyncgenfunction(written)):
-            raise DefinitionError(f"{self.name} is async, which a workflow cannot be. Its tasks can.")
+        if self.handler and inspect.isasyncgenfunction(written):
+            raise DefinitionError(f"{self.name} is async and also yields. Await its steps, or remove `async`.")
+        if self.handler and not self.is_script and inspect.iscoroutinefunction(written):
+            raise DefinitionError(f"{self.name} is async, which a @graph cannot be. A @task or a @script can.")
         yields, first = inspect.isgeneratorfunction(written), self.parameters.first
         if self.handler and not self.is_script and yields:
             raise DefinitionError(f"{self.name}: a @script yields its steps, and a @graph does not.")
@@ -165,5 +167,5 @@ class Graph(Workflow[P, R]):
 class Script(Workflow[P, R]):
     is_script = True
 
-    def implement(self, fn: Callable[P, Steps[R]]) -> "Script[P, R]":
+    def implement(self, fn: Callable[P, Steps[R] | Coroutine[Any, Any, R]]) -> "Script[P, R]":
         return self._implemented(fn)

@@ -1,9 +1,8 @@
 """`current_script()`: what a script can ask of its own run, such as the time, a version flag or a handler."""
 
-import inspect
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
@@ -61,6 +60,8 @@ class ScriptContext:
         self.recorded_flags: dict[str, int] = {}
         self.flags: dict[str, int | None] = {}
         self.handlers: dict[str, tuple[Signal[Any] | Update[Any, Any], Callable[..., Any]]] = {}
+        self.running_handlers: dict[tuple[str, int], Any] = {}
+        """The handlers that are running steps, by the name and the number of their message."""
         self.published: dict[str, str] = {}
         self.label: str | None = None
         self.unlogged: list[logging.LogRecord] = []
@@ -120,18 +121,22 @@ class ScriptContext:
     @overload
     def on(self, signal: Signal[T], handler: Callable[[T], object]) -> None: ...
     @overload
-    def on(self, signal: Update[A, B], handler: Callable[[A], B]) -> None: ...
+    def on(
+        self, signal: Update[A, B], handler: Callable[[A], B | Coroutine[Any, Any, B] | Generator[Any, Any, B]]
+    ) -> None: ...
     def on(self, signal: Signal[Any] | Update[Any, Any], handler: Callable[..., object]) -> None:
-        """Call `handler` for each such signal, while the script is at a yield. It may change state, but not yield."""
+        """Call `handler` for each such signal, while the script waits. A generator or `async def` may run steps."""
         require_script("on()")
         if self.handling:
             raise mistake("A signal handler cannot add a handler. Add it in the script's own code.")
-        if inspect.isgeneratorfunction(handler) or inspect.iscoroutinefunction(handler):
-            raise mistake("A signal handler cannot yield or await. Let it set state, and wait for that with until().")
         if _takes_nothing(handler):
             bare = cast(Callable[[], object], handler)
             handler = lambda _: bare()  # noqa: E731
         self.handlers[signal.name] = (signal, handler)
+
+    def handlers_finished(self) -> bool:
+        """Whether no handler is in the middle of its steps, as in `until(me.handlers_finished)`."""
+        return not self.running_handlers
 
 
 def _takes_nothing(handler: Callable[..., object]) -> bool:
@@ -149,6 +154,11 @@ def current_script() -> ScriptContext:
         return running_script.get()
     except LookupError:
         raise mistake("current_script() works only inside a @script. In a task, use current().") from None
+
+
+def in_script() -> bool:
+    """Return whether the caller is a script's own code, which is replayed."""
+    return running_script.get(None) is not None
 
 
 def require_script(what: str) -> None:

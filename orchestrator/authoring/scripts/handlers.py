@@ -1,23 +1,40 @@
 """Calls a script's handler for a signal or an update, and makes the reply that is stored with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from orchestrator.authoring.payloads.codec import Codec
 from orchestrator.authoring.scripts.context import ScriptContext
 from orchestrator.authoring.scripts.matching import REMEDY, Mismatch
+from orchestrator.authoring.scripts.yields import has_steps
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.model import documents
+from orchestrator.model.commands import Handled
 from orchestrator.model.errors import Fail, Invalid, Refused
 from orchestrator.model.failure import Failure, storable
 from orchestrator.model.state import StoredSignal
 
+Work = Generator[Any, Any, Any] | Coroutine[Any, Any, Any]
+"""What a handler that runs steps returns when it is called."""
+
+
+class Crash(Exception):
+    """An update's handler raised by mistake. That error is the cause of this one."""
+
 
 class HandlerCrashed(Exception):
-    """An update's handler raised by mistake, and may have left the script's variables half changed."""
+    """An update was refused for a crash, which may have left the script's variables half changed."""
 
-    def __init__(self, reply: str) -> None:
-        self.reply = reply
+    def __init__(self, handled: Handled) -> None:
+        self.handled = handled
+
+
+class HandlerFailed(Exception):
+    """A signal's handler raised `Fail`."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
 
 
 class NoLongerRefused(Mismatch):
@@ -41,8 +58,29 @@ def payload_codec(signal: Signal[Any] | Update[Any, Any]) -> Codec:
     return signal.signal.codec if isinstance(signal, Update) else signal.codec
 
 
-def handle(context: ScriptContext, name: str, payload: Callable[[], Any], check: Callable[[], None]) -> str:
-    """Handle a new message, and return the reply. `check` raises if the handler has broken a rule."""
+@contextmanager
+def guarded(context: ScriptContext, name: str) -> Iterator[None]:
+    """If an update's handler crashes before it has begun a step, take back what it did, and refuse that update."""
+    if not isinstance(context.handlers[name][0], Update):
+        yield
+        return
+    before = dict(context.published), context.label, dict(context.flags), dict(context.handlers)
+    try:
+        yield
+    except Crash as crash:
+        context.published, context.label, context.flags, context.handlers = before
+        reply = _void(report(context, name, crash.__cause__ or crash))
+        raise HandlerCrashed(Handled(name, context.yield_number, reply)) from None
+
+
+def report(context: ScriptContext, name: str, error: BaseException) -> str:
+    """Log the crash of an update's handler, and return what its sender is told."""
+    context.log.error("The handler of %r failed, so that update was refused.", name, exc_info=error)
+    return f"The handler of {name!r} failed with {Failure.of(error)}"
+
+
+def handle(context: ScriptContext, name: str, payload: Callable[[], Any], check: Callable[[], None]) -> str | Work:
+    """Handle a new message. Returns the reply, or the steps that will lead to one. `check` raises for a broken rule."""
     signal = context.handlers[name][0]
     try:
         value = payload()
@@ -51,19 +89,15 @@ def handle(context: ScriptContext, name: str, payload: Callable[[], Any], check:
         return _void(str(error))
     if not isinstance(signal, Update):
         return _answer(context, name, value, check)
-    before = dict(context.published), context.label, dict(context.flags)
     try:
         return _answer(context, name, value, check)
     except KeyboardInterrupt:  # It may be a real Ctrl-C in a test, which only the worker can tell.
         raise
     except BaseException as error:
-        context.published, context.label, context.flags = before
-        context.log.error("The handler of %r failed, so that update was refused.", name, exc_info=error)
-        failure = Failure.of(error)
-        raise HandlerCrashed(_void(f"The handler of {name!r} failed with {failure}")) from error
+        raise Crash from error
 
 
-def handle_again(context: ScriptContext, stored: StoredSignal, payload: Callable[[], Any]) -> None:
+def handle_again(context: ScriptContext, stored: StoredSignal, payload: Callable[[], Any]) -> Work | None:
     """Replay a message. Its stored reply is kept, whatever the code would answer today."""
     name, refused = stored.name, is_refused(stored)
     if name not in context.handlers:
@@ -75,10 +109,10 @@ def handle_again(context: ScriptContext, stored: StoredSignal, payload: Callable
         value = payload()
     except Invalid:
         if refused:
-            return
+            return None
         raise
     try:
-        _call(context, name, value)
+        reply = _call(context, name, value)
     except (Refused, Fail) as error:
         if not refused:
             raise Mismatch(
@@ -86,8 +120,11 @@ def handle_again(context: ScriptContext, stored: StoredSignal, payload: Callable
                 f"{error} {REMEDY}"
             ) from None
     else:
+        if has_steps(reply):
+            return reply
         if refused:
             raise NoLongerRefused(name)
+    return None
 
 
 def is_refused(stored: StoredSignal) -> bool:
@@ -99,18 +136,29 @@ def is_void(stored: StoredSignal) -> bool:
     return "void" in documents.members(stored.reply or "{}")
 
 
-def _answer(context: ScriptContext, name: str, payload: Any, check: Callable[[], None]) -> str:
+def _answer(context: ScriptContext, name: str, payload: Any, check: Callable[[], None]) -> str | Work:
     signal = context.handlers[name][0]
     try:
         reply = _call(context, name, payload)
     except (Refused, Fail) as error:
         if isinstance(error, Fail) and not isinstance(signal, Update):
-            raise
-        return documents.dump({"refusal": storable(str(error))})
-    value = signal.reply.dump(reply, f"reply to {name!r}") if isinstance(signal, Update) else "null"
+            raise HandlerFailed(Failure.of(error)) from None
+        return refusal(str(error))
+    if has_steps(reply):
+        return reply
+    accepted = acceptance(signal, reply)
     del reply  # It may be a step that was never yielded, which `check` can only notice once it is gone.
     check()
+    return accepted
+
+
+def acceptance(signal: Signal[Any] | Update[Any, Any], reply: Any) -> str:
+    value = signal.reply.dump(reply, f"reply to {signal.name!r}") if isinstance(signal, Update) else "null"
     return documents.record([("value", value)])
+
+
+def refusal(reason: str) -> str:
+    return documents.dump({"refusal": storable(reason)})
 
 
 def _call(context: ScriptContext, name: str, payload: Any) -> Any:
@@ -123,5 +171,5 @@ def _call(context: ScriptContext, name: str, payload: Any) -> Any:
         context.handling = False
 
 
-def _void(refusal: str) -> str:
-    return documents.dump({"refusal": storable(refusal), "void": True})
+def _void(reason: str) -> str:
+    return documents.dump({"refusal": storable(reason), "void": True})

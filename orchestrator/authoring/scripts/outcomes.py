@@ -31,7 +31,7 @@ def outcome(placed: Placed, nodes: dict[int, Node], fixes: dict[int, str]) -> An
         results = [outcome(member, nodes, fixes) for member in placed.members]
         return tuple(results) if step.codec.annotation is tuple else results
     if step.spec.kind is Kind.CONDITION:
-        return False
+        return node.output is not None and node.spec.edges != []  # Only a group's member is told so by its node.
     name = node.spec.name
     if node.state is State.FAILED and node.info.failure:
         timed_out = node.info.failure.type == "SignalTimeout" and _is_map_of_waits(step)

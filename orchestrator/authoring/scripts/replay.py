@@ -1,41 +1,34 @@
-"""Drives a script's generator: through its recorded history first, and then on to its next decision."""
+"""Drives a script: through its recorded history first, and then on to its next decision.
 
-from collections import defaultdict
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+A script moves in yields. Each begins with one piece of news, such as a step's outcome, and lasts until all of the
+script's code waits again. Signals are handled between yields. A script that only ever waits for one thing hears of
+each step in the yield after the one that made it. Once it waits for more, each node records when it was heard.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from types import FrameType, GeneratorType
 from typing import Any
 
 from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Workflow
-from orchestrator.authoring.graphs.layout import Layout
-from orchestrator.authoring.references.pending import Port, mistake
 from orchestrator.authoring.scripts import handlers
 from orchestrator.authoring.scripts.context import ScriptContext, running_script
-from orchestrator.authoring.scripts.matching import REMEDY, Mismatch, difference, mistaken_lambda, show
-from orchestrator.authoring.scripts.outcomes import Placed, outcome
-from orchestrator.authoring.scripts.yields import Closure, Continuation, Group, yielded
-from orchestrator.authoring.steps import Each, Origin, Step, check_all_used, origins
-from orchestrator.model.commands import Decision, Fixes, Handled, ScriptView
-from orchestrator.model.errors import DefinitionError, Fail, Invalid, StepFailed
-from orchestrator.model.failure import Failure
-from orchestrator.model.spec import ROOT, ClosureSpec, ConditionSpec, Kind, On, Role
+from orchestrator.authoring.scripts.matching import REMEDY, Mismatch, show
+from orchestrator.authoring.scripts.messages import Messages
+from orchestrator.authoring.scripts.outcomes import outcome
+from orchestrator.authoring.scripts.placing import Placer, in_recorded_order, where
+from orchestrator.authoring.scripts.program import Ending, Program
+from orchestrator.authoring.scripts.strands import Part, Wait
+from orchestrator.authoring.steps import Origin, check_all_used, origins
+from orchestrator.model.commands import Decision, Fixes, ScriptView
+from orchestrator.model.errors import Fail, StepFailed
+from orchestrator.model.spec import Role
 from orchestrator.model.state import FINAL, Node, StoredSignal
 
-MOST_UNWINDS = 100
-
-
-class _Dropped(BaseException):
-    """Unwinds a generator. Unlike GeneratorExit, it allows a `finally` block to yield, at any depth."""
-
-
-@dataclass(frozen=True)
-class Ending:
-    result: str | None = None
-    failure: Failure | None = None
-    next_args: str | None = None
+MOST_YIELDS = 1000
+"""One decision holds at most about this many."""
 
 
 class Replay:
@@ -43,7 +36,7 @@ class Replay:
         self, script: Workflow[..., Any], args: str, workflow_id: str, view: ScriptView, positional: int | None
     ) -> None:
         self._positional = positional
-        self.script, self._args, self._queue = script, args, view.queue
+        self.script, self._args = script, args
         self._left_out: set[str] = set()
         """The names of the signals whose refused messages are left out of the replay."""
         self._begin(workflow_id, view)
@@ -51,20 +44,29 @@ class Replay:
     def _begin(self, workflow_id: str, view: ScriptView) -> None:
         self._unused: list[Origin] = []
         self.context = ScriptContext(workflow_id, view.seed, view.started_at, view.format)
+        self._program, self._placer = Program(self.script, self.context), Placer(self.context, view.queue)
+        self._messages = Messages(self._program, self._check_unused)
+        self.layout, self.closures = self._placer.layout, self._placer.closures
         self._fixes = Fixes()
         self.spoiled = False
-        """Whether a handler crashed, in which case only a new replay can restore the script's variables."""
-        self.layout = Layout()
+        """Whether a handler has failed, in which case only a new replay can restore the script's variables."""
         self.decisions = 0
-        self.closures: dict[int, Closure[Any]] = {}
-        self.awaited: Placed | None = None
-        self._generator: Generator[Any, Any, Any] | None = None
-        self._last_handled: dict[str, int] = {}
-        """For each name, the number of the last signal that a handler got."""
+        self._awaited: int | None = None
+        self._concurrent_from = 0
+
+    @property
+    def size(self) -> int:
+        """The nodes from this number on are unknown to the script."""
+        return self._placer.size
+
+    def nodes_of(self, news: Iterable[int] | None = None) -> list[int]:
+        """Return the nodes that the script needs in order to hear this news, or any news."""
+        waits = self._program.waits
+        return [seq for one in (waits if news is None else news) if one in waits for seq in waits[one].seqs]
 
     def catch_up(self, view: ScriptView, nodes: dict[int, Node], signals: list[StoredSignal]) -> None:
         """Replay to the run's recorded yield. Needs the nodes and handled signals from this one's yield on."""
-        from_the_top = self._generator is None
+        from_the_top = not self.context.yield_number
         while True:
             try:
                 return self._catch_up(view, nodes, signals)
@@ -77,107 +79,251 @@ class Replay:
 
     def _catch_up(self, view: ScriptView, nodes: dict[int, Node], signals: list[StoredSignal]) -> None:
         context = self.context
-        context.recorded_flags = view.info.flags
+        context.recorded_flags, self._concurrent_from = view.info.flags, view.info.concurrent_from
         if context.shared_draws:
             context.shared_draws.read(nodes.values())
-        nodes_by_yield: dict[int, list[Node]] = defaultdict(list)
+        made: dict[int, list[Node]] = defaultdict(list)
         for node in nodes.values():
             if node.spec.role in (Role.STEP, Role.ITEM):
-                nodes_by_yield[node.spec.yield_number].append(node)
-        signals_by_yield: dict[int | None, list[StoredSignal]] = defaultdict(list)
+                made[node.spec.yield_number].append(node)
+        handled: dict[int | None, list[StoredSignal]] = defaultdict(list)
         for signal in signals:
-            if signal.seq > self._last_handled.get(signal.name, -1):
-                signals_by_yield[signal.yield_number].append(signal)
+            handled[signal.yield_number].append(signal)
+        heard = _heard(nodes)
         with self._running(replaying=True):
             while True:
-                for signal in signals_by_yield[context.yield_number]:
-                    self._handle_again(signal)
+                for signal in handled.get(context.yield_number, ()):
+                    self._messages.handle_again(signal, self._fixes, self._left_out)
                 if context.yield_number >= view.info.yield_number:
                     break
-                recorded = nodes_by_yield[context.yield_number + 1]
-                self._compare(self._resume(nodes, recorded[0].seq), recorded)
+                number = context.yield_number + 1
+                self._hear_again(view, nodes, heard)
+                recorded = made[number]
+                waits = self._yield(recorded[0].seq if recorded else self.size, recorded)
+                self._placer.compare(number, waits, self._ending(), recorded)
+        self._program.given_up.clear()
+        self._messages.replies.clear()
         self._forget_closures(nodes)
         self.decisions = view.info.decisions
+
+    def _hear_again(self, view: ScriptView, nodes: dict[int, Node], heard: dict[int, int]) -> None:
+        """Give the script the news with which its next yield began."""
+        number, waits = self.context.yield_number + 1, self._program.waits
+        if number == 1:
+            self._call_script()
+        elif number == view.info.stop_yield:
+            self._stop(view)
+        elif number in heard or not 0 < self._concurrent_from <= number:
+            seq = heard.get(number, self._awaited)
+            if seq is None or seq not in waits:
+                step = show(nodes[seq].spec) if seq in nodes else "a step"
+                raise Mismatch(
+                    f"At yield {number} the history has the end of {step}, "
+                    f"but the code no longer waits for just that{where(list(waits.values()))}. {REMEDY}"
+                )
+            self._hear(seq, nodes)
 
     def expect_ending(self, view: ScriptView, nodes: dict[int, Node]) -> None:
         """Replay a closed run from its last yield, and check that the script ends there."""
         with self._running(replaying=True):
-            if self._resume(nodes, view.size) is None:
+            self._hear_again(view, nodes, _heard(nodes))
+            waits = self._yield(view.size)
+            if not self._ending():
+                now = f"yields {show(self.layout.specs[0])}{where(waits)}" if waits else "goes on waiting"
                 raise Mismatch(
-                    f"After yield {view.info.yield_number} the history ends, but the code now yields "
-                    f"{show(self.layout.specs[0])}{self._where()}. Guard the change with version()."
+                    f"After yield {view.info.yield_number} the history ends, but the code now {now}. "
+                    "Guard the change with version()."
                 )
 
-    def decide(self, view: ScriptView, nodes: dict[int, Node], most_signals: int) -> Decision:
-        """Handle the signals that came before the awaited step ended, and then resume the script if it has ended."""
-        context, awaited = self.context, self.awaited
-        ended = nodes[awaited.seq] if awaited and view.info.awaited is not None else None
-        handled: list[Handled] = []
-        met, ending, specs = None, None, []
+    def decide(self, view: ScriptView, nodes: dict[int, Node], news: list[tuple[int, int]], most: int) -> Decision:
+        """Tell the script its news and its signals, in the order that they came.
+
+        Each piece of `news` is an event's id and the node that it ended. At most `most` signals are handled.
+        """
+        context = self.context
+        decision = Decision(self.decisions, view.size, context.yield_number)
         with self._running(replaying=False):
             try:
-                for signal in view.signals:
-                    later = ended is not None and signal.event > (ended.info.closed_event or 0)
-                    if later or len(handled) == most_signals or self._condition_is_met():
-                        break
-                    if signal.name in context.handlers:
-                        handled.append(Handled(signal.name, context.yield_number, self._handle(signal)))
+                self._go_through(decision, view, nodes, news, most)
             except handlers.HandlerCrashed as crash:
-                handled.append(Handled(signal.name, context.yield_number, crash.reply))
+                decision.handled.append(crash.handled)
                 self.spoiled = True
-            except Fail as error:  # The signal stays unconsumed, so that a retry of the run handles it again.
-                ending = Ending(failure=Failure.of(error))
-            else:
-                met = awaited.seq if awaited and self._condition_is_met() else None
-                # If the limit on signals was reached, more of them may have come before the outcome.
-                if awaited is None or met is not None or (ended and len(handled) < most_signals):
-                    ending = self._resume(nodes, view.size)
-                    specs = [] if ending else self.layout.specs
-                    if not ending and self._condition_is_met() and isinstance(specs[0], ConditionSpec):
-                        specs[0].timeout = 0
+            except handlers.HandlerFailed as failed:  # The signal stays unconsumed, so that a retry handles it again.
+                decision.failure, self.spoiled = failed.failure, True
         self._forget_closures(nodes)
-        published, context.published = context.published, {}
-        awaiting = None if ending or not self.awaited else self.awaited.seq
-        fixes, ending = None, ending or Ending()
+        if not self.spoiled and (ending := self._ending()):
+            decision.result, decision.failure, decision.next_args = ending.result, ending.failure, ending.next_args
+        else:
+            decision.goes_on, decision.awaited = True, self._awaited
+        decision.yield_number, decision.concurrent_from = context.yield_number, self._concurrent_from
+        decision.handles, decision.stage = tuple(context.handlers), context.label
+        decision.flags = {flag: number for flag, number in context.flags.items() if number is not None}
+        decision.published, context.published = context.published, {}
         if self.has_uncommitted_fixes():
-            fixes, self._fixes = self._fixes, Fixes()
+            decision.fixes, self._fixes = self._fixes, Fixes()
         self.decisions += 1
-        return Decision(
-            self.decisions - 1,
-            view.size,
-            context.yield_number,
-            specs,
-            awaiting,
-            met,
-            handled,
-            tuple(context.handlers),
-            {flag: yield_number for flag, yield_number in context.flags.items() if yield_number is not None},
-            published,
-            context.label,
-            ending.result,
-            ending.failure,
-            ending.next_args,
-            fixes,
-        )
+        return decision
+
+    def _go_through(
+        self, decision: Decision, view: ScriptView, nodes: dict[int, Node], news: list[tuple[int, int]], most: int
+    ) -> None:
+        context, program = self.context, self._program
+        ended, signals = deque(news), deque(view.signals)
+        handles, last = len(context.handlers), context.yield_number + MOST_YIELDS
+        if not context.yield_number:
+            self._call_script()
+            self._go_on(decision)
+        elif context.yield_number + 1 == view.info.stop_yield:
+            self._stop(view)
+            self._go_on(decision)
+        while not program.is_finished:
+            met = self._met(decision) if self._placer.conditions else None
+            if context.yield_number >= last:
+                decision.has_more = True
+                break
+            if program.has_work():
+                self._concurrent_from = self._concurrent_from or context.yield_number + 1
+                self._go_on(decision)
+            elif met is not None:
+                decision.met.append(met)
+                self._hear(met, nodes)
+                self._go_on(decision, met)
+            elif len(context.handlers) > handles or len(decision.handled) >= most:
+                break  # Signals that the view lacks may have come before the next outcome.
+            elif signals and not (ended and ended[0][0] < signals[0].event):
+                if (signal := signals.popleft()).name in context.handlers:
+                    self._messages.handle(signal, self._fixes, decision, partial(self._start_handler, decision))
+            elif ended:
+                decision.news.append(seq := ended.popleft()[1])
+                if seq in program.waits:
+                    self._hear(seq, nodes)
+                    self._go_on(decision, seq)
+            else:
+                break
+
+    def _start_handler(self, decision: Decision) -> None:
+        """Run a handler that has just been called up to its first steps."""
+        number = self.context.yield_number + 1
+        self._program.run()
+        self._concurrent_from = self._concurrent_from or number
+        self._go_on(decision)
+
+    def _go_on(self, decision: Decision, heard: int | None = None) -> None:
+        """Run one yield, and add what it did to the decision."""
+        program, number = self._program, self.context.yield_number + 1
+        waits = self._yield(decision.size + len(decision.specs))
+        if not program.is_finished:
+            decision.specs += self.layout.specs
+            if not self._concurrent_from and (len(waits) != 1 or self._awaited is None):
+                self._concurrent_from = number
+        for wait in waits:
+            if wait.part is Part.SHIELDED and not wait.is_timer:
+                decision.shielded += wait.seqs
+        if heard is not None and self._concurrent_from:
+            decision.heard[heard] = number
+        if program.given_up:
+            decision.canceled.update((seq, number) for wait in program.given_up for seq in wait.seqs)
+            program.given_up.clear()
+        if self._messages.replies:
+            decision.replies += self._messages.replies
+            self._messages.replies.clear()
+
+    def _yield(self, first: int, recorded: list[Node] | None = None) -> list[Wait]:
+        """Run the code until it waits, and lay out the steps that it has asked for, from node `first`."""
+        program = self._program
+        program.run()
+        waits, program.requested = list(program.requested), {}
+        for wait in program.given_up:
+            for seq in wait.seqs if self._placer.conditions else ():
+                self._placer.conditions.pop(seq, None)
+        if program.is_finished:
+            self._messages.refuse_unanswered()
+        else:
+            if recorded and len(waits) > 1:
+                waits = in_recorded_order(waits, recorded)
+            self.context.yield_number += 1
+            self._placer.place(waits, first)
+            for wait in waits:
+                program.waits[wait.seq] = wait
+            self._awaited = next(iter(program.waits)) if len(program.waits) == 1 else None
+        if program.was_disturbed:
+            program.was_disturbed = False
+            self._unused.clear()
+        if self._unused:
+            word = "await" if program.loop else "yield from"
+            remedy = f"never {program.verb}, so it did not run. Write `{word}` before it."
+            self._check_unused(remedy, program.is_finished)
+        return waits
+
+    def _ending(self) -> Ending | None:
+        return self._program.ending if self._program.is_finished else None
+
+    def _call_script(self) -> None:
+        parameters = self.script.parameters
+        self._fixes.args = fixing.arguments(parameters, self._args, self.context.replaying)
+        values = parameters.load(self._fixes.args or self._args)
+        try:
+            returned = parameters.call(self.script.code(), values, positional=self._positional)
+        except (Fail, StepFailed, ExceptionGroup) as error:
+            self._program.fail(error)
+        else:
+            self._program.begin(returned)
+
+    def _stop(self, view: ScriptView) -> None:
+        self.context.time = max(self.context.time, view.info.stopped_at)
+        self._placer.heard += self._program.waits
+        self._program.stop()
+
+    def _met(self, decision: Decision) -> int | None:
+        """Return the first condition that is waited for and is true. A group's members are left to the group."""
+        conditions = self._placer.conditions
+        for seq, condition in list(conditions.items()):
+            if condition.fn():
+                if seq in self._program.waits:
+                    return seq
+                del conditions[seq]
+                decision.met.append(seq)
+        return None
+
+    def _hear(self, seq: int, nodes: dict[int, Node]) -> None:
+        """End a wait with its node's outcome."""
+        wait, placer = self._program.waits.pop(seq), self._placer
+        placer.heard.append(seq)
+        if placer.conditions:
+            condition = placer.conditions.get(seq)
+            for one in wait.seqs:
+                placer.conditions.pop(one, None)
+            if condition is not None and condition.fn():
+                return wait.end(True, None)
+        assert wait.placed
+        self.context.time = max(self.context.time, nodes[seq].info.closed_at or 0)
+        try:
+            result = outcome(wait.placed, nodes, self._fixes.results)
+        except StepFailed as error:
+            wait.end(None, error)
+        else:
+            wait.end(result, None)
 
     def has_uncommitted_fixes(self) -> bool:
         return bool(self._fixes.args or self._fixes.results or self._fixes.signals)
 
     def drop(self) -> None:
-        """Unwind the generator. Whatever its `finally` blocks yield, publish or log goes nowhere."""
-        generator = self._generator
-        if isinstance(generator, GeneratorType) and generator.gi_suspended:
-            with self._running(replaying=True), suppress(_Dropped, Exception, SystemExit):
-                for _ in range(MOST_UNWINDS):
-                    generator.throw(_Dropped())
+        """Unwind the script. Whatever its `finally` blocks yield, publish or log goes nowhere."""
+        self._messages.is_dropped = True
+        with self._running(replaying=True):
+            self._program.drop()
 
     @contextmanager
     def _running(self, replaying: bool) -> Iterator[None]:
         self.context.replaying = self.layout.recorded = replaying
-        script, made = running_script.set(self.context), origins.set(self._unused)
+        script, made, program = running_script.set(self.context), origins.set(self._unused), self._program
+        if program.loop:
+            program.loop.enter()
         try:
             yield
         finally:
+            if program.loop:
+                program.loop.leave()
             running_script.reset(script)
             origins.reset(made)
 
@@ -186,141 +332,11 @@ class Replay:
             if nodes[seq].state in FINAL:
                 del self.closures[seq]
 
-    def _condition_is_met(self) -> bool:
-        step = self.awaited.step if self.awaited else None
-        return isinstance(step, Closure) and step.spec.kind is Kind.CONDITION and bool(step.fn())
-
-    def _handle(self, stored: StoredSignal) -> str:
-        """Call the signal's handler. Returns the reply for a sender that waits."""
-        self._note(stored)
-        remedy = "never yielded. A handler cannot run steps: let it set state, and wait with until()."
-        payload = partial(self._payload, stored)
-        return handlers.handle(self.context, stored.name, payload, partial(self._check_unused, remedy))
-
-    def _handle_again(self, stored: StoredSignal) -> None:
-        self._note(stored)
-        if not (handlers.is_void(stored) or (stored.name in self._left_out and handlers.is_refused(stored))):
-            handlers.handle_again(self.context, stored, partial(self._payload, stored))
-
-    def _note(self, stored: StoredSignal) -> None:
-        self._last_handled[stored.name] = stored.seq
-        self.context.time = max(self.context.time, stored.at)
-
-    def _payload(self, stored: StoredSignal) -> Any:
-        codec = handlers.payload_codec(self.context.handlers[stored.name][0])
-        payload, fixed = fixing.load(codec, stored.payload, f"payload of {stored.name!r}")
-        if fixed:
-            self._fixes.signals.append((stored.name, stored.seq, fixed))
-        return payload
-
     def _check_unused(self, remedy: str, ended: bool = False) -> None:
         self._unused[:] = [origin for origin in self._unused if not origin.used]
         check_all_used([origin for origin in self._unused if ended or origin.life() is None], remedy)
 
-    def _resume(self, nodes: dict[int, Node], first: int) -> Ending | None:
-        """Run the script's code up to its next yield, and lay that out from node `first`."""
-        ending = None
-        try:
-            value = self._run_code(nodes)
-        except StopIteration as stop:
-            if isinstance(stop.value, Step):
-                raise mistake(f"{self.script.name} returns {stop.value!r}, which was never yielded.") from None
-            ending = Ending(self.script.result.dump(stop.value, f"result of {self.script.name}"))
-        except StepFailed as error:
-            return Ending(failure=error.failure)
-        except Fail as error:
-            return Ending(failure=Failure.of(error))
-        except ExceptionGroup as group:
-            cause = handlers.first_if_all(group, StepFailed, Fail)
-            if cause is group:
-                raise
-            return Ending(failure=cause.failure if isinstance(cause, StepFailed) else Failure.of(cause))
-        else:
-            try:
-                ending = self._lay_out(yielded(value).use(), first)
-            except Invalid as error:  # The generator is suspended, so no traceback would lead to its line.
-                raise mistake(str(error), self._line()) from None
-        self._check_unused("never yielded, so it did not run. Write `yield from` before it.", ending is not None)
-        return ending
 
-    def _run_code(self, nodes: dict[int, Node]) -> Any:
-        generator, awaited, parameters = self._generator, self.awaited, self.script.parameters
-        if generator is None or awaited is None:
-            self._fixes.args = fixing.arguments(parameters, self._args, self.context.replaying)
-            returned = parameters.call(
-                self.script.code(), parameters.load(self._fixes.args or self._args), positional=self._positional
-            )
-            self._generator = generator = returned if isinstance(returned, Generator) else _no_steps(returned)
-            return next(generator)
-        if self._condition_is_met():
-            return generator.send(True)
-        self.context.time = max(self.context.time, nodes[awaited.seq].info.closed_at or 0)
-        try:
-            result = outcome(awaited, nodes, self._fixes.results)
-        except StepFailed as error:
-            return generator.throw(error)
-        return generator.send(result)
-
-    def _lay_out(self, step: Step[Any], first: int) -> Ending | None:
-        if isinstance(step, Continuation):
-            if step.spec.action != self.script.name:
-                raise DefinitionError(f"continue_as_new() must call {self.script.name}, not {step.spec.action}.")
-            return Ending(next_args=step.spec.args)
-        after = self.awaited.seq if self.awaited else ROOT
-        self.context.yield_number += 1
-        self.layout.restart(first, self.context.yield_number)
-        self.awaited = self._place(step, after)
-        return None
-
-    def _place(self, step: Step[Any], after: int) -> Placed:
-        if isinstance(step, Group):
-            members = [self._place(member, after) for member in step.members]
-            ports = [Port(member.seq, On.ALWAYS) for member in members]
-            return Placed(step, self.layout.place(step.spec, ports, None if ports else (after,)), members)
-        first = len(self.layout.specs)
-        seq = self.layout.place_step(step, (), (after,))
-        for offset, one in enumerate([step, *step.items] if isinstance(step, Each) else [step]):
-            kind, action = one.spec.kind, one.spec.action
-            if kind is Kind.GATE and action in self.context.handlers:
-                raise DefinitionError(f"{action!r} has a handler, so it cannot also be waited for. Use until().")
-            if offset and kind in (Kind.JOIN, Kind.CONDITION, Kind.START):
-                raise DefinitionError("An item of each() must be a single step. Put several in a child workflow.")
-            if isinstance(one, Closure) and isinstance(placed := self.layout.specs[first + offset], ClosureSpec):
-                self.closures[seq + offset] = one
-                placed.queue = self._queue
-        return Placed(step, seq, [])
-
-    def _compare(self, ending: Ending | None, recorded: list[Node]) -> None:
-        made, stored = [] if ending else self.layout.specs, [node.spec for node in recorded]
-        found = difference(made, stored, self.layout.declared)
-        if not found and self.closures and (code := mistaken_lambda(made, stored, (f.f_code for f in self._frames()))):
-            found = f"the lambda of line {code.co_firstlineno}", "another lambda"
-        if found:
-            now = f"yields {found[1]}{self._where()}"
-            if ending:
-                now = f"fails with {ending.failure}" if ending.failure else "ends"
-            raise Mismatch(
-                f"At yield {recorded[0].spec.yield_number} the history has {found[0]}, but the code now {now}. {REMEDY}"
-            )
-
-    def _frames(self) -> Iterator[FrameType]:
-        """Yield the frames of the script's own code that are suspended, from the outermost inwards."""
-        generator: object = self._generator
-        while isinstance(generator, GeneratorType) and (frame := generator.gi_frame):
-            if frame.f_code is not Step.__iter__.__code__:
-                yield frame
-            generator = generator.gi_yieldfrom
-
-    def _line(self) -> tuple[str, int] | None:
-        frames = list(self._frames())
-        return (frames[-1].f_code.co_filename, frames[-1].f_lineno) if frames else None
-
-    def _where(self) -> str:
-        line = self._line()
-        return f" ({line[0]}, line {line[1]})" if line else ""
-
-
-def _no_steps(result: Any) -> Generator[Any, Any, Any]:
-    """Stands for a script that returns without a yield."""
-    yield from ()
-    return result
+def _heard(nodes: dict[int, Node]) -> dict[int, int]:
+    """Return the node whose outcome began each yield, where that is recorded."""
+    return {node.info.heard: seq for seq, node in nodes.items() if node.info.heard and not node.info.unwanted}

@@ -1,12 +1,12 @@
 """What a script can yield besides ordinary steps."""
 
 import inspect
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Coroutine, Generator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from types import CodeType
-from typing import Any, Generic, NoReturn, TypeVar, overload
+from types import CodeType, CoroutineType, GeneratorType
+from typing import Any, Generic, NoReturn, TypeGuard, TypeVar, overload
 
 from orchestrator.authoring.functions.homes import home_of_lambda
 from orchestrator.authoring.functions.signatures import Signature
@@ -26,6 +26,8 @@ B = TypeVar("B")
 C = TypeVar("C")
 R = TypeVar("R", covariant=True)
 
+Branch = Step[T] | Generator[Any, Any, T] | Coroutine[Any, Any, T]
+
 
 class Closure(Step[T]):
     __slots__ = ("fn",)
@@ -35,6 +37,13 @@ class Closure(Step[T]):
 class Group(Step[T]):
     __slots__ = ("members",)
     members: list[Step[Any]]
+
+
+class Branches(Step[T]):
+    """A group with generators or coroutines among its members. It has no node, and its members' steps do."""
+
+    __slots__ = ("members",)
+    members: list[Any]
 
 
 class Continuation(Step[T]):
@@ -49,6 +58,13 @@ class Winner(Generic[R]):
     value: R
 
 
+def has_steps(value: object) -> TypeGuard[Generator[Any, Any, Any] | Coroutine[Any, Any, Any]]:
+    """Return whether this is a call of a generator or an `async def`, and not a generator expression."""
+    return isinstance(value, CoroutineType) or (
+        isinstance(value, GeneratorType) and value.gi_code.co_name != "<genexpr>"
+    )
+
+
 def yielded(value: object) -> Step[Any]:
     """Return the step that a yielded value stands for."""
     if isinstance(value, Step):
@@ -57,6 +73,9 @@ def yielded(value: object) -> Step[Any]:
         return sleep(value)
     if isinstance(value, list | tuple):
         return _group(Join.ALL, "parallel", value)
+    if isinstance(value, CoroutineType):
+        value.close()
+        raise DefinitionError("To run a coroutine's steps, make the script an `async def`, or put it in parallel().")
     if isinstance(value, Generator) or inspect.isgeneratorfunction(value):
         raise DefinitionError("To run another generator's steps, write `yield from` and call it.")
     if callable(value) and not hasattr(value, "spec"):
@@ -65,11 +84,17 @@ def yielded(value: object) -> Step[Any]:
     raise DefinitionError(f"A script yields steps, not a {type(value).__name__}.{hint}")
 
 
-def _group(join: Join, name: str, members: Any) -> Group[Any]:
+def _group(join: Join, name: str, members: Any) -> Step[Any]:
     require_script(f"{name}()")
-    steps = [yielded(member).use() for member in members]
-    if any(step.spec.kind in (Kind.CONDITION, Kind.START) for step in steps):
-        raise DefinitionError(f"until() and continue_as_new() cannot be part of {name}().")
+    steps: list[Any] = [member if has_steps(member) else yielded(member).use() for member in members]
+    if any(isinstance(step, Continuation) for step in steps):
+        raise DefinitionError(f"continue_as_new() cannot be part of {name}().")
+    if any(isinstance(step, Branches) or not isinstance(step, Step) for step in steps):
+        if join is Join.ANY:
+            raise DefinitionError("A race is between single steps. Put several in a child workflow, or use asyncio.")
+        branches: Branches[Any] = Branches(JoinSpec(action=name, join=join), ANY)
+        branches.members = steps
+        return branches
     if join is Join.ANY and any(map(_maps_waits, steps)):
         raise DefinitionError("A race cannot cancel the waits inside each(). Put them in parallel().")
     group: Group[Any] = Group(JoinSpec(action=name, join=join), ANY)
@@ -84,13 +109,13 @@ def _maps_waits(step: Step[Any]) -> bool:
 
 
 @overload
-def parallel(a: Step[A], b: Step[B], /) -> Step[tuple[A, B]]: ...
+def parallel(a: Branch[A], b: Branch[B], /) -> Step[tuple[A, B]]: ...
 @overload
-def parallel(a: Step[A], b: Step[B], c: Step[C], /) -> Step[tuple[A, B, C]]: ...
+def parallel(a: Branch[A], b: Branch[B], c: Branch[C], /) -> Step[tuple[A, B, C]]: ...
 @overload
-def parallel(*steps: Step[T]) -> Step[tuple[T, ...]]: ...
-def parallel(*steps: Step[Any]) -> Step[Any]:
-    """Run steps side by side, as yielding a list does. Once all have settled, the first failure is raised."""
+def parallel(*steps: Branch[T]) -> Step[tuple[T, ...]]: ...
+def parallel(*steps: Branch[Any]) -> Step[Any]:
+    """Run steps, or calls of generators, side by side. Once all have ended, the leftmost failure is raised."""
     group = _group(Join.ALL, "parallel", steps)
     group.codec = codec_of(tuple)
     return group
@@ -103,7 +128,11 @@ def race(*steps: Step[T] | timedelta) -> Step[Winner[T | None]]:
     return _group(Join.ANY, "race", steps)
 
 
-def side_effect(fn: Callable[[], T], result: type[T] | None = None) -> Step[T]:
+@overload
+def side_effect(fn: Callable[[], Coroutine[Any, Any, T]], result: type[T] | None = None) -> Step[T]: ...
+@overload
+def side_effect(fn: Callable[[], T], result: type[T] | None = None) -> Step[T]: ...
+def side_effect(fn: Callable[[], Any], result: type[T] | None = None) -> Step[T]:
     """Call a function once and record what it returns. `result` is its type, if it has no annotation."""
     require_script("side_effect()")
     if not callable(fn) or hasattr(fn, "spec"):

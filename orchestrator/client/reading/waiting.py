@@ -68,9 +68,13 @@ def sentence(run: Run, nodes: list[Node], alive: list[Presence] | None, now: int
         named.insert(0, f"{what}, but {hindrance}" if hindrance else what)
     if run.info.asking:
         named.insert(0, "a worker to open a large or sealed payload")
-    listed = "; and for ".join(named) or "its next step"
+    script = run.info.script
+    idle = f"the signal {' or '.join(script.handles)}" if script and script.handles else "its next step"
+    listed = "; and for ".join(named) or idle
     if run.info.ending:
         doing = "Undoing its steps" if run.info.compensating else "Stopping"
+        if script and script.cleaning and not script.settling:
+            doing = "Cleaning up"
         return f"{doing} before it ends {run.info.ending}, and waiting for {listed}."
     return f"Waiting for {listed}."
 
@@ -124,6 +128,8 @@ def _rest_of(node: Node, name: str) -> str | None:
     if kind is Kind.GATE:
         return f"the signal {node.spec.action}{until}"
     if kind is Kind.CONDITION:
+        if node.spec.action == "forever":
+            return "a cancel"
         return f"a signal that meets the script's condition{until}"
     if kind is Kind.TIMER:
         return f"the timer {name}{until}"

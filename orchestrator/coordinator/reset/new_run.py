@@ -12,7 +12,18 @@ from orchestrator.model.errors import Conflict
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import PASSING, ROOT, Kind, MarkSpec, Role, StartSpec
-from orchestrator.model.state import FINAL, LastTask, Node, NodeInfo, Resolution, Run, State, Status, StoredSignal
+from orchestrator.model.state import (
+    FINAL,
+    LastTask,
+    Node,
+    NodeInfo,
+    Resolution,
+    Run,
+    ScriptInfo,
+    State,
+    Status,
+    StoredSignal,
+)
 
 
 def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: str) -> ResetReport:
@@ -64,7 +75,10 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
         if seq not in reset_plan.dropped
     ]
     for copy in copies:
-        copy.info.fixed = reset_plan.nodes[copy.seq].info.fixed
+        was = reset_plan.nodes[copy.seq].info
+        copy.info.fixed, copy.info.shielded, copy.info.interrupted = was.fixed, was.shielded, False
+        is_past = copy.seq in kept and 0 < was.heard <= reset_plan.yield_number
+        copy.info.heard, copy.info.unwanted = was.heard * is_past, was.unwanted and is_past
     if reset_plan.mends:
         _bequeath(old, run, reset_plan)
     for child in moved:
@@ -214,9 +228,11 @@ def _open(batch: Batch, run: Run, old: Run, copies: list[Node], reset_plan: Rese
             for name, yield_number in before.script.flags.items()
             if yield_number < reset_plan.yield_number
         }
-        info.script = replace(
-            before.script, yield_number=reset_plan.yield_number, awaited=max(steps), flags=flags, next_args=None
-        )
+        info.script = ScriptInfo(before.script.decisions, reset_plan.yield_number, None, before.script.handles, flags)
+        if 0 < before.script.concurrent_from <= reset_plan.yield_number:
+            info.script.concurrent_from = before.script.concurrent_from
+        else:
+            info.script.awaited = max(steps)
 
 
 def _stays(child: Run, reset_plan: ResetPlan) -> bool:

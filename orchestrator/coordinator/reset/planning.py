@@ -9,7 +9,7 @@ from orchestrator.coordinator.sagas import effects, inheritance
 from orchestrator.coordinator.sagas.effects import Fate
 from orchestrator.model.errors import Conflict, Invalid
 from orchestrator.model.spec import FORWARD, PASSING, ROOT, WAITS, Join, Kind, MapSpec, Role
-from orchestrator.model.state import FINAL, Node, Run, State, Status
+from orchestrator.model.state import FINAL, Node, Run, ScriptInfo, State, Status
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,7 @@ def reset_plan(batch: Batch, old: Run, choice: Choice) -> ResetPlan:
     if losers := _losers(forward, afresh):
         afresh, reopened = _following(forward, afresh | losers)
 
-    last_yield = max(node.spec.yield_number for node in forward.values())
-    yield_number = min((forward[seq].spec.yield_number for seq in afresh), default=last_yield)
-    if old.info.script and yield_number and not choice.mend:
-        beside = [n for n in forward.values() if n.spec.yield_number == yield_number and n.spec.kind not in PASSING]
-        if all(node.seq in afresh for node in beside):
-            yield_number -= 1  # Nothing of this yield is kept, so the script is free to yield something else.
+    yield_number = _last_yield_kept(old.info.script, forward, afresh, choice.mend) if old.info.script else 0
     dropped = {seq for seq, node in forward.items() if node.spec.yield_number > yield_number}
     rejoined -= dropped
     afresh, reopened = (afresh | dropped) - rejoined, reopened | rejoined
@@ -79,6 +74,26 @@ def reset_plan(batch: Batch, old: Run, choice: Choice) -> ResetPlan:
     return ResetPlan(
         forward, afresh, reopened - afresh, dropped, undone, yield_number, choice.mend, *_standing(batch, old, repeated)
     )
+
+
+def _last_yield_kept(script: ScriptInfo, forward: dict[int, Node], afresh: set[int], mends: bool) -> int:
+    """Return the yield from which the script goes on. It is always one from before the script was stopped."""
+    last = script.stop_yield - 1 if script.stop_yield else script.yield_number
+    if mends and script.concurrent_from:  # What other branches did before the script heard of these steps is kept.
+        steps = (forward[seq] for seq in afresh if forward[seq].spec.role is Role.STEP and not forward[seq].spec.edges)
+        return min([last, *(heard - 1 for step in steps if (heard := _heard(script, step)))])
+    number = min((forward[seq].spec.yield_number for seq in afresh), default=last)
+    if afresh and number and not mends:
+        beside = [n for n in forward.values() if n.spec.yield_number == number and n.spec.kind not in PASSING]
+        if all(node.seq in afresh for node in beside):
+            number -= 1  # Nothing of this yield is kept, so the script is free to yield something else.
+    return min(number, last)
+
+
+def _heard(script: ScriptInfo, step: Node) -> int:
+    """Return the yield in which the script heard of the step or gave it up, or 0 if it has done neither."""
+    following = step.spec.yield_number + 1
+    return step.info.heard or (following if following < script.concurrent_from else 0)
 
 
 def _standing(batch: Batch, run: Run, steps: list[tuple[Node, Node | None]]) -> tuple[dict[int, Node], list[Node]]:
@@ -199,6 +214,8 @@ def _following(forward: dict[int, Node], firsts: set[int]) -> tuple[set[int], se
 def is_kept(batch: Batch, old: Run, node: Node, reset_plan: ResetPlan) -> bool:
     if node.seq == ROOT or node.seq in reset_plan.afresh or node.seq in reset_plan.reopened:
         return False
+    if node.info.unwanted and 0 < node.info.heard <= reset_plan.yield_number:  # The script stays rid of it.
+        return True
     # Such a node is kept only if it is an item of a map whose own outcome is kept.
     if node.state not in FINAL or node.info.halted:
         owner = node.spec.owner

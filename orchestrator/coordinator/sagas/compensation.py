@@ -79,15 +79,24 @@ def _in_reverse(batch: Batch, source: Run, run: Run, mirror: Mirror) -> None:
         if step.spec.role is Role.INHERITED:
             first = mirror(step, first)
 
+    # The edges of a concurrent script do not show all that a step may rely on, so its yields are undone one by one.
+    by_yield = source.info.script is not None and source.info.script.concurrent_from > 0
+    yield_number, of_yield = 0, first
+
     # For each step, the undo nodes that must end before its own undo starts.
     before: dict[int, set[int]] = defaultdict(set)
     for step in reversed(steps):
         if step.spec.role is not Role.STEP:
             continue
+        if by_yield and step.spec.yield_number != yield_number:
+            yield_number, first, of_yield = step.spec.yield_number, _joined(batch, run, of_yield), set()
         after = mirror(step, before.pop(step.seq, first))
         if isinstance(step.spec, MapSpec) and step.seq in items:
             after = _mirror_items(items[step.seq], step.spec.width, _joined(batch, run, after), mirror)
         after = _joined(batch, run, after)
+        if by_yield:
+            of_yield |= after
+            continue
         for earlier in step.spec.sources:
             before[earlier] |= after
 

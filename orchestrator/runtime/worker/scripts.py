@@ -1,8 +1,9 @@
-"""Keeps scripts' suspended generators, and replays those that it does not have."""
+"""Keeps scripts suspended between their decisions, and replays those that it does not have."""
 
 import logging
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from functools import partial
 from itertools import takewhile
@@ -34,6 +35,8 @@ workflow_log = logging.getLogger("orchestrator.workflow")
 
 MOST_KEPT = 1000
 IDLE_SECONDS = 30
+WIDEST_GAP = 200  # Wanted nodes that are this close together are read with one query.
+LAST_NODE = 2**31 - 1
 _YIELD_FROM_REMEDIES = {
     "'datetime.timedelta' object is not iterable": "Write `yield days(1)`, or `yield from sleep(days(1))`.",
     "'Task' object is not iterable": "Call the task with its arguments.",
@@ -47,6 +50,7 @@ class Scripts:
     def __init__(self, store: Store, clock: Clock, registry: Registry, threads: Threads, host: Host) -> None:
         self._store, self._clock, self._registry, self._host = store, clock, registry, host
         self._kept: dict[str, Suspended] = {}  # The one that was used longest ago comes first.
+        self._known: weakref.WeakValueDictionary[str, Suspended] = weakref.WeakValueDictionary()  # Or in use.
         self._lock = threading.Lock()
         self._most_kept = MOST_KEPT
         self._tidier = threads.loop("dropping of idle scripts", self.forget_idle, 5)
@@ -56,15 +60,15 @@ class Scripts:
         script = None
         try:
             script, nodes = self._caught_up(workflow, attempt, view)
-            decision = self._decide(script, view, nodes)
+            decision = self._decide(script, view, nodes, view.info.news)
         except BaseException as error:
             self._drop_after(error, script)
             return Executed(_stuck(error))
         return Executed(Outcome(Verdict.SUCCEEDED, decision=decision), script)
 
     def closure(self, workflow: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> Closure[Any] | Outcome:
-        kept = self._kept.get(attempt.run_id)
-        if kept and (closure := kept.closures.get(attempt.seq)) is not None:
+        kept = self._known.get(attempt.run_id)
+        if kept and attempt.seq < kept.committed and (closure := kept.closures.get(attempt.seq)) is not None:
             return closure
         try:
             script, _ = self._caught_up(workflow, attempt, view)
@@ -80,7 +84,8 @@ class Scripts:
         """Tell a waiting script of a success before the commit, so that one transaction holds both."""
         if view.info.awaited != attempt.seq or outcome.verdict is not Verdict.SUCCEEDED or outcome.effects:
             return Executed(outcome)
-        if view.info.handles:  # A signal may have come first, and a wrong guess costs a whole replay.
+        # A signal may have come first, and a wrong guess costs a whole replay.
+        if view.info.handles or view.info.stop_yield:
             return Executed(outcome)
         script = self._take(attempt.run_id)
         if script is None or script.replay.decisions != view.info.decisions:
@@ -91,7 +96,7 @@ class Scripts:
             now = self._clock.now()
             spec = (TaskSpec if attempt.kind is Kind.TASK else ClosureSpec)(attempt.node)
             node = Node(attempt.seq, spec, NodeInfo(closed_at=now), State.SUCCEEDED, outcome.output)
-            decision = self._decide(script, view, {attempt.seq: node})
+            decision = self._decide(script, view, {attempt.seq: node}, [(0, attempt.seq)])
         except BaseException as error:  # It comes up again, and is reported, when the script is asked in the usual way.
             self._drop_after(error, script)
             return Executed(outcome)
@@ -107,7 +112,7 @@ class Scripts:
         records = script.replay.context.take_log() if decided else []
         for record in records:
             vars(record).setdefault("run_context", script.run.context)
-        goes_on = decided and decision.awaited is not None and not script.replay.spoiled
+        goes_on = decided and decision.goes_on and not script.replay.spoiled
         dropped = self._keep(script) if goes_on else [script]
         return partial(_after_commit, self._host, records, dropped) if records or dropped else None
 
@@ -115,8 +120,10 @@ class Scripts:
         self._most_kept = count
         self.forget_all()
 
-    def _decide(self, script: Suspended, view: ScriptView, nodes: dict[int, Node]) -> Decision:
-        decision = script.variables.run(script.replay.decide, view, nodes, SIGNALS_PER_DECISION)
+    def _decide(
+        self, script: Suspended, view: ScriptView, nodes: dict[int, Node], news: list[tuple[int, int]]
+    ) -> Decision:
+        decision = script.variables.run(script.replay.decide, view, nodes, news, SIGNALS_PER_DECISION)
         self._registry.add(script.replay.layout.declared)
         return decision
 
@@ -137,26 +144,35 @@ class Scripts:
         if script is None and not info.yield_number:
             replay = Replay(workflow, attempt.args, attempt.workflow_id, view, attempt.positional)
             return Suspended(attempt, replay, self._host), {}
-        if script and script.replay.decisions == info.decisions and info.awaited is None:
-            return script, {}
         try:
-            first = script.replay.layout.first if script else ROOT
-            nodes = {node.seq: node for node in self._store.runs.nodes_between(run_id, first)}
-            behind = script is None or script.replay.decisions < info.decisions
+            if script and script.replay.decisions >= info.decisions:
+                news = (seq for _, seq in info.news) if attempt.seq == ROOT else ()
+                return script, self._read(run_id, script.replay.nodes_of(news))
+            nodes = self._read(run_id, [*script.replay.nodes_of(), script.replay.size] if script else [ROOT], True)
             if script is None:
                 root = nodes[ROOT].spec
                 assert isinstance(root, StartSpec)
                 replay = Replay(workflow, root.args, attempt.workflow_id, view, root.positional)
                 script = Suspended(attempt, replay, self._host)
-            if behind:
-                signals = self._store.runs.handled_signals(run_id, script.replay.context.yield_number)
-                script.variables.run(script.replay.catch_up, view, nodes, signals)
-                script.closures = script.replay.closures
+            signals = self._store.runs.handled_signals(run_id, script.replay.context.yield_number)
+            script.variables.run(script.replay.catch_up, view, nodes, signals)
+            script.closures = script.replay.closures
         except BaseException:
             if script:
                 script.drop()
             raise
         return script, nodes
+
+    def _read(self, run_id: str, seqs: list[int], to_the_end: bool = False) -> dict[int, Node]:
+        spans: list[list[int]] = []
+        for seq in sorted(seqs):
+            if spans and seq - spans[-1][1] <= WIDEST_GAP:
+                spans[-1][1] = seq
+            else:
+                spans.append([seq, seq])
+        if to_the_end:
+            spans[-1][1] = LAST_NODE
+        return {node.seq: node for span in spans for node in self._store.runs.nodes_between(run_id, *span)}
 
     def _take(self, run_id: str) -> Suspended | None:
         with self._lock:
@@ -167,7 +183,9 @@ class Scripts:
         with self._lock:
             evicted = [self._kept.pop(script.run_id)] if script.run_id in self._kept else []
             self._kept[script.run_id] = script
-            script.kept_at = time.monotonic()
+            script.kept_at, script.committed = time.monotonic(), script.replay.size
+            if script.closures:
+                self._known[script.run_id] = script
             while len(self._kept) > max(self._most_kept, least):
                 evicted.append(self._kept.pop(next(iter(self._kept))))
         return evicted

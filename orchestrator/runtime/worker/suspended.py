@@ -17,6 +17,8 @@ class Suspended:
         self.run = ScriptRun(attempt.workflow, attempt.workflow_id, attempt.parent_workflow_id, attempt.context)
         self.variables.run(deciding_run.set, self.run)
         self.kept_at = 0.0
+        self.committed = 0
+        """The script's nodes below this number are known to be stored."""
 
     def drop(self) -> None:
         """Unwind the script and let go of its objects. That runs its `finally` blocks and finalizers on this thread."""
