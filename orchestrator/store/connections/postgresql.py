@@ -18,7 +18,7 @@ from orchestrator.store.connections.watched import Server
 from orchestrator.store.sql import Link
 
 POOL_SECONDS = 10
-IDLE_LINKS = 3
+IDLE_LINKS = 5  # Two of them are opened only by a process that moves large payloads.
 # SQL_ASCII converts nothing, so it gives back the UTF-8 that it was given.
 _ENCODINGS = ("UTF8", "SQL_ASCII")
 
