@@ -31,6 +31,7 @@ def _value(text: str) -> object:
     return text
 
 
+tags_argument = click.argument("tags", nargs=-1, callback=_pairs, metavar="[NAME=VALUE]...")
 tags_option = click.option(
     "--tag", "tags", multiple=True, callback=_pairs, metavar="NAME=VALUE", help="To search by. Repeatable."
 )

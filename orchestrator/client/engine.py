@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from orchestrator.authoring.payloads.codec import ANY, Codec
 from orchestrator.authoring.steps import Step
-from orchestrator.client import starts
+from orchestrator.client import starts, updates
 from orchestrator.client.core import EngineCore
 from orchestrator.client.filters import Filters, Verb
 from orchestrator.client.handle import RunHandle
@@ -30,6 +30,12 @@ if TYPE_CHECKING:
     from orchestrator.client.views.fleet import Fleet, Health
 
 R = TypeVar("R")
+
+
+def _with_update(run: RunHandle[R], command: StartRun, options: StartOptions) -> RunHandle[R]:
+    if (sent := command.signal) and (update := options.get("update")):
+        run._update = updates.Sent(sent.name, sent.key or "", ANY if isinstance(update, str) else update.reply)
+    return run
 
 
 class Orchestrator(EngineCore):
@@ -68,7 +74,8 @@ class Orchestrator(EngineCore):
         **options: Unpack[StartOptions],
     ) -> RunHandle[R]:
         """Returns once the run is committed. Given the caller's `connection`, it commits or rolls back with that."""
-        return self.submit(starts.from_step(self.runtime.registry, call, options), call.codec, connection)
+        command = starts.from_step(self.runtime.registry, call, options)
+        return _with_update(self.submit(command, call.codec, connection), command, options)
 
     def start_many(self, calls: Iterable[Step[R]], **options: Unpack[StartOptions]) -> list[RunHandle[R]]:
         """Start runs in bulk. Bad input stores nothing. If an id is taken, it raises after the others start."""
@@ -76,11 +83,15 @@ class Orchestrator(EngineCore):
         asked_at = time.monotonic()
         commands = [starts.from_step(self.runtime.registry, step, options) for step in steps]
         replies = self.runtime.chain.starts(commands, self.runtime.call_many)
-        return [self._handle(reply, step.codec, asked_at) for step, reply in zip(steps, replies, strict=True)]
+        return [
+            _with_update(self._handle(reply, step.codec, asked_at), command, options)
+            for step, command, reply in zip(steps, commands, replies, strict=True)
+        ]
 
     def start_by_name(self, workflow: str, input: Any = None, **options: Unpack[StartOptions]) -> RunHandle[Any]:
         """Start a workflow whose code this process need not have. `input` is a JSON value."""
-        return self.submit(self.command_by_name(workflow, input, options))
+        command = self.command_by_name(workflow, input, options)
+        return _with_update(self.submit(command), command, options)
 
     def start_graph(
         self, graph: "bytes | str | Mapping[str, Any] | GraphDocument", **options: Unpack[StartOptions]

@@ -1,6 +1,7 @@
 """The handle of a run: signal it and operate on it. `ReadHandle` has the methods that wait for it and read it."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeVar, overload
@@ -14,6 +15,8 @@ from orchestrator.model import commands
 from orchestrator.model.bounds import SECOND, check_name, micros
 from orchestrator.model.commands import ResetReport, Target
 from orchestrator.model.errors import Invalid, NotFound
+from orchestrator.model.state import Tag
+from orchestrator.model.tags import check_changes
 from orchestrator.runtime.clock import new_id
 
 R = TypeVar("R", covariant=True)
@@ -28,6 +31,8 @@ class RunHandle(ReadHandle[R]):
 
     With one, it follows that run through continue-as-new, and through a reset while it is open. It reaches no other.
     """
+
+    _update: updates.Sent | None = None
 
     @property
     def _target(self) -> Target:
@@ -113,6 +118,31 @@ class RunHandle(ReadHandle[R]):
         left = None if timeout is None else micros(timeout, "timeout") / SECOND
         self.signal(signal, payload, idempotency_key=key, connection=ALONE)
         return codec.load(updates.answer(self.reader, name, key, left), f"reply to {name!r}")
+
+    @property
+    def update_key(self) -> str | None:
+        """The idempotency key of the update that came with the start. `update` gives the same reply for it."""
+        return self._update.key if self._update else None
+
+    def reply(self, timeout: timedelta | None = None) -> Any:
+        """Wait for the reply to the update that came with the start. It raises as `update` does."""
+        if self._update is None:
+            raise Invalid("Only the handle that start(..., update=...) gives has a reply. Did you mean result()?")
+        (name, key, codec), left = self._update, None if timeout is None else micros(timeout, "timeout") / SECOND
+        self.engine.check_readable(self.workflow_id, self.run_id, waits=left != 0)
+        reader = self.reader
+        if not reader.runtime.store.runs.replies(self.workflow_id, name, key):
+            raise NotFound(
+                f"Workflow {self.workflow_id!r} has no update {name!r} from this start. Its transaction has not "
+                "committed, or its idempotency key was first used by a start that had no such update."
+            )
+        return codec.load(updates.answer(reader, name, key, left), f"reply to {name!r}")
+
+    def tag(self, tags: Mapping[str, Tag | None], reason: str | None = None) -> dict[str, Tag]:
+        """Set tags of an open or closed run. None removes one. Returns all the tags that it now has."""
+        if not isinstance(tags, Mapping):
+            raise Invalid('tag() needs names and values, as in run.tag({"region": "eu"}).', "tags")
+        return self.engine.commit(commands.SetTags(self._target, reason, check_changes(tags)))
 
     def cancel(self, reason: str | None = None) -> bool:
         """Stop forward work and compensate. Returns False, and changes nothing, if the run is closed or stopping."""

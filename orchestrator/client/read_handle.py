@@ -11,9 +11,8 @@ from orchestrator.bridge import blocking
 from orchestrator.client.core import EngineCore
 from orchestrator.client.filters import Values
 from orchestrator.client.reading.records import RunReader
-from orchestrator.model import documents
 from orchestrator.model.bounds import SECOND, micros
-from orchestrator.model.errors import Invalid, RunFailed, StillRunning, nearest
+from orchestrator.model.errors import Invalid, RunFailed, StillRunning
 from orchestrator.model.state import Node, Run, Status
 from orchestrator.runtime.events.watcher import MEMORY_SECONDS
 
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
     from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail
 
 R = TypeVar("R", covariant=True)
-
-STAGE_QUERIES = ("currentStep", "stage")
 
 
 class ReadHandle(Generic[R]):
@@ -98,16 +95,22 @@ class ReadHandle(Generic[R]):
         result: R = self._result.load(run.result or "null", f"result of {run.workflow}")
         return result
 
-    def query(self, name: str = "currentStep") -> Any:
-        """The run's stage, or a value that its script published. It needs no worker, and works on closed runs."""
-        info = self.row(follow=self.created).info
-        if name in info.published:
-            return documents.parse(info.published[name])
-        if name in STAGE_QUERIES:
-            return info.stage
-        known = [*STAGE_QUERIES, *info.published]
-        hint = nearest(name, known) or f" It has {', '.join(known)}."
-        raise Invalid(f"Workflow {self.workflow_id!r} has no query {name!r}.{hint}", "name")
+    def query(self, name: str = "currentStep", *, wait: timedelta | None = None, until: object = None) -> Any:
+        """The run's stage, or a value that its script published. It needs no worker, and works on closed runs.
+
+        With `wait`, it waits that long for there to be one, and then raises `StillRunning`. `until` is a value that it
+        must equal, or a function that must accept it.
+        """
+        from orchestrator.client.reading import published
+
+        if wait is None and until is None:
+            return published.read(self.row(follow=self.created), name)
+        if wait is None:
+            raise Invalid("To wait until a value is published, also say for how long, as `wait`.", "wait")
+        seconds = micros(wait, "wait") / SECOND
+        self.engine.check_readable(self.workflow_id, self.run_id, waits=seconds > 0)
+        accepts = until if callable(until) else (lambda _: True) if until is None else published.equal_to(until)
+        return published.wait(self.reader, name, seconds, accepts)
 
     @blocking
     def describe(self) -> "RunDetail":

@@ -1,11 +1,21 @@
 """Waits for a script to answer an update."""
 
 import time
+from typing import NamedTuple
 
+from orchestrator.authoring.payloads.codec import Codec
 from orchestrator.client.reading.records import RunReader
 from orchestrator.model import documents
 from orchestrator.model.errors import Refused, StillRunning
 from orchestrator.model.state import Run, Status
+
+
+class Sent(NamedTuple):
+    """An update that came with a start."""
+
+    name: str
+    key: str
+    reply: Codec
 
 
 def answer(reader: RunReader, name: str, key: str, timeout: float | None) -> bytes:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from orchestrator.coordinator import advance, attempts, claims, hooks, operations, secrecy, starts, timers
+from orchestrator.coordinator import advance, attempts, claims, hooks, operations, secrecy, starts, tags, timers
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt_verbs
 from orchestrator.model import commands
@@ -20,6 +20,7 @@ _RULES: dict[type, Callable[[Batch, Any], Any]] = {
     commands.Terminate: operations.terminate,
     commands.Pause: operations.pause,
     commands.Resume: operations.resume,
+    commands.SetTags: tags.set_tags,
     commands.Reset: operations.reset_run,
     commands.RetryNode: operations.retry,
     commands.SkipNode: operations.skip,

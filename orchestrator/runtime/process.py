@@ -226,6 +226,10 @@ class Runtime:
     def settle(self) -> None:
         """Called before a client reads. Only eager mode has anything to do."""
 
+    def skip_until(self, done: Callable[[], bool], timeout: float | None) -> bool:
+        """Only eager mode can move time on until `done`. It returns whether that came to be."""
+        return False
+
     def monotonic(self) -> float:
         """The seconds in which `wait_closed` counts."""
         return time.monotonic()

@@ -1,17 +1,48 @@
+import json
+
 import pytest
+from click.testing import CliRunner
 
 from orchestrator import Orchestrator
+from orchestrator.cli import main
+from orchestrator.testing import Sandbox
+from orchestrator_web import create_app
+from tests.messages import flows
 
 
 @pytest.fixture
 def engine(request):
-    """An eager engine with the test module's workflows."""
-    with Orchestrator(request.module, eager=True) as engine:
+    """A test kit's engine, with the test module's workflows. It also serves the commands that a test runs."""
+    with Sandbox(flows, request.module) as engine:
         yield engine
 
 
 @pytest.fixture
 def stored(request, database_url):
-    """The same, on each kind of real database."""
-    with Orchestrator(request.module, eager=True, database_url=database_url) as engine:
+    """An eager engine on each kind of real database."""
+    with Orchestrator(flows, request.module, eager=True, database_url=database_url) as engine:
         yield engine
+
+
+@pytest.fixture
+def embedded(request, tmp_path):
+    with Orchestrator(flows, request.module, database_url=f"sqlite:///{tmp_path}/flows.db") as engine, engine.running():
+        yield engine
+
+
+@pytest.fixture
+def http(engine):
+    return create_app(engine).test_client()
+
+
+@pytest.fixture
+def cli(engine, monkeypatch, tmp_path):
+    """Runs a command with --json, and gives its exit code and what it printed."""
+    (tmp_path / "unused.db").touch()
+    monkeypatch.setenv("ORCHESTRATOR_DATABASE_URL", f"sqlite:///{tmp_path}/unused.db")
+
+    def run(*words):
+        done = CliRunner().invoke(main, [*words, "--json"], catch_exceptions=False)
+        return done.exit_code, json.loads(done.stdout or done.stderr)
+
+    return run

@@ -1,4 +1,4 @@
-"""Talking to a run: `signal`, `update` and `query`."""
+"""Talking to a run: `signal`, `update`, `query` and `tag`."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -7,8 +7,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli.engines import pass_engine
-from orchestrator.cli.options import DURATION, JSON, json_option, key_option, run_option, suggesting_quotes
+from orchestrator.cli.options import (
+    DURATION,
+    JSON,
+    json_option,
+    key_option,
+    reason_option,
+    run_option,
+    suggesting_quotes,
+)
 from orchestrator.cli.output import note, print_json, print_value, say
+from orchestrator.cli.pairs import tags_argument
 from orchestrator.model.errors import NotFound, nearest
 
 if TYPE_CHECKING:
@@ -90,8 +99,48 @@ def update(
 @click.argument("workflow_id")
 @click.argument("name", default="currentStep")
 @run_option
+@click.option("--wait", type=DURATION, help="Wait this long for there to be a value, as in 30s.")
+@click.option("--until", metavar="VALUE", help="Wait until it is this value. --wait is then 60s by default.")
 @json_option
 @pass_engine
-def query(engine: "Orchestrator", workflow_id: str, name: str, run_id: str | None, as_json: bool) -> None:
+def query(
+    engine: "Orchestrator",
+    workflow_id: str,
+    name: str,
+    run_id: str | None,
+    wait: timedelta | None,
+    until: str | None,
+    as_json: bool,
+) -> None:
     """Print a run's stage, or the value that its script published as NAME. It needs no worker."""
-    print_value(engine.run(workflow_id, run_id).query(name), as_json)
+    from orchestrator.client.reading.published import spelt_as
+
+    if until is not None and wait is None:
+        wait = timedelta(seconds=60)
+    accepts = None if until is None else spelt_as(until)
+    print_value(engine.run(workflow_id, run_id).query(name, wait=wait, until=accepts), as_json)
+
+
+@click.command()
+@click.argument("workflow_id")
+@tags_argument
+@click.option("--remove", multiple=True, metavar="NAME", help="Remove this tag. Repeatable.")
+@run_option
+@reason_option
+@json_option
+@pass_engine
+def tag(
+    engine: "Orchestrator",
+    workflow_id: str,
+    tags: dict[str, Any] | None,
+    remove: tuple[str, ...],
+    run_id: str | None,
+    reason: str | None,
+    as_json: bool,
+) -> None:
+    """Set or remove tags of an open or closed run, and print those that it now has."""
+    now = engine.run(workflow_id, run_id).tag(dict.fromkeys(remove) | (tags or {}), reason)
+    if as_json:
+        print_json({"workflowId": workflow_id, "tags": now})
+    else:
+        say(", ".join(f"{name}={value}" for name, value in now.items()) or f"{workflow_id} has no tags.")

@@ -65,11 +65,17 @@ class AsyncRunHandle(GivesHandles, Generic[R]):
     def created(self) -> bool:
         return self._handle.created
 
+    @property
+    def update_key(self) -> str | None:
+        return self._handle.update_key
+
     async def status(self) -> Status:
         return await self._bridge.on_thread(lambda: self._handle.status)
 
     wait = on_loop(RunHandle.wait)
     query = on_loop(RunHandle.query)
+    reply = on_loop(RunHandle.reply)
+    tag = on_loop(RunHandle.tag)
     cancel = on_loop(RunHandle.cancel)
     terminate = on_loop(RunHandle.terminate)
     pause = on_loop(RunHandle.pause)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from orchestrator.client.handle import NO_RESULT, RunHandle
 from orchestrator.model.failure import MAX_TEXT
+from orchestrator.model.state import Tag
 from orchestrator_web.endpoints import Shape, endpoint, engine, reply
 
 TAG = "Mend"
@@ -72,6 +73,17 @@ class Changed(Shape):
     detail: str
 
 
+class TagChanges(Shape):
+    tags: dict[str, Any]
+    """Text, numbers or booleans."""
+
+
+class Tagged(Shape):
+    workflow_id: str
+    tags: dict[str, Tag]
+    """All that the run now has."""
+
+
 class Mended(Shape):
     workflow_id: str
     run_id: str | None
@@ -128,6 +140,13 @@ def cancel(query: Target) -> Response:
     changed = query.handle().cancel(query.reason)
     answer = _changed(query, changed, "ends CANCELED once its steps are undone", "is closed or already stopping")
     return reply(answer, 202 if changed else 200)
+
+
+@routes.post("/tag")
+@endpoint(TAG, {200: Tagged}, 404, 409)
+def tag(query: Target, json: TagChanges) -> Tagged:
+    """Set tags of an open or closed run. Null removes one."""
+    return Tagged(workflow_id=query.workflow_id, tags=query.handle().tag(json.tags, query.reason))
 
 
 @routes.post("/terminate")

@@ -9,6 +9,7 @@ from flask import Blueprint, Response
 from pydantic import Field
 
 from orchestrator.client.handle import RunHandle
+from orchestrator.client.reading.published import spelt_as
 from orchestrator.client.serving import wait_closed
 from orchestrator.client.views.base import FailureView, RunStatus, RunSummary
 from orchestrator.client.views.detail import RunDetail
@@ -16,7 +17,7 @@ from orchestrator.client.views.graphs import GraphPage, HistoryEvent, NodeDetail
 from orchestrator.model import documents
 from orchestrator.model.state import Status
 from orchestrator_web.api.search import Kinds, Paged, Values
-from orchestrator_web.api.signals import OfRun, Wait
+from orchestrator_web.api.signals import OfRun, Wait, answer_within
 from orchestrator_web.endpoints import Shape, endpoint, engine, page, reply
 from orchestrator_web.http.long_requests import LOOK_UP_SECONDS, event_stream, long_poll
 
@@ -28,6 +29,9 @@ routes = Blueprint("runs", __name__)
 
 class Question(OfRun):
     name: str = "currentStep"
+    wait: Wait | None = None
+    until: str | None = None
+    """With `wait`, the value to wait for, as JSON. Text needs no quotes."""
 
 
 class Answer(Shape):
@@ -88,11 +92,19 @@ def describe(workflow_id: str, query: OfRun) -> RunDetail:
 
 
 @routes.get("/workflows/<workflow_id>/query")
-@endpoint(TAG, {200: Answer}, 404)
-def ask(workflow_id: str, query: Question) -> Answer:
-    """A run's stage, or a value that its script published. It needs no worker, and works on closed runs."""
-    answer = engine().run(workflow_id, query.run_id).query(query.name)
-    return Answer(workflow_id=workflow_id, name=query.name, result=answer)
+@endpoint(TAG, {200: Answer, 202: Answer}, 404, 409)
+def ask(workflow_id: str, query: Question) -> Response:
+    """A run's stage, or a value that its script published. It needs no worker, and works on closed runs.
+
+    With `wait`: 202 if there is still no such value after that long, and 409 if the run closes without it.
+    """
+    run, until = engine().run(workflow_id, query.run_id), None if query.until is None else spelt_as(query.until)
+    if query.wait is None:
+        results = [run.query(query.name, until=until)]
+    else:
+        results = answer_within(query.wait, lambda wait: run.query(query.name, wait=wait, until=until))
+    answer = Answer(workflow_id=workflow_id, name=query.name, result=next(iter(results), None))
+    return reply(answer, 200 if results else 202)
 
 
 @routes.get("/workflows/<workflow_id>/result")

@@ -1,5 +1,6 @@
 """Signals and updates."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any
@@ -55,6 +56,19 @@ class Updated(Shape):
     result: Any = None
 
 
+def answer_within(wait: float, ask: Callable[[timedelta], Any]) -> list[Any]:
+    """Return the answer in a list, which is empty if `ask` raised `StillRunning` for all of those seconds."""
+    results = []
+
+    def answered(seconds: float) -> bool:
+        with suppress(StillRunning):
+            results.append(ask(timedelta(seconds=seconds)))
+        return bool(results)
+
+    long_poll(wait, answered)
+    return results
+
+
 @routes.post("/workflows/<workflow_id>/signals/<name>")
 @endpoint(TAG, {202: Signalled}, 404, reads=Payload)
 def send_signal(workflow_id: str, name: str, query: SignalOptions, headers: Keyed) -> Response:
@@ -70,14 +84,8 @@ def send_update(workflow_id: str, name: str, query: UpdateOptions, headers: Keye
 
     202 if the update is stored but not answered within `wait`. 422 if the handler refuses it.
     """
-    run, payload, results = engine().run(workflow_id, query.run_id), body(), []
+    run, payload = engine().run(workflow_id, query.run_id), body()
     key = new_id() if headers.key is None else headers.key
-
-    def answered(seconds: float) -> bool:
-        with suppress(StillRunning):
-            results.append(run.update(name, payload, timedelta(seconds=seconds), idempotency_key=key))
-        return bool(results)
-
-    long_poll(query.wait, answered)
+    results = answer_within(query.wait, lambda timeout: run.update(name, payload, timeout, idempotency_key=key))
     answer = Updated(workflow_id=workflow_id, update=name, idempotency_key=key, result=next(iter(results), None))
     return reply(answer, 200 if results else 202)
