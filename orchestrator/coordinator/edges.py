@@ -10,6 +10,8 @@ from orchestrator.model.questions import Opaque
 from orchestrator.model.spec import FORWARD, PASSING, ROOT, WAITS, Edge, Join, Kind, On, Role
 from orchestrator.model.state import FINAL, Node, Run, State, Status
 
+_LOSES = WAITS | PASSING | {Kind.CONDITION}  # A race cancels its losers of these kinds, or looks behind them.
+
 
 def resolve(batch: Batch, run: Run, node: Node) -> None:
     """Pass a settled node's outcome on."""
