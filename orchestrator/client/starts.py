@@ -1,6 +1,5 @@
 """Turns a call of a workflow, and the caller's options, into a start command."""
 
-import math
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,22 +15,25 @@ from orchestrator.authoring.payloads.codec import Stored, dump_given
 from orchestrator.authoring.policies import check_period, check_priority, check_queue
 from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.run_context import dump_context
-from orchestrator.authoring.signals import Signal
+from orchestrator.authoring.signals import Signal, Update
 from orchestrator.authoring.steps import Step
 from orchestrator.client import lone_tasks
 from orchestrator.client.catalog import Catalog, named_arguments
 from orchestrator.coordinator.starts import root_spec
 from orchestrator.model import documents
-from orchestrator.model.bounds import GENERATED_KEY, MAX_NAME, MAX_TAGS, check_name, micros
+from orchestrator.model.bounds import GENERATED_KEY, MAX_NAME, check_name, micros
 from orchestrator.model.commands import Delivery, IfClosed, IfOpen, StartRun
-from orchestrator.model.errors import Invalid, TooLarge, nearest
+from orchestrator.model.errors import Invalid, nearest
 from orchestrator.model.keys import debounce_scope, key_of
 from orchestrator.model.spec import ChildSpec, DebounceSpec, Kind, LimitSpec, Plan, TaskSpec
 from orchestrator.model.state import Tag
+from orchestrator.model.tags import check_tags
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.worker.context import running_attempt
 
 Policy = TypeVar("Policy", IfOpen, IfClosed)
+
+_NO_HANDLERS = "Only a script has handlers that answer an update. Send a graph a signal."
 
 
 class StartOptions(TypedDict, total=False):
@@ -43,6 +45,8 @@ class StartOptions(TypedDict, total=False):
     """A start that repeats the key gets the first one's run."""
     signal: Signal[Any] | str | None
     """Sent in the same transaction, to the open run if there is one."""
+    update: Update[Any, Any] | str | None
+    """Sent as a signal is. The handle's `reply()` waits for the answer."""
     payload: Any
     tags: Mapping[str, Tag] | None
     context: Mapping[str, Any] | None
@@ -68,6 +72,8 @@ def from_step(registry: Registry, step: Step[Any], options: StartOptions) -> Sta
     if workflow and workflow.parameters.storable_defaults:
         spec = replace(spec, args=fixing.with_defaults(workflow.parameters, spec.args))
     command = from_spec(spec, declared.debounce, options)
+    if command.signal and options.get("update") is not None and isinstance(workflow, Graph):
+        raise Invalid(_NO_HANDLERS, "update")
     # Building the graph here saves a transaction. If the run may wait before it begins, a worker builds it then.
     if isinstance(workflow, Graph) and not (spec.rate or declared.debounce):
         plan, placed = workflow.build(spec.args, positional=spec.positional)
@@ -86,7 +92,7 @@ def _from_task(task: TaskSpec, options: StartOptions) -> StartRun:
 
 def from_name(catalog: Catalog, workflow: str, input: Any, options: StartOptions) -> StartRun:
     """Check the input by the workflow's code if this process has it, and otherwise by what a worker recorded."""
-    registry, signal = catalog.runtime.registry, options.get("signal")
+    registry, signal = catalog.runtime.registry, _message(options)
     if isinstance(signal, str):
         payload = catalog.payload(workflow, signal, options.get("payload"))
         options = {**options, "payload": Stored(payload)}
@@ -138,7 +144,9 @@ def from_spec(
         root.queue = check_queue(queue)
     if debounce:
         root.delay += debounce.period
-    key, signal = check_key(options.get("idempotency_key")), options.get("signal")
+    key, signal = check_key(options.get("idempotency_key")), _message(options)
+    if plan and options.get("update") is not None:
+        raise Invalid(_NO_HANDLERS, "update")
     workflow_id = options.get("id")
     if workflow_id is None and spec.id:
         workflow_id = documents.render(spec.id, spec.args)
@@ -158,6 +166,19 @@ def from_spec(
         hooks=hooks,
         context=dump_context(options.get("context")),
     )
+
+
+def _message(options: StartOptions) -> Signal[Any] | str | None:
+    signal, update = options.get("signal"), options.get("update")
+    if update is None:
+        if isinstance(signal, Update):
+            raise Invalid(f"{signal.name!r} is an update. Give it as update=, in place of signal=.", "signal")
+        return signal
+    if signal is not None:
+        raise Invalid("A start sends either a signal or an update, and not both.", "update")
+    if isinstance(update, Signal):
+        raise Invalid(f"{update.name!r} is a signal, which has no reply. Give it as signal=.", "update")
+    return update.signal if isinstance(update, Update) else check_name(update, "update name")
 
 
 def delivery(signal: Signal[Any] | str, payload: object, key: str | None) -> Delivery:
@@ -191,18 +212,3 @@ def _with_key(limit: LimitSpec | None, args: str) -> LimitSpec | None:
 def _debounce_key(spec: ChildSpec, debounce: DebounceSpec) -> str:
     scope = debounce_scope(spec.action)
     return key_of(scope, documents.render(debounce.key, spec.args)) if debounce.key else scope
-
-
-def check_tags(tags: Mapping[str, Tag]) -> dict[str, Tag]:
-    if len(tags) > MAX_TAGS:
-        raise TooLarge(f"A run may have {MAX_TAGS} tags.", "tags")
-    for name, value in tags.items():
-        check_name(name, "tag name")
-        text = isinstance(value, str) and value.isprintable() and len(value) <= MAX_NAME
-        if not (text or (isinstance(value, int | float) and abs(value) <= 2**53 and math.isfinite(value))):
-            raise Invalid(
-                f"The tag {name!r} must be a boolean, a number up to 2**53, or up to {MAX_NAME} printable characters.",
-                f"tags.{name}",
-            )
-    # A number from JSON may be of a subclass of float, which cannot be stored.
-    return {name: float(value) if isinstance(value, float) else value for name, value in tags.items()}

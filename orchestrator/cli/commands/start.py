@@ -9,12 +9,15 @@ import click
 from orchestrator.cli.commands.result import print_result
 from orchestrator.cli.engines import open_engine, require_database
 from orchestrator.cli.options import DURATION, JSON, json_option, key_option, read_file, suggesting_quotes
-from orchestrator.cli.output import note, print_json, say
+from orchestrator.cli.output import note, print_json, print_value, say
 from orchestrator.cli.pairs import context_option, tags_option
 from orchestrator.model.commands import IfClosed, IfOpen
 
 if TYPE_CHECKING:
     from orchestrator.client.starts import StartOptions
+
+
+REPLY_TIMEOUT = timedelta(seconds=60)
 
 
 class _Policy(click.Choice[IfOpen | IfClosed]):
@@ -32,7 +35,8 @@ class _Policy(click.Choice[IfOpen | IfClosed]):
 @click.option("--if-open", type=_Policy(list(IfOpen)), help="If the id has an open run. Default: fail.")
 @click.option("--if-closed", type=_Policy(list(IfClosed)), help="If the id has a closed run. Default: allow.")
 @click.option("--signal", metavar="NAME", help="Send this signal too: to the open run, if there is one.")
-@click.option("--payload", type=JSON, help="The signal's payload.")
+@click.option("--update", metavar="NAME", help="Send this update in the same way, and print its reply.")
+@click.option("--payload", type=JSON, help="The payload of the signal or the update.")
 @key_option
 @tags_option
 @context_option
@@ -64,8 +68,8 @@ def start(
     """
     if (workflow is None) == (file is None):
         raise click.UsageError("Give either a workflow's name or --file. `orchestrator definitions` has the names.")
-    if given["payload"] is not None and given["signal"] is None:
-        raise click.UsageError("--payload belongs to --signal. The workflow's input comes after its name.")
+    if given["payload"] is not None and given["signal"] is None and given["update"] is None:
+        raise click.UsageError("--payload belongs to --signal or --update. The workflow's input comes after its name.")
     options = cast("StartOptions", {name: value for name, value in given.items() if value is not None})
     engine = open_engine([])
     require_database(engine)
@@ -74,9 +78,13 @@ def start(
     else:
         with suggesting_quotes(input):
             run = engine.start_by_name(workflow or "", input, **options)
-    done = "Started" if run.created else "Signalled" if given["signal"] else "Already started:"
+    done = "Started" if run.created else "Signalled" if given["signal"] or given["update"] else "Already started:"
     news = f"{done} {run.workflow_id} (run {run.run_id})."
-    if wait or wait_timeout is not None:
+    if given["update"]:
+        if not as_json:
+            note(news)
+        print_value(run.reply(wait_timeout or (None if wait else REPLY_TIMEOUT)), as_json)
+    elif wait or wait_timeout is not None:
         if not as_json:
             note(news)
         print_result(run, wait_timeout, as_json)

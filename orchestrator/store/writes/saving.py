@@ -35,7 +35,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commits import RunChanges
 from orchestrator.model.documents import dump
 from orchestrator.model.errors import Unavailable
-from orchestrator.model.state import TIMER_WAITLIST, Node, State
+from orchestrator.model.state import TIMER_WAITLIST, Node, State, Tag
 from orchestrator.store.connections import errors
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import Prepared, Runner, given
@@ -118,6 +118,8 @@ _WRITES = {
     "signals": Write(Verb.UPSERT, signals),
     "removed_signals": Write(Verb.DELETE, signals),
     "tags": Write(Verb.INSERT, tags),
+    "changed_tags": Write(Verb.UPSERT, tags),
+    "removed_tags": Write(Verb.DELETE, tags),
     "urgent": Write(Verb.UPSERT, urgent),
     "not_urgent": Write(Verb.DELETE, urgent),
     "rate_waiters": Write(Verb.UPSERT, rate_waiters),
@@ -265,10 +267,14 @@ def _run_rows(rows: Rows, changes: RunChanges, now: int) -> None:
         row = (*identity, run.root_workflow_id, run.parent_workflow_id, run.key, *changing, run.info.first_run_id)
         rows["opened_runs" if run.version else "new_runs"].append(row)
         for name, value in run.info.tags.items():
-            number = None if isinstance(value, str | bool) else value
-            rows["tags"].append((id, name, value if isinstance(value, str) else dump(value), number))
+            rows["tags"].append(_tag_row(id, name, value))
     else:
         rows["changed_runs"].append((id, run.status, *changing))
+        for name in changes.retagged:
+            if name in run.info.tags:
+                rows["changed_tags"].append(_tag_row(id, name, run.info.tags[name]))
+            else:
+                rows["removed_tags"].append((id, name))
 
     for name, whole in (("new_nodes", changes.added), ("rewritten_nodes", changes.rewritten)):
         for n in whole.values():
@@ -290,6 +296,11 @@ def _run_rows(rows: Rows, changes: RunChanges, now: int) -> None:
     for start in range(0, len(changes.events), EVENTS_PER_ROW):
         events = changes.events[start : start + EVENTS_PER_ROW]
         rows["transitions"].append((id, before + start + len(events), now, dump(events)))
+
+
+def _tag_row(run_id: str, name: str, value: Tag) -> tuple[Any, ...]:
+    number = None if isinstance(value, str | bool) else value
+    return run_id, name, value if isinstance(value, str) else dump(value), number
 
 
 def _urgency_row(rows: Rows, changes: RunChanges, node: Node, now: int) -> None:

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from flask import Blueprint, Response, url_for
-from pydantic import ConfigDict, Field, WithJsonSchema
+from pydantic import ConfigDict, Field, RootModel, WithJsonSchema
 
 from orchestrator.client.handle import RunHandle
 from orchestrator.client.json_graphs.graph_document import Duration, GraphDocument
@@ -11,7 +11,7 @@ from orchestrator.client.starts import StartOptions
 from orchestrator.model.bounds import MAX_PRIORITY
 from orchestrator.model.commands import IfClosed, IfOpen
 from orchestrator.model.errors import Invalid
-from orchestrator_web.api.signals import Keyed
+from orchestrator_web.api.signals import Keyed, Wait, answer_within
 from orchestrator_web.endpoints import Shape, endpoint, engine, raw_body, reply
 
 TAG = "Start"
@@ -23,7 +23,7 @@ Tag = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})] 
 
 class Policies(Shape):
     if_open: IfOpen | None = None
-    """When the id has an open run. By default fail, or use_existing if there is a signal."""
+    """When the id has an open run. By default fail, or use_existing if there is a signal or an update."""
     if_closed: IfClosed | None = None
     """When the id's last run has closed. By default, allow."""
 
@@ -42,8 +42,10 @@ class Trigger(Policies):
     """The argument of a workflow with one parameter, or an object of arguments for one with several."""
     signal: str | None = None
     """A signal to send in the same transaction, to the open run if there is one."""
+    update: str | None = None
+    """In place of a signal, an update. The answer then waits for its handler's reply."""
     payload: Any = None
-    """The signal's payload."""
+    """The payload of the signal or the update."""
     tags: dict[str, Tag] | None = None
     context: dict[str, Any] | None = None
     """Small values that reach every task, script and child of the run."""
@@ -62,19 +64,37 @@ class Triggered(Started):
     workflow_type: str
 
 
+class TriggerOptions(Shape):
+    wait: Wait = 30
+
+
+class TriggeredWithUpdate(Triggered):
+    created: bool
+    update: str
+    idempotency_key: str
+    """After a 202, send the update to the workflow with this key to get the reply."""
+    result: Any = None
+
+
+class TriggerAnswer(RootModel[TriggeredWithUpdate | Triggered]):
+    pass
+
+
 @routes.post("/trigger-workflow")
-@endpoint(TAG, {202: Triggered, 200: Triggered}, 409)
-def trigger_workflow(json: Trigger, headers: Keyed) -> Response:
+@endpoint(TAG, {202: TriggerAnswer, 200: TriggerAnswer}, 409, 422)
+def trigger_workflow(json: Trigger, query: TriggerOptions, headers: Keyed) -> Response:
     """Start a workflow, or one task, by name.
 
     202 for a new run. 200 if an idempotency key or a policy led to a run that existed.
+    With an update: 200 with its reply, 202 if it is not answered within `wait`, and 422 if its handler refuses it.
     """
-    if json.payload is not None and json.signal is None:
-        raise Invalid("A payload belongs to a signal. Name the signal, or give arguments as 'input'.", "payload")
+    if json.payload is not None and json.signal is None and json.update is None:
+        raise Invalid("A payload belongs to a signal or an update. Name that, or give arguments as 'input'.", "payload")
     options = _options(json, headers) | StartOptions(
         id=json.id,
         queue=json.task_queue,
         signal=json.signal,
+        update=json.update,
         payload=json.payload,
         tags=json.tags,
         context=json.context,
@@ -83,7 +103,13 @@ def trigger_workflow(json: Trigger, headers: Keyed) -> Response:
         priority=json.priority,
     )
     run = engine().start_by_name(json.workflow_type, json.input, **options)
-    return _started(run, Triggered, workflow_type=json.workflow_type)
+    if json.update is None:
+        return _started(run, Triggered, workflow_type=json.workflow_type)
+    results = answer_within(query.wait, run.reply)
+    sent = {"update": json.update, "idempotency_key": run.update_key, "result": next(iter(results), None)}
+    response = _started(run, TriggeredWithUpdate, workflow_type=json.workflow_type, created=run.created, **sent)
+    response.status_code = 200 if results else 202
+    return response
 
 
 @routes.post("/workflows")
@@ -102,7 +128,7 @@ def _options(policies: Policies, headers: Keyed) -> StartOptions:
     return options
 
 
-def _started(run: RunHandle[Any], shape: type[Started], **more: str) -> Response:
+def _started(run: RunHandle[Any], shape: type[Started], **more: Any) -> Response:
     response = reply(shape(workflow_id=run.workflow_id, run_id=run.run_id or "", **more), 202 if run.created else 200)
     response.headers["Location"] = url_for("orchestrator.runs.describe", workflow_id=run.workflow_id)
     return response
