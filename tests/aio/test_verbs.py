@@ -18,6 +18,7 @@ from orchestrator import (
     Status,
     StillRunning,
     days,
+    script,
     seconds,
 )
 from tests.aio import flows
@@ -87,6 +88,16 @@ async def test_the_test_kit_stubs_and_explains_awaited_calls(workflows):
     with pytest.raises(RunFailed) as raised:
         await (await workflows.aio.start(loud("d"))).result()
     assert isinstance(raised.value.__cause__, KeyError)
+
+
+def test_a_script_cannot_call_the_engine(workflows):
+    @script
+    async def careless() -> None:
+        await workflows.aio.start(gated())
+
+    with pytest.raises(StillRunning, match=r"cannot use engine\.aio"):
+        workflows.result(careless())
+    assert workflows.count() == 1
 
 
 async def test_a_stream_on_an_eager_engine_lets_other_calls_in(workflows):

@@ -64,6 +64,7 @@ class ScriptContext:
         """The handlers that are running steps, by the name and the number of their message."""
         self.published: dict[str, str] = {}
         self.label: str | None = None
+        self.fatal: tuple[type[Exception], ...] = ()
         self.unlogged: list[logging.LogRecord] = []
         self._seed = seed
         self.shared_draws = SharedDraws(seed) if format == 1 else None
@@ -110,6 +111,13 @@ class ScriptContext:
         """Make a value readable by `query(name)`, with no worker and after the run has closed."""
         require_script("publish()")
         self.published[check_name(name, "query name")] = to_plain(value, f"value of {name!r}")
+
+    def fail_on(self, *errors: type[Exception]) -> None:
+        """From here on, if the script lets such an error out, its run fails as with `Fail`, and is not blocked."""
+        require_script("fail_on()")
+        if not all(isinstance(error, type) and issubclass(error, Exception) for error in errors):
+            raise mistake("fail_on() takes exception classes, as in fail_on(ValueError).")
+        self.fatal = tuple(dict.fromkeys((*self.fatal, *errors)))
 
     def stage(self, label: str) -> None:
         """Set the run's stage, which `query()` reads."""

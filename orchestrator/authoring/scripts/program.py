@@ -35,13 +35,15 @@ class Ending:
     next_args: str | None = None
 
 
-def failure_of(error: BaseException) -> Failure:
+def failure_of(error: BaseException, fatal: tuple[type[Exception], ...]) -> Failure:
     """Return the failure that a script means by this error. Any other error is a mistake, and is raised."""
     if isinstance(error, ExceptionGroup):
-        error = first_if_all(error, StepFailed, Fail)
+        error = first_if_all(error, StepFailed, Fail, *fatal)
+    if isinstance(error, fatal) and isinstance(error.__cause__, StepFailed):
+        error = error.__cause__
     if isinstance(error, StepFailed):
         return error.failure
-    if isinstance(error, Fail):
+    if isinstance(error, (Fail, *fatal)):
         return Failure.of(error)
     raise error
 
@@ -74,7 +76,7 @@ class Program:
 
     def fail(self, error: BaseException) -> None:
         """End the script with the failure that this error stands for."""
-        self.end(Ending(failure=failure_of(error)))
+        self.end(Ending(failure=failure_of(error, self.context.fatal)))
 
     def start(self, work: Any, done: Done, part: Part, source: object = None) -> Strand:
         if isinstance(work, Step):
@@ -199,7 +201,8 @@ class Program:
             if self._live() and self._can_move():
                 return
             for error in self.loop.unnoticed_errors() if self.loop else ():
-                self.context.log.warning("A task that nothing awaited failed with %s", failure_of(error))
+                failure = failure_of(error, self.context.fatal)
+                self.context.log.warning("A task that nothing awaited failed with %s", failure)
         for wait in (*self.requested, *self.waits.values()):
             self.give_up(wait)
         self.is_finished = True

@@ -264,7 +264,7 @@ class Replay:
         values = parameters.load(self._fixes.args or self._args)
         try:
             returned = parameters.call(self.script.code(), values, positional=self._positional)
-        except (Fail, StepFailed, ExceptionGroup) as error:
+        except (Fail, StepFailed, ExceptionGroup, *self.context.fatal) as error:
             self._program.fail(error)
         else:
             self._program.begin(returned)

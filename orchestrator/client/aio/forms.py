@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, c
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
+from orchestrator.authoring.references.pending import mistake
+from orchestrator.authoring.scripts.context import in_script
 from orchestrator.bridge import Bridge
 from orchestrator.client.core import EngineCore
 
@@ -30,6 +32,11 @@ class AsyncForm:
 
     @property
     def _bridge(self) -> Bridge:
+        if in_script():
+            raise mistake(
+                "A script cannot use engine.aio, because each replay would repeat the call. Await the workflow's call "
+                "itself, or signal.send(...). Anything else belongs in a @task or a side_effect()."
+            )
         return self._engine.runtime.threads.bridge
 
     def _adapt(self, result: Any) -> Any:
