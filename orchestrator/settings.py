@@ -3,17 +3,20 @@
 import math
 import os
 import re
+from base64 import urlsafe_b64decode
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict, Unpack
 from urllib.parse import urlsplit
 
 from orchestrator.model.errors import SettingsError, nearest
+from orchestrator.model.keys import NO_KEY
 
 PREFIX = "ORCHESTRATOR_"
 MEMORY = "memory://"
 DEFAULT_NAMESPACE = "orchestrator"
 _SCHEMA_NAME = re.compile(r"(?!pg_)[A-Za-z0-9_][A-Za-z0-9_-]{0,62}")
+_KEY = re.compile(r"[A-Za-z0-9_+/-]{43}=?")
 _REDIS = ("redis://", "rediss://", "sentinel://", "redis+socket://")
 _USUAL_BROKERS = (MEMORY, *_REDIS, "amqp://", "amqps://", "pyamqp://")
 _OBJECT_STORES = ("s3://", "gs://", "az://", "abfs://", "abfss://", "file:///")
@@ -35,6 +38,7 @@ class Overrides(TypedDict, total=False):
     grace_seconds: float
     payload_url: str | None
     token: str | None
+    encryption_keys: str | Sequence[str] | None
     celery_app: str | None
     log_format: str
     flower_url: str | None
@@ -54,6 +58,7 @@ class Settings:
     grace_seconds: float = 25  # A stopping worker gives its tasks this long to finish.
     payload_url: str | None = None  # Large payloads go to this object store. Without one, they go to the database.
     token: str | None = None
+    encryption_keys: str | Sequence[str] | None = None  # The first encrypts, and all of them decrypt.
     celery_app: str | None = None  # This is the "module:attribute" of an existing Celery app to join.
     log_format: str = "plain"
     flower_url: str | None = None  # The console links to this address.
@@ -87,6 +92,7 @@ class Settings:
             raise _wrong("schema", "must be up to 63 letters, digits, _ and -, and must not start with pg_")
         if self.payload_url:
             _scheme("payload_url", self.payload_url, _OBJECT_STORES)
+        _keys(self.encryption_keys)
         if self.flower_url:
             _scheme("flower_url", self.flower_url, ("http://", "https://"))
         if not 1 <= self.lease_seconds < math.inf:
@@ -107,6 +113,10 @@ class Settings:
         return None if is_apart else self.namespace
 
     @property
+    def keys(self) -> list[bytes]:
+        return _keys(self.encryption_keys)
+
+    @property
     def module_names(self) -> list[str]:
         return [name.strip() for name in self.modules.split(",") if name.strip()]
 
@@ -124,6 +134,23 @@ def _number(name: str, text: str) -> float:
         return float(text)
     except ValueError:
         raise _wrong(name, f"must be a number, not {text!r}") from None
+
+
+def _keys(given: str | Sequence[str] | None) -> list[bytes]:
+    """`none` in the first place is given as empty bytes. An error never quotes a key."""
+    if given is None:
+        return []
+    parts = [given] if isinstance(given, str | bytes) else given
+    text = ",".join(part.decode(errors="replace") if isinstance(part, bytes) else part for part in parts)
+    keys = [key for part in re.split(r"[,\s]+", text) if (key := part.strip("\"'"))]
+    remedy = "Make one with `orchestrator key create`"
+    if not keys:  # A secret that has failed to load must not switch encryption off.
+        raise _wrong("encryption_keys", f"has no key in it. {remedy}, or leave the setting out")
+    for number, key in enumerate(keys, 1):
+        if not (_KEY.fullmatch(key) or (number == 1 and key == NO_KEY)):
+            problem = f"takes keys of 32 bytes in URL-safe base64, separated by commas, but key {number} is not one"
+            raise _wrong("encryption_keys", f"{problem}. {remedy}")
+    return [b"" if key == NO_KEY else urlsafe_b64decode(key.rstrip("=") + "=") for key in keys]
 
 
 def _scheme(name: str, url: str, schemes: tuple[str, ...]) -> None:

@@ -240,7 +240,8 @@ class RunInfo(Struct, omit_defaults=True):
     readers: list[int] = []  # These nodes wait for a worker to fix such results.
     # Each has a node that waits for a worker to open a payload, and the edge that waits. See coordinator/asking.py.
     asking: list[tuple[int, int]] = []
-    key_ids: tuple[str, ...] = ()  # Its data is sealed with these keys.
+    # Its data is sealed with these keys. Once the store has opened the run, only those that this process lacks remain.
+    key_ids: tuple[str, ...] = ()
 
     gates: dict[str, list[int]] = {}
     inbox: dict[str, list[int]] = {}
@@ -328,6 +329,7 @@ class Run:
     # The fields below are not stored. They say what this process has loaded.
     nodes: dict[int, Node] = field(default_factory=dict)
     whole: bool = False  # Every open node is in `nodes`.
+    opened_with: tuple[str, ...] | None = None  # These are the run's keys that this process has.
 
     def key_of(self, node: Node) -> str:
         """Return the idempotency key of one of the run's nodes."""

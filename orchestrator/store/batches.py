@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
+from time import monotonic
 from typing import Any, Self
 
 from orchestrator.coordinator.batch import Batch
@@ -10,6 +11,9 @@ from orchestrator.store import locks
 from orchestrator.store.access import Part
 from orchestrator.store.connections.borrowed import Borrowed
 from orchestrator.store.loading import SqlSource
+from orchestrator.store.sealing.opening import opening
+from orchestrator.store.sealing.sealing import is_foreign, sealed_batch
+from orchestrator.store.sealing.vault import Vault
 from orchestrator.store.sql import Link
 from orchestrator.store.writes import saving
 
@@ -17,8 +21,9 @@ from orchestrator.store.writes import saving
 class UnitOfWork:
     """The reads that one decision makes, and its save."""
 
-    __slots__ = ("_link",)
+    __slots__ = ("_link", "_vault")
     _link: Link
+    _vault: Vault
 
     def wait_briefly(self) -> None:
         locks.wait_briefly(self._link)
@@ -27,14 +32,25 @@ class UnitOfWork:
         saving.lock(self._link, run_ids, state_keys)
 
     def source(self, cached: Callable[[str], Run | None] = lambda _: None, trusted: Collection[str] = ()) -> SqlSource:
-        return SqlSource(self._link, cached, trusted)
+        source = SqlSource(self._link, cached, trusted)
+        vault = self._vault
+        if monotonic() > vault.stale_at or (not vault.is_recorded and isinstance(self, OwnWork)):
+            vault.load(self._link)
+        return opening(vault, source) if vault.is_active else source
 
     def save(self, batch: Batch, uploaded: Collection[str] = ()) -> None:
         """Raises `Stale`, and writes nothing, if something that the batch read has changed.
 
         It does so too if one of the large payloads that were `uploaded` for its commands is no longer stored.
         """
-        saving.save(self._link, batch, uploaded)
+        saving.save(self._link, self._sealed(batch) if self._vault.is_active else batch, uploaded)
+
+    def _sealed(self, batch: Batch) -> Batch:
+        # A caller's transaction would keep the key's row locked, so the first of our own records the key.
+        vault, written = self._vault, (changes.run for changes in batch.changes.values())
+        if not vault.is_recorded and isinstance(self, OwnWork) and not all(is_foreign(vault, run) for run in written):
+            vault.record(self._link)
+        return sealed_batch(vault, batch)
 
     def check_after(self, error: Exception, batch: Batch) -> None:
         """Raises `Stale` if the decision may have failed only because what it read was out of date."""
@@ -46,8 +62,8 @@ class OwnWork(UnitOfWork):
 
     __slots__ = ("_connecting",)
 
-    def __init__(self, connecting: AbstractContextManager[Link]) -> None:
-        self._connecting = connecting
+    def __init__(self, connecting: AbstractContextManager[Link], vault: Vault) -> None:
+        self._connecting, self._vault = connecting, vault
 
     def __enter__(self) -> Self:
         self._link = self._connecting.__enter__()
@@ -63,8 +79,8 @@ class JoinedWork(UnitOfWork):
     __slots__ = ()
     _link: Borrowed
 
-    def __init__(self, link: Borrowed) -> None:
-        self._link = link
+    def __init__(self, link: Borrowed, vault: Vault) -> None:
+        self._link, self._vault = link, vault
 
     def savepoint(self) -> AbstractContextManager[object]:
         return self._link.savepoint()
@@ -73,11 +89,11 @@ class JoinedWork(UnitOfWork):
 class Batches(Part):
     def begin(self, locking: bool) -> OwnWork:
         """Unless it is `locking`, it needs no transaction on PostgreSQL, where a save is one statement."""
-        return OwnWork(self._access.database.direct(writes=True, locks=locking))
+        return OwnWork(self._access.database.direct(writes=True, locks=locking), self.vault)
 
     def join(self, connection: object) -> JoinedWork:
         """Join the transaction of a connection that the store has given out, or that `accept` has returned."""
-        return JoinedWork(self._access.database.adapt(connection))
+        return JoinedWork(self._access.database.adapt(connection), self.vault)
 
     def accept(self, connection: object) -> object:
         """Refuses a caller's connection unless it reaches this store's very tables."""

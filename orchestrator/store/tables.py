@@ -205,6 +205,14 @@ identity = Table(
     Column("namespace", Name),
 )
 
+# There is a row for each key that has sealed data here. See sealing/vault.py.
+encryption_keys = Table(
+    "orchestrator_encryption_keys",
+    metadata,
+    _key("id", Name),
+    _required("secret", Text),
+)
+
 processes = Table(
     "orchestrator_processes",
     metadata,

@@ -28,6 +28,9 @@ def unserved(workers: list[Presence], wanted: Wanted) -> str | None:
     serving = [worker for worker in workers if worker.serves(queue)]
     if not serving:
         return f"no worker serves queue {queue}"
+    serving = [worker for worker in serving if not worker.locked and set(worker.key_ids).issuperset(wanted.key_ids)]
+    if not serving:
+        return f"no worker on queue {queue} has the encryption key {' and '.join(wanted.key_ids)}".rstrip()
     knowing = [worker for worker in serving if name in (worker.tasks if wanted.is_task else worker.workflows)]
     if not knowing:
         return f"no worker on queue {queue} knows the {kind} {name}"
@@ -151,7 +154,8 @@ def _hindrance(run: Run, node: Node, alive: list[Presence] | None, now: int) -> 
     if alive is None:
         return None
     if node.state is State.READY:
-        return unserved(alive, Wanted.by(node.spec, run.workflow, run.info.home))
+        key_ids = (*run.info.key_ids, *(run.opened_with or ()))
+        return unserved(alive, Wanted.by(node.spec, run.workflow, run.info.home)._replace(key_ids=key_ids))
     overdue = node.waitlist in (TIMER_WAITLIST, LEASE_WAITLIST) and (node.due or now) < now - OVERDUE
     if overdue and not any(one.duty is Duty.REAPER for one in alive):
         lapsed = "its lease has lapsed" if node.waitlist == LEASE_WAITLIST else "that time has passed"

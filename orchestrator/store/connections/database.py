@@ -150,6 +150,7 @@ class Database:
     def _read_identity(self) -> Identity:
         with self.read(check=False) as connection:
             found = identity.read(connection)
+            self.vault.load(connection)
         if found is None or (found.namespace is None and self.namespace is not None):
             with self.write(check=False) as connection:
                 found = identity.complete(connection, self.namespace)

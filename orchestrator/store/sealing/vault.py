@@ -12,18 +12,18 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from sqlalchemy import bindparam, column, select, table
+from sqlalchemy import bindparam, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from orchestrator.model.envelopes import SEALED_BYTES
 from orchestrator.model.errors import Sealed
 from orchestrator.model.keys import NO_KEY
 from orchestrator.store.sql import Prepared, Runner
+from orchestrator.store.tables import encryption_keys
 
 if TYPE_CHECKING:
     from orchestrator.store.sealing.keyring import Keyring
 
-encryption_keys = table("orchestrator_encryption_keys", column("id"), column("secret"))
 _KEYS = Prepared(select(encryption_keys).order_by(encryption_keys.c.id))
 _RECORD = {
     name: Prepared(

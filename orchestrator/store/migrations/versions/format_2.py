@@ -21,6 +21,7 @@ RUNS = ("orchestrator_runs", "orchestrator_archived_runs")
 def upgrade() -> None:
     _move_claims()
     _add_identity()
+    _add_encryption_keys()
     _add_open_doubt()
     _add_set_aside()
     _add_rate_waiters()
@@ -58,6 +59,14 @@ def _add_identity() -> None:
         sa.Column("namespace", NAME),
     )
     op.execute(table.insert().values(only_row=1, id=secrets.token_hex(6)))
+
+
+def _add_encryption_keys() -> None:
+    op.create_table(
+        "orchestrator_encryption_keys",
+        sa.Column("id", NAME, primary_key=True),
+        sa.Column("secret", sa.Text(), nullable=False),
+    )
 
 
 def _add_open_doubt() -> None:
