@@ -17,15 +17,15 @@ LOST_SECONDS_IN_CHILD = 1  # A child of a pool is cheap to replace.
 class LoopTasks:
     """The names of the tasks that hold no slot.
 
-    On SQLite, a transactional task has the only write lock, which belongs to a thread. So it keeps its slot.
+    On SQLite and in Django, a transaction belongs to a thread. So a transactional task keeps its slot there.
     """
 
-    def __init__(self, registry: Registry, is_sqlite: bool) -> None:
-        self._registry, self._is_sqlite = registry, is_sqlite
+    def __init__(self, registry: Registry, transactions_need_a_thread: bool) -> None:
+        self._registry, self._need_a_thread = registry, transactions_need_a_thread
 
     def __contains__(self, name: object) -> bool:
         registry = self._registry
-        return name in registry.async_tasks and not (self._is_sqlite and registry.tasks[name].transactional)
+        return name in registry.async_tasks and not (self._need_a_thread and registry.tasks[name].transactional)
 
 
 class OnLoop:

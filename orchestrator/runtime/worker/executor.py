@@ -47,6 +47,7 @@ class Executor:
         self._registry, self._committer, self._host = registry, committer, host
         self._handlers, self._transactions, self._threads = handlers, transactions, threads
         self.timeouts, self.scripts, self.event_loop = timeouts, scripts, handlers.event_loop
+        self.transactions_need_a_thread = transactions.need_a_thread
 
     def execute(self, context: Context) -> Executed:
         """Whatever user code sets in context variables ends with the attempt."""

@@ -17,6 +17,7 @@ from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.worker.async_context import Ending
 from orchestrator.runtime.worker.context import Context, Transaction
 from orchestrator.runtime.worker.outcomes import COMMITTED, RELEASED
+from orchestrator.store.lending import Lender
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
@@ -43,14 +44,18 @@ class Transactions:
         sends: Callable[[], bool],
         announce: Callable[[Commit], None],
         lease: int,
+        lender: Lender | None = None,
     ) -> None:
-        self._store, self._transactor, self._lease = store, transactor, lease
+        lender = lender or store.lending
+        self._store, self._lender, self._transactor, self._lease = store, lender, transactor, lease
         self._sends, self._announce = sends, announce
+        self.need_a_thread = store.database.is_sqlite or lender is not store.lending
+        """Whether even an async task's transaction belongs to a thread, as SQLite's and Django's do."""
 
     def run(self, context: Context, call: Callable[[], Outcome]) -> Outcome:
         transaction = None
         try:
-            with self._store.lending.transaction() as connection:
+            with self._lender.transaction(keep=context.claim.timeout is None) as connection:
                 # SQLite has one writer, so events cannot be stored beside this transaction, only in it or after it.
                 has_one_writer = self._store.database.is_sqlite
                 context.transaction = transaction = Transaction(connection, [] if has_one_writer else None)
@@ -93,6 +98,8 @@ class Transactions:
         """On SQLite, `run` holds the transaction on its thread, and the coroutine writes in it through a view."""
         transaction = context.transaction
         assert transaction
+        if self._lender is not self._store.lending:  # A framework has its own way to reach the transaction.
+            return await call()
         async with self._views.of(transaction.connection) as transaction.awaited:
             return await call()
 
@@ -119,7 +126,7 @@ class Transactions:
     def _save(self, context: Context, transaction: Transaction, outcome: Outcome) -> Commit:
         claim, connection = context.claim, transaction.connection
         error, transaction.error = transaction.error, None
-        if outcome.verdict is Verdict.ERRED and error and self._store.lending.is_own_outage(connection, error):
+        if outcome.verdict is Verdict.ERRED and error and self._lender.is_own_outage(connection, error):
             outcome = self._after_outage(context, error, began=True)
         if outcome.verdict is not Verdict.SUCCEEDED:
             raise _RollBack(outcome)
@@ -127,9 +134,10 @@ class Transactions:
             raise _RollBack(RELEASED)
         if transaction.storing:  # An event that came after the outcome would be refused.
             transaction.storing[-1].wait(EVENT_SECONDS)
+        link = self._lender.link(connection)
         for event in transaction.events or ():
-            self._transactor.within(connection, Renew(claim.run_id, claim.seq, claim.token, self._lease, None, event))
-        done = self._transactor.within(connection, Finish(claim.run_id, claim.seq, claim.token, outcome), self._sends())
+            self._transactor.within(link, Renew(claim.run_id, claim.seq, claim.token, self._lease, None, event))
+        done = self._transactor.within(link, Finish(claim.run_id, claim.seq, claim.token, outcome), self._sends())
         if not done.replies[0].accepted:
             raise _RollBack(RELEASED)
         return done.commit
@@ -144,7 +152,7 @@ class Transactions:
         return AFTER_AN_OUTAGE
 
     def _uncommitted(self, error: Exception) -> Failure:
-        failure, cause = Failure.of(error), self._store.lending.why_refused(error)
+        failure, cause = Failure.of(error), self._lender.why_refused(error)
         if cause is None:
             return failure
         return replace(failure, message=storable(f"Its transaction could not be committed: {cause}"))

@@ -97,7 +97,7 @@ class Worker:
         self._services = Services(registry, store.runs.children, self.leases.renew, chunks=chunks, now=clock.now)
         self._calm_until = 0.0
         self._async_names = registry.async_tasks
-        self._loop_tasks = LoopTasks(registry, store.database.is_sqlite)
+        self._loop_tasks = LoopTasks(registry, executor.transactions_need_a_thread)
         jobs = Jobs(threads, has_thread=not host.drives_jobs)
         self.on_loop = OnLoop(host, jobs, executor.event_loop)
         self._suspects = Suspects(
