@@ -64,6 +64,8 @@ SECTIONS = {
         "db": Listed("db:db", "Set up or upgrade the database."),
         "schedule": Listed("schedules:schedule", "Start workflows on a timetable."),
         "retention": Listed("retention:retention", "Archive and delete closed runs."),
+        "erase": Listed("erase:erase", "Remove runs for good, with their children and payloads."),
+        "erasures": Listed("erase:erasures", "List the workflow ids that have been erased."),
     },
 }
 COMMANDS = {name: listed for section in SECTIONS.values() for name, listed in section.items()}

@@ -13,7 +13,7 @@ from orchestrator.model.errors import Invalid, NotFound, Unavailable
 from orchestrator.model.state import Status
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.process import Runtime
-from orchestrator.store.reads.conditions import EVERY_RUN
+from orchestrator.store.reads.conditions import EVERY_RUN, Condition
 from orchestrator.store.reads.listing import Match
 
 BATCH = 100
@@ -80,19 +80,9 @@ def apply(
     dry_run: bool,
     progress: Callable[[int, int], object] | None,
 ) -> BulkReport:
-    listed = {name: _values(name, given) for name, given in filters.items() if isinstance(given, Iterable)}
-    filters = cast(Filters, {**filters, **listed})  # An iterator can be read only once.
-    condition, _ = listing.selection(runtime, query, filters)
-    for name, values in listed.items():
-        commas.refuse_ambiguous(runtime, name, values)
-    if condition == EVERY_RUN and not everything:
-        raise Invalid(
-            f"With no query or filter, this would {order.verb} every run. "
-            'If that is meant, say so with a query such as "RunId IS NOT NULL".',
-            "query",
-        )
+    condition = narrowed(runtime, order.verb, query, filters, everything)
     if dry_run:
-        return BulkReport(matched=sum(listing.counts(runtime, query, filters).values()))
+        return BulkReport(matched=sum(runtime.store.search.counts(condition).values()))
     # The matches are fixed first, so that the runs that resets make cannot match.
     matched = runtime.store.search.matches(condition)
     report = BulkReport(matched=len(matched))
@@ -105,6 +95,24 @@ def apply(
             raise Unavailable(f"Stopped after changing {report.changed:,} of {len(matched):,} runs. {error}") from None
         tell(min(start + BATCH, len(matched)), len(matched))
     return report
+
+
+def narrowed(
+    runtime: Runtime, verb: str, query: str | None, filters: Filters, everything: bool, archived_too: bool = False
+) -> Condition:
+    """Return the condition on the runs that a verb is to reach. Refuses one that may be wider than was meant."""
+    listed = {name: _values(name, given) for name, given in filters.items() if isinstance(given, Iterable)}
+    filters = cast(Filters, {**filters, **listed})  # An iterator can be read only once.
+    condition, _ = listing.selection(runtime, query, filters, archived_too)
+    for name, values in listed.items():
+        commas.refuse_ambiguous(runtime, name, values)
+    if condition == EVERY_RUN and not everything:
+        raise Invalid(
+            f"With no query or filter, this would {verb} every run. "
+            'If that is meant, say so with a query such as "RunId IS NOT NULL".',
+            "query",
+        )
+    return condition
 
 
 def _values(name: str, given: Iterable[str]) -> list[str]:

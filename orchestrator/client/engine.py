@@ -21,6 +21,7 @@ from orchestrator.model.state import Status
 if TYPE_CHECKING:
     from orchestrator.client.aio.engine import AsyncOrchestrator
     from orchestrator.client.bulk import BulkReport
+    from orchestrator.client.erasure import ErasureReport, ErasureView
     from orchestrator.client.hooks import HookView
     from orchestrator.client.json_graphs.graph_document import GraphDocument
     from orchestrator.client.outbox import Outbox
@@ -173,6 +174,31 @@ class Orchestrator(EngineCore):
         from orchestrator.client import hooks
 
         hooks.delete(self.runtime, name)
+
+    def erase(
+        self,
+        query: str | None = None,
+        *,
+        everything: bool = False,
+        dry_run: bool = False,
+        progress: Callable[[int, int], object] | None = None,
+        **filters: Unpack[Filters],
+    ) -> "ErasureReport":
+        """Remove the matching runs for good, archived ones too, with their continuations, resets and children.
+
+        A match that is open or in doubt stays, and the report names it. The other options are those of `bulk`.
+        """
+        from orchestrator.client import erasure
+
+        return erasure.matching(self.runtime, query, filters, everything, dry_run, progress)
+
+    def erasures(
+        self, workflow_id: str | None = None, *, limit: int = 100, cursor: str | None = None
+    ) -> "Page[ErasureView]":
+        """A page of the erasures that are on record, newest first."""
+        from orchestrator.client import erasure
+
+        return erasure.page(self.runtime, workflow_id and check_name(workflow_id, "workflow id"), limit, cursor)
 
     def fleet(self) -> "Fleet":
         """Queues, workers, the reaper, blocked runs, limits and the outbox."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from orchestrator.authoring.payloads.codec import ANY, Stored, dump_given
 from orchestrator.authoring.signals import Signal, Update
@@ -12,12 +12,15 @@ from orchestrator.client import starts, updates
 from orchestrator.client.core import ALONE
 from orchestrator.client.read_handle import ReadHandle
 from orchestrator.model import commands
-from orchestrator.model.bounds import SECOND, check_name, micros
+from orchestrator.model.bounds import GENERATED_KEY, SECOND, check_name, micros
 from orchestrator.model.commands import ResetReport, Target
 from orchestrator.model.errors import Invalid, NotFound
 from orchestrator.model.state import Tag
 from orchestrator.model.tags import check_changes
 from orchestrator.runtime.clock import new_id
+
+if TYPE_CHECKING:
+    from orchestrator.client.erasure import ErasureReport
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
@@ -114,7 +117,7 @@ class RunHandle(ReadHandle[R]):
     ) -> Any:
         """Signal a script and wait for its handler's reply. Raises `Refused` if the handler refuses."""
         signal, codec = (update, ANY) if isinstance(update, str) else (update.signal, update.reply)
-        name, key = update if isinstance(update, str) else update.name, idempotency_key or new_id()
+        name, key = update if isinstance(update, str) else update.name, idempotency_key or GENERATED_KEY + new_id()
         left = None if timeout is None else micros(timeout, "timeout") / SECOND
         self.signal(signal, payload, idempotency_key=key, connection=ALONE)
         return codec.load(updates.answer(self.reader, name, key, left), f"reply to {name!r}")
@@ -147,6 +150,15 @@ class RunHandle(ReadHandle[R]):
     def cancel(self, reason: str | None = None) -> bool:
         """Stop forward work and compensate. Returns False, and changes nothing, if the run is closed or stopping."""
         return self.engine.commit(commands.Cancel(self._target, reason))
+
+    def erase(self, *, dry_run: bool = False) -> "ErasureReport":
+        """Remove every run of the workflow id for good, with its children, signals and payloads.
+
+        Raises `Conflict`, and removes nothing, if one of them or a parent is open or in doubt.
+        """
+        from orchestrator.client import erasure
+
+        return erasure.one(self.engine.runtime, self.workflow_id, dry_run)
 
     def terminate(self, reason: str | None = None) -> None:
         """End the run at once, with no compensation."""

@@ -31,7 +31,7 @@ def find(batch: Batch, target: Target) -> Run:
         if target.exact:
             raise NotFound(f"Run {target.run_id} is no longer the latest of workflow {run.workflow_id!r}.")
         # An old handle must not reach an unrelated run that has reused the workflow id.
-        named = batch.find_run(target.run_id)
+        named = batch.find_run_or_heir(target.run_id)
         if not named or named.workflow_id != run.workflow_id:
             run = None
         elif first_run_id(named) != first_run_id(run):

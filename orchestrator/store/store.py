@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
+from orchestrator.model.hierarchy import Removal
 from orchestrator.model.vouchers import Voucher
 from orchestrator.settings import Settings
 from orchestrator.store import due_work, loading
@@ -18,10 +19,10 @@ from orchestrator.store.connections.database import Database
 from orchestrator.store.identity import Identity
 from orchestrator.store.lending import Lending
 from orchestrator.store.payloads import Payloads
-from orchestrator.store.reads import listing, runs, workload
+from orchestrator.store.reads import erasures, listing, runs, workload
 from orchestrator.store.reads.record import Record
-from orchestrator.store.tables import ARCHIVE, LIVE
-from orchestrator.store.writes import counters, fleet, hooks, outbox, schedules, vouchers
+from orchestrator.store.reads.relatives import Relatives
+from orchestrator.store.writes import closed_runs, counters, fleet, hooks, outbox, schedules, vouchers
 from orchestrator.store.writes.closed_runs import ClosedRuns
 from orchestrator.store.writes.set_aside import set_aside
 
@@ -54,6 +55,7 @@ class Search(Part):
     latest_among = read(listing.latest_among)
     in_doubt_among = read(listing.in_doubt_among)
     first_tag_name = read(listing.first_tag_name)
+    is_archived_tag = read(listing.is_archived_tag)
     tag_names = read(listing.tag_names)
 
 
@@ -150,18 +152,21 @@ class Schedules(Part):
 
 
 class Retention(Part):
-    """Closed hierarchies, in the live tables or in the archive."""
+    """Closed hierarchies, in the tables that a removal takes them from."""
+
+    departed = read(closed_runs.departed)
+    erasures = read(erasures.page)
 
     @contextmanager
-    def reading(self, archived: bool) -> Iterator[ClosedRuns]:
+    def reading(self, removal: Removal) -> Iterator[Relatives]:
         with self._access.read() as connection:
-            yield ClosedRuns(connection, ARCHIVE if archived else LIVE)
+            yield Relatives(connection, closed_runs.TABLES[removal])
 
     @contextmanager
-    def changing(self, archived: bool) -> Iterator[ClosedRuns]:
+    def changing(self, removal: Removal) -> Iterator[ClosedRuns]:
         """Give one transaction, in which hierarchies are locked, read again, and then moved or removed."""
         with self._access.write() as connection:
-            yield ClosedRuns(connection, ARCHIVE if archived else LIVE)
+            yield ClosedRuns(connection, removal)
 
 
 class Store(Part):

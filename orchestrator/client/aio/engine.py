@@ -37,6 +37,8 @@ class AsyncOrchestrator(GivesHandles):
     bulk = on_thread(Orchestrator.bulk)
     hooks = on_thread(Orchestrator.hooks)
     delete_hook = on_thread(Orchestrator.delete_hook)
+    erase = on_thread(Orchestrator.erase)
+    erasures = on_thread(Orchestrator.erasures)
     fleet = on_thread(Orchestrator.fleet)
 
     def run(self, workflow_id: str, run_id: str | None = None) -> AsyncRunHandle[Any]:

@@ -84,6 +84,7 @@ class AsyncRunHandle(GivesHandles, Generic[R]):
     reset = on_thread(RunHandle.reset)
     undo = with_handle(on_thread(RunHandle.undo))
     dismiss = on_thread(RunHandle.dismiss)
+    erase = on_thread(RunHandle.erase)
     row = on_thread(RunHandle.row)
     describe = on_thread(RunHandle.describe)
     graph = on_thread(RunHandle.graph)

@@ -22,7 +22,9 @@ OLDEST_FIRST = (Sort(Field.START_TIME, descending=False),)
 _Read = Callable[[Sequence[Sort], Position | None, int], list[Listed]]
 
 
-def selection(runtime: Runtime, query: str | None, filters: Filters) -> tuple[Condition, tuple[Sort, ...]]:
+def selection(
+    runtime: Runtime, query: str | None, filters: Filters, archived_too: bool = False
+) -> tuple[Condition, tuple[Sort, ...]]:
     """The condition is `EVERY_RUN` if nothing narrows it."""
     runtime.settle()
     parts = _filtered(filters)
@@ -30,7 +32,7 @@ def selection(runtime: Runtime, query: str | None, filters: Filters) -> tuple[Co
         return All(parts), ()
     from orchestrator.client.reading import query_language  # Its parser is slow to import.
 
-    parsed = query_language.parse(query, partial(_known_tags, runtime))
+    parsed = query_language.parse(query, partial(_known_tags, runtime, archived_too=archived_too))
     return All(parts if parsed.condition == EVERY_RUN else (*parts, parsed.condition)), parsed.order
 
 
@@ -62,9 +64,10 @@ def _split(values: Values, field: str, whole_too: bool = True) -> tuple[str, ...
     return tuple(dict.fromkeys(part for part in parts if part.strip(", ")))
 
 
-def _known_tags(runtime: Runtime, name: str) -> list[str]:
+def _known_tags(runtime: Runtime, name: str, archived_too: bool = False) -> list[str]:
     search = runtime.store.search
-    return [name] if search.first_tag_name(name) == name else search.tag_names(TAG_NAMES_SEARCHED)
+    is_used = search.first_tag_name(name) == name or (archived_too and search.is_archived_tag(name))
+    return [name] if is_used else search.tag_names(TAG_NAMES_SEARCHED)
 
 
 def page(

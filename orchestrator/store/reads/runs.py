@@ -5,16 +5,19 @@ from sqlalchemy import Connection
 from orchestrator.model.errors import NotFound
 from orchestrator.model.state import Run
 from orchestrator.store import due_work, loading
+from orchestrator.store.reads import erasures
 
 
 def find(connection: Connection, workflow_id: str, run_id: str | None, follow: bool = False) -> Run:
     """Return that run of the workflow id, or its latest. `follow` goes on to any run that took over from it."""
     run = loading.find_run(connection, workflow_id, run_id)
-    while follow and run and run.info.next_run_id:
-        run = loading.find_run(connection, workflow_id, run.info.next_run_id)
+    reached, source = run_id, loading.SqlSource(connection)
+    while follow and (reached := run.info.next_run_id if run else reached and source.heir(reached)):
+        run = loading.find_run(connection, workflow_id, reached)
     if run is None:
         which = f" with the run {run_id!r}" if run_id else ""
-        raise NotFound(f"There is no workflow {workflow_id!r}{which}.")
+        erased = " It has been erased." if erasures.page(connection, workflow_id, "", 1) else ""
+        raise NotFound(f"There is no workflow {workflow_id!r}{which}.{erased}")
     return run
 
 
