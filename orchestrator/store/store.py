@@ -22,6 +22,8 @@ from orchestrator.store.payloads import Payloads
 from orchestrator.store.reads import erasures, listing, runs, workload
 from orchestrator.store.reads.record import Record
 from orchestrator.store.reads.relatives import Relatives
+from orchestrator.store.sealing.opening import opened, opening
+from orchestrator.store.sealing.reencryption import Reencryption
 from orchestrator.store.writes import closed_runs, counters, fleet, hooks, outbox, schedules, vouchers
 from orchestrator.store.writes.closed_runs import ClosedRuns
 from orchestrator.store.writes.set_aside import set_aside
@@ -42,7 +44,13 @@ class Runs(Part):
         """Opens a run, live or archived, for reads that all see the same moment."""
         with self._access.snapshot() as connection:
             run = runs.find(connection, workflow_id, run_id, follow)
-            yield Record(connection, run)
+            vault = self.vault
+            if run.info.key_ids and not vault.is_active:
+                vault.load(connection)
+            if vault.is_active:
+                yield opening(vault, Record(connection, opened(vault, run, to_show=True)), to_show=True)
+            else:
+                yield Record(connection, run)
 
 
 class Search(Part):
@@ -188,12 +196,15 @@ class Store(Part):
         self.counters = Counters(access)
         self.schedules = Schedules(access)
         self.retention = Retention(access)
+        self.reencryption = Reencryption(access)
         self.payloads = Payloads(access)
 
     @staticmethod
     def open(settings: Settings) -> "Store":
         """Nothing connects until it is needed."""
-        database = Database(settings.database_url, settings.lease_seconds, settings.schema, settings.cluster_namespace)
+        database = Database(
+            settings.database_url, settings.lease_seconds, settings.schema, settings.cluster_namespace, settings.keys
+        )
         return Store(Access(database))
 
     clock = read(due_work.clock)
