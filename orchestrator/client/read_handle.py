@@ -12,7 +12,7 @@ from orchestrator.client.core import EngineCore
 from orchestrator.client.filters import Values
 from orchestrator.client.reading.records import RunReader
 from orchestrator.model.bounds import SECOND, micros
-from orchestrator.model.errors import Invalid, RunFailed, StillRunning
+from orchestrator.model.errors import Invalid, NotFound, RunFailed, StillRunning
 from orchestrator.model.state import Node, Run, Status
 from orchestrator.runtime.events.watcher import MEMORY_SECONDS
 
@@ -70,10 +70,13 @@ class ReadHandle(Generic[R]):
         run_id = run.id if run else self.run_id
         while run_id and (run is None or run.status is Status.RUNNING or run.info.next_run_id):
             began = runtime.monotonic()
-            run = runtime.wait_closed(run_id, left, open_at)
+            try:
+                run = runtime.wait_closed(run_id, left, open_at)
+            except NotFound:  # It has been deleted. If it had continued as new, its chain goes on.
+                open_at, run = time.monotonic(), self.row(follow=True)
             if run is None:
                 break
-            run_id = run.info.next_run_id
+            run_id = run.info.next_run_id or run.id
             left = None if left is None else max(left - (runtime.monotonic() - began), 0)
         return run or self.row(follow=True)
 

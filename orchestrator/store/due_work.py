@@ -10,6 +10,7 @@ from sqlalchemy import (
     Integer,
     bindparam,
     delete,
+    exists,
     extract,
     func,
     literal_column,
@@ -68,6 +69,8 @@ _URGENT_ON = Prepared(_urgent.where(urgent.c.queue.in_(select(given("ids", [urge
 _of_ids = runs.c.id.in_(select(given("ids", [runs.c.id])))
 _RUNS = Prepared(select(*RUN_COLUMNS).where(_of_ids))
 # The sum keeps the planner off the index of closed runs.
+_asked = given("ids", [runs.c.id]).c.id
+_MISSING = Prepared(select(_asked).where(*(~exists().where(table.c.id == _asked) for table in (runs, archived_runs))))
 _CLOSED = Prepared(
     select(*RUN_COLUMNS)
     .where(_of_ids, (runs.c.closed_at + literal_column("0")).is_not(None))
@@ -128,6 +131,11 @@ def stopping_runs(connection: Runner, run_ids: Collection[str]) -> set[str]:
     """Return those of the runs that may be stopping, or that have closed."""
     rows = _GOING_ON(connection, ids=ids(run_ids), ending='%"ending":%', status=Status.RUNNING.value)
     return set(run_ids).difference(row[0] for row in rows)
+
+
+def missing_among(connection: Runner, run_ids: Collection[str]) -> list[str]:
+    """Return the ids of those runs that are neither live nor archived."""
+    return [row[0] for row in _MISSING(connection, ids=ids(run_ids))]
 
 
 def forget_key_states(connection: Connection, needed_before: int, most: int) -> None:

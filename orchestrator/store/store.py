@@ -34,6 +34,7 @@ class Runs(Part):
 
     find = read(runs.find)
     by_id = poll(due_work.runs_by_id)
+    missing_among = poll(due_work.missing_among)
     children = read(runs.children)
     nodes_between = read(loading.nodes_between)
     handled_signals = read(loading.handled_signals)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.bridge import Box, new_box, new_event
 from orchestrator.model.commits import Commit
+from orchestrator.model.errors import NotFound
 from orchestrator.model.state import Run, Status
 from orchestrator.runtime.events.bus import Bus, Channel
 from orchestrator.runtime.events.chunks import Chunks, LocalChunks, RedisChunks
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 WITH_BUS_SECONDS = 1.0
 WITHOUT_BUS_SECONDS = 0.05
+MISSING_SECONDS = 5.0  # It looks this often for runs that have been deleted under their waiters.
 MEMORY_SECONDS = 1.0  # The watcher remembers for this long that it heard of a close.
 
 
@@ -44,10 +46,11 @@ class Watcher:
         self.recheck = WITH_BUS_SECONDS if bus_url else WITHOUT_BUS_SECONDS
         """How often to look in SQL unasked. The bus may lose anything."""
         self._lock = threading.Lock()
-        self._waiters: dict[str, list[Box[Run]]] = {}
+        self._waiters: dict[str, list[Box[Run | None]]] = {}
         self._followers: dict[str | None, list[Callable[[Channel], None]]] = {}
         self._to_check: set[str] = set()
-        self._all_due = 0.0
+        self._all_due = self._missing_due = 0.0
+        self._missing: set[str] = set()
         self._lately: tuple[set[str], set[str]] = (set(), set())
         self._forget_at = 0.0
         self._listening_since = math.inf if bus_url else 0.0
@@ -67,8 +70,9 @@ class Watcher:
         """Return the run once it has closed, or None after the timeout. An outage only makes the wait longer.
 
         `open_at` is a monotonic time at which it had not closed. If that is recent, SQL need not be asked yet.
+        Raises `NotFound` if the run is no longer stored.
         """
-        box: Box[Run] = new_box()
+        box: Box[Run | None] = new_box()
         with self._lock:
             self._waiters.setdefault(run_id, []).append(box)
             covered = open_at > max(self._listening_since, time.monotonic() - MEMORY_SECONDS)
@@ -80,7 +84,9 @@ class Watcher:
         if unsure or self._loop.interval is None:
             self._loop.poke()
         try:
-            return box.get(timeout=timeout)
+            if (run := box.get(timeout=timeout)) is None:
+                raise NotFound(f"There is no run {run_id}.")
+            return run
         except Empty:
             return None
         finally:
@@ -161,6 +167,19 @@ class Watcher:
             self._loop.interval = self.recheck if self._waiters else None
         if run_ids:
             self._deliver(self._store.runs.by_id(run_ids, only_closed=True))
+        if time.monotonic() >= self._missing_due:
+            self._give_up_on_missing()
+
+    def _give_up_on_missing(self) -> None:
+        """A run must be missing twice in a row, because its start may be in a transaction that is about to commit."""
+        self._missing_due = time.monotonic() + MISSING_SECONDS
+        with self._lock:
+            run_ids = list(self._waiters)
+        before, self._missing = self._missing, set(self._store.runs.missing_among(run_ids) if run_ids else ())
+        with self._lock:
+            boxes = [box for run_id in before & self._missing for box in self._waiters.pop(run_id, ())]
+        for box in boxes:
+            box.put(None)
 
     def _deliver(self, closed: Sequence[Run]) -> None:
         with self._lock:
