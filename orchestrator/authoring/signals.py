@@ -74,6 +74,19 @@ class Update(Generic[T, Reply]):
         self.name = self.signal.name
         self.reply = codec_of(reply)
 
+    def __repr__(self) -> str:
+        return f"Update({self.name!r})"
+
+    def send(self, workflow_id: str, payload: T, timeout: timedelta | None = None) -> Step[Reply]:
+        """A step that sends the update to another workflow, and gives the reply.
+
+        It fails if that workflow has no open run, refuses, ends without answering, or takes longer than `timeout`.
+        """
+        limit = None if timeout is None else micros(timeout, "timeout")
+        step: Step[Any] = self.signal.send(workflow_id, payload)._with(awaits_reply=True, timeout=limit)
+        step.codec = self.reply
+        return step
+
 
 wake_up = Signal("wakeUp", merge=True)
 """A child sends this to tell its parent that something has changed. Repeats merge, and none is lost."""

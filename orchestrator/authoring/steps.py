@@ -187,11 +187,12 @@ class Step(_Coroutine[R]):
     def undo(self, undo: "Step[Any] | Callable[[R], Step[Any]] | None" = None, *, in_doubt: bool = False) -> Self:
         """What reverses this step if the run fails, is canceled or times out.
 
+        It is a task, a workflow, or the sending of a signal or an update.
         A function gets the step's result. With `in_doubt`, the undo also runs if the step may or may not
         have taken effect, so it must be harmless if there is nothing to reverse.
         A child workflow may be given no undo, and is then reversed by the undos of its own steps.
         """
-        self._only("undo()", Kind.TASK, Kind.CHILD, Kind.GATE, Kind.CLOSURE)
+        self._only("undo()", Kind.TASK, Kind.CHILD, Kind.GATE, Kind.CLOSURE, Kind.SEND)
         if undo is None:
             if self.spec.kind is not Kind.CHILD or self.spec.detached:
                 raise mistake("Only a child that is waited for has undos of its own. Give undo() a step.")
@@ -200,7 +201,7 @@ class Step(_Coroutine[R]):
         if not isinstance(undo, Step):
             undo = undo(Pending(Port(OWNER), self.codec.annotation))  # type: ignore[arg-type]
         undo = as_step(undo, "undo()").use()
-        undo._only("Being an undo", Kind.TASK, Kind.CHILD)
+        undo._only("Being an undo", Kind.TASK, Kind.CHILD, Kind.SEND)
         if in_doubt and any(ref.node == OWNER for ref in undo.spec.refs):
             raise mistake("A step in doubt has no result to give its undo. Identify the effect by its arguments.")
         step = self._with(undo=replace(undo.spec, undo=None, in_doubt=in_doubt))

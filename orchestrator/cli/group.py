@@ -30,6 +30,7 @@ SECTIONS = {
         "signal": Listed("signals:signal", "Send a signal."),
         "update": Listed("signals:update", "Send an update to a script, and print its reply."),
         "query": Listed("signals:query", "Print a run's stage, or a value that it published."),
+        "tag": Listed("signals:tag", "Set or remove a run's tags."),
         "result": Listed("result:result", "Wait for a run to close, and print its result."),
     },
     "Look": {

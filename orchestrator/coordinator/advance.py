@@ -1,12 +1,11 @@
 """Carries a change through to its end: edges resolve, nodes begin, and runs that are done close."""
 
-from orchestrator.coordinator import asking, edges, fixing, follow_ups, maps, nodes, runs, signals, starts
+from orchestrator.coordinator import asking, edges, fixing, follow_ups, maps, nodes, runs, sends, signals, starts
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.limits import concurrency
 from orchestrator.coordinator.reset import new_run
 from orchestrator.coordinator.sagas import compensation, doubt, undo_runs
 from orchestrator.model import values
-from orchestrator.model.commands import Delivery, Target
 from orchestrator.model.commits import LineLogged
 from orchestrator.model.errors import Conflict, Invalid, NotFound, TooLarge, Unfit
 from orchestrator.model.events import EventType
@@ -28,7 +27,7 @@ from orchestrator.model.spec import (
     TimerSpec,
 )
 from orchestrator.model.state import FINAL, Node, Run, State, Status
-from orchestrator.model.values import NULL, Lookup
+from orchestrator.model.values import Lookup
 
 
 def drain(batch: Batch) -> None:
@@ -49,6 +48,8 @@ def drain(batch: Batch) -> None:
                 batch.reached.append((run, node))
             elif node.state is State.PENDING:
                 _reach(batch, run, node)
+        elif batch.answered:
+            sends.tell(batch, *batch.answered.popleft())
         elif batch.idle:
             run = batch.idle.popleft()
             if run.status is Status.RUNNING and not run.info.open:
@@ -112,7 +113,7 @@ def begin(batch: Batch, run: Run, node: Node) -> None:
         elif isinstance(spec, ChildSpec):
             starts.start_child(batch, run, node, spec)
         elif isinstance(spec, SendSpec):
-            _send(batch, run, node, spec)
+            sends.begin(batch, run, node, spec)
     except Opaque:
         asking.to_begin(batch, run, node)
     except Unfit as error:
@@ -147,23 +148,6 @@ def _take_up_carried(batch: Batch, run: Run) -> None:
         node.info.carried = False
         batch.change(run, node)
         (batch.settled if node.state in FINAL else batch.reached).append((run, node))
-
-
-def _send(batch: Batch, run: Run, node: Node, spec: SendSpec) -> None:
-    to, payload = batch.payloads.message(spec.args, batch.inputs(run, node))
-    delivery = Delivery(spec.action, payload, merge=spec.merge)
-    receiver = None
-    if to is not None:
-        receiver = runs.find_open(batch, Target(to))
-    elif run.parent_workflow_id:
-        receiver = runs.find(batch, Target(run.parent_workflow_id, run.parent_run_id))
-    if receiver and receiver.status is Status.RUNNING:  # A parent may finish first, and then needs no news.
-        if receiver.id in batch.locked:
-            follow_ups.hold(batch, run, node)
-            return
-        signals.deliver(batch, receiver, delivery)
-    if node.state not in FINAL:
-        nodes.settle(batch, run, node, State.SUCCEEDED, NULL)
 
 
 def _conclude(batch: Batch, run: Run) -> None:

@@ -13,6 +13,7 @@ from orchestrator.coordinator import (
     runs,
     scripts,
     suspects,
+    tags,
     vouchers,
 )
 from orchestrator.coordinator.batch import Batch
@@ -29,6 +30,7 @@ from orchestrator.model.commands import (
     Verdict,
 )
 from orchestrator.model.commits import AttemptEnded
+from orchestrator.model.errors import TooLarge
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import FIXER, FORWARD, READER, ClaimedSpec, Kind, RetrySpec, Role, timeout_of
@@ -138,6 +140,12 @@ def _succeed(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
         failure = Failure("TooLarge", f"Its children and signals would take the run past {MAX_NODES:,} nodes.")
         nodes.fail(batch, run, node, failure, in_doubt=True)
         return
+    if outcome.tags:
+        try:
+            tags.change(batch, run, outcome.tags)
+        except TooLarge as error:  # Other steps have added tags meanwhile.
+            nodes.fail(batch, run, node, Failure("TooLarge", str(error)), in_doubt=True)
+            return
     if outcome.plan:
         fixing.store(batch, run, outcome.fixes)
         runs.lay_out(batch, run, node, outcome.plan)

@@ -16,7 +16,7 @@ from orchestrator.model.failure import Failure
 from orchestrator.model.hooks import Happening, HookSpec
 from orchestrator.model.keys import Secrecy
 from orchestrator.model.spec import ROOT, StartSpec
-from orchestrator.model.state import FINAL, KeyState, Message, Node, Run, Status, StoredSignal, Waiter
+from orchestrator.model.state import FINAL, STEP_KEY_PREFIX, KeyState, Message, Node, Run, Status, StoredSignal, Waiter
 from orchestrator.model.values import Inputs, Lookup
 from orchestrator.model.vouchers import Voucher
 
@@ -105,6 +105,7 @@ class Batch:
         self.reached: deque[tuple[Run, Node]] = deque()
         self.freed: deque[tuple[Run, str]] = deque()
         self.later: deque[Callable[[], None]] = deque()
+        self.answered: deque[tuple[Run, str]] = deque()  # Each has the key of an update that a step waits for.
         self.idle: deque[Run] = deque()
         self.readied: list[tuple[Run, Node]] = []
 
@@ -277,6 +278,8 @@ class Batch:
         self.removed_signals.discard(row)
         if signal.key is not None:
             self._keyed.setdefault((signal.workflow_id, signal.name, signal.key), []).append(row)
+            if signal.reply and run.info.asked and signal.key.startswith(STEP_KEY_PREFIX):
+                self.answered.append((run, signal.key))
         self.touch(run)
 
     def remove_signal(self, run_id: str, name: str, seq: int) -> None:

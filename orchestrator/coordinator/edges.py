@@ -2,15 +2,13 @@
 
 from contextlib import suppress
 
-from orchestrator.coordinator import asking, branches, canceling, clean_up, fixing, maps, nodes, runs, signals
+from orchestrator.coordinator import asking, branches, canceling, clean_up, fixing, maps, nodes, races, runs, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import values
 from orchestrator.model.failure import Failure
 from orchestrator.model.questions import Opaque
-from orchestrator.model.spec import FORWARD, PASSING, ROOT, WAITS, Edge, Join, Kind, On, Role
-from orchestrator.model.state import FINAL, Node, Run, State, Status
-
-_LOSES = WAITS | PASSING | {Kind.CONDITION}  # A race cancels its losers of these kinds, or looks behind them.
+from orchestrator.model.spec import FORWARD, PASSING, ROOT, Edge, Join, Kind, On, Role
+from orchestrator.model.state import Node, Run, State, Status
 
 
 def resolve(batch: Batch, run: Run, node: Node) -> None:
@@ -137,7 +135,7 @@ def _arrive(batch: Batch, run: Run, node: Node, taken_from: int | None) -> None:
         # A join or mark goes first, so that a race is decided before its other waits can open.
         (batch.reached.appendleft if spec.kind in PASSING else batch.reached.append)((run, node))
         if spec.join is Join.ANY:
-            _cancel_losers(batch, run, node)
+            races.cancel_losers(batch, run, node)
 
 
 def drop(
@@ -147,23 +145,3 @@ def drop(
     nodes.settle(batch, run, node, state, output, failure)
     if node.spec.kind is Kind.MAP:
         maps.abandon_items(batch, run, node)
-
-
-def _cancel_losers(batch: Batch, run: Run, join: Node) -> None:
-    """Cancel the waits that feed only this join, or only each other and joins on the way to it."""
-    fed, feeders = {join.seq}, batch.lookup(run)(join.spec.sources)
-    while feeders:
-        feeder = feeders.pop()
-        spec = feeder.spec
-        if (
-            feeder.state in FINAL
-            or feeder.seq == run.info.result
-            or spec.kind not in WAITS | PASSING | {Kind.CONDITION}
-        ):
-            continue
-        if all(edge.target in fed for edge in spec.edges):
-            if feeder.seq not in fed and feeder.state is State.PENDING:
-                feeders += batch.lookup(run)(spec.sources)
-            fed.add(feeder.seq)
-            if spec.kind not in PASSING:
-                nodes.settle(batch, run, feeder, State.CANCELED)

@@ -96,11 +96,14 @@ def item_settled(batch: Batch, run: Run, node: Node, item: Node) -> None:
     _release(batch, run, node)
 
 
-def abandon_items(batch: Batch, run: Run, node: Node) -> None:
+def items_of(batch: Batch, run: Run, node: Node) -> list[Node]:
     spec = _spec(node)
     first, count = (node.seq + 1, spec.items) if spec.item is None else (node.info.first, node.info.count)
-    items = batch.lookup(run)(range(first or 0, (first or 0) + count))
-    rest = [item for item in items if item.state not in FINAL]
+    return batch.lookup(run)(range(first or 0, (first or 0) + count))
+
+
+def abandon_items(batch: Batch, run: Run, node: Node) -> None:
+    rest = [item for item in items_of(batch, run, node) if item.state not in FINAL]
     for item in rest:
         runs.withdraw(batch, run, item)
     if waiting := {item.seq for item in rest if item.info.child}:

@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import asking, blocks, clean_up, fixing, follow_ups, nodes, signals
+from orchestrator.coordinator import asking, blocks, clean_up, fixing, follow_ups, nodes, sends, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt, stragglers
 from orchestrator.model.commands import Target
@@ -95,6 +95,7 @@ def follow(batch: Batch, old: Run, run_id: str) -> Run:
     run.parent_workflow_id = old.parent_workflow_id
     batch.adopt(run, old.parent_run_id)
     info = run.info
+    info.asked = old.info.asked
     info.parent, info.tags, info.trace = old.info.parent, old.info.tags, old.info.trace
     info.hooks = old.info.hooks
     info.first_run_id, info.context, info.key_ids = first_run_id(old), old.info.context, old.info.key_ids
@@ -106,6 +107,7 @@ def make_child(batch: Batch, child: Run, parent: Run) -> None:
     child.info.trace, child.info.context = parent.info.trace, parent.info.context
     child.info.hooks = parent.info.hooks
     child.info.key_ids = parent.info.key_ids
+    child.info.tags = parent.info.tags
     batch.adopt(child, parent.id)
     parent.info.children += 1
     batch.touch(parent)
@@ -139,7 +141,12 @@ def stop(batch: Batch, run: Run, ending: Status, failure: Failure | None) -> Non
 
 
 def withdraw(batch: Batch, run: Run, node: Node) -> None:
-    """Halt a node, unless it is in flight: a running task and an open child settle by themselves."""
+    """Halt a node, unless it is in flight: a running task and an open child settle by themselves.
+
+    So does an update that has an undo, because only its reply tells whether that is due.
+    """
+    if node.info.receiver and node.spec.undo and node.state is State.WAITING:
+        return
     if node.spec.kind is Kind.CHILD and node.info.child:
         if node.state is not State.WAITING:
             rejoin_child(batch, run, node, node.info.child)
@@ -204,6 +211,8 @@ def close(batch: Batch, run: Run, status: Status, tell_parent: bool = True) -> N
     doubt.after_close(batch, run)
     if info.children:
         close_children(batch, run)
+    if info.asked:
+        batch.later.append(partial(sends.after_close, batch, run))
     if tell_parent and info.parent and info.parent.waits:
         batch.later.append(partial(report_to_parent, batch, run))
 

@@ -2,10 +2,12 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import advance, backlog, blocks, canceling, clean_up, fixing, nodes, runs, signals
+from orchestrator.coordinator import advance, backlog, blocks, canceling, clean_up, fixing, nodes, runs, signals, tags
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commands import Decision, ScriptView
+from orchestrator.model.errors import TooLarge
 from orchestrator.model.events import EventType
+from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, Kind, Role
 from orchestrator.model.state import FINAL, Node, Run, ScriptInfo, State, Status, StoredSignal
 
@@ -39,6 +41,12 @@ def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
     if stale or not _still_unconsumed(run, decision):
         nodes.make_ready(batch, run, root)
         return False
+    if decision.tags:
+        try:
+            tags.change(batch, run, decision.tags)
+        except TooLarge as error:
+            nodes.block(batch, run, root, Failure("TooLarge", f"{error} Remove some, and then retry the run."))
+            return False
     if run.info.script is None:  # The script's clock starts now, after any delay or wait for a slot.
         root.info.scheduled_at = root.info.started_at
     run.info.script = script
@@ -55,6 +63,8 @@ def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
     if decision.stage not in (None, run.info.stage):
         run.info.stage = decision.stage
         batch.record(run, EventType.STAGE, detail=decision.stage)
+    for payload in decision.emitted:
+        batch.record(run, EventType.PROGRESS, detail=payload)
     for handled in decision.handled:
         [signal] = signals.oldest(batch, run, handled.name)
         signal.yield_number, signal.reply = handled.yield_number, handled.reply

@@ -1,6 +1,6 @@
 """What happens when a node's time comes: a timer, a backoff, a timeout or the end of a lease."""
 
-from orchestrator.coordinator import advance, attempts, claims, nodes, runs, signals
+from orchestrator.coordinator import advance, attempts, claims, nodes, runs, sends, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.limits import concurrency, debounce, rates
 from orchestrator.coordinator.sagas import stragglers
@@ -57,6 +57,8 @@ def follow_up(batch: Batch, run: Run, node: Node) -> None:
     # If a reset has replaced the parent, the new parent looks at its children itself.
     if work.parent and work.parent == run.parent_run_id:
         runs.report_to_parent(batch, run)
+    for key in work.replies:
+        sends.tell(batch, run, key)
     for key in work.lines:
         for admitted in concurrency.hand_on(batch, run, key, freed=0):
             advance.begin(batch, *admitted)
@@ -88,6 +90,8 @@ def _fire(batch: Batch, run: Run, node: Node) -> None:
         nodes.settle(batch, run, node, State.SUCCEEDED)
     elif kind is Kind.GATE:
         signals.time_out(batch, run, node)
+    elif kind is Kind.SEND and node.state is State.WAITING:
+        sends.look(batch, run, node)
     elif kind is Kind.STRAGGLER:
         stragglers.expire(batch, run, node)
     elif isinstance(node.spec, DeadlineSpec):

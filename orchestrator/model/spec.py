@@ -173,7 +173,7 @@ class _Call(_Placed):
 
 
 class _StepCall(_Call):
-    undo: "DeclaredSpec | None" = None
+    undo: "UndoSpec | None" = None
     hook: "DeclaredSpec | None" = None
     in_doubt: bool = False  # If this call is an undo, it also runs for a step that may have taken effect.
 
@@ -219,17 +219,20 @@ class GateSpec(_Uncalled, tag=Kind.GATE.value):
     args: ClassVar[str] = "{}"
     refs: ClassVar[tuple[Ref, ...]] = ()
     timeout: int | None = None
-    undo: "DeclaredSpec | None" = None
+    undo: "UndoSpec | None" = None
 
 
 class SendSpec(_Uncalled, tag=Kind.SEND.value):
-    """Sends a signal to another run."""
+    """Sends a signal or an update to another run."""
 
     kind: ClassVar[Literal[Kind.SEND]] = Kind.SEND
-    undo: ClassVar[None] = None
     args: str = "{}"
     refs: tuple[Ref, ...] = ()
     merge: bool = False
+    awaits_reply: bool = False
+    timeout: int | None = None  # It bounds the wait for the reply.
+    undo: "UndoSpec | None" = None
+    in_doubt: bool = False  # If this is an undo, it also runs for a step that may have taken effect.
 
 
 class MapSpec(_Uncalled, tag=Kind.MAP.value):
@@ -246,6 +249,7 @@ class MapSpec(_Uncalled, tag=Kind.MAP.value):
 
 class JoinSpec(_Bare, tag=Kind.JOIN.value):
     kind: ClassVar[Literal[Kind.JOIN]] = Kind.JOIN
+    cancels: bool = False  # Once this race is won, the work that leads only to it is canceled, and not just the waits.
     required: tuple[int, ...] = ()  # The readers of these positions cannot take None. ITEM stands for all of them.
 
 
@@ -291,7 +295,8 @@ class StragglerSpec(_Placed, tag=Kind.STRAGGLER.value):
 
 
 DeclaredSpec = TaskSpec | ChildSpec
-"""What a @task or a workflow declares, and so what an undo or a hook can be."""
+"""What a @task or a workflow declares, and so what a hook can be."""
+UndoSpec = DeclaredSpec | SendSpec
 ClaimedSpec = StartSpec | TaskSpec | ClosureSpec
 """The nodes that workers claim."""
 CallSpec = ClaimedSpec | ChildSpec
@@ -316,7 +321,7 @@ def nested(spec: Spec) -> list[Spec]:
 
 
 def timeout_of(spec: Spec) -> int | None:
-    return spec.timeout if isinstance(spec, (_Call, GateSpec, ConditionSpec)) else None
+    return spec.timeout if isinstance(spec, (_Call, GateSpec, ConditionSpec, SendSpec)) else None
 
 
 def changed(spec: AnySpec, **fields: object) -> AnySpec:

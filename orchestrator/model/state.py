@@ -48,6 +48,7 @@ UNSENT_WAITLIST = "unsent"  # The transaction that committed the node could not 
 QUEUE_WAITLIST = "queue/"  # The Celery queue follows this prefix. `due` is when the message was sent.
 SLOT_WAITLIST = "slot/"  # The limit's key follows this prefix. `due` is the node's place in line.
 RETRY_SUFFIX = ".retry"
+STEP_KEY_PREFIX = "step/"  # It begins the idempotency key of an update that a step has sent. See coordinator/sends.py.
 
 FORMAT = 2
 
@@ -128,6 +129,7 @@ class NodeInfo(Struct, omit_defaults=True, gc=False):
 
     timed_out: bool = False
     lapsed: int | None = None  # This wait timed out with no branch for that, and its skip has reached this node.
+    lost_to: int | None = None  # This race canceled it. A lone wait that lost a race does not say so.
     outrun: bool = False  # It failed after every race that it feeds had been won.
     in_doubt: bool = False
     evidence: Evidence | None = None
@@ -142,6 +144,7 @@ class NodeInfo(Struct, omit_defaults=True, gc=False):
     heard: int = 0  # A script that waits for several things heard of it, or gave it up, in this yield.
     carried: bool = False  # A reset copied the node, and has yet to resolve its edges or to start it.
     child: str | None = None  # This is the workflow id of the node's child.
+    receiver: str | None = None  # The node has sent an update to this workflow id.
     child_run: str | None = None  # This is the child's last run. It is set if the child's own undos undo this step.
     # If a reset took over a child that had not completed, the child is reset too, with this reason.
     revive: str | None = None
@@ -218,6 +221,7 @@ class FollowUp(Struct, omit_defaults=True):
     cancels: list[int] = []  # The children of these nodes are to be canceled.
     children: bool = False  # The run has closed, and its children's close policies have yet to be applied.
     parent: str | None = None  # This run has yet to be told of the outcome.
+    replies: list[str] = []  # The steps that sent the updates with these keys have yet to be told to look.
     debounce_key: str | None = None  # This key's row has yet to name the run.
 
 
@@ -246,6 +250,7 @@ class RunInfo(Struct, omit_defaults=True):
     gates: dict[str, list[int]] = {}
     inbox: dict[str, list[int]] = {}
     backlog: Backlog | None = None
+    asked: bool = False  # A step has sent an update to this run, or to an earlier one of its chain.
 
     priority: int = 0  # Nodes that have no priority of their own get this one.
     paused: bool = False

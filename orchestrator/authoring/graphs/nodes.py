@@ -115,11 +115,11 @@ def _tuple_of(nodes: tuple[Node[Any], ...], *, optional: bool) -> Codec:
     return codec_of(GenericAlias(tuple, (*types, ...) if len(types) == 1 else tuple(types)))
 
 
-def _join(join: Join, name: str, nodes: tuple[Node[Any], ...], codec: Codec) -> Node[Any]:
+def _join(join: Join, name: str, nodes: tuple[Node[Any], ...], codec: Codec, cancels: bool = False) -> Node[Any]:
     if not nodes or not all(isinstance(node, Node) for node in nodes):
         raise mistake(f"{name}() needs one or more nodes. Place each step with .then(), and unpack a list with *.")
     layout = nodes[0].layout
-    spec = JoinSpec(action=name, join=join)
+    spec = JoinSpec(action=name, join=join, cancels=cancels)
     return Node(layout, Port(layout.place(spec, (n.port for n in nodes), (n.port.node for n in nodes))), codec)
 
 
@@ -134,10 +134,13 @@ def all_of(*nodes: Node[Any]) -> Node[Any]:
     return _join(Join.ALL, "all_of", nodes, _tuple_of(nodes, optional=False))
 
 
-def any_of(*nodes: Node[T]) -> Node[T]:
-    """Reached once, by the first branch that is taken, whose result it has. Losing waits are canceled."""
+def any_of(*nodes: Node[T], cancel: bool = False) -> Node[T]:
+    """Reached once, by the first branch that is taken, whose result it has. Losing waits are canceled.
+
+    With `cancel`, so are the tasks, children and maps that lead only here.
+    """
     codecs = {getattr(node, "codec", ANY) for node in nodes}
-    return _join(Join.ANY, "any_of", nodes, codecs.pop() if len(codecs) == 1 else ANY)
+    return _join(Join.ANY, "any_of", nodes, codecs.pop() if len(codecs) == 1 else ANY, bool(cancel))
 
 
 def settled(*nodes: Node[T]) -> Node[tuple[T | None, ...]]:

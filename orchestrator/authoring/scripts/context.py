@@ -15,7 +15,10 @@ from orchestrator.authoring.payloads.codec import to_plain
 from orchestrator.authoring.references.pending import mistake
 from orchestrator.authoring.scripts.randomness import SeparateDraws, SharedDraws
 from orchestrator.authoring.signals import Signal, Update
+from orchestrator.model import documents
 from orchestrator.model.bounds import check_name
+from orchestrator.model.state import Tag
+from orchestrator.model.tags import check_changes
 
 T = TypeVar("T")
 A = TypeVar("A")
@@ -63,6 +66,9 @@ class ScriptContext:
         self.running_handlers: dict[tuple[str, int], Any] = {}
         """The handlers that are running steps, by the name and the number of their message."""
         self.published: dict[str, str] = {}
+        self.emitted: list[str] = []
+        self.retags: dict[str, Tag | None] = {}
+        """Like `published` and `emitted`, these are the changes since the last decision."""
         self.label: str | None = None
         self.fatal: tuple[type[Exception], ...] = ()
         self.unlogged: list[logging.LogRecord] = []
@@ -118,6 +124,20 @@ class ScriptContext:
         if not all(isinstance(error, type) and issubclass(error, Exception) for error in errors):
             raise mistake("fail_on() takes exception classes, as in fail_on(ValueError).")
         self.fatal = tuple(dict.fromkeys((*self.fatal, *errors)))
+
+    def emit(self, data: object) -> None:
+        """Add a progress event to the run's history and event stream, once, with the script's next decision."""
+        require_script("emit()")
+        payload = documents.plain(to_plain(data, "progress event"))
+        if not self.replaying:
+            self.emitted.append(payload)
+
+    def tag(self, name: str, value: Tag | None) -> None:
+        """Set a tag of the run, or remove it with None. Children that start from now on inherit it."""
+        require_script("tag()")
+        change = check_changes({name: value})
+        if not self.replaying:
+            self.retags |= change
 
     def stage(self, label: str) -> None:
         """Set the run's stage, which `query()` reads."""

@@ -65,9 +65,11 @@ def guarded(context: ScriptContext, name: str) -> Iterator[None]:
         yield
         return
     before = dict(context.published), context.label, dict(context.flags), dict(context.handlers)
+    emitted, retags = len(context.emitted), dict(context.retags)
     try:
         yield
     except Crash as crash:
+        context.emitted, context.retags = context.emitted[:emitted], retags
         context.published, context.label, context.flags, context.handlers = before
         reply = _void(report(context, name, crash.__cause__ or crash))
         raise HandlerCrashed(Handled(name, context.yield_number, reply)) from None

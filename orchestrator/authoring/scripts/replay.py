@@ -159,6 +159,9 @@ class Replay:
         decision.handles, decision.stage = tuple(context.handlers), context.label
         decision.flags = {flag: number for flag, number in context.flags.items() if number is not None}
         decision.published, context.published = context.published, {}
+        if context.emitted or context.retags:
+            decision.emitted, decision.tags = tuple(context.emitted), context.retags
+            context.emitted, context.retags = [], {}
         if self.has_uncommitted_fixes():
             decision.fixes, self._fixes = self._fixes, Fixes()
         self.decisions += 1

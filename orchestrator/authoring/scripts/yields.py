@@ -14,11 +14,11 @@ from orchestrator.authoring.payloads.codec import ANY, codec_of
 from orchestrator.authoring.references.pending import mistake
 from orchestrator.authoring.scripts.context import require_script
 from orchestrator.authoring.signals import Signal
-from orchestrator.authoring.steps import Each, Step, as_step, sleep
+from orchestrator.authoring.steps import Step, as_step, sleep
 from orchestrator.model import documents
 from orchestrator.model.bounds import micros
 from orchestrator.model.errors import DefinitionError
-from orchestrator.model.spec import ClosureSpec, ConditionSpec, Join, JoinSpec, Kind, StartSpec
+from orchestrator.model.spec import ClosureSpec, ConditionSpec, Join, JoinSpec, StartSpec
 
 T = TypeVar("T")
 A = TypeVar("A")
@@ -84,7 +84,7 @@ def yielded(value: object) -> Step[Any]:
     raise DefinitionError(f"A script yields steps, not a {type(value).__name__}.{hint}")
 
 
-def _group(join: Join, name: str, members: Any) -> Step[Any]:
+def _group(join: Join, name: str, members: Any, cancels: bool = False) -> Step[Any]:
     require_script(f"{name}()")
     steps: list[Any] = [member if has_steps(member) else yielded(member).use() for member in members]
     if any(isinstance(step, Continuation) for step in steps):
@@ -95,17 +95,9 @@ def _group(join: Join, name: str, members: Any) -> Step[Any]:
         branches: Branches[Any] = Branches(JoinSpec(action=name, join=join), ANY)
         branches.members = steps
         return branches
-    if join is Join.ANY and any(map(_maps_waits, steps)):
-        raise DefinitionError("A race cannot cancel the waits inside each(). Put them in parallel().")
-    group: Group[Any] = Group(JoinSpec(action=name, join=join), ANY)
+    group: Group[Any] = Group(JoinSpec(action=name, join=join, cancels=cancels), ANY)
     group.members = steps
     return group
-
-
-def _maps_waits(step: Step[Any]) -> bool:
-    if isinstance(step, Group):
-        return any(map(_maps_waits, step.members))
-    return isinstance(step, Each) and any(item.spec.kind in (Kind.GATE, Kind.TIMER) for item in step.items)
 
 
 @overload
@@ -121,11 +113,11 @@ def parallel(*steps: Branch[Any]) -> Step[Any]:
     return group
 
 
-def race(*steps: Step[T] | timedelta) -> Step[Winner[T | None]]:
-    """The first step to end wins. Losing timers and waits are canceled; tasks and children are left to finish."""
+def race(*steps: Step[T] | timedelta, cancel: bool = False) -> Step[Winner[T | None]]:
+    """The first step to end wins. Losing timers and waits are canceled, and with `cancel` so are the other losers."""
     if not steps:
         raise mistake("race() needs at least one step.")
-    return _group(Join.ANY, "race", steps)
+    return _group(Join.ANY, "race", steps, bool(cancel))
 
 
 @overload

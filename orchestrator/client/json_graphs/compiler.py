@@ -153,8 +153,12 @@ def _plan(tasks: list[TaskDocument], steps: list[_Step]) -> Plan:
         task, step = tasks[index], steps[index]
         ports, needs = ([port._replace(node=numbers[port.node]) for port in some] for some in (step.ports, step.needs))
         join = Join(task.join) if len(ports) > 1 else Join.ALL
-        if needs and join is not Join.ALL:  # A result that it uses must be there, whichever branch is taken.
-            ports, join = [Port(place(JoinSpec(action=join.value), f"join:{task.id}", join, ports))], Join.ALL
+        if task.cancel_losers and task.join != "any":
+            raise Invalid(f'{task.id!r} has cancelLosers, which applies only with "join": "any".', "cancelLosers")
+        # A result that it uses must be there, whichever branch is taken.
+        if (needs or task.cancel_losers) and join is not Join.ALL:
+            own = JoinSpec(action=join.value, cancels=task.cancel_losers)
+            ports, join = [Port(place(own, f"join:{task.id}", join, ports))], Join.ALL
         failed = {port.node for port in step.ports if port.on is On.FAILED}
         failed -= {port.node for port in step.ports if port.on is not On.FAILED}
         numbers[index] = place(_numbered(step.spec, numbers, failed), task.id, join, ports + needs)

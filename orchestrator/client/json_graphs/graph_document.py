@@ -94,6 +94,8 @@ class TaskDocument(CallDocument):
         Field(fail_fast=True),
     ] = []
     join: Literal["all", "any", "settled"] = "all"
+    cancel_losers: bool = False
+    """With the join `any`, cancel the work that leads only here once the first edge is taken."""
     undo: UndoDocument | None = None
     on_failure: CallDocument | None = None
     detached: bool | None = None

@@ -134,6 +134,8 @@ def _rest_of(node: Node, name: str) -> str | None:
         if node.spec.action == "forever":
             return "a cancel"
         return f"a signal that meets the script's condition{until}"
+    if kind is Kind.SEND:
+        return f"the workflow {node.info.receiver} to answer {node.spec.action}{until}"
     if kind is Kind.TIMER:
         return f"the timer {name}{until}"
     if kind is Kind.STRAGGLER:

@@ -159,8 +159,9 @@ def _in_doubt(node: Node, reset_plan: ResetPlan) -> bool:
 def _copy(batch: Batch, old: Run, node: Node, reset_plan: ResetPlan, kept: bool) -> Node:
     info = node.info
     key = old.key_of(node)
-    if kept and node.state not in FINAL:  # This item was still in flight when its map was skipped.
+    if kept and node.state not in FINAL:  # It was still in flight, although nothing wanted it any more.
         ended = NodeInfo(key=key, halted=True, in_doubt=_in_doubt(node, reset_plan), closed_at=info.started_at)
+        ended.lost_to = info.lost_to
         return Node(node.seq, node.spec, ended, State.CANCELED)
     if kept:
         evidence = info.evidence and replace(info.evidence, event=min(info.evidence.event, 1))

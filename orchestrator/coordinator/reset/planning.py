@@ -171,14 +171,14 @@ def _waits_in_front(forward: dict[int, Node], chosen: set[int]) -> set[int]:
 
 
 def _losers(forward: dict[int, Node], afresh: set[int]) -> set[int]:
-    """Return the waits that were canceled, and the failures that were excused, by a race that will run again."""
-    losers: set[int] = set()
+    """Return the steps that were canceled, and the failures that were excused, by a race that will run again."""
+    losers = {seq for seq, n in forward.items() if n.info.lost_to in afresh and n.state is not State.SUCCEEDED}
     seen = set(afresh)
     ahead = [source for seq in afresh if forward[seq].spec.join is Join.ANY for source in forward[seq].spec.sources]
     while ahead:
         node = forward[ahead.pop()]
         canceled = node.state is State.CANCELED and node.spec.kind in PASSING | WAITS
-        lost = canceled or node.state is State.SKIPPED or node.info.outrun
+        lost = canceled or node.seq in losers or node.state is State.SKIPPED or node.info.outrun
         if lost and node.seq not in seen:
             seen.add(node.seq)
             ahead += node.spec.sources
@@ -215,6 +215,8 @@ def is_kept(batch: Batch, old: Run, node: Node, reset_plan: ResetPlan) -> bool:
     if node.seq == ROOT or node.seq in reset_plan.afresh or node.seq in reset_plan.reopened:
         return False
     if node.info.unwanted and 0 < node.info.heard <= reset_plan.yield_number:  # The script stays rid of it.
+        return True
+    if (race := reset_plan.nodes.get(node.info.lost_to or ROOT)) and is_kept(batch, old, race, reset_plan):
         return True
     # Such a node is kept only if it is an item of a map whose own outcome is kept.
     if node.state not in FINAL or node.info.halted:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from orchestrator.coordinator import nodes
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import effects
-from orchestrator.model.spec import UNDO_KEY_SUFFIX, DeclaredSpec, Edge, JoinSpec, MapSpec, On, Role, Spec
+from orchestrator.model.spec import UNDO_KEY_SUFFIX, Edge, JoinSpec, MapSpec, On, Role, Spec, UndoSpec
 from orchestrator.model.state import Node, Run, State
 
 UNDO_PREFIX = "undo:"
@@ -46,7 +46,7 @@ def compensate(batch: Batch, run: Run) -> None:
     _in_reverse(batch, run, run, mirror)
 
 
-def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, DeclaredSpec]) -> None:
+def reverse(batch: Batch, source: Run, run: Run, undos: dict[int, UndoSpec]) -> None:
     """Lay out, in an undo run, the given undos of another run's steps."""
     tried = effects.with_undos(batch, source)
     undone_too_soon = {step.seq for step, undo in tried if step.info.evidence and effects.may_be_reversed(step, undo)}

@@ -5,7 +5,7 @@ from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt, effects, undo_runs
 from orchestrator.model.commands import DismissDoubt, Started, Target, UndoDoubt
 from orchestrator.model.errors import Conflict, Invalid, NotFound
-from orchestrator.model.spec import OWNER, DeclaredSpec
+from orchestrator.model.spec import OWNER, UndoSpec
 from orchestrator.model.state import Node, Resolution, Run, Status
 
 
@@ -50,7 +50,7 @@ def undo(batch: Batch, command: UndoDoubt) -> Started:
     return Started(made.workflow_id, made.id, True)
 
 
-def _undo_of(batch: Batch, run: Run, step: Node, result: str | None) -> DeclaredSpec:
+def _undo_of(batch: Batch, run: Run, step: Node, result: str | None) -> UndoSpec:
     undo = step.spec.undo
     assert undo
     needs_result = any(ref.node == OWNER for ref in undo.refs) and not undo.in_doubt

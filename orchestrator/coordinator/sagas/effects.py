@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model import values
 from orchestrator.model.errors import Invalid
-from orchestrator.model.spec import OWNER, DeclaredSpec, Kind, Role
+from orchestrator.model.spec import OWNER, Kind, Role, UndoSpec
 from orchestrator.model.state import FINAL, Node, Resolution, Run, State
 
 STEPS = frozenset({Role.STEP, Role.ITEM, Role.INHERITED})
@@ -33,11 +33,11 @@ def took_effect(step: Node) -> bool:
 def may_have_run(node: Node) -> bool:
     """Return whether an attempt that has not succeeded may have had its effect all the same."""
     attempted = node.spec.kind in (Kind.TASK, Kind.CLOSURE) and node.info.attempt > 0
-    return node.info.in_doubt or (attempted and node.state not in FINAL)
+    return node.info.in_doubt or ((attempted or node.info.receiver is not None) and node.state not in FINAL)
 
 
 def has_begun(undo: Node) -> bool:
-    return undo.info.attempt > 0 or undo.info.in_doubt or undo.info.child is not None
+    return undo.info.attempt > 0 or undo.info.in_doubt or bool(undo.info.child or undo.info.receiver)
 
 
 def is_half_done(undo: Node | None) -> bool:
@@ -88,7 +88,7 @@ def result_of(batch: Batch, run: Run, step: Node) -> str:
     )
 
 
-def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) -> DeclaredSpec:
+def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) -> UndoSpec:
     """Return the step's undo with its arguments filled in, so that it means the same in any run."""
     undo = step.spec.undo
     assert undo
@@ -98,7 +98,7 @@ def bound_undo(batch: Batch, run: Run, step: Node, result: str | None = None) ->
     return replace(undo, args=batch.payloads.fill(undo.args, inputs), refs=())
 
 
-def portable(batch: Batch, run: Run, step: Node) -> DeclaredSpec | None:
+def portable(batch: Batch, run: Run, step: Node) -> UndoSpec | None:
     """Return the undo of a step that took effect, for a run in which the steps before it may give other results."""
     try:
         return step.spec.undo and bound_undo(batch, run, step)

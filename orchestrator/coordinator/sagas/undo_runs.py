@@ -7,7 +7,7 @@ from orchestrator.coordinator.sagas.effects import Fate
 from orchestrator.model.bounds import MAX_NAME
 from orchestrator.model.commands import Target
 from orchestrator.model.errors import Conflict
-from orchestrator.model.spec import DeclaredSpec, OnClose, StartSpec
+from orchestrator.model.spec import OnClose, StartSpec, UndoSpec
 from orchestrator.model.state import Node, ParentLink, Run, State, Status
 from orchestrator.model.values import NULL
 
@@ -24,7 +24,7 @@ def refuse_while_undoing(batch: Batch, source: Run) -> None:
         )
 
 
-def start(batch: Batch, source: Run, undos: dict[int, DeclaredSpec], parent: Run) -> Run:
+def start(batch: Batch, source: Run, undos: dict[int, UndoSpec], parent: Run) -> Run:
     """`undos` has the bound undo of each step that is to be reversed, by the step's number."""
     refuse_while_undoing(batch, source)
     name = workflow_id(source)

@@ -26,11 +26,11 @@ _CLEAR: dict[type, str] = {
     spec.Ref: "at path",
     spec.LimitSpec: "scope key",
     state.Booking: "key",
-    state.NodeInfo: "worker key child child_run rate_key",
+    state.NodeInfo: "worker key child child_run receiver rate_key",
     state.Node: "waitlist slot",
     state.LastTask: "action",
     state.ScriptInfo: "handles",
-    state.FollowUp: "lines parent debounce_key",
+    state.FollowUp: "lines parent replies debounce_key",
     state.RunInfo: "stage unchecked_signals key_ids inherited undoes tags trace first_run_id continued_from reset_from "
     "next_run_id home hooks",
     state.StoredSignal: "run_id name workflow_id key dropped_by",
