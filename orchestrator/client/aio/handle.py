@@ -93,14 +93,7 @@ class AsyncRunHandle(GivesHandles, Generic[R]):
     history = on_thread(RunHandle.history)
     children = on_thread(RunHandle.children)
 
-    if not TYPE_CHECKING:
-        result = on_loop(RunHandle.result)
-        retry = on_loop(RunHandle.retry)
-        skip = on_loop(RunHandle.skip)
-        signal = on_loop(RunHandle.signal)
-        update = on_loop(RunHandle.update)
-        events = streamed(RunHandle.events)
-    else:
+    if TYPE_CHECKING:
         # A type checker cannot carry overloads, or the class's own type variable, through `on_loop`.
         # A test compares these parameters with those of the verbs.
 
@@ -159,4 +152,12 @@ class AsyncRunHandle(GivesHandles, Generic[R]):
         def events(
             self, after: int | str = 0, *, types: Values = None, children: bool = False, idle: timedelta
         ) -> AsyncStream[HistoryEvent | None]: ...
-        def events(self, *args: Any, **kwargs: Any) -> AsyncStream[HistoryEvent | None]: ...
+        def events(self, *args: Any, **kwargs: Any) -> AsyncStream[Any]: ...
+
+    else:
+        result = on_loop(RunHandle.result)
+        retry = on_loop(RunHandle.retry)
+        skip = on_loop(RunHandle.skip)
+        signal = on_loop(RunHandle.signal)
+        update = on_loop(RunHandle.update)
+        events = streamed(RunHandle.events)
