@@ -138,6 +138,7 @@ class Step(_Coroutine[R]):
         self,
         *,
         timeout: timedelta | None = None,
+        heartbeat: timedelta | None = None,
         retry: Retry | None = None,
         delay: timedelta | None = None,
         queue: str | None = None,
@@ -150,6 +151,9 @@ class Step(_Coroutine[R]):
         changes: dict[str, Any] = {}
         if timeout is not None:
             changes["timeout"] = check_period(timeout, "timeout")
+        if heartbeat is not None:
+            self._only("heartbeat", Kind.TASK)
+            changes["heartbeat"] = check_period(heartbeat, "heartbeat")
         if retry is not None:
             self._only("retry", Kind.TASK, Kind.CLOSURE)
             changes["retry"] = retry.spec()

@@ -31,6 +31,7 @@ SECTIONS = {
         "update": Listed("signals:update", "Send an update to a script, and print its reply."),
         "query": Listed("signals:query", "Print a run's stage, or a value that it published."),
         "tag": Listed("signals:tag", "Set or remove a run's tags."),
+        "task": Listed("tasks:task", "Complete or fail a task that has handed its work out."),
         "result": Listed("result:result", "Wait for a run to close, and print its result."),
     },
     "Look": {

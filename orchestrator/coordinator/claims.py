@@ -120,6 +120,8 @@ def _take(batch: Batch, run: Run, node: Node, claimant: Claimant) -> Attempt | N
         positional=spec.positional,
         own_retries=info.failures if spec.retry.own else None,
         inputs=inputs,
+        failures=info.failures,
+        heartbeat=spec.heartbeat if type(spec) is TaskSpec else None,
         context=run.info.context,
         event=run.events,
         tags=run.info.tags,

@@ -223,6 +223,8 @@ class Attempt(Struct, frozen=True):
     unchecked: bool = False
     positional: int | None = 0
     own_retries: int | None = None  # This counts the retries so far, if the task decides on its own retries.
+    failures: int = 0
+    heartbeat: int | None = None
     inputs: Inputs = ()  # The worker is to put these earlier results into `args`.
     context: str | None = None
     hooks: tuple[str, ...] = ()
@@ -270,6 +272,8 @@ class Verdict(StrEnum):
     UNSTORABLE = "unstorable"  # The handler ran to its end, but its result cannot be stored. The step fails for good.
     UNCALLABLE = "uncallable"  # Its arguments cannot be made, so it fails for good with no attempt.
     RELEASED = "released"  # The worker handed the claim back before it began.
+    POSTPONED = "postponed"  # The handler has asked to be tried again later, and had no effect.
+    HANDED_OUT = "handed_out"  # The handler has left the outcome to whoever has the task's token.
     INTERRUPTED = "interrupted"  # A stopping worker handed the claim back part of the way through.
     BLOCKED = "blocked"  # The code does not fit what the run has stored, so no handler was called.
 
@@ -337,6 +341,7 @@ class Outcome(Struct, frozen=True):
     at: int | None = None  # If a script has already been told when the attempt ended, this is that time.
     fixes: Fixes | None = None
     retry_in: int | None = None  # After an error or a release, this wait replaces that of the retry policy.
+    pauses_key: bool = False  # The key of its rate is held for `retry_in` too.
     straggling: int = 0  # If the attempt has timed out but its handler still runs, it goes on under a lease this long.
     answers: Sequence[Answer] = ()
     tags: dict[str, Tag | None] | None = None  # A success changes these tags of its run.
@@ -359,6 +364,20 @@ class Leased(Command[Reply], frozen=True):
 class Finish(Leased[Finished], frozen=True):
     outcome: Outcome
     claimant: Claimant | None = None  # It is given if the worker wants its next claim in the same transaction.
+
+
+class Reported(StrEnum):
+    ACCEPTED = "accepted"
+    REPEATED = "repeated"  # The attempt had already ended in this way.
+    STALE = "stale"  # The attempt has ended in another way, or is no longer wanted.
+
+
+class Report(Leased[Reported], frozen=True):
+    """It comes from the holder of a task's token, whose count of failures is in `token`."""
+
+    outcome: Outcome | None = None  # With None, it is a heartbeat.
+    progress: str | None = None
+    unchecked: bool = False  # The result came from a client that does not have the task's code.
 
 
 class Proposal(Struct, frozen=True):

@@ -21,6 +21,7 @@ class EventType(StrEnum):
     THROTTLED = "throttled"
     STARTED = "started"
     RELEASED = "released"  # The worker handed the claim back, so the attempt does not count.
+    HANDED_OUT = "handedOut"  # The handler has ended, and the step waits for whoever has its token.
     ATTEMPT_FAILED = "attemptFailed"
     BLOCKED = "blocked"
     KEPT = "kept"  # A reset kept the node's outcome. The detail is its state.

@@ -47,6 +47,11 @@ class DatabaseClock(Clock):
         self._offset, self._synced = offset or 0, answered
 
 
+def real_time() -> float:
+    """Return monotonic seconds, which go on in a test that has frozen `time.monotonic`."""
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
 def new_id() -> str:
     """Return a version 7 UUID. New rows then land beside each other in every index."""
     # os.urandom would release the GIL, and a busy client's thread would then wait behind all the others.

@@ -44,7 +44,7 @@ def counts_match_the_rows(run):
 def only_live_nodes_hold_anything(run):
     is_open = run.row.status is Status.RUNNING
     for node in run.nodes.values():
-        active = node.state in (State.READY, State.RUNNING)
+        active = node.state in (State.READY, State.RUNNING) or (node.state is State.WAITING and node.info.handed_out)
         if node.slot and not (is_open if node.seq == ROOT else active):
             yield f"{node.spec.name} holds a slot while {node.state}"
         if active and node.spec.limit and not node.slot:
@@ -98,7 +98,7 @@ def _has_reason(run, node):
         unconsumed = any(signal.name == node.spec.action and signal.consumer is None for signal in run.signals)
         is_offered_later = info.script and info.script.concurrent_from and _script_has_news(run)
         return node.seq in info.gates.get(node.spec.action, ()) and (not unconsumed or is_offered_later)
-    return node.waitlist == TIMER_WAITLIST or _waits_for_others(run, node)
+    return node.waitlist == TIMER_WAITLIST or node.info.handed_out or _waits_for_others(run, node)
 
 
 def _script_has_news(run):

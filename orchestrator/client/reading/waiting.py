@@ -128,6 +128,8 @@ def _wait_of(run: Run, node: Node) -> str | None:
 def _rest_of(node: Node, name: str) -> str | None:
     kind = node.spec.kind
     until = "" if node.due is None else f" until {_clock(node.due)}"
+    if node.info.handed_out:
+        return f"the work that {name} handed out to be completed by its token{until}"
     if kind is Kind.GATE:
         return f"the signal {node.spec.action}{until}"
     if kind is Kind.CONDITION:

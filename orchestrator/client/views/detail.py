@@ -66,6 +66,8 @@ class PendingActivity(View):
     worker: str | None
     progress: Any
     """What the handler last gave to `heartbeat`."""
+    token: str | None = None
+    """If the task has handed its work out, the token by which it is completed or failed."""
 
 
 class PendingChild(View):

@@ -12,6 +12,7 @@ from celery.exceptions import Retry, SoftTimeLimitExceeded
 from orchestrator.authoring.functions.adoption import soft_limit_of, timeout_of
 from orchestrator.model.bounds import LONGEST_DURATION
 from orchestrator.model.commands import Attempt
+from orchestrator.model.endings import CompleteLater, RetryAfter
 from orchestrator.model.errors import DefinitionError, Fail, Skip
 from orchestrator.runtime.celery.adapters.task_request import as_request
 from orchestrator.runtime.threads import Threads
@@ -38,7 +39,7 @@ class AdoptedCall:
                 raise result
             return result
         except Retry as retry:
-            if isinstance(retry.exc, Fail | Skip):  # `autoretry_for=(Exception,)` catches these too.
+            if isinstance(retry.exc, Fail | Skip | RetryAfter | CompleteLater):  # `autoretry_for` catches these too.
                 raise retry.exc from None
             again = getattr(retry, "sig", None)
             if again is not None and (tuple(again.args), again.kwargs) != (args, kwargs):

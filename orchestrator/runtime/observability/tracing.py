@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from orchestrator.model.commands import Started, StartRun
 from orchestrator.model.commits import Commit
+from orchestrator.model.endings import CompleteLater, RetryAfter
 from orchestrator.model.errors import Skip
 from orchestrator.model.state import Status
 from orchestrator.runtime.chain import Middleware, RunningAttempt
@@ -110,7 +111,7 @@ def _current(span: "Span") -> Iterator["Span"]:
         try:
             yield span
         except BaseException as error:
-            if not isinstance(error, Skip):
+            if not isinstance(error, Skip | RetryAfter | CompleteLater):
                 fail(span, type(error).__name__)
             raise
 

@@ -11,13 +11,14 @@ from concurrent.futures import Future
 from functools import partial
 
 from orchestrator.model.commands import Attempt, Outcome, Verdict
+from orchestrator.runtime.clock import real_time
 from orchestrator.runtime.worker import timeouts
 from orchestrator.runtime.worker.async_context import AsyncContext, Ending
 from orchestrator.runtime.worker.context import Context, Services
 from orchestrator.runtime.worker.executor import Executor
 from orchestrator.runtime.worker.hand import AsyncHand, FollowUp, Hand, Hands
 from orchestrator.runtime.worker.host import Host
-from orchestrator.runtime.worker.jobs import Jobs, Timer, real_time
+from orchestrator.runtime.worker.jobs import Jobs, Timer
 from orchestrator.runtime.worker.leases import Leases
 from orchestrator.runtime.worker.outcomes import AWAITED, RELEASED, Executed
 

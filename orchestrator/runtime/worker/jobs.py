@@ -4,12 +4,12 @@ import heapq
 import itertools
 import logging
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
 
+from orchestrator.runtime.clock import real_time
 from orchestrator.runtime.threads import Threads
 
 log = logging.getLogger("orchestrator.worker")
@@ -20,9 +20,6 @@ MOST_THREADS = 8
 STALLED_SECONDS = 0.2
 IDLE_SECONDS = 1.0  # An extra thread ends when it has had no job for this long.
 FEWEST_TO_COMPACT = 256
-
-real_time = partial(time.clock_gettime, time.CLOCK_MONOTONIC)
-"""A test that freezes `time.monotonic` does not stop this clock."""
 
 
 @dataclass(slots=True, order=True)

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Future
+from datetime import timedelta
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from orchestrator.model.commands import Attempt, Outcome, Verdict
+from orchestrator.model.endings import RetryAfter
 from orchestrator.model.errors import Fail, Skip
 from orchestrator.model.failure import Failure, storable
 from orchestrator.model.spec import Kind
+from orchestrator.runtime.worker.context import Context
 from orchestrator.runtime.worker.suspended import Suspended
 
 RELEASED = Outcome(Verdict.RELEASED)
@@ -30,17 +33,30 @@ def of_error(error: BaseException) -> Outcome:
     """An exception group is read by its members.
 
     One `Fail` among them forbids a retry. It promises that there was no effect only if no other error came with it.
-    The node is skipped only if all of them are `Skip`.
+    The node is skipped only if all of them are `Skip`, and it is postponed only if all the others are `RetryAfter`.
     """
     members = [member for member in _members(error) if not isinstance(member, Skip)]
     if not members:
         return Outcome(Verdict.SKIPPED)
+    if len(postponed := [member for member in members if isinstance(member, RetryAfter)]) == len(members):
+        delay = max(member.delay for member in postponed) // timedelta.resolution
+        return Outcome(Verdict.POSTPONED, retry_in=delay, pauses_key=any(member.pause_key for member in postponed))
     failure, refusals = Failure.of(error), [member for member in members if isinstance(member, Fail)]
     if not refusals:
         return Outcome(Verdict.ERRED, failure=failure)
     if refusals[0] is not error:
         failure = replace(Failure.of(refusals[0]), traceback=failure.traceback)
     return Outcome(Verdict.FAILED if len(refusals) == len(members) else Verdict.UNSTORABLE, failure=failure)
+
+
+def handed_out(context: Context) -> Outcome:
+    if context.claim.kind is not Kind.TASK:
+        problem = "Only a @task can raise CompleteLater, because a side effect has no token."
+    elif context.effects:
+        problem = "A task that raises CompleteLater cannot start children or send signals. Do that in another step."
+    else:
+        return Outcome(Verdict.HANDED_OUT, messages=context.messages)
+    return Outcome(Verdict.UNSTORABLE, failure=Failure("DefinitionError", problem))
 
 
 def unstorable(attempt: Attempt, error: Exception) -> Outcome:

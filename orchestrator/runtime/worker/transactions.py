@@ -128,7 +128,7 @@ class Transactions:
         error, transaction.error = transaction.error, None
         if outcome.verdict is Verdict.ERRED and error and self._lender.is_own_outage(connection, error):
             outcome = self._after_outage(context, error, began=True)
-        if outcome.verdict is not Verdict.SUCCEEDED:
+        if outcome.verdict not in (Verdict.SUCCEEDED, Verdict.HANDED_OUT):
             raise _RollBack(outcome)
         if context.given_up:  # Its writes are rolled back, so this is no late success.
             raise _RollBack(RELEASED)
