@@ -108,6 +108,9 @@ def _ask(batch: Batch, run: Run, unchecked: list[Node]) -> None:
 
 
 def finish(batch: Batch, run: Run, fixer: Node, outcome: Outcome) -> None:
+    if outcome.retry_in:
+        nodes.wait(batch, run, fixer, batch.now + outcome.retry_in, State.BACKOFF)
+        return
     if outcome.verdict in (Verdict.RELEASED, Verdict.INTERRUPTED):
         nodes.make_ready(batch, run, fixer)
         return

@@ -1,6 +1,5 @@
 """Large payloads: which parts of a payload are stored apart, and the references that take their place."""
 
-import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
@@ -8,13 +7,13 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from orchestrator.model import documents, envelopes, marks
+from orchestrator.model import envelopes, marks
 from orchestrator.model.commands import Command, Finish, FixArguments, Request
 from orchestrator.model.spec import Path
 
 T = TypeVar("T")
 
-LARGE_BYTES = 64 * 1024
+LARGE_BYTES = 8 * 1024 * 1024
 """A value of more JSON than this is stored apart."""
 MOST_PIECES = 16
 """A container with more large members than this is stored whole, since each piece costs a request."""
@@ -132,31 +131,3 @@ def _is_worth_splitting(members: Collection[Raw]) -> bool:
         return False
     small = [size for size in map(len, members) if size <= LARGE_BYTES]
     return 0 < len(members) - len(small) <= MOST_PIECES and sum(small) <= LARGE_BYTES // 4
-
-
-ID_KEY, SIZE_KEY = "$payload", "bytes"
-_REFERENCE = re.compile(rf'{marks.OPENING}large:(\w+\.\d+)"')
-
-
-def shown(document: str) -> str:
-    """Return a payload for a list or a detail page, where an object with its id and size stands for a large value."""
-    if not envelopes.found_in(document):
-        return document
-    if document.startswith("{") and envelopes.is_envelope(document):  # The arguments are shown with their gaps.
-        [parts] = _object(document).values()
-        return shown(bytes(_array(parts)[0]).decode())
-    return _REFERENCE.sub(_stand_in, document)
-
-
-def _stand_in(found: re.Match[str]) -> str:
-    reference = Reference.parse(found[1])
-    return documents.dump({ID_KEY: reference.id, SIZE_KEY: reference.size})
-
-
-def stood_for(value: object) -> Reference | None:
-    """Return the reference that a value of a shown payload stands for, if it stands for one."""
-    if isinstance(value, dict) and value.keys() == {ID_KEY, SIZE_KEY}:
-        id, size = value[ID_KEY], value[SIZE_KEY]
-        if isinstance(id, str) and id.isascii() and id.isalnum() and type(size) is int:
-            return Reference(id, size)
-    return None

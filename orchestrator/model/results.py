@@ -43,27 +43,30 @@ def fill(args: str, inputs: Inputs) -> str:
     return documents.fill_refs(args, [(ref, compose(value)) for ref, value in inputs])
 
 
+def fill_or_defer(args: str, inputs: Inputs) -> str:
+    """Like `fill`. If a path leads into an envelope, the filling is left to whoever opens the arguments."""
+    if not inputs:
+        return args
+    try:
+        if not envelopes.is_envelope(args):
+            return fill(args, inputs)
+    except (Invalid, TypeError):
+        if not envelopes.found_in(compose([args, *(value for _, value in inputs)])):
+            raise
+    return envelopes.fill_later(args, [(ref, compose(value)) for ref, value in inputs])
+
+
 class JsonPayloads:
     """Answers the coordinator's questions about payloads that are JSON text. See coordinator/payloads.py."""
 
     compose = staticmethod(compose)
+    fill = staticmethod(fill_or_defer)
 
     def __init__(self, answers: Iterable[Answer] = ()) -> None:
         self._answers = {answer.question: answer for answer in answers}
 
     def knowing(self, answers: Iterable[Answer]) -> "JsonPayloads":
         return JsonPayloads([*self._answers.values(), *answers])
-
-    def fill(self, args: str, inputs: Inputs) -> str:
-        if not inputs:
-            return args
-        try:
-            if not envelopes.is_envelope(args):
-                return fill(args, inputs)
-        except (Invalid, TypeError):
-            if not envelopes.found_in(compose([args, *(value for _, value in inputs)])):
-                raise
-        return envelopes.fill_later(args, [(ref, compose(value)) for ref, value in inputs])
 
     def matches(self, value: Value, expected: str) -> bool:
         return self._answer(Question(Topic.MATCH, compose(value), expected=expected)).matches

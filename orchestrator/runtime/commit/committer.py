@@ -5,17 +5,19 @@ import threading
 import time
 from asyncio import CancelledError
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from queue import Empty
 from typing import Any, TypeVar
 
-from orchestrator.bridge import new_box
+from orchestrator.bridge import blocking, new_box
+from orchestrator.model import large
 from orchestrator.model.commands import Command, Finish, SendSignal, StartRun
 from orchestrator.model.commits import Listener
 from orchestrator.model.errors import Busy, OrchestratorError, Unavailable
 from orchestrator.runtime.celery.notices import IDS_PER_MESSAGE
 from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.runtime.payloads.shelf import Upload
 from orchestrator.runtime.threads import Threads
 
 log = logging.getLogger("orchestrator")
@@ -46,11 +48,15 @@ class Ticket:
     withdrawn: bool = False
     insists: bool = True  # It is tried again for a while if the database is busy.
     returns_if_locked: bool = False  # Its sender has other work, and would rather not wait for a lock on one run.
+    uploads: Sequence[Upload] = ()  # These are the large values that were taken out of the command.
 
 
 class Committer:
+    _waits = True  # It waits for a database that is busy or down.
+
     def __init__(self, transactor: Transactor, announce: Listener, threads: Threads) -> None:
         self._transactor, self._announce = transactor, announce
+        self.large = transactor.large
         self._waiting: deque[Ticket] = deque()
         self._deferred: list[Ticket] = []
         self._retry_at = self._brief_until = 0.0
@@ -62,7 +68,9 @@ class Committer:
 
     def submit(self, ticket: Ticket, idle: bool = False) -> None:
         """A thread that will be `idle` until the reply commits a lone ticket itself, which saves two wake-ups."""
-        if self._closed:
+        if large.may_be_in(ticket.command) and (error := self._upload(ticket)):
+            ticket.done(error)
+        elif self._closed:
             ticket.done(Unavailable("This engine has been closed."))
         elif idle and self._may_commit_here() and self._committing.acquire(blocking=False):
             try:
@@ -74,6 +82,27 @@ class Committer:
         else:
             self._waiting.append(ticket)
             self._loop.poke()
+
+    @blocking
+    def _upload(self, ticket: Ticket) -> Exception | None:
+        """Store the command's large values on its sender's thread, so that no other command waits for them."""
+        payloads, began, tries = self._transactor.large, time.monotonic(), 0
+        while True:
+            try:
+                command, uploads = payloads.take_from(ticket.command, self._transactor.cache.get)
+                payloads.put(uploads)
+            except Unavailable as error:
+                insists = isinstance(error, Busy) and time.monotonic() - began < BUSY_SECONDS
+                # The first use of a connection after a restart fails, so there is always a second try.
+                if self._closed or (tries and not (self._waits and (ticket.patient or insists))):
+                    return error
+                time.sleep(RETRY_SECONDS if tries else 0)
+                tries += 1
+            except Exception as error:
+                return error
+            else:
+                ticket.command, ticket.uploads = command, uploads
+                return None
 
     def _may_commit_here(self) -> bool:
         # The main thread must stay free for signals, however long the database takes.
@@ -153,7 +182,10 @@ class Committer:
         if not tickets:
             return
         try:
-            done = self._transactor.commit([t.command for t in tickets], any(t.repeated for t in tickets), brief)
+            uploads = [upload for ticket in tickets if ticket.uploads for upload in ticket.uploads]
+            done = self._transactor.commit(
+                [t.command for t in tickets], any(t.repeated for t in tickets), brief, uploads
+            )
         except Exception as error:
             self._recover(tickets, error)
             return
@@ -215,6 +247,8 @@ class Committer:
 
 class InlineCommitter(Committer):
     """For tests. Each caller commits its own command, and gets the error at once if the database is busy or down."""
+
+    _waits = False
 
     def _defer(self, ticket: Ticket, error: Exception, waits: bool) -> None:
         ticket.done(error)

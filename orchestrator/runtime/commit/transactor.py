@@ -8,6 +8,7 @@ from typing import Any
 from orchestrator.coordinator.apply import apply, locked_out, prepare
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.payloads import Payloads
+from orchestrator.model import large
 from orchestrator.model.commands import Command, Leased
 from orchestrator.model.commits import Commit
 from orchestrator.model.errors import Busy, OrchestratorError
@@ -16,6 +17,8 @@ from orchestrator.model.state import Run
 from orchestrator.runtime.clock import Clock, new_id
 from orchestrator.runtime.commit.known_hooks import KnownHooks
 from orchestrator.runtime.commit.run_cache import RunCache
+from orchestrator.runtime.payloads.large import LargePayloads
+from orchestrator.runtime.payloads.shelf import Shelf, Upload
 from orchestrator.store.batches import UnitOfWork
 from orchestrator.store.locks import Locked
 from orchestrator.store.store import Store
@@ -47,14 +50,21 @@ class Transactor:
         self.payloads: Payloads = JsonPayloads()
         self.cache = RunCache()
         self.hooks = KnownHooks()
+        self.large = LargePayloads(store, Shelf(store, clock, None))
         self._locked: Locked = {}
         self._look_again_at = 0.0
 
-    def commit(self, commands: Sequence[Command[Any]], repeated: bool = False, brief: bool = False) -> Done:
+    def commit(
+        self,
+        commands: Sequence[Command[Any]],
+        repeated: bool = False,
+        brief: bool = False,
+        uploads: Sequence[Upload] = (),
+    ) -> Done:
         """The first try takes no lock before its save. Later ones lock what the tries before them read.
 
         A command for a run that an open transaction keeps locked is refused with `Busy`, and the others go ahead.
-        With `brief`, no lock is waited for.
+        With `brief`, no lock is waited for. `uploads` are the large values that the commands refer to.
         """
         run_ids: set[str] = set()
         state_keys: set[str] = set()
@@ -64,6 +74,8 @@ class Transactor:
             self._note_locked(self.store.batches.still_locked(self._locked))
         for tried in range(TRIES):
             batch = None
+            if tried and uploads:
+                self.large.restore(uploads)
             try:
                 with self.store.batches.begin(locking=brief or tried > 0) as work:
                     if brief:
@@ -82,7 +94,7 @@ class Transactor:
                         locked=self._locked,
                         hooks=self.hooks,
                     )
-                    return _decide_and_save(work, batch, commands)
+                    return _decide_and_save(work, batch, commands, uploads)
             except BaseException as error:
                 if batch:
                     self.cache.forget(batch.runs)
@@ -109,7 +121,11 @@ class Transactor:
         run_ids: set[str] = set()
         state_keys: set[str] = set()
         work = self.store.batches.join(connection)
+        uploads: Sequence[Upload] = ()
+        if large.may_be_in(command):
+            command, uploads = self.large.take_from(command, self.cache.get)
         for _ in range(TRIES):
+            self.large.put_within(connection, uploads)
             work.lock(run_ids, state_keys)
             batch = Batch(
                 work.source(),
@@ -123,14 +139,16 @@ class Transactor:
             )
             try:
                 with work.savepoint():
-                    return _decide_and_save(work, batch, [command])
+                    return _decide_and_save(work, batch, [command], uploads)
             except Stale:
                 run_ids.update(batch.runs)
                 state_keys.update(batch.key_states)
         raise Busy("Another process changed the same run. Roll back, and try the transaction again.")
 
 
-def _decide_and_save(work: UnitOfWork, batch: Batch, commands: Sequence[Command[Any]]) -> Done:
+def _decide_and_save(
+    work: UnitOfWork, batch: Batch, commands: Sequence[Command[Any]], uploads: Sequence[Upload]
+) -> Done:
     try:
         prepare(batch, commands)
         replies = [_reply(batch, command) for command in commands]
@@ -142,7 +160,7 @@ def _decide_and_save(work: UnitOfWork, batch: Batch, commands: Sequence[Command[
             raise _LockedOut(batch.runs[run_id])
         # What was only read of a locked run is its committed state, and checking that would wait for the lock.
         batch.runs.pop(run_id, None)
-    work.save(batch)
+    work.save(batch, {upload.id for upload in uploads} if uploads else ())
     return Done(batch.describe(), replies)
 
 

@@ -1,5 +1,6 @@
 """Starts the runs that schedules call for. A start commits with the schedule's cursor, so it happens once."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -80,6 +81,7 @@ class LockedSchedule:
         schedule = self.schedule
         if schedule.info.retired or schedule.spec.timetable != spec.timetable:
             rules.go_on_from(schedule, self.now)
+        spec = self._transactor.large.give_to_schedule(self.store, schedule.name, spec)
         schedule.spec, schedule.module, schedule.error, schedule.info.retired = spec, module, None, False
 
     @cached_property
@@ -167,7 +169,15 @@ class Scheduler:
         now = self._clock.now()
         schedule = StoredSchedule(name, spec, ScheduleInfo(now, paused), module)
         rules.plan_next_look(schedule, now)
-        return self._store.schedules.add(schedule)
+        with self._store.transaction() as store:
+            # Until the row is known to be ours, the payloads of a schedule of this name are not ours to replace.
+            added = store.schedules.add(
+                dataclasses.replace(schedule, spec=replace(spec, call=replace(spec.call, args="{}")))
+            )
+            if added:
+                schedule.spec = self._transactor.large.give_to_schedule(store, name, spec)
+                store.schedules.save(schedule)
+        return added
 
     def declare(self) -> None:
         """Record the schedules of this process's modules, and retire those that these modules no longer have."""

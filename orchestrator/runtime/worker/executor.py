@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Graph, Task
 from orchestrator.authoring.registry import Registry
-from orchestrator.model import envelopes, results
+from orchestrator.model import results
 from orchestrator.model.commands import Attempt, Fixes, Outcome, Verdict
 from orchestrator.model.errors import Fail, Invalid, Unavailable, Unfit
 from orchestrator.model.failure import Failure, storable
-from orchestrator.model.spec import FIXER, READER, Kind
+from orchestrator.model.spec import FIXER, READER, ROOT, Kind
 from orchestrator.runtime.celery.adopted import AdoptedCall
 from orchestrator.runtime.commit.committer import Committer
 from orchestrator.runtime.threads import Threads
@@ -44,6 +44,7 @@ class Executor:
         host: Host,
         threads: Threads,
     ) -> None:
+        self.large = scripts.large = committer.large
         self._registry, self._committer, self._host = registry, committer, host
         self._handlers, self._transactions, self._threads = handlers, transactions, threads
         self.timeouts, self.scripts, self.event_loop = timeouts, scripts, handlers.event_loop
@@ -55,16 +56,20 @@ class Executor:
 
     def _execute(self, context: Context) -> Executed:
         attempt = context.claim
-        if attempt.inputs:
+        # A script that has begun reads its input only if it has to be replayed.
+        if attempt.inputs or ("$" in attempt.args and not _resumes_script(attempt)):
             try:
-                attempt = context.claim = replace(attempt, args=results.fill(attempt.args, attempt.inputs), inputs=())
+                args = self.large.open(results.fill_or_defer(attempt.args, attempt.inputs))
+                attempt = context.claim = replace(attempt, args=args, inputs=())
+            except Unavailable:
+                return Executed(Outcome(Verdict.RELEASED, retry_in=self.large.pause()))
             except Unfit as error:
-                return Executed(Outcome(Verdict.BLOCKED, failure=Failure("Unfit", str(error))))
+                return Executed(Outcome(Verdict.BLOCKED, failure=Failure(type(error).__name__, str(error))))
             except Invalid as error:
                 failure = Failure("Invalid", f"Its arguments cannot be made. {error}")
                 return Executed(Outcome(Verdict.UNCALLABLE, failure=failure))
         if attempt.seq == READER:
-            return Executed(reader.answers(attempt, partial(envelopes.open, load=str)))
+            return Executed(reader.answers(attempt, self.large.open))
         if attempt.seq == FIXER:
             return Executed(fixer.results(self._registry.workflows[attempt.workflow], attempt))
         if attempt.kind is Kind.TASK:
@@ -124,9 +129,9 @@ class Executor:
         """Return the call to make, or the outcome if there can be none."""
         task = self._registry.tasks[context.claim.action]
         try:
-            values = fixer.task_arguments(self._committer, task, context.claim)
+            values = fixer.task_arguments(self._committer, task, context.claim, self.large.open)
         except Unavailable:
-            values = None
+            return Outcome(Verdict.RELEASED, retry_in=self.large.pause())
         except BaseException as error:
             if self._host.lets_through(error):
                 raise
@@ -178,6 +183,10 @@ class Executor:
         self._handlers.close()
         self._transactions.close()
         self.scripts.close()
+
+
+def _resumes_script(attempt: Attempt) -> bool:
+    return attempt.seq == ROOT and attempt.script is not None and attempt.script.info.yield_number > 0
 
 
 def _unless_unfit(task: Task[..., Any], outcome: Outcome) -> Outcome:

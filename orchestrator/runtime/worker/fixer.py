@@ -1,5 +1,6 @@
 """Has a worker settle the values that a payload leaves open, before any step acts on them."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 from typing import Annotated, Any, get_args, get_origin
@@ -28,7 +29,9 @@ def results(workflow: Workflow[..., Any], attempt: Attempt) -> Outcome:
     return Outcome(Verdict.SUCCEEDED, fixes=fixes)
 
 
-def task_arguments(committer: Committer, task: Task[..., Any], attempt: Attempt) -> dict[str, Any] | None:
+def task_arguments(
+    committer: Committer, task: Task[..., Any], attempt: Attempt, open_payload: Callable[[str], str]
+) -> dict[str, Any] | None:
     """Return the arguments, once the values that were made up for them are committed.
 
     None if the claim has been lost.
@@ -45,7 +48,7 @@ def task_arguments(committer: Committer, task: Task[..., Any], attempt: Attempt)
         agreed = committer.call(FixArguments(attempt.run_id, attempt.seq, attempt.token, proposals), patient=True)
         if agreed is None:
             return None
-        args = documents.record((members | agreed).items())
+        args = open_payload(documents.record((members | agreed).items()))
         values = parameters.load(args)
     return values
 

@@ -23,6 +23,7 @@ from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, ClosureSpec, Kind, StartSpec, TaskSpec
 from orchestrator.model.state import Node, NodeInfo, State
 from orchestrator.runtime.clock import Clock
+from orchestrator.runtime.payloads.large import LargePayloads
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker.hand import FollowUp
 from orchestrator.runtime.worker.host import Host
@@ -48,6 +49,7 @@ class Scripts:
     """A script is taken out of the cache while it is in use, and comes back only if its decision was committed."""
 
     def __init__(self, store: Store, clock: Clock, registry: Registry, threads: Threads, host: Host) -> None:
+        self.large: LargePayloads
         self._store, self._clock, self._registry, self._host = store, clock, registry, host
         self._kept: dict[str, Suspended] = {}  # The one that was used longest ago comes first.
         self._known: weakref.WeakValueDictionary[str, Suspended] = weakref.WeakValueDictionary()  # Or in use.
@@ -60,10 +62,12 @@ class Scripts:
         script = None
         try:
             script, nodes = self._caught_up(workflow, attempt, view)
+            if view.signals:
+                view = replace(view, signals=self.large.open_signals(view.signals))
             decision = self._decide(script, view, nodes, view.info.news)
         except BaseException as error:
             self._drop_after(error, script)
-            return Executed(_stuck(error))
+            return Executed(self._stuck(error))
         return Executed(Outcome(Verdict.SUCCEEDED, decision=decision), script)
 
     def closure(self, workflow: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> Closure[Any] | Outcome:
@@ -74,7 +78,7 @@ class Scripts:
             script, _ = self._caught_up(workflow, attempt, view)
         except BaseException as error:
             self._drop_after(error, None)
-            return _stuck(error)
+            return self._stuck(error)
         closure = script.closures.get(attempt.seq)
         # Unwinding the script could change what the closure is about to read, so it is kept even in a cache of none.
         _drop(self._keep(script, least=1))
@@ -127,6 +131,11 @@ class Scripts:
         self._registry.add(script.replay.layout.declared)
         return decision
 
+    def _stuck(self, error: BaseException) -> Outcome:
+        if isinstance(error, Unavailable):
+            return Outcome(Verdict.RELEASED, retry_in=self.large.pause())
+        return _blocked(error)
+
     def _drop_after(self, error: BaseException, script: Suspended | None) -> None:
         if script:
             script.drop()
@@ -142,20 +151,24 @@ class Scripts:
             script.drop()  # Another worker has fixed those values in its own way.
             script = None
         if script is None and not info.yield_number:
-            replay = Replay(workflow, attempt.args, attempt.workflow_id, view, attempt.positional)
+            replay = Replay(workflow, self.large.open(attempt.args), attempt.workflow_id, view, attempt.positional)
             return Suspended(attempt, replay, self._host), {}
         try:
             if script and script.replay.decisions >= info.decisions:
                 news = (seq for _, seq in info.news) if attempt.seq == ROOT else ()
-                return script, self._read(run_id, script.replay.nodes_of(news))
+                wanted = script.replay.nodes_of(news)
+                nodes = self._read(run_id, wanted)
+                self.large.open_nodes((nodes[seq] for seq in wanted if seq in nodes), with_arguments=False)
+                return script, nodes
             nodes = self._read(run_id, [*script.replay.nodes_of(), script.replay.size] if script else [ROOT], True)
+            self.large.open_nodes(nodes.values(), with_arguments=True)
             if script is None:
                 root = nodes[ROOT].spec
                 assert isinstance(root, StartSpec)
                 replay = Replay(workflow, root.args, attempt.workflow_id, view, root.positional)
                 script = Suspended(attempt, replay, self._host)
             signals = self._store.runs.handled_signals(run_id, script.replay.context.yield_number)
-            script.variables.run(script.replay.catch_up, view, nodes, signals)
+            script.variables.run(script.replay.catch_up, view, nodes, self.large.open_signals(signals))
             script.closures = script.replay.closures
         except BaseException:
             if script:
@@ -223,9 +236,7 @@ def _after_commit(host: Host, records: Sequence[logging.LogRecord], dropped: Seq
     _drop(dropped)
 
 
-def _stuck(error: BaseException) -> Outcome:
-    if isinstance(error, Unavailable):
-        return Outcome(Verdict.RELEASED)
+def _blocked(error: BaseException) -> Outcome:
     failure = Failure("Mismatch", str(error)) if isinstance(error, Mismatch) else Failure.of(error)
     if isinstance(error, TypeError) and str(error) in _YIELD_FROM_REMEDIES:
         failure = replace(failure, message=f"{error}. {_YIELD_FROM_REMEDIES[str(error)]}")

@@ -1,0 +1,1 @@
+"""Stores large payloads apart from their runs, and loads them for whoever needs them. It runs no user code."""

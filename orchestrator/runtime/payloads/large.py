@@ -1,0 +1,156 @@
+"""Takes large values out of commands on their way to the coordinator, and puts them back for whoever reads them."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from orchestrator.bridge import blocking
+from orchestrator.model import envelopes, large
+from orchestrator.model.bounds import SECOND
+from orchestrator.model.commands import Command, Leased, StartRun
+from orchestrator.model.errors import Busy, NotFound, Unavailable
+from orchestrator.model.large import Reference
+from orchestrator.model.schedules import ScheduleSpec, payload_owner
+from orchestrator.model.spec import changed
+from orchestrator.model.state import Node, Run, StoredSignal
+from orchestrator.runtime.payloads.shelf import Shelf, Upload
+from orchestrator.store.store import Store, Transaction
+
+Reply = TypeVar("Reply")
+
+MOST_KNOWN = 4096
+LONGEST_PAUSE = 30
+
+
+class LargePayloads:
+    def __init__(self, store: Store, shelf: Shelf) -> None:
+        self._store, self.shelf = store, shelf
+        self._known: set[str] = set()
+        """Payloads that were stored when this process last saw them. A save checks that, so a wrong guess is safe."""
+
+    # On the way in
+
+    @blocking
+    def take_from(
+        self, command: Command[Reply], cached: Callable[[str], Run | None]
+    ) -> tuple[Command[Reply], Sequence[Upload]]:
+        """Return the command with references in it, and the values that they stand for. Nothing is stored yet."""
+        uploads: dict[str, Upload] = {}
+        scope: list[str] = []
+
+        def keep(data: memoryview) -> Reference:
+            scope[:] = scope or [self._root_of(command, cached)]
+            return self._noted(uploads, scope[0], data)
+
+        return large.taken_from(command, keep), list(uploads.values())
+
+    def _noted(self, uploads: dict[str, Upload], scope: str, data: memoryview) -> Reference:
+        id = self._store.vault.digest(sha256(data).digest() + scope.encode()).hex()[:32]
+        uploads.setdefault(id, Upload(id, scope, data))
+        return Reference(id, len(data))
+
+    def _root_of(self, command: Command[Any], cached: Callable[[str], Run | None]) -> str:
+        """A payload's id depends on its hierarchy, so runs that are strangers to each other share no row."""
+        if isinstance(command, StartRun):
+            return command.workflow_id
+        if isinstance(command, Leased):
+            run = cached(command.run_id) or next(iter(self._store.runs.by_id([command.run_id])), None)
+            return run.root_workflow_id if run else command.run_id
+        workflow_id: str = command.target.workflow_id  # type: ignore[attr-defined]
+        with suppress(NotFound):
+            return self._store.runs.find(workflow_id, None).root_workflow_id
+        return workflow_id
+
+    def put(self, uploads: Sequence[Upload]) -> None:
+        for upload in uploads:
+            if upload.id not in self._known:
+                self.shelf.put(upload)
+                self._know(upload.id)
+
+    def _know(self, id: str) -> None:
+        if len(self._known) >= MOST_KNOWN:
+            self._known = set()
+        self._known.add(id)
+
+    def restore(self, uploads: Collection[Upload]) -> None:
+        """Store again those that have been deleted or found damaged since they were put."""
+        sound = self._store.payloads.sound_among([upload.id for upload in uploads])
+        for upload in uploads:
+            if upload.id not in sound:
+                self.shelf.put_in_database(upload)
+
+    def put_within(self, connection: object, uploads: Sequence[Upload]) -> None:
+        for upload in uploads:
+            self.shelf.put_within(connection, upload)
+
+    def give_to_schedule(self, store: Transaction, name: str, spec: ScheduleSpec) -> ScheduleSpec:
+        """Return the spec with references in it. The schedule then owns those payloads, and no others."""
+        owner = payload_owner(name)
+        uploads: dict[str, Upload] = {}
+        args = large.arguments(spec.call.args, partial(self._noted, uploads, owner), spec.time_at)
+        for upload in uploads.values():
+            self.shelf.put_within(store.connection, upload)
+            if not store.payloads.own_within(store.connection, owner, upload.id):
+                raise Busy(f"A large argument of the schedule {name!r} was being deleted. Try again.")
+        store.payloads.release([owner], but=[reference.id for reference in large.references_in(args)])
+        return replace(spec, call=replace(spec.call, args=args))
+
+    # On the way out
+
+    def open(self, document: str, loaded: dict[str, str] | None = None) -> str:
+        """Return the payload whole. Calls that share `loaded` fetch each value once.
+
+        Raises `Unfit` if a part is missing, damaged or sealed, and `Unavailable` if its store is down.
+        """
+        if not envelopes.found_in(document):
+            return document
+        return self._open(document, {} if loaded is None else loaded)
+
+    @blocking
+    def _open(self, document: str, loaded: dict[str, str]) -> str:
+        def load(body: str) -> str:
+            if body not in loaded:
+                loaded[body] = self._load(Reference.parse(body).id)
+            return loaded[body]
+
+        return envelopes.open(document, load)
+
+    def _load(self, id: str) -> str:
+        try:
+            data = self.shelf.get(id)
+        except Unavailable:
+            if self.shelf.bucket and self.shelf.bucket.trouble.error:
+                raise
+            data = self.shelf.get(id)  # The first use of a connection after a restart of the database fails.
+        self._know(id)
+        return str(data, "utf-8")
+
+    def open_nodes(self, nodes: Iterable[Node], with_arguments: bool) -> None:
+        """Put the large values back into nodes that were read for a script's replay."""
+        loaded: dict[str, str] = {}
+        for node in nodes:
+            if node.output and "$" in node.output:
+                node.output = self.open(node.output, loaded)
+            if with_arguments and "$" in node.spec.args:
+                node.spec = changed(node.spec, args=self.open(node.spec.args, loaded))
+
+    def open_signals(self, signals: list[StoredSignal]) -> list[StoredSignal]:
+        return [replace(one, payload=self.open(one.payload)) if "$" in one.payload else one for one in signals]
+
+    def fetch(self, id: str) -> str:
+        """Return the payload that a view has shown by its id."""
+        size = self._store.payloads.owned_size(id) if id.isascii() and id.isalnum() else None
+        if size is None:
+            raise NotFound(f"There is no payload {id[:100]!r}. It is deleted with the last run that has it.")
+        return self.open(envelopes.reference(Reference(id, size).body))
+
+    def pause(self) -> int:
+        """Return how long a step waits whose payload could not be fetched. It grows as an outage goes on."""
+        trouble = self.shelf.bucket.trouble if self.shelf.bucket else None
+        lasted = time.monotonic() - trouble.since if trouble and trouble.error else 0
+        return int(min(max(lasted / 4, 0.5), LONGEST_PAUSE) * SECOND)
