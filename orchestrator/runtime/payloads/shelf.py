@@ -54,10 +54,11 @@ class Shelf:
         """While the object store is down, the database takes the payload, and the beat moves it later."""
         if self.bucket:
             if self._rows.sound_among([upload.id]):
-                return None
+                return
             entry, made, count = self._stored_form(upload)
             with suppress(Unavailable):
-                return self._put_object(self.bucket, entry, made(), count)
+                self._put_object(self.bucket, entry, made(), count)
+                return
         self.put_in_database(upload)
 
     def put_in_database(self, upload: Upload) -> None:
