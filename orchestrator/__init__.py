@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         OrchestratorError,
         Refused,
         RunFailed,
+        Sealed,
         SettingsError,
         SignalTimeout,
         Skip,
@@ -80,6 +81,7 @@ __all__ = [
     "RunHandle",
     "Schedule",
     "Script",
+    "Sealed",
     "SettingsError",
     "Signal",
     "SignalRequest",
@@ -143,7 +145,7 @@ _MODULES = {
     "model.endings": "CompleteLater RetryAfter",
     "model.errors": (
         "AlreadyStarted Conflict DefinitionError Fail Invalid NotFound OrchestratorError Refused "
-        "RunFailed SettingsError SignalTimeout Skip StepFailed StepSkipped StillRunning TooLarge Unavailable"
+        "RunFailed Sealed SettingsError SignalTimeout Skip StepFailed StepSkipped StillRunning TooLarge Unavailable"
     ),
     "model.state": "Status",
     "runtime.worker.context": "Context current",

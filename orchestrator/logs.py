@@ -125,8 +125,16 @@ def _scalar(value: object) -> object:
     return value if is_json else redact(str(value))
 
 
+def _leave_context_out(record: logging.LogRecord) -> bool:
+    """A run's context is users' data, so it is not logged where that is encrypted."""
+    record.run_context = {}
+    return True
+
+
 def _style(handler: logging.Handler, settings: Settings) -> None:
     handler.addFilter(AttemptFilter())
+    if settings.encryption_keys:
+        handler.addFilter(_leave_context_out)
     handler.setFormatter(JsonFormatter() if settings.log_format == "json" else PlainFormatter())
 
 

@@ -21,6 +21,7 @@ from orchestrator.model.state import Status
 if TYPE_CHECKING:
     from orchestrator.client.aio.engine import AsyncOrchestrator
     from orchestrator.client.bulk import BulkReport
+    from orchestrator.client.encryption import Encryption
     from orchestrator.client.erasure import ErasureReport, ErasureView
     from orchestrator.client.hooks import HookView
     from orchestrator.client.json_graphs.graph_document import GraphDocument
@@ -54,6 +55,12 @@ class Orchestrator(EngineCore):
         from orchestrator.client.schedules import Schedules
 
         return Schedules(self)
+
+    @property
+    def encryption(self) -> "Encryption":
+        from orchestrator.client.encryption import Encryption
+
+        return Encryption(self)
 
     @property
     def retention(self) -> "Retention":

@@ -11,8 +11,9 @@ from orchestrator.bridge import blocking
 from orchestrator.client.core import EngineCore
 from orchestrator.client.filters import Values
 from orchestrator.client.reading.records import RunReader
+from orchestrator.model import envelopes
 from orchestrator.model.bounds import SECOND, micros
-from orchestrator.model.errors import Invalid, NotFound, RunFailed, StillRunning
+from orchestrator.model.errors import Invalid, NotFound, RunFailed, Sealed, StillRunning
 from orchestrator.model.state import Node, Run, Status
 from orchestrator.runtime.events.watcher import MEMORY_SECONDS
 
@@ -78,6 +79,8 @@ class ReadHandle(Generic[R]):
                 break
             run_id = run.info.next_run_id or run.id
             left = None if left is None else max(left - (runtime.monotonic() - began), 0)
+        if run and run.info.key_ids:  # It may come from this process's own commit, with envelopes in its messages.
+            return RunReader(runtime, self.workflow_id, run.id).row()
         return run or self.row(follow=True)
 
     def result(self, timeout: timedelta | None = None) -> R:
@@ -95,6 +98,8 @@ class ReadHandle(Generic[R]):
             if run.info.failure and run.info.failure.traceback:
                 failed.add_note(f"\nWhere it failed:\n{run.info.failure.traceback}")
             raise failed
+        if envelopes.has_sealed(run.result or ""):
+            raise Sealed.by(run.info.key_ids, f"The result of {self.workflow_id!r}") if run.info.key_ids else Sealed()
         result: R = self._result.load(run.result or "null", f"result of {run.workflow}")
         return result
 

@@ -10,7 +10,7 @@ from orchestrator.client.aio.handle import AsyncRunHandle, GivesHandles, with_ha
 from orchestrator.client.engine import Orchestrator
 
 if TYPE_CHECKING:
-    from orchestrator.client.aio.parts import AsyncOutbox, AsyncRetention, AsyncSchedules
+    from orchestrator.client.aio.parts import AsyncEncryption, AsyncOutbox, AsyncRetention, AsyncSchedules
     from orchestrator.client.views.fleet import Health
 
 
@@ -56,6 +56,12 @@ class AsyncOrchestrator(GivesHandles):
         from orchestrator.client.aio.parts import AsyncSchedules
 
         return AsyncSchedules(self._engine)
+
+    @property
+    def encryption(self) -> "AsyncEncryption":
+        from orchestrator.client.aio.parts import AsyncEncryption
+
+        return AsyncEncryption(self._engine)
 
     @property
     def retention(self) -> "AsyncRetention":

@@ -1,8 +1,9 @@
-"""`engine.aio.schedules`, `.retention` and `.outbox`."""
+"""`engine.aio.schedules`, `.retention`, `.encryption` and `.outbox`."""
 
 from orchestrator.client.aio.forms import on_thread
 from orchestrator.client.aio.handle import GivesHandles, with_handle
 from orchestrator.client.core import EngineCore
+from orchestrator.client.encryption import Encryption
 from orchestrator.client.outbox import Outbox
 from orchestrator.client.retention import Retention
 from orchestrator.client.schedules import Schedules
@@ -37,6 +38,16 @@ class AsyncRetention(_Part):
 
     archive = on_thread(Retention.archive)
     delete = on_thread(Retention.delete)
+
+
+class AsyncEncryption(_Part):
+    @property
+    def sync(self) -> Encryption:
+        return Encryption(self._engine)
+
+    keys = on_thread(Encryption.keys)
+    reencrypt = on_thread(Encryption.reencrypt)
+    forget = on_thread(Encryption.forget)
 
 
 class AsyncOutbox(_Part):

@@ -18,7 +18,7 @@ from orchestrator.client.views.detail import (
 )
 from orchestrator.coordinator.runs import first_run_id
 from orchestrator.coordinator.signals import unconsumed
-from orchestrator.model import documents
+from orchestrator.model import documents, envelopes
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, ClaimedSpec, ConditionSpec, GateSpec, Kind, OnClose, TimerSpec, timeout_of
 from orchestrator.model.state import FINAL, TIMER_WAITLIST, Node, Run, State, Status, StoredSignal
@@ -66,7 +66,7 @@ def describe(reader: RunReader) -> RunDetail:
         child_count=info.children,
         input=list(arguments.values()),
         input_names=list(arguments),
-        context=documents.parse(info.context or "{}"),
+        context=documents.parse(envelopes.as_object(info.context or "{}")),
         result=_unless_null(run.result),
         failure=failure_view(info.failure),
         signals=[_signal(signal) for signal in signals[:MOST_SIGNALS]],
@@ -102,7 +102,11 @@ def _has_begun(node: Node) -> bool:
 
 
 def _arguments(args: str) -> dict[str, str]:
-    return {} if args == OMITTED else {name: documents.plain(value) for name, value in documents.members(args).items()}
+    return (
+        {}
+        if args == OMITTED
+        else {name: documents.plain(value) for name, value in documents.members(envelopes.as_object(args)).items()}
+    )
 
 
 def _unless_null(payload: str | None) -> list[str]:

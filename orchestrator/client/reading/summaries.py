@@ -50,6 +50,7 @@ def summary(run: Run, last_failure: Failure | None) -> RunSummary:
         parent_workflow_id=run.parent_workflow_id,
         stage=info.stage,
         paused=info.paused,
+        sealed=bool(info.key_ids),
         blocked=run.blocked,
         in_doubt=info.in_doubt.names if info.in_doubt else [],
         in_doubt_count=info.in_doubt.count if info.in_doubt else 0,

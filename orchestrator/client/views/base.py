@@ -70,6 +70,8 @@ class RunSummary(View):
     parent_workflow_id: str | None
     stage: str | None
     paused: bool
+    sealed: bool = False
+    """Its data is encrypted with a key that the process which read it lacks, and shows as `<sealed>`."""
     blocked: str | None
     """Why it cannot go on until an operator or a deploy mends it."""
     in_doubt: list[str]

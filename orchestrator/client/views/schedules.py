@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfoNotFoundError
 
 from orchestrator.client.views.base import RunStatus, View
 from orchestrator.drawing.captions import duration
-from orchestrator.model import documents
+from orchestrator.model import documents, envelopes
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.schedules import Missed, Overlap, ScheduleState, StoredSchedule
 from orchestrator.model.state import Status
@@ -66,13 +66,14 @@ def describe(store: Store, found: Sequence[StoredSchedule | Unreadable], now: in
 def _view(schedule: StoredSchedule, statuses: Mapping[str, Status], now: int) -> ScheduleView:
     spec, info, timetable = schedule.spec, schedule.info, schedule.spec.timetable
     every = duration(timetable.every, most_units=4)
+    arguments = documents.parse(envelopes.as_object(spec.call.args))
     view = ScheduleView(
         name=schedule.name,
         state=info.state,
         error=schedule.error,
         workflow=spec.call.action,
-        arguments={name: v for name, v in documents.parse(spec.call.args).items() if (name,) not in spec.time_at},
-        context=documents.parse(spec.context or "{}"),
+        arguments={name: v for name, v in arguments.items() if (name,) not in spec.time_at},
+        context=documents.parse(envelopes.as_object(spec.context or "{}")),
         timetable=f"{timetable.cron} ({timetable.zone})" if timetable.cron else f"every {every}",
         cron=timetable.cron,
         timezone=timetable.zone if timetable.cron else None,
