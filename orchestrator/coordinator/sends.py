@@ -70,8 +70,8 @@ def look(batch: Batch, run: Run, node: Node) -> None:
     copy = _live_copy(batch, to, name, key)
     deadline = None if spec.timeout is None else (info.started_at or 0) + spec.timeout
     if copy is None:
-        begun = any(one.consumer is not None for one in batch.signals_with_key(to, name, key))
-        _fail(batch, run, node, Failure("Refused", f"Workflow {to!r} ended without answering {name!r}."), begun)
+        failure = Failure("Refused", f"Workflow {to!r} ended without answering {name!r}.")
+        _fail(batch, run, node, failure, in_doubt=_may_take_effect(batch, to, name, key))
     elif copy.reply:
         try:
             value, refusal = batch.payloads.reply(copy.reply)
@@ -88,6 +88,15 @@ def look(batch: Batch, run: Run, node: Node) -> None:
         _fail(batch, run, node, Failure("Timeout", message), in_doubt=True)
     else:
         nodes.wait(batch, run, node, deadline)
+
+
+def _may_take_effect(batch: Batch, to: str, name: str, key: str) -> bool:
+    """A handler may have begun on the update, and a retry of a run that did not complete would deliver it."""
+    for copy in batch.signals_with_key(to, name, key):
+        holder = batch.find_run(copy.run_id)
+        if copy.consumer is not None or holder is None or holder.status is not Status.COMPLETED:
+            return True
+    return False
 
 
 def _fail(batch: Batch, run: Run, node: Node, failure: Failure, in_doubt: bool) -> None:

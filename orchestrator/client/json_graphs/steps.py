@@ -39,7 +39,7 @@ from orchestrator.model.spec import (
 
 THE_ITEM, THE_RESULT, THE_FAILURE = "$item", "$result", "$failure"
 
-_ALWAYS = {"id", "depends_on", "join", "in_doubt", "own_undos"}
+_ALWAYS = {"id", "depends_on", "join", "cancel_losers", "in_doubt", "own_undos"}
 _OF_A_CALL = _ALWAYS | {"input", "timeout", "queue", "priority", "delay", "undo", "on_failure"}
 _OF_A_MAP = {"each", "limit", "errors"}
 _FIELDS = {

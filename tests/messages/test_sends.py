@@ -1,0 +1,209 @@
+import pytest
+
+from orchestrator import (
+    Conflict,
+    Fail,
+    RunFailed,
+    Signal,
+    Status,
+    StepFailed,
+    Update,
+    continue_as_new,
+    current_script,
+    days,
+    each,
+    graph,
+    hours,
+    script,
+    seconds,
+    task,
+    until,
+)
+from tests.messages.flows import account, close, deposit, refund, withdraw
+
+note = Signal("note", str)
+count = Update("count", int, int)
+
+
+@task
+def ship(ok: bool) -> None:
+    if not ok:
+        raise Fail("There is no van.")
+
+
+@task
+def hold(seat: str) -> str:
+    return seat.upper()
+
+
+@script
+def spend(amount: int, patience: int | None = None):
+    try:
+        return (yield from withdraw.send("account-ada", amount, timeout=patience and hours(patience)))
+    except StepFailed as error:
+        return str(error.failure)
+
+
+@script
+async def purchase(amount: int, ok: bool):
+    left = await withdraw.send("account-ada", amount).undo(refund.send("account-ada", amount))
+    await ship(ok)
+    return left
+
+
+@graph
+def transfer(start, amount: int):
+    taken = start.then(withdraw.send("account-ada", amount))
+    taken.then(deposit.send("account-bob", taken.out))
+    return taken
+
+
+@script
+def counter(total: int):
+    """It leaves its updates to the next run if the total is even."""
+    before = total
+
+    def add(amount: int) -> int:
+        nonlocal total
+        total += amount
+        return total
+
+    yield days(1)
+    if total % 2 == 0:
+        yield from continue_as_new(counter(total + 1))
+    current_script().on(count, add)
+    yield until(lambda: total < before)
+
+
+@script
+def crowd(size: int):
+    return (yield from each(range(size), lambda _: count.send("counter", 1)))
+
+
+@script
+def slow_teller():
+    def answer(amount: int):
+        yield hours(1)
+        return (yield from withdraw.send("account-ada", amount))
+
+    current_script().on(count, answer)
+    yield close.wait()
+
+
+@graph
+def booking(start, ok: bool):
+    start.then(hold("a").undo(lambda seat: note.send("desk", seat))).then(ship(ok))
+
+
+@script
+def desk():
+    return (yield from note.wait())
+
+
+@script
+def errand():
+    yield hold("b").undo(note.send_to_parent("undone"))
+
+
+@script
+def boss():
+    yield errand().undo()
+    raise Fail("Plans have changed.")
+
+
+def balance(engine, name="ada"):
+    return engine.run(f"account-{name}").update(refund, 0)
+
+
+def test_an_update_step_gives_the_reply_or_fails_with_the_refusal(stored):
+    assert "NotFound" in stored.start(spend(1)).result()
+    stored.start(account("ada")), stored.start(account("bob"))
+    assert stored.start(spend(30)).result() == 70
+    assert stored.start(spend(80)).result() == "Refused in withdraw: Only 70 is left."
+    assert stored.start(transfer(20)).result() == 50
+    assert balance(stored, "bob") == 150
+
+
+def test_it_says_what_it_waits_for_and_fails_if_the_receiver_ends_or_is_too_slow(engine):
+    receiver = engine.start(account("ada"))
+    receiver.pause()
+    assert "did not answer 'withdraw' within 3600 s" in engine.result(spend(1, patience=1))
+    waiting = engine.start(spend(1))
+    assert waiting.describe().waiting_for == "Waiting for the workflow account-ada to answer withdraw."
+    receiver.terminate()
+    assert waiting.result() == "Refused in withdraw: Workflow 'account-ada' ended without answering 'withdraw'."
+
+
+def test_updates_wait_through_continue_as_new_and_each_step_gets_its_own_reply(stored):
+    stored.start(counter(0), id="counter")
+    assert stored.start(crowd(40)).result() == list(range(2, 42))
+
+
+def test_a_handler_that_runs_steps_answers_a_step(engine):
+    engine.replay_every_yield()
+    engine.start(account("ada")), engine.start(slow_teller(), id="counter")
+    assert sorted(engine.result(crowd(2))) == [98, 99]
+
+
+def test_a_reset_of_either_side_repeats_only_the_update_that_it_names(engine):
+    receiver = engine.start(account("ada"))
+    receiver.pause()
+    sender = engine.start(purchase(30, True))
+    with pytest.raises(Conflict, match="whose undo has not run"):
+        sender.reset("withdraw")
+    engine.start(counter(1), id="counter")
+    sender = engine.start(crowd(2))
+    sender.reset("each:count[0]")
+    engine.run("counter").reset("start")
+    assert sender.result() == [4, 3]
+
+
+def test_an_update_is_undone_by_another(stored):
+    stored.start(account("ada"))
+    with pytest.raises(RunFailed, match="no van"):
+        stored.start(purchase(30, False)).result()
+    with pytest.raises(RunFailed, match="Only 100") as refused:
+        stored.start(purchase(300, True)).result()
+    assert (balance(stored), refused.value.in_doubt) == (100, [])
+
+
+def test_a_cancel_waits_for_the_reply_and_then_undoes_the_update(engine):
+    receiver = engine.start(account("ada"))
+    receiver.pause()
+    run = engine.start(purchase(30, True))
+    run.cancel()
+    assert run.status is Status.RUNNING
+    receiver.resume()
+    assert (run.wait().status, balance(engine), engine.steps) == (Status.CANCELED, 100, [])
+
+
+def test_a_terminate_leaves_an_unanswered_update_in_doubt_and_an_operator_undoes_it(engine):
+    receiver = engine.start(account("ada"))
+    receiver.pause()
+    run = engine.start(purchase(30, True))
+    run.terminate()
+    receiver.resume()
+    assert (run.describe().in_doubt, balance(engine)) == (["withdraw"], 70)
+    run.undo().result()
+    assert balance(engine) == 100
+
+
+def test_a_signal_undoes_a_step_and_blocks_while_nobody_can_take_it(stored):
+    run = stored.start(booking(False))
+    assert "no workflow 'desk'" in run.describe().blocked
+    clerk = stored.start(desk(), id="desk")
+    run.retry()
+    assert (run.wait().status, clerk.result()) == (Status.FAILED, "A")
+
+
+def test_a_child_s_own_undo_signals_the_child_s_parent(engine):
+    run = engine.start(boss())
+    assert run.wait().status is Status.FAILED
+    assert [signal.name for signal in run.describe().signals] == ["note"]
+
+
+def test_updates_pass_between_runs_on_a_real_worker(embedded):
+    embedded.start(account("ada"))
+    runs = embedded.start_many([spend(10) for _ in range(11)])
+    replies = [run.result(seconds(60)) for run in runs]
+    assert set(replies) == {*range(0, 100, 10), "Refused in withdraw: Only 0 is left."}
