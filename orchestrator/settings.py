@@ -17,6 +17,7 @@ MEMORY = "memory://"
 DEFAULT_NAMESPACE = "orchestrator"
 _SCHEMA_NAME = re.compile(r"(?!pg_)[A-Za-z0-9_][A-Za-z0-9_-]{0,62}")
 _KEY = re.compile(r"[A-Za-z0-9_+/-]{43}=?")
+_URL_PREFIX = re.compile(r"/|/?[\w~-][\w.~-]*(/[\w~-][\w.~-]*)*/?", re.ASCII)
 _REDIS = ("redis://", "rediss://", "sentinel://", "redis+socket://")
 _USUAL_BROKERS = (MEMORY, *_REDIS, "amqp://", "amqps://", "pyamqp://")
 _OBJECT_STORES = ("s3://", "gs://", "az://", "abfs://", "abfss://", "file:///")
@@ -26,6 +27,10 @@ _PASSWORD = re.compile(r"(://[^:/@\s]{0,255}):\S{0,4096}@|([?&\s]\w*password=)[^
 def redact(text: str) -> str:
     """Return the text without the passwords of any URLs in it."""
     return _PASSWORD.sub(lambda found: f"{found[1]}:***@" if found[1] else f"{found[2]}***", text)
+
+
+def is_url_prefix(text: str) -> bool:
+    return len(text) <= 255 and bool(_URL_PREFIX.fullmatch(text))
 
 
 class Overrides(TypedDict, total=False):
@@ -42,6 +47,7 @@ class Overrides(TypedDict, total=False):
     celery_app: str | None
     log_format: str
     flower_url: str | None
+    url_prefix: str | None
     archive_after_days: float | None
     delete_after_days: float | None
 
@@ -62,6 +68,7 @@ class Settings:
     celery_app: str | None = None  # This is the "module:attribute" of an existing Celery app to join.
     log_format: str = "plain"
     flower_url: str | None = None  # The console links to this address.
+    url_prefix: str | None = None  # The API and the console are served under this path.
     archive_after_days: float | None = None
     delete_after_days: float | None = None
 
@@ -95,6 +102,8 @@ class Settings:
         _keys(self.encryption_keys)
         if self.flower_url:
             _scheme("flower_url", self.flower_url, ("http://", "https://"))
+        if self.url_prefix and not is_url_prefix(self.url_prefix):
+            raise _wrong("url_prefix", "must be a path such as /flows, of letters, digits, - _ . and ~")
         if not 1 <= self.lease_seconds < math.inf:
             raise _wrong("lease_seconds", "must be 1 or more")
         for name in ("grace_seconds", "archive_after_days", "delete_after_days"):

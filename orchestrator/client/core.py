@@ -22,6 +22,7 @@ from orchestrator.client.modules import load_celery_app, load_module
 from orchestrator.client.starts import StartOptions
 from orchestrator.model.commands import Command, StartRun
 from orchestrator.model.errors import DefinitionError
+from orchestrator.runtime.lifespan import Opener, check_lifespan
 from orchestrator.runtime.once import once
 from orchestrator.runtime.process import Runtime
 from orchestrator.settings import MEMORY, Overrides, Settings
@@ -38,6 +39,16 @@ ALONE = object()
 """In place of a connection: commit at once, even inside a framework's transaction, because the caller then waits."""
 
 
+def _is_news(what: str, own: object, other: object) -> bool:
+    if own and other and own != other:
+        raise DefinitionError(
+            f"Two engines here differ in their {what}, and a worker can follow only one. "
+            "Make one engine, and import it wherever it is needed.",
+            what,
+        )
+    return bool(other) and not own
+
+
 class EngineCore(process_hooks.ProcessAware):
     """The base of `Orchestrator`. Handles and the other parts of the client depend on this, and not on the verbs."""
 
@@ -52,6 +63,7 @@ class EngineCore(process_hooks.ProcessAware):
         eager: bool = False,
         celery: "Celery | None" = None,
         middleware: Sequence[Middleware] = (),
+        lifespan: Opener | None = None,
         **settings: Unpack[Overrides],
     ) -> None:
         """Load workflows from modules (by name, file or object). Nothing connects until it is needed.
@@ -59,10 +71,12 @@ class EngineCore(process_hooks.ProcessAware):
         `eager` runs everything in the calling thread, on a database in memory, for tests.
         `celery` is an existing app whose broker and workers are to be used.
         `middleware` wraps starts, signals and attempts. The first is the outermost.
+        `lifespan` opens `current().resources`, once in each process that runs tasks.
         """
         self.settings = Settings.load(**settings)
         self.registry = Registry()
-        self.middleware = check_middleware(middleware)
+        self.middleware, self._lifespan = check_middleware(middleware), check_lifespan(lifespan)
+        self._was_given = bool(middleware), lifespan is not None
         self._eager, self._own_database = eager, "database_url" in settings
         self._runtime: Runtime | None = None
         self._catalog: Catalog | None = None
@@ -82,7 +96,7 @@ class EngineCore(process_hooks.ProcessAware):
         self._binding  # noqa: B018 - its workers must know our task before they start
 
     def load(self, module: "str | ModuleType | Declared | EngineCore") -> None:
-        """Add definitions. An engine that is given, or that the module holds, also brings its middleware.
+        """Add definitions. An engine that is given, or that the module holds, brings its middleware and lifespan.
 
         That is how a command, which makes an engine of its own, comes to serve as the application's would.
         """
@@ -113,14 +127,23 @@ class EngineCore(process_hooks.ProcessAware):
         self.registry.add(other.registry.declared())
 
     def _take_extensions(self, other: "EngineCore") -> None:
-        if other.middleware and other.middleware != self.middleware:
-            if self.middleware:
-                raise DefinitionError(
-                    "Two engines here have different middleware, and a worker can use only one list. "
-                    "Give it to one engine, and import that engine wherever it is needed.",
-                    "middleware",
-                )
+        """What this engine was given itself stays."""
+        has_middleware, has_lifespan = self._was_given
+        if not has_middleware and _is_news("middleware", self.middleware, other.middleware):
             self._use_middleware(other.middleware)
+        if not has_lifespan and _is_news("lifespan", self.lifespan, other.lifespan):
+            self.lifespan = other.lifespan
+
+    @property
+    def lifespan(self) -> Opener | None:
+        """Setting it closes whatever the one before it has opened."""
+        return self._lifespan
+
+    @lifespan.setter
+    def lifespan(self, opener: Opener | None) -> None:
+        self._lifespan = check_lifespan(opener)
+        if self._runtime:
+            self._runtime.lifespan.use(opener)
 
     def _use_middleware(self, middleware: tuple[Middleware, ...]) -> None:
         self.middleware = middleware
@@ -154,6 +177,7 @@ class EngineCore(process_hooks.ProcessAware):
                 if self._runtime is None:
                     runtime = self._new_runtime()
                     runtime.chain.install(links_of((*self._outermost, *self.middleware)))
+                    runtime.lifespan.use(self._lifespan)
                     runtime.lender = self._lender(runtime)
                     self._runtime = runtime
         return self._runtime

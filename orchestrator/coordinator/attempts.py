@@ -14,6 +14,7 @@ from orchestrator.coordinator import (
     scripts,
     suspects,
     tags,
+    troubles,
     vouchers,
 )
 from orchestrator.coordinator.batch import Batch
@@ -73,7 +74,10 @@ def finish(batch: Batch, command: Finish) -> Finished:
     elif node.spec.kind is Kind.START and outcome.decision:
         decided = scripts.decide(batch, run, node, outcome.decision)
     else:
+        before = node.info.failure
         _record(batch, run, node, outcome)
+        if outcome.failure:
+            troubles.note(batch, run, node, outcome.failure, before, outcome.raised)
         if outcome.decision:
             decided = scripts.decide_ahead(batch, run, node, outcome.decision)
     return Finished(True, decided, claims.go_on(batch, command.claimant))
@@ -239,7 +243,9 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
     if voucher and voucher.claims is None:  # The handler still holds the interpreter, so it may yet take effect.
         stragglers.add(batch, run, node, voucher.until - batch.now)
     if voucher or (deadline is not None and node.due == deadline):
-        _err(batch, run, node, timed_out(timeout_of(node.spec) or 0))
+        failure = timed_out(timeout_of(node.spec) or 0)
+        _err(batch, run, node, failure)
+        troubles.note(batch, run, node, failure, None)
         return
     info.losses += 1
     failure = Failure("WorkerLost", f"Worker {info.worker} stopped renewing its lease (loss {info.losses}).")
@@ -248,6 +254,7 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
         message = f"Its worker was lost {info.suspicion} times. The task may be killing its process."
         suspects.forget(info)
         nodes.fail(batch, run, node, Failure("WorkerLost", message), in_doubt=True)
+        troubles.note(batch, run, node, failure, None)
     else:
         _try_again(batch, run, node)
 

@@ -344,6 +344,7 @@ class Outcome(Struct, frozen=True):
     pauses_key: bool = False  # The key of its rate is held for `retry_in` too.
     straggling: int = 0  # If the attempt has timed out but its handler still runs, it goes on under a lease this long.
     answers: Sequence[Answer] = ()
+    raised: object = None  # The exception behind the failure comes back to this process's log, and is never stored.
     tags: dict[str, Tag | None] | None = None  # A success changes these tags of its run.
 
 

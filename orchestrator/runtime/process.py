@@ -19,6 +19,7 @@ from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.commit.known_hooks import KnownHooks
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.events.watcher import Watcher
+from orchestrator.runtime.lifespan import Lifespan
 from orchestrator.runtime.maintenance.beat import Beat, Chore
 from orchestrator.runtime.maintenance.presence import Announcer, Offer
 from orchestrator.runtime.maintenance.reaper import SWEEP_SECONDS, Reaper
@@ -83,6 +84,7 @@ class Runtime:
             self.store, self.threads, mode.bus_url(settings), self._cluster_name, self._bus_source, is_cluster
         )
         self.meter = telemetry.Meter(self.store, self.threads)
+        self.lifespan = Lifespan(self.threads)
         self.workflow_log = WorkflowLog(self.threads)
         self.listeners: list[Listener] = [
             self._dispatch,
@@ -185,6 +187,7 @@ class Runtime:
             scripts.Scripts(self.store, self.clock, self.registry, self.threads, host),
             host,
             self.threads,
+            self.lifespan,
         )
 
     def new_worker(self, id: str, queues: frozenset[str] | None, host: "Host") -> "Worker":
@@ -258,6 +261,7 @@ class Runtime:
 
     def close(self) -> None:
         made: dict[str, Any] = vars(self)
+        self.lifespan.close()
         self.closing.close()
         self.committer.close()
         for name in ("relay", "broker", "meter", "watcher"):

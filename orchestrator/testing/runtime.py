@@ -38,6 +38,7 @@ class SandboxRuntime(EagerRuntime):
     ) -> None:
         super().__init__(settings, registry, app, joined=False, middleware=[post_office, recorder])
         self._post_office = post_office
+        self.lifespan.remedy = "Set workflows.resources to a stand-in, or workflows.lifespan to the engine's lifespan."
         self.published: list[Published] = []
         self.listeners.insert(0, self._observe)
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import datetime, timedelta
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast, overload
@@ -24,6 +24,7 @@ from orchestrator.model.commands import Started
 from orchestrator.model.errors import Invalid, RunFailed, StillRunning
 from orchestrator.model.spec import DEADLINE, ROOT, Kind
 from orchestrator.model.state import FINAL, Node, Run, State
+from orchestrator.runtime.lifespan import Opener
 from orchestrator.runtime.process import Runtime
 from orchestrator.settings import MEMORY
 from orchestrator.testing import sagas
@@ -54,6 +55,7 @@ class Sandbox(Orchestrator):
         *modules: str | ModuleType | Declared | EngineCore,
         database_url: str = "sqlite://",
         middleware: Sequence[Middleware] = (),
+        lifespan: Opener | None = None,
     ) -> None:
         nothing = ModuleType("nothing")
         super().__init__(
@@ -62,7 +64,8 @@ class Sandbox(Orchestrator):
         self.registry = self._stubs = StubbingRegistry()
         self._recorder = Recorder(self.registry, self._stubs.stubbed.__contains__)
         self._post_office = PostOffice()
-        self.middleware = check_middleware(middleware)
+        self.middleware, self.lifespan = check_middleware(middleware), lifespan
+        self._resources: Any = None
         self._served: WeakKeyDictionary[EngineCore, int] = WeakKeyDictionary()  # With each one's registry's revision.
         self._outer: list[Callable[[EngineCore], Runtime] | None] = []
         self._django: ShareConnections | None = None
@@ -115,7 +118,10 @@ class Sandbox(Orchestrator):
             self._offer_again()
 
     def _take_extensions(self, other: EngineCore) -> None:
-        """An application's factory may make many engines in one test. The first that has middleware supplies it."""
+        """An application's factory may make many engines in one test. The first that has middleware supplies it.
+
+        A lifespan opens real services, so only the test itself may ask for it.
+        """
         if not self.middleware:
             self._use_middleware(other.middleware)
 
@@ -203,6 +209,15 @@ class Sandbox(Orchestrator):
     def mend(self) -> None:
         """Undo every `fail`."""
         self._recorder.injections.clear()
+
+    @property
+    def resources(self) -> Any:
+        """Set it, and tasks get that as `current().resources`."""
+        return self._resources
+
+    @resources.setter
+    def resources(self, resources: Any) -> None:
+        self._resources, self.lifespan = resources, lambda: nullcontext(resources)
 
     def replay_every_yield(self) -> None:
         """Keep no script in memory, as if the worker restarted at each yield. It exposes nondeterministic code."""

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from flask import Blueprint, Flask, g, redirect, url_for
 from werkzeug import Response
@@ -11,7 +12,10 @@ from orchestrator.client.engine import Orchestrator
 from orchestrator.model.errors import DefinitionError
 from orchestrator_web import console
 from orchestrator_web.api import fleet, metrics, operations, reference, runs, schedules, search, signals, starts
-from orchestrator_web.http import guard, problems, tracing
+from orchestrator_web.http import guard, prefix, problems, tracing
+
+if TYPE_CHECKING:
+    from orchestrator_web.asgi import AsgiApplication
 
 PARTS = [
     starts.routes,
@@ -61,7 +65,17 @@ def create_app(engine: Orchestrator, routes: Iterable[Blueprint] | None = None, 
         app.register_blueprint(own)
     if api:
         app.add_url_rule("/", view_func=_to_console)  # It comes last, so that a user's own route wins.
+    app.wsgi_app = prefix.under_prefix(app.wsgi_app, engine.settings.url_prefix)  # type: ignore[method-assign,assignment]
     return app
+
+
+def create_asgi_app(
+    engine: Orchestrator, routes: Iterable[Blueprint] | None = None, *, api: bool = True
+) -> "AsgiApplication":
+    """The same app for FastAPI, Starlette or another ASGI framework, as in `app.mount("/flows", ...)`."""
+    from orchestrator_web import asgi
+
+    return asgi.from_wsgi(create_app(engine, routes, api=api))
 
 
 @guard.public

@@ -113,13 +113,21 @@ def serve(
     """Serve until Ctrl-C or SIGTERM, beside the worker that `work` runs. Hints may hold {curl} and {url}."""
     from orchestrator_web import server
     from orchestrator_web.app import create_app
+    from orchestrator_web.http.prefix import normal
 
     if work:
         upgrade_own_file(engine)
     app = create_app(engine, api=api)
     with server.listen(host, port, engine.settings.token) as listener, _stop_signal() as stop, work or nullcontext():
         with server.serving(app, listener):
-            _greet(engine, command, server.url_of(listener), hints, api, bool(work))
+            _greet(
+                engine,
+                command,
+                server.url_of(listener) + normal(engine.settings.url_prefix or ""),
+                hints,
+                api,
+                bool(work),
+            )
             stop.wait()
         if work:
             grace = engine.settings.grace_seconds

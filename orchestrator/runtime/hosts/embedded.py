@@ -49,6 +49,10 @@ def running(
     service, beat = binding.service, runtime.new_beat()
     consumer = binding.consumer
     assert service and consumer
+    if runtime.lifespan.is_pending and (error := service.worker.executor.open_lifespan()):
+        consumer.close()
+        _stop(runtime, binding)
+        raise error
     thread = runtime.threads.start("consumer", controller.start)
     try:
         ready.wait(READY_SECONDS)  # A broker that is down must not hold the caller up.
@@ -65,6 +69,11 @@ def running(
         beat.stop()
         if service.drain():
             thread.join(READY_SECONDS)
-        runtime.has_worker = False
-        service.stop()
-        binding.service = binding.consumer = None
+        _stop(runtime, binding)
+
+
+def _stop(runtime: Runtime, binding: Binding) -> None:
+    assert binding.service
+    runtime.has_worker = False
+    binding.service.stop()
+    binding.service = binding.consumer = None

@@ -73,6 +73,7 @@ class Service:
         self._receivers = [
             (signals.worker_ready, self._on_ready, None),
             (signals.worker_shutting_down, self._on_shutting_down, controller.hostname),
+            (signals.worker_process_init, self._open_early, None),
             (signals.worker_process_shutdown, self._on_child_shutdown, None),
             (signals.worker_shutdown, self._on_shutdown, controller),
         ]
@@ -81,6 +82,13 @@ class Service:
 
     def _on_ready(self, **_: object) -> None:
         self.announcer.start()
+        if self.pool != "prefork":
+            self._open_early()
+
+    def _open_early(self, **_: object) -> None:
+        """Celery ends a child that takes long to start, so the lifespan is opened beside that."""
+        if self._runtime().lifespan.is_pending:
+            self._runtime().threads.start("start of the worker", lambda: self.worker)
 
     def _on_shutting_down(self, **_: object) -> None:
         self.begin_stop()
@@ -123,6 +131,9 @@ class Service:
             allow_multiprocessing(self._main_process)
             runtime.threads.loop("stop watcher", self._finish_if_stopping, STOP_POLL_SECONDS).poke()
             runtime.threads.loop("report to the pool's parent", self._report_problems, REPORT_SECONDS).poke()
+        # Nothing is claimed meanwhile, so that a slow lifespan uses up no task's timeout.
+        if not (self.embedded or self._stopping[0]) and (error := worker.executor.open_lifespan()):
+            log.error("The lifespan could not be opened. Tasks are blocked until it can.", exc_info=error)
         return worker
 
     def _report_problems(self) -> None:

@@ -1,32 +1,81 @@
-"""Logs the lines of graphs' log steps. Log handlers are user code, so they never run on the thread that commits."""
+"""Logs what commits have to say: graphs' log steps, and steps that have failed for good or are blocked.
+
+Log handlers are user code, so they never run on the thread that commits.
+"""
 
 import logging
 from collections import deque
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from functools import partial
+from typing import NamedTuple
 
 from orchestrator.authoring.run_context import load_context
 from orchestrator.model import envelopes
-from orchestrator.model.commits import Commit, LineLogged
+from orchestrator.model.commits import Commit, LineLogged, StepGaveUp
 from orchestrator.runtime.threads import Threads
 
 log = logging.getLogger("orchestrator.workflow")
+error_log = logging.getLogger("orchestrator.errors")
 
 MOST_WAITING = 100_000  # If a handler hangs, the oldest lines are dropped. The runs' histories still have them.
 
 
+class Raised(NamedTuple):
+    """An exception, with the context variables in which an error tracker keeps its tags and breadcrumbs."""
+
+    error: BaseException
+    variables: Context
+
+    @classmethod
+    def here(cls, error: BaseException) -> "Raised":
+        return cls(error, copy_context())
+
+
 class WorkflowLog:
     def __init__(self, threads: Threads) -> None:
-        self._waiting: deque[tuple[str, str | None, str]] = deque(maxlen=MOST_WAITING)
+        self._waiting: deque[Callable[[], None]] = deque(maxlen=MOST_WAITING)
         self._loop = threads.loop("logging of workflows' lines", self.flush)
 
     def committed(self, commit: Commit) -> None:
         for activity in commit.activity:
             if type(activity) is LineLogged:
-                self._waiting.append((activity.run.workflow_id, activity.run.info.context, activity.text))
-                self._loop.poke()
+                run = activity.run
+                self._put(partial(_log_line, run.workflow_id, run.info.context, activity.text))
+            elif type(activity) is StepGaveUp:
+                self._put(partial(_log_error, activity))
+
+    def _put(self, write: Callable[[], None]) -> None:
+        self._waiting.append(write)
+        self._loop.poke()
 
     def flush(self) -> bool:
         while self._waiting:
-            workflow_id, context, line = self._waiting.popleft()
-            known = load_context(None if envelopes.has_sealed(context or "") else context)
-            log.info("%s", envelopes.masked(line), extra={"workflow_id": workflow_id, "run_context": known})
+            self._waiting.popleft()()
         return False
+
+
+def _known(context: str | None) -> dict[str, object]:
+    return load_context(None if envelopes.has_sealed(context or "") else context)
+
+
+def _log_line(workflow_id: str, context: str | None, line: str) -> None:
+    log.info("%s", envelopes.masked(line), extra={"workflow_id": workflow_id, "run_context": _known(context)})
+
+
+def _log_error(step: StepGaveUp) -> None:
+    """It reads only what never changes in a run. The message has no arguments, so trackers group by the step."""
+    run = step.run
+    where = {
+        "workflow": run.workflow,
+        "workflow_id": run.workflow_id,
+        "run_id": run.id,
+        "node": step.node,
+        "attempt": step.attempt or None,
+        "run_context": _known(run.info.context),
+    }
+    message = f"{step.action} {'is blocked by' if step.is_blocked else 'has failed for good with'} {step.error_type}."
+    if isinstance(step.raised, Raised):
+        step.raised.variables.run(error_log.error, message, exc_info=step.raised.error, extra=where)
+    else:
+        error_log.error(message, extra=where)

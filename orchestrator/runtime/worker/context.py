@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from orchestrator.authoring.registry import Registry
     from orchestrator.authoring.signals import Signal
     from orchestrator.authoring.steps import Step
+    from orchestrator.runtime.lifespan import Lifespan
 
 T = TypeVar("T")
 
@@ -49,6 +50,7 @@ class Services:
     renew: Callable[["Context", str], None]  # It renews the lease, and stores a progress event with that.
     chunks: Chunks | None = None
     now: Callable[[], int] = int
+    lifespan: "Lifespan | None" = None
 
 
 @dataclass
@@ -191,6 +193,12 @@ class Context:
     def tags(self) -> Mapping[str, Tag]:
         """A copy of the run's tags, as they were when the attempt began."""
         return dict(self.claim.tags)
+
+    @property
+    def resources(self) -> Any:
+        """What the engine's `lifespan` has yielded in this process."""
+        assert self._services.lifespan
+        return self._services.lifespan.resources()
 
     @property
     def last_progress(self) -> Any:

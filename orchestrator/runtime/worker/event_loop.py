@@ -37,7 +37,7 @@ class NotBegun(BaseException):
 class _AttemptTask(asyncio.Task[None]):
     """Another attempt cannot cancel it, as code that cleans up with `asyncio.all_tasks()` would."""
 
-    attempt: Context
+    attempt: Context | None = None
     was_interrupted = False
 
     def cancel(self, msg: Any = None) -> bool:
@@ -56,6 +56,7 @@ class EventLoop:
         self._tasks: dict[Context, _AttemptTask] = {}
         self._makers: weakref.WeakKeyDictionary[asyncio.Task[Any], str] = weakref.WeakKeyDictionary()
         self._launched: deque[tuple[Context, Coroutine[Any, Any, Any], Future[Any], contextvars.Context]] = deque()
+        self._spawned: _AttemptTask | None = None  # The loop holds its tasks weakly.
         self._is_woken = False
         self._missed_pings, self._pinged_at = 0, 0.0
         self._trouble = threads.trouble("The event loop of async tasks")
@@ -81,6 +82,15 @@ class EventLoop:
         context.on_give_up = partial(self._cancel, context, ended)
         self._launched.append((context, coroutine, ended, contextvars.copy_context()))
         return ended
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        """Start a coroutine that belongs to no attempt, and that no attempt can cancel."""
+        loop = self._loop or self._start()
+
+        def begin() -> None:
+            self._spawned = _AttemptTask(coroutine, loop=loop)
+
+        loop.call_soon_threadsafe(begin, context=contextvars.Context())
 
     def wake(self) -> None:
         """One call into the loop begins all that has been launched by then."""
@@ -180,7 +190,8 @@ class EventLoop:
 
     def _blocker(self, loop: asyncio.AbstractEventLoop) -> str:
         task = asyncio.current_task(loop)
-        name = task.attempt.claim.action if isinstance(task, _AttemptTask) else task and self._makers.get(task)
+        attempt = task.attempt if isinstance(task, _AttemptTask) else None
+        name = attempt.claim.action if attempt else task and self._makers.get(task)
         who = f"The task {name}" if name else "A callback"
         frame = sys._current_frames().get(self._thread.ident or 0) if self._thread else None
         stack = traceback.extract_stack(frame) if frame else []

@@ -18,6 +18,8 @@ from orchestrator.model.failure import Failure, storable
 from orchestrator.model.spec import FIXER, READER, ROOT, Kind
 from orchestrator.runtime.celery.adopted import AdoptedCall
 from orchestrator.runtime.commit.committer import Committer
+from orchestrator.runtime.lifespan import Lifespan
+from orchestrator.runtime.observability.workflow_log import Raised
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker import fixer, reader
 from orchestrator.runtime.worker.async_context import AsyncContext, Ending
@@ -43,7 +45,9 @@ class Executor:
         scripts: Scripts,
         host: Host,
         threads: Threads,
+        lifespan: Lifespan | None = None,
     ) -> None:
+        self.lifespan = lifespan or Lifespan(threads)
         self.large = scripts.large = committer.large
         self._registry, self._committer, self._host = registry, committer, host
         self._handlers, self._transactions, self._threads = handlers, transactions, threads
@@ -72,6 +76,12 @@ class Executor:
             return Executed(reader.answers(attempt, self.large.open))
         if attempt.seq == FIXER:
             return Executed(fixer.results(self._registry.workflows[attempt.workflow], attempt))
+        if self.lifespan.is_pending and attempt.kind is not Kind.START and (refusal := self.open_lifespan()):
+            failure = Failure.of(refusal)
+            failure = replace(
+                failure, message=storable(f"The worker's lifespan could not be opened. {failure.message}")
+            )
+            return Executed(Outcome(Verdict.BLOCKED, failure=failure, raised=Raised.here(refusal)))
         if attempt.kind is Kind.TASK:
             call = self._task(context)
         elif attempt.kind is Kind.START:
@@ -82,6 +92,9 @@ class Executor:
             return Executed(call)
         executed = Executed(call()) if attempt.timeout is None else self.timeouts.run(context, attempt.timeout, call)
         return self.conclude(context, executed) if attempt.script or context.timeout_failure else executed
+
+    def open_lifespan(self) -> BaseException | None:
+        return self.lifespan.open(self.event_loop.spawn)
 
     def conclude(self, context: Context, executed: Executed) -> Executed:
         """Do what follows the end of a handler, and comes before the commit."""
@@ -113,7 +126,8 @@ class Executor:
                 raise
             # No deploy can mend a bad input. An input that the code once accepted waits for code that accepts it.
             refused = attempt.unchecked or isinstance(error.__cause__, Fail)
-            return Executed(Outcome(Verdict.FAILED if refused else Verdict.BLOCKED, failure=Failure.of(error)))
+            verdict = Verdict.FAILED if refused else Verdict.BLOCKED
+            return Executed(Outcome(verdict, failure=Failure.of(error), raised=Raised.here(error)))
         return self.scripts.decide(workflow, attempt, view)
 
     def _side_effect(self, context: Context) -> Callable[[], Outcome] | Outcome:
@@ -136,7 +150,7 @@ class Executor:
             if self._host.lets_through(error):
                 raise
             failure = Failure("Unfit", storable(str(error))) if isinstance(error, Invalid) else Failure.of(error)
-            return Outcome(Verdict.BLOCKED, failure=failure)
+            return Outcome(Verdict.BLOCKED, failure=failure, raised=Raised.here(error))
         if values is None:
             return RELEASED
         if context.is_async:
@@ -180,6 +194,7 @@ class Executor:
         return _unless_unfit(task, outcome)
 
     def close(self) -> None:
+        self.lifespan.close()
         self._handlers.close()
         self._transactions.close()
         self.scripts.close()
@@ -191,5 +206,5 @@ def _resumes_script(attempt: Attempt) -> bool:
 
 def _unless_unfit(task: Task[..., Any], outcome: Outcome) -> Outcome:
     if outcome.failure and outcome.verdict is Verdict.ERRED and task.parameters.lacked_an_argument(outcome.failure):
-        return Outcome(Verdict.BLOCKED, failure=Failure("Unfit", outcome.failure.message))
+        return Outcome(Verdict.BLOCKED, failure=Failure("Unfit", outcome.failure.message), raised=outcome.raised)
     return outcome

@@ -12,6 +12,7 @@ from orchestrator.model.commands import Outcome, Verdict
 from orchestrator.model.errors import Invalid
 from orchestrator.model.failure import Failure
 from orchestrator.runtime.chain import Chain
+from orchestrator.runtime.observability.workflow_log import Raised
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker import outcomes
 from orchestrator.runtime.worker.async_context import Ending
@@ -82,7 +83,7 @@ class Handlers:
             if self._host.lets_through(error):
                 raise
             failure = Failure(type(error).__name__, str(error)) if isinstance(error, Invalid) else Failure.of(error)
-            return Outcome(Verdict.UNSTORABLE, failure=failure)
+            return Outcome(Verdict.UNSTORABLE, failure=failure, raised=Raised.here(error))
         return Outcome(Verdict.SUCCEEDED, output, None, context.effects, context.messages)
 
     def _to_its_end(self, call: Callable[[], Any], context: Context) -> Any:

@@ -12,6 +12,7 @@ from orchestrator.model.endings import RetryAfter
 from orchestrator.model.errors import Fail, Skip
 from orchestrator.model.failure import Failure, storable
 from orchestrator.model.spec import Kind
+from orchestrator.runtime.observability.workflow_log import Raised
 from orchestrator.runtime.worker.context import Context
 from orchestrator.runtime.worker.suspended import Suspended
 
@@ -43,10 +44,11 @@ def of_error(error: BaseException) -> Outcome:
         return Outcome(Verdict.POSTPONED, retry_in=delay, pauses_key=any(member.pause_key for member in postponed))
     failure, refusals = Failure.of(error), [member for member in members if isinstance(member, Fail)]
     if not refusals:
-        return Outcome(Verdict.ERRED, failure=failure)
+        return Outcome(Verdict.ERRED, failure=failure, raised=Raised.here(error))
     if refusals[0] is not error:
         failure = replace(Failure.of(refusals[0]), traceback=failure.traceback)
-    return Outcome(Verdict.FAILED if len(refusals) == len(members) else Verdict.UNSTORABLE, failure=failure)
+    verdict = Verdict.FAILED if len(refusals) == len(members) else Verdict.UNSTORABLE
+    return Outcome(verdict, failure=failure, raised=Raised.here(error))
 
 
 def handed_out(context: Context) -> Outcome:

@@ -23,6 +23,7 @@ from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, ClosureSpec, Kind, StartSpec, TaskSpec
 from orchestrator.model.state import Node, NodeInfo, State
 from orchestrator.runtime.clock import Clock
+from orchestrator.runtime.observability.workflow_log import Raised
 from orchestrator.runtime.payloads.large import LargePayloads
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker.hand import FollowUp
@@ -240,4 +241,4 @@ def _blocked(error: BaseException) -> Outcome:
     failure = Failure("Mismatch", str(error)) if isinstance(error, Mismatch) else Failure.of(error)
     if isinstance(error, TypeError) and str(error) in _YIELD_FROM_REMEDIES:
         failure = replace(failure, message=f"{error}. {_YIELD_FROM_REMEDIES[str(error)]}")
-    return Outcome(Verdict.BLOCKED, failure=failure)
+    return Outcome(Verdict.BLOCKED, failure=failure, raised=Raised.here(error))

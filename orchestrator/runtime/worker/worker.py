@@ -94,7 +94,9 @@ class Worker:
             self._pace.trusted_share,
             store.due_work.stopping_runs,
         )
-        self._services = Services(registry, store.runs.children, self.leases.renew, chunks=chunks, now=clock.now)
+        self._services = Services(
+            registry, store.runs.children, self.leases.renew, chunks=chunks, now=clock.now, lifespan=executor.lifespan
+        )
         self._calm_until = 0.0
         self._async_names = registry.async_tasks
         self._loop_tasks = LoopTasks(registry, executor.transactions_need_a_thread)

@@ -2,8 +2,18 @@
 
 from importlib.resources import files
 from typing import Any
+from urllib.parse import quote
 
-from flask import Blueprint, Response, current_app, jsonify, make_response, render_template, send_from_directory
+from flask import (
+    Blueprint,
+    Response,
+    current_app,
+    jsonify,
+    make_response,
+    render_template,
+    request,
+    send_from_directory,
+)
 
 from orchestrator_web.endpoints import engine
 from orchestrator_web.http import problems
@@ -18,7 +28,8 @@ routes = Blueprint("reference", __name__, template_folder="templates")
 def openapi() -> Response:
     if "orchestrator.openapi" not in current_app.extensions:
         current_app.extensions["orchestrator.openapi"] = _document()
-    return jsonify(current_app.extensions["orchestrator.openapi"])
+    servers = {"servers": [{"url": quote(request.script_root)}]} if request.script_root else {}
+    return jsonify(current_app.extensions["orchestrator.openapi"] | servers)
 
 
 @routes.get("/docs")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Generator
+from contextlib import closing
 
 from flask import Response, request
 
@@ -12,6 +13,8 @@ from orchestrator_web.endpoints import engine
 from orchestrator_web.http import long_requests
 
 CHANGED = "data: changed\n\n"
+ASK_AGAIN = "event: again\ndata:\n\n"
+GUEST_SECONDS = 5
 ONE_RUN_PAUSE = 0.15
 ALL_RUNS_PAUSE = 1.0
 
@@ -19,9 +22,22 @@ ALL_RUNS_PAUSE = 1.0
 def stream() -> Response:
     """Stream the changes of one run since the version `seen`. If no workflow is named, stream those of all runs."""
     if "workflow" not in request.args:
-        return long_requests.event_stream(_of_all(engine()))
-    handle = engine().run(request.args["workflow"], request.args.get("run"))
-    return long_requests.event_stream(_of_one(engine(), handle, request.args.get("seen", 0, int)))
+        frames = _of_all(engine())
+    else:
+        handle = engine().run(request.args["workflow"], request.args.get("run"))
+        frames = _of_one(engine(), handle, request.args.get("seen", 0, int))
+    return long_requests.event_stream(frames if long_requests.is_on_own_server() else _for_a_while(frames))
+
+
+def _for_a_while(frames: Generator[str | None, None, None]) -> Generator[str | None, None, None]:
+    """Have the page ask again now and then, so that an open console does not keep a host's server from stopping."""
+    end = time.monotonic() + GUEST_SECONDS
+    with closing(frames):
+        for frame in frames:
+            yield frame
+            if time.monotonic() > end:
+                break
+    yield ASK_AGAIN
 
 
 def _of_all(engine: Orchestrator) -> Generator[str | None, None, None]:

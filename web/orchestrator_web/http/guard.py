@@ -53,7 +53,8 @@ def check(engine: Orchestrator) -> None:
         return
     if token:
         raise Unauthorized(
-            "Send the server's ORCHESTRATOR_TOKEN as 'Authorization: Bearer TOKEN', or sign in at /ui.",
+            "Send the server's ORCHESTRATOR_TOKEN as 'Authorization: Bearer TOKEN', "
+            f"or sign in at {request.script_root}/ui.",
             www_authenticate=WWWAuthenticate("Bearer", {"realm": "orchestrator"}),
         )
     raise Forbidden(
@@ -77,12 +78,19 @@ def sign_in(engine: Orchestrator, response: Response, given: str) -> bool:
         return False
     session = _signer(token).sign("operator").decode()
     secure = request.is_secure or request.headers.get("Origin", "").startswith("https://")
-    response.set_cookie(COOKIE, session, max_age=SESSION, httponly=True, samesite="Lax", secure=secure)
+    response.set_cookie(
+        COOKIE, session, max_age=SESSION, path=_cookie_path(), httponly=True, samesite="Lax", secure=secure
+    )
     return True
 
 
 def sign_out(response: Response) -> None:
-    response.delete_cookie(COOKIE)
+    response.delete_cookie(COOKIE, path=_cookie_path())
+
+
+def _cookie_path() -> str:
+    """The host's other apps, and other clusters' consoles, do not get the cookie."""
+    return request.root_path + request.path.rpartition("/ui/")[0] + "/"
 
 
 def _refuse_other_sites() -> None:

@@ -15,6 +15,8 @@ LOOK_UP_SECONDS = 1.0
 """How long a wait may go without asking whether anyone still wants its answer."""
 KEEP_ALIVE_SECONDS = 10.0
 ENVIRON_KEY = "orchestrator.long_requests"
+HUNG_UP_KEY = "waitress.client_disconnected"
+"""A server that can tell whether the client has gone puts a function for that under this key."""
 
 
 class Limiter:
@@ -52,7 +54,7 @@ class Slot:
         self._limiter: Limiter = request.environ.get(ENVIRON_KEY) or current_app.extensions.setdefault(
             ENVIRON_KEY, Limiter()
         )
-        self._hung_up: Callable[[], bool] = request.environ.get("waitress.client_disconnected", bool)
+        self._hung_up: Callable[[], bool] = request.environ.get(HUNG_UP_KEY, bool)
         self._limiter.enter()
 
     @property
@@ -61,6 +63,11 @@ class Slot:
 
     def close(self) -> None:
         self._limiter.leave()
+
+
+def is_on_own_server() -> bool:
+    """Only our own server ends long requests when it stops. Others wait for them."""
+    return ENVIRON_KEY in request.environ
 
 
 def long_poll(seconds: float, done: Callable[[float], object]) -> None:

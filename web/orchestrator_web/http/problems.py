@@ -94,6 +94,8 @@ def detail_of(error: Exception) -> str:
         methods = " or ".join(sorted(set(error.valid_methods or ()) - {"HEAD", "OPTIONS"}))
         return f"{request.path} takes {methods}, not {request.method}."
     if error is request.routing_exception:
-        return f"Nothing is served at {request.path}. /docs lists the endpoints."
+        return (
+            f"Nothing is served at {request.script_root}{request.path}. {request.script_root}/docs lists the endpoints."
+        )
     text = error.description or "" if isinstance(error, HTTPException) else str(error)
     return redact(text[:MAX_TEXT])

@@ -79,6 +79,11 @@ function watch() {
   if (source && !stream) {
     stream = Object.assign(new EventSource(address), { source, onmessage: changed });
     stream.onopen = () => connection.className === "lost" && changed();
+    stream.addEventListener("again", () => {
+      stream.close();
+      stream = null;
+      watch();
+    });
     stream.onerror = () => request || retry();
   }
   report(address ? "on" : "", address ? "Live" : "");
