@@ -80,17 +80,17 @@ def test_the_console_and_the_reference_work_in_a_browser(host, page, tmp_path, m
 
 def test_mounted_in_fastapi_it_reads_a_chunked_body_and_lets_go_of_streams_that_clients_leave(tmp_path, monkeypatch):
     monkeypatch.setattr(long_requests, "MAX_WAITS", 12)
-    with Orchestrator(flows, database_url=f"sqlite:///{tmp_path}/flows.db") as engine, in_fastapi(engine) as address:
-        with httpx.Client(base_url=address, trust_env=False, timeout=30) as http:
-            started = http.post("/trigger-workflow", content=iter([b'{"workflowType": "review",', b'"id": "one"}']))
-            assert started.headers["Location"] == f"{PREFIX}/workflows/one"
+    engine = Orchestrator(flows, database_url=f"sqlite:///{tmp_path}/flows.db")
+    with engine, in_fastapi(engine) as address, httpx.Client(base_url=address, trust_env=False, timeout=30) as http:
+        started = http.post("/trigger-workflow", content=iter([b'{"workflowType": "review",', b'"id": "one"}']))
+        assert started.headers["Location"] == f"{PREFIX}/workflows/one"
 
-            def watch():
-                return http.send(http.build_request("GET", "/workflows/one/events"), stream=True)
+        def watch():
+            return http.send(http.build_request("GET", "/workflows/one/events"), stream=True)
 
-            streams = [watch() for _ in range(12)]
-            assert [stream.status_code for stream in streams] == [200] * 12
-            assert http.get("/workflows/one").status_code == 200
+        streams = [watch() for _ in range(12)]
+        assert [stream.status_code for stream in streams] == [200] * 12
+        assert http.get("/workflows/one").status_code == 200
     # The server has stopped, which it does only once every stream has ended.
 
 
