@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 from orchestrator.authoring.payloads.codec import ANY, Codec
 from orchestrator.authoring.steps import Step
 from orchestrator.client import starts, updates
-from orchestrator.client.core import EngineCore
 from orchestrator.client.filters import Filters, Verb
 from orchestrator.client.handle import RunHandle
 from orchestrator.client.starts import StartOptions
+from orchestrator.client.task_tokens import TaskTokens
 from orchestrator.model.bounds import check_name
 from orchestrator.model.commands import Started, StartRun
 from orchestrator.model.state import Status
@@ -40,7 +40,7 @@ def _with_update(run: RunHandle[R], command: StartRun, options: StartOptions) ->
     return run
 
 
-class Orchestrator(EngineCore):
+class Orchestrator(TaskTokens):
     """Starts, finds and operates on runs. `EngineCore` has its constructor and its life cycle."""
 
     @cached_property

@@ -3,7 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from orchestrator.coordinator import advance, attempts, claims, hooks, operations, secrecy, starts, tags, timers
+from orchestrator.coordinator import (
+    advance,
+    attempts,
+    claims,
+    hooks,
+    operations,
+    reports,
+    secrecy,
+    starts,
+    tags,
+    timers,
+)
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt_verbs
 from orchestrator.model import commands
@@ -28,6 +39,7 @@ _RULES: dict[type, Callable[[Batch, Any], Any]] = {
     commands.DismissDoubt: doubt_verbs.dismiss,
     commands.Claim: claims.claim,
     commands.Finish: attempts.finish,
+    commands.Report: reports.report,
     commands.Renew: attempts.renew,
     commands.FixArguments: attempts.fix_arguments,
     commands.Wake: timers.wake,

@@ -1,6 +1,6 @@
 """What happens when a node's time comes: a timer, a backoff, a timeout or the end of a lease."""
 
-from orchestrator.coordinator import advance, attempts, claims, nodes, runs, sends, signals
+from orchestrator.coordinator import advance, attempts, claims, handed_out, nodes, reports, runs, sends, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.limits import concurrency, debounce, rates
 from orchestrator.coordinator.sagas import stragglers
@@ -82,6 +82,8 @@ def _fire(batch: Batch, run: Run, node: Node) -> None:
     kind = node.spec.kind
     if node.state is State.RUNNING:
         attempts.expire(batch, run, node)
+    elif handed_out.is_out(node):
+        reports.time_out(batch, run, node)
     elif node.seq == FOLLOW_UP:
         follow_up(batch, run, node)
     elif node.state is State.THROTTLED:

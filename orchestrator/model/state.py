@@ -349,6 +349,7 @@ class Run:
 class KeyInfo(Struct, omit_defaults=True):
     next: int = 0  # For a limit, this is the last place in line. For a rate, it is the next start that is allowed.
     booked: int = 0
+    paused_until: int = 0  # A task has asked that nothing start under this rate before then.
     arrived: int = 0  # The latest node joined a rate's line at this time.
     run_id: str | None = None  # A debounce key is delaying this run, or a start with this key joined it.
     stalled: dict[str, str] = {}

@@ -31,6 +31,10 @@ class AsyncOrchestrator(GivesHandles):
     start_by_name = with_handle(on_loop(Orchestrator.start_by_name))
     start_graph = with_handle(on_loop(Orchestrator.start_graph))
 
+    complete_task = on_loop(Orchestrator.complete_task)
+    fail_task = on_loop(Orchestrator.fail_task)
+    heartbeat_task = on_loop(Orchestrator.heartbeat_task)
+
     list = on_thread(Orchestrator.list)
     count = on_thread(Orchestrator.count)
     counts_by_status = on_thread(Orchestrator.counts_by_status)

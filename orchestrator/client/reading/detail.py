@@ -16,12 +16,14 @@ from orchestrator.client.views.detail import (
     SignalView,
     TimerView,
 )
+from orchestrator.coordinator import handed_out
 from orchestrator.coordinator.runs import first_run_id
 from orchestrator.coordinator.signals import unconsumed
 from orchestrator.model import documents, envelopes
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ROOT, ClaimedSpec, ConditionSpec, GateSpec, Kind, OnClose, TimerSpec, timeout_of
 from orchestrator.model.state import FINAL, TIMER_WAITLIST, Node, Run, State, Status, StoredSignal
+from orchestrator.model.tokens import TaskToken
 from orchestrator.store.reads.record import OMITTED, Record
 
 FIRST_NODES = 1000
@@ -75,7 +77,7 @@ def describe(reader: RunReader) -> RunDetail:
         activities=[_activity(excerpt, node) for node in work],
         timers=[timer for node in begun if (timer := _timer(node))],
         execution_timeouts=ExecutionTimeouts(workflow_run_timeout=to_duration(timeout_of(root.spec))),
-        pending_activities=[_pending_activity(node) for node in work if node.state not in FINAL],
+        pending_activities=[_pending_activity(run, node) for node in work if node.state not in FINAL],
         pending_children=[_pending_child(excerpt, child) for child in children[:MOST_CHILDREN]],
         pending_workflow_task=_workflow_task(root),
         may_have_run=effects.may_have_run(),
@@ -184,22 +186,23 @@ def _last_failure(node: Node) -> Failure | None:
     return node.info.failure or (node.info.errors[-1].failure if node.info.errors else None)
 
 
-def _pending_activity(node: Node) -> PendingActivity:
+def _pending_activity(run: Run, node: Node) -> PendingActivity:
     spec, info = node.spec, node.info
     assert isinstance(spec, ClaimedSpec)
-    running = node.state is State.RUNNING
+    running, is_out = node.state is State.RUNNING, handed_out.is_out(node)
     return PendingActivity(
         node=spec.name,
         type=spec.action,
         task_queue=spec.queue,
-        state=activity_state(node.state, None),
+        state=activity_state(State.RUNNING if is_out else node.state, None),
         node_state=node.state,
-        attempt=info.attempt + (not running),
+        attempt=info.attempt + (not (running or is_out)),
         max_attempts=None if spec.retry.own else spec.retry.attempts or None,
         last_failure=failure_view(_last_failure(node)),
         scheduled_time=to_time(info.scheduled_at),
         last_started_time=to_time(info.started_at),
-        next_attempt_time=to_time(node.due) if node.waitlist == TIMER_WAITLIST else None,
+        next_attempt_time=to_time(node.due) if node.waitlist == TIMER_WAITLIST and not is_out else None,
+        token=str(TaskToken(run.id, node.seq, info.failures)) if is_out else None,
         worker=info.worker if running else None,
         progress=documents.parse(info.progress or "null"),
     )

@@ -29,7 +29,7 @@ def within_rate(batch: Batch, run: Run, node: Node) -> bool:
     info, now = key_state.info, batch.now
     if info.run_id and info.booked > now + LONG_LINE and not concurrency.is_throttled(batch, info.run_id):
         info.booked = 0  # The last node in line was canceled, and unused bookings must not keep new work waiting.
-    if now >= info.next - slack and (node.info.booked or now >= info.booked):
+    if now >= max(info.next - slack, info.paused_until) and (node.info.booked or now >= info.booked):
         info.next = max(info.next, now) + spacing
         node.info.booked, node.info.booking = False, None
         return True
@@ -43,6 +43,14 @@ def within_rate(batch: Batch, run: Run, node: Node) -> bool:
         node.info.booking = Booking(key, info.arrived)
     _wait(batch, run, node, place)
     return False
+
+
+def pause(batch: Batch, run: Run, node: Node, until: int) -> None:
+    """Let nothing start under the node's key until then. A node whose booked time comes sooner books another."""
+    if rate := node.spec.rate:
+        key_state = batch.key_state(f"rate/{node.info.rate_key or concurrency.key_for(batch, run, node, rate)}")
+        key_state.info.paused_until, key_state.changed = max(key_state.info.paused_until, until), True
+        key_state.info.next = max(key_state.info.next, until)
 
 
 def _wait(batch: Batch, run: Run, node: Node, until: int | None) -> None:
