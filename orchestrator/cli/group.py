@@ -64,6 +64,7 @@ SECTIONS = {
         "web": Listed(None, "Serve the HTTP API and the console."),
         "flower": Listed("flower:flower", "Serve Flower, Celery's monitor, on loopback."),
         "db": Listed("db:db", "Set up or upgrade the database."),
+        "key": Listed("keys:key", "Make an encryption key, or re-encrypt what is stored."),
         "schedule": Listed("schedules:schedule", "Start workflows on a timetable."),
         "retention": Listed("retention:retention", "Archive and delete closed runs."),
         "erase": Listed("erase:erase", "Remove runs for good, with their children and payloads."),

@@ -17,6 +17,8 @@ def result(nodes: Lookup, node: Node) -> str:
 
 def arguments(nodes: Lookup, node: Node) -> str:
     """Return the node's arguments with its references filled in. Raises as `fill` does."""
+    if envelopes.has_sealed(node.spec.args):
+        return node.spec.args
     return fill(node.spec.args, values.inputs(nodes, node.spec.refs))
 
 

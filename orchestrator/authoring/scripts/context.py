@@ -28,6 +28,9 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _log = logging.getLogger("orchestrator.workflow")
 
+WITHOUT_DATA = "without_data"
+"""A record of ours that may quote a payload has this attribute. It is the line to log where payloads are encrypted."""
+
 
 class _ScriptLogger(logging.Logger):
     """Holds each record back until the decision that made it is committed."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from orchestrator.authoring.payloads.codec import Codec
-from orchestrator.authoring.scripts.context import ScriptContext
+from orchestrator.authoring.scripts.context import WITHOUT_DATA, ScriptContext
 from orchestrator.authoring.scripts.matching import REMEDY, Mismatch
 from orchestrator.authoring.scripts.yields import has_steps
 from orchestrator.authoring.signals import Signal, Update
@@ -77,7 +77,10 @@ def guarded(context: ScriptContext, name: str) -> Iterator[None]:
 
 def report(context: ScriptContext, name: str, error: BaseException) -> str:
     """Log the crash of an update's handler, and return what its sender is told."""
-    context.log.error("The handler of %r failed, so that update was refused.", name, exc_info=error)
+    brief = f"The handler of {name!r} failed with {type(error).__name__}, so that update was refused."
+    context.log.error(
+        "The handler of %r failed, so that update was refused.", name, exc_info=error, extra={WITHOUT_DATA: brief}
+    )
     return f"The handler of {name!r} failed with {Failure.of(error)}"
 
 
@@ -87,7 +90,7 @@ def handle(context: ScriptContext, name: str, payload: Callable[[], Any], check:
     try:
         value = payload()
     except Invalid as error:  # A sender's mistake must not block the run.
-        context.log.warning("Ignored a signal. %s", error)
+        context.log.warning("Ignored a signal. %s", error, extra={WITHOUT_DATA: "Ignored a signal that does not fit."})
         return _void(str(error))
     if not isinstance(signal, Update):
         return _answer(context, name, value, check)

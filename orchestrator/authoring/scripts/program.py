@@ -11,7 +11,7 @@ from typing import Any
 from orchestrator.authoring.definitions import Workflow
 from orchestrator.authoring.references.pending import mistake
 from orchestrator.authoring.scripts import lines
-from orchestrator.authoring.scripts.context import ScriptContext
+from orchestrator.authoring.scripts.context import WITHOUT_DATA, ScriptContext
 from orchestrator.authoring.scripts.handlers import first_if_all
 from orchestrator.authoring.scripts.loop import ScriptLoop, Task
 from orchestrator.authoring.scripts.strands import Done, Fiber, Fork, Part, Strand, Wait, frames_of
@@ -202,7 +202,8 @@ class Program:
                 return
             for error in self.loop.unnoticed_errors() if self.loop else ():
                 failure = failure_of(error, self.context.fatal)
-                self.context.log.warning("A task that nothing awaited failed with %s", failure)
+                brief = {WITHOUT_DATA: f"A task that nothing awaited failed with {failure.type}."}
+                self.context.log.warning("A task that nothing awaited failed with %s", failure, extra=brief)
         for wait in (*self.requested, *self.waits.values()):
             self.give_up(wait)
         self.is_finished = True
