@@ -183,7 +183,9 @@ class Runtime:
             self.committer,
             handlers.Handlers(self.chain, self.threads, host),
             timeouts.Timeouts(self.threads, host),
-            transactions.Transactions(self.store, self.transactor, self.dispatcher.sends, self.announce, self.lease),
+            transactions.Transactions(
+                self.store, self.transactor, self.dispatcher.sends, self.announce, self.lease, self.lender
+            ),
             scripts.Scripts(self.store, self.clock, self.registry, self.threads, host),
             host,
             self.threads,

@@ -15,6 +15,8 @@ from orchestrator_web.console import display
 from orchestrator_web.endpoints import engine
 from orchestrator_web.http import guard, problems
 
+POLLS = "orchestrator.polls"
+"""A host that cannot keep streams open sets this key of the WSGI environment, and pages then ask every few seconds."""
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -50,8 +52,10 @@ _templates.filters.update(
 
 
 def render(template: str, status: int = 200, /, **values: object) -> Response:
-    signed_in = bool(engine().settings.token) and guard.is_trusted()
-    page = _templates.get_template(f"{template}.html").render(signed_in=signed_in, **values)
+    signed_in = bool(engine().settings.token) and guard.is_trusted() and guard.LET_IN not in request.environ
+    page = _templates.get_template(f"{template}.html").render(
+        signed_in=signed_in, polls=request.environ.get(POLLS), **values
+    )
     return Response(page.encode(errors="replace"), status, mimetype="text/html")
 
 

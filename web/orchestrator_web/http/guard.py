@@ -19,6 +19,8 @@ from orchestrator.client.engine import Orchestrator
 
 COOKIE = "orchestrator_session"
 SESSION = timedelta(hours=12)
+LET_IN = "orchestrator.let_in"
+"""A host that has authenticated the request itself sets this key of the WSGI environment, which no header can."""
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -45,7 +47,7 @@ def check(engine: Orchestrator) -> None:
     """Runs before each request."""
     _refuse_other_sites()
     token = engine.settings.token
-    if _has_token(token) if token else _is_local():
+    if LET_IN in request.environ or (_has_token(token) if token else _is_local()):
         return
     g.orchestrator_stranger = True
     endpoint = request.endpoint or ""
