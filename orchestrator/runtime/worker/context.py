@@ -16,6 +16,7 @@ from orchestrator.model.errors import DefinitionError, TooLarge
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import UNDO_KEY_SUFFIX, Kind, Spec
 from orchestrator.model.state import Message, Run, Status, Tag
+from orchestrator.model.tags import changed_tags, check_changes
 from orchestrator.runtime.events.chunks import Chunk, Chunks
 from orchestrator.runtime.worker.script_run import deciding_run
 
@@ -85,6 +86,7 @@ class Context:
         "messages",
         "on_give_up",
         "progress",
+        "retags",
         "timeout_failure",
         "transaction",
         "trusted_until",
@@ -105,6 +107,7 @@ class Context:
         self.transaction: Transaction | None = None
         self.progress: str | None = None
         self.chunk_count = 0
+        self.retags: dict[str, Tag | None] | None = None
         self.effects: list[Spec] = []
         self.messages: list[Message] = []
 
@@ -191,8 +194,14 @@ class Context:
 
     @property
     def tags(self) -> Mapping[str, Tag]:
-        """A copy of the run's tags, as they were when the attempt began."""
-        return dict(self.claim.tags)
+        """A copy of the run's tags, as they were when the attempt began and with its own changes."""
+        return changed_tags(self.claim.tags, self.retags or {})
+
+    def tag(self, name: str, value: Tag | None) -> None:
+        """Set a tag of the run, or remove it with None. It takes effect if the attempt's success commits."""
+        changes = (self.retags or {}) | check_changes({name: value})
+        changed_tags(self.claim.tags, changes)
+        self.retags = changes
 
     @property
     def resources(self) -> Any:

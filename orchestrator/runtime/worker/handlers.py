@@ -84,7 +84,7 @@ class Handlers:
                 raise
             failure = Failure(type(error).__name__, str(error)) if isinstance(error, Invalid) else Failure.of(error)
             return Outcome(Verdict.UNSTORABLE, failure=failure, raised=Raised.here(error))
-        return Outcome(Verdict.SUCCEEDED, output, None, context.effects, context.messages)
+        return Outcome(Verdict.SUCCEEDED, output, None, context.effects, context.messages, tags=context.retags)
 
     def _to_its_end(self, call: Callable[[], Any], context: Context) -> Any:
         forks = self._forks
