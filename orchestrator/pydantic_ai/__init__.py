@@ -1,7 +1,7 @@
 """Makes a Pydantic AI agent durable. It needs the `pydantic-ai` extra, and uses only what a script and a client can.
 
-`durability.py` has the capability, `steps.py` runs each model request and tool call as a step, `errors.py` carries their
-errors back, `waits.py` waits for outside answers, and `streaming.py` feeds the run's event stream.
+`durability.py` has the capability, `steps.py` runs each model request and tool call as a step, `errors.py` carries
+their errors back, `waits.py` waits for outside answers, and `streaming.py` feeds the run's event stream.
 """
 
 try:

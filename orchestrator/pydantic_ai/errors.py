@@ -24,7 +24,7 @@ _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY
 
 
 def for_step(error: Exception, agent_retries: bool) -> Exception:
-    """Return what the step should raise. With `agent_retries`, a capability of the agent deals with a model's errors."""
+    """Return what the step should raise. With `agent_retries`, the agent itself deals with a model's errors."""
     if not isinstance(error, ModelAPIError):
         return _failure(error) if is_non_retryable(error) else error
     raised: Exception = error

@@ -1,4 +1,4 @@
-"""The private parts of Pydantic AI that we use. Its own durable engines use them too, and it has no public form of them.
+"""The private parts of Pydantic AI that we use. Its own durable engines use them too, and they have no public form.
 
 Each has a test in `tests/agents/test_durability.py`, which fails when the library changes it.
 """
@@ -24,7 +24,7 @@ def replay_safe(now: Callable[[], datetime]) -> Iterator[None]:
 
 
 class WatchesModelStreams(BaseDurabilityCapability[AgentDepsT]):
-    """Sees a model's events as they come, inside its step. The public `event_stream_handler` costs a step for each other event."""
+    """Sees a model's events as they come, inside its step. `event_stream_handler` adds a step for each event."""
 
     def watch_model_stream(
         self, handler: EventStreamHandler[AgentDepsT] | None

@@ -48,7 +48,7 @@ agent = Agent(
     os.environ.get("SUPPORT_MODEL") or scripted_model,
     name="support",
     deps_type=type(None),
-    instructions="You help a shop's customers. Look the order and its parcel up, and refund only parcels that are lost.",
+    instructions="You help a shop's customers. Look the order and its parcel up, and refund only lost parcels.",
     capabilities=[HandleDeferredToolCalls(ask_a_person), OrchestratorDurability(stream=True)],
 )
 

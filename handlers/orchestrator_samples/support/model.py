@@ -29,7 +29,7 @@ def _next_turn(results: dict[str, ToolReturnPart]) -> tuple[str, list[str]]:
         return "The carrier has lost your parcel. I will ask a colleague to approve a full refund.", ["refund"]
     if results["refund"].outcome == "success":
         return (
-            f"Your refund is on its way, with the receipt {results['refund'].content}. It should reach you in three days.",
+            f"Your refund is on its way, with the receipt {results['refund'].content}. It takes three days.",
             [],
         )
     return f"I could not refund this order. {results['refund'].content}", []
