@@ -1,6 +1,6 @@
 """What the holder of a task's token says: that the work has succeeded, has failed, or goes on."""
 
-from orchestrator.coordinator import attempts, fixing, handed_out
+from orchestrator.coordinator import attempts, fixing, handed_out, secrecy
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import doubt
 from orchestrator.model.commands import Outcome, Report, Reported, Verdict
@@ -15,6 +15,8 @@ def report(batch: Batch, command: Report) -> Reported:
     if not (found and isinstance(found[1].spec, TaskSpec) and found[1].info.token):
         raise NotFound("No task has this token. Its run may have been deleted.")
     (run, node), outcome = found, command.outcome
+    if outcome or command.progress:
+        secrecy.refuse_if_sealed(run)
     if node.state in FINAL or node.info.failures != command.token:
         return _too_late(batch, run, node, command)
     if handed_out.early(node):

@@ -9,7 +9,14 @@ from orchestrator.model.errors import Sealed
 from orchestrator.model.state import SLOT_WAITLIST, Run
 from orchestrator.model.values import NULL
 
-_WITHOUT_DATA = (commands.Cancel, commands.Terminate, commands.Pause, commands.Resume, commands.DismissDoubt)
+_WITHOUT_DATA = (
+    commands.Cancel,
+    commands.Terminate,
+    commands.Pause,
+    commands.Resume,
+    commands.DismissDoubt,
+    commands.SetTags,
+)
 
 
 def stored_key(batch: Batch, scope: str, key: str, prefix: str = "") -> str:

@@ -98,7 +98,6 @@ class Vault:
         return self.keyring.open(text) if self.keyring else text
 
     def seal_bytes(self, data: bytes) -> bytes:
-        self.require_key()
         return self.sealer.seal_bytes(data) if self.sealer else data
 
     def open_bytes(self, data: bytes) -> bytes:
@@ -111,7 +110,7 @@ class Vault:
 
     def digest(self, data: bytes) -> bytes:
         """With keys it is a keyed hash, so that nobody can check a guess at the data against it."""
-        self.require_key()
+        self._check()
         return hmac.digest(self._secret, data, "sha256") if self.sealer else hashlib.sha256(data).digest()
 
     def conceal(self, scope: str, key: str) -> str:

@@ -21,6 +21,7 @@ log = logging.getLogger("orchestrator.web")
 _STATUSES = {
     errors.TooLarge: 413,
     errors.SettingsError: 503,
+    errors.Sealed: 503,
     errors.Invalid: 400,
     errors.NotFound: 404,
     errors.Conflict: 409,
