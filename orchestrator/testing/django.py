@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
@@ -14,6 +14,7 @@ from orchestrator.runtime.worker import sync_to_async
 
 if TYPE_CHECKING:
     from orchestrator.runtime.worker.context import Context
+    from orchestrator.store.lending import Lender
 
 
 def project_engine() -> EngineCore | None:
@@ -38,9 +39,14 @@ class ShareConnections(Middleware):
                 connections[connection.alias] = connection
                 undo.callback(connections.__delitem__, connection.alias)
 
-    def attempt(self, attempt: "Context", /) -> Iterator[None]:
-        with ExitStack() as undo, sync_to_async.running_on(self._orm_thread):
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        with ExitStack() as undo:
             self._share(undo)
+            yield
+
+    def attempt(self, attempt: "Context", /) -> Iterator[None]:
+        with self.shared(), sync_to_async.running_on(self._orm_thread):
             yield
 
     def _new_thread(self) -> ThreadPoolExecutor:
@@ -52,3 +58,18 @@ class ShareConnections(Middleware):
         with suppress(RuntimeError):  # The process is ending.
             thread.submit(self._shared_with_thread.close)
         thread.shutdown()
+
+
+class SharingLender:
+    """A transactional task's transaction begins outside the middleware, so it needs the test's connections sooner."""
+
+    def __init__(self, lender: "Lender", sharing: ShareConnections) -> None:
+        self._lender, self._sharing = lender, sharing
+
+    @contextmanager
+    def transaction(self, keep: bool = True) -> Iterator[Any]:
+        with self._sharing.shared(), self._lender.transaction(keep) as connection:
+            yield connection
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lender, name)

@@ -93,7 +93,11 @@ class Sandbox(Orchestrator):
                 self._django.close()
 
     def _lender(self, runtime: Runtime) -> "Lender":
-        return self._project._lender(runtime) if self._project else runtime.lender
+        if not (self._project and self._django):
+            return runtime.lender
+        from orchestrator.testing.django import SharingLender
+
+        return SharingLender(self._project._lender(runtime), self._django)
 
     def __exit__(self, *_: object) -> None:
         try:
