@@ -38,6 +38,7 @@ SECTIONS = {
         "list": Listed("list_runs:list_runs", "List runs."),
         "count": Listed("list_runs:count", "Count runs."),
         "show": Listed("show:show", "Show a run, and what it waits for."),
+        "payload": Listed("payload:payload", "Print a large value that `show` gives only the size of."),
         "history": Listed("history:history", "Print a run's events."),
         "watch": Listed("history:watch", "Follow a run until it closes."),
         "children": Listed("list_runs:children", "List a run's children."),

@@ -15,7 +15,7 @@ from orchestrator.model.errors import Invalid
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-MOST_FILE_BYTES = 32 * 1024 * 1024
+MOST_FILE_BYTES = 257 * 1024 * 1024  # The largest payload fits, with some room around it.
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*(ms|[smhdw])\s*")
 _SPANS = re.compile(f"(?:{_SPAN.pattern})+")
@@ -110,7 +110,7 @@ def read_file(path: str) -> bytes:
     except OSError as error:
         raise click.BadParameter(f"{path!r} cannot be read: {error.strerror}.") from None
     if len(content) > MOST_FILE_BYTES:
-        raise click.BadParameter(f"{path!r} is larger than the limit of 32 MiB.")
+        raise click.BadParameter(f"{path!r} is larger than the limit of 256 MiB.")
     return content
 
 

@@ -170,6 +170,12 @@ class Orchestrator(TaskTokens):
         order = bulk.Order(verb, node, reason, repeat_standing)
         return bulk.apply(self.runtime, order, query, filters, everything, dry_run, progress)
 
+    def payload(self, id: str) -> Any:
+        """Fetch a large value that a run's detail or graph shows as {"$payload": id, "bytes": size}, as plain JSON."""
+        from orchestrator.client.reading import payloads
+
+        return payloads.as_value(self.runtime, id)
+
     def hooks(self) -> "builtins.list[HookView]":
         """The `@on_run` hooks that workers have recorded."""
         from orchestrator.client import hooks

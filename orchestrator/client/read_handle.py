@@ -10,6 +10,7 @@ from orchestrator.authoring.payloads.codec import Codec
 from orchestrator.bridge import blocking
 from orchestrator.client.core import EngineCore
 from orchestrator.client.filters import Values
+from orchestrator.client.reading import payloads
 from orchestrator.client.reading.records import RunReader
 from orchestrator.model import envelopes
 from orchestrator.model.bounds import SECOND, micros
@@ -100,7 +101,12 @@ class ReadHandle(Generic[R]):
             raise failed
         if envelopes.has_sealed(run.result or ""):
             raise Sealed.by(run.info.key_ids, f"The result of {self.workflow_id!r}") if run.info.key_ids else Sealed()
-        result: R = self._result.load(run.result or "null", f"result of {run.workflow}")
+        document = run.result or "null"
+        if "$" in document:
+            document = payloads.whole(
+                self.engine.runtime, document, None if timeout is None else timeout.total_seconds()
+            )
+        result: R = self._result.load(document, f"result of {run.workflow}")
         return result
 
     def query(self, name: str = "currentStep", *, wait: timedelta | None = None, until: object = None) -> Any:
@@ -112,7 +118,7 @@ class ReadHandle(Generic[R]):
         from orchestrator.client.reading import published
 
         if wait is None and until is None:
-            return published.read(self.row(follow=self.created), name)
+            return published.read(self.reader, self.row(follow=self.created), name)
         if wait is None:
             raise Invalid("To wait until a value is published, also say for how long, as `wait`.", "wait")
         seconds = micros(wait, "wait") / SECOND
@@ -138,11 +144,11 @@ class ReadHandle(Generic[R]):
         with self.reader.record() as record:
             return record.outline()
 
-    def node(self, name: str) -> "NodeDetail":
-        """One node, with its whole input and output and every attempt's error."""
+    def node(self, name: str, *, large: bool = True) -> "NodeDetail":
+        """One node, with its whole input and output and every attempt's error. `large=False` fetches no large value."""
         from orchestrator.client.reading import graphs
 
-        return graphs.node(self.reader, name)
+        return graphs.node(self.reader, name, large)
 
     def history(
         self, *, limit: int = 1000, cursor: str | None = None, newest_first: bool = False

@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 from orchestrator.authoring.payloads.codec import Codec
+from orchestrator.client.reading import payloads
 from orchestrator.client.reading.records import RunReader
 from orchestrator.model import documents
 from orchestrator.model.errors import Refused, StillRunning
@@ -20,7 +21,7 @@ class Sent(NamedTuple):
 
 def answer(reader: RunReader, name: str, key: str, timeout: float | None) -> bytes:
     """Return the JSON that the handler returned for the update with that key."""
-    reply = documents.members(_reply(reader, name, key, timeout))
+    reply = documents.members(payloads.whole(reader.runtime, _reply(reader, name, key, timeout), timeout))
     if "refusal" in reply:
         raise Refused(documents.parse(reply["refusal"]))
     return reply["value"]

@@ -2,11 +2,12 @@
 
 import re
 from datetime import timedelta
-from itertools import accumulate
 
 from orchestrator.model.errors import Invalid, TooLarge
 
-MAX_PAYLOAD_BYTES = 4 * 1024 * 1024
+MIB = 1024 * 1024
+MAX_PAYLOAD_BYTES = 256 * MIB
+MAX_INLINE_BYTES = 4 * MIB  # Progress, events, published values, messages and `when` values may have this much.
 MAX_PAYLOAD_DEPTH = 100
 MAX_CHUNK_CHARACTERS = 16_000
 MAX_NODES = 200_000
@@ -19,8 +20,9 @@ SECOND = 1_000_000
 GENERATED_KEY = "generated-"  # The idempotency key of a signal begins with this if its sender gave none.
 LONGEST_DURATION = timedelta(days=365 * 7000)  # A due time must stay within what a datetime can show.
 
-_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
-_BRACKET = re.compile(r"[\[\]{}]")
+_STRING = re.compile(rb'"[^"]*+"')
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def check_name(name: object, what: str) -> str:
@@ -35,20 +37,31 @@ def check_name(name: object, what: str) -> str:
     return name
 
 
-def check_payload(document: bytes, what: str) -> str:
-    """Return the JSON document as text, if it is within the limits of one payload."""
-    if len(document) > MAX_PAYLOAD_BYTES:
+def check_payload(document: str, what: str, limit: int = MAX_PAYLOAD_BYTES) -> str:
+    """Return the JSON document, if it is within the limits of one payload."""
+    if len(document) <= MAX_PAYLOAD_DEPTH:
+        return document
+    size = len(document) if document.isascii() else len(document.encode())
+    if size > limit:
         raise TooLarge(
-            f"The {what} is {len(document):,} bytes as JSON. The limit is 4 MiB: "
+            f"The {what} is {size:,} bytes as JSON. The limit is {limit // MIB} MiB: "
             "store the data elsewhere and pass a reference to it.",
             what,
         )
-    text = document.decode()
-    if len(text) > MAX_PAYLOAD_DEPTH and text.count("[") + text.count("{") > MAX_PAYLOAD_DEPTH:
-        brackets = _BRACKET.findall(_STRING.sub("", text))
-        if max(accumulate(1 if b in "[{" else -1 for b in brackets), default=0) > MAX_PAYLOAD_DEPTH:
-            raise TooLarge(f"The {what} is nested deeper than the limit of {MAX_PAYLOAD_DEPTH} levels.", what)
-    return text
+    # A search for one character is far faster than a count of it.
+    openings = sum(document.count(bracket) for bracket in "[{" if bracket in document)
+    if openings > MAX_PAYLOAD_DEPTH and _is_too_deep(document.encode()):
+        raise TooLarge(f"The {what} is nested deeper than the limit of {MAX_PAYLOAD_DEPTH} levels.", what)
+    return document
+
+
+def _is_too_deep(document: bytes) -> bool:
+    """Keep only the brackets that are outside strings. Each round then takes the innermost level away."""
+    unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in document else document
+    brackets = _STRING.sub(b"", unescaped.translate(_SQUARE, _NOT_STRUCTURE).replace(b'""', b""))
+    for _ in range(MAX_PAYLOAD_DEPTH):
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)
 
 
 def check_size(nodes: int) -> None:

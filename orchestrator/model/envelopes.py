@@ -59,7 +59,23 @@ def masked(text: str) -> str:
 
 def as_object(document: str) -> str:
     """Return arguments or a context for showing. If even their names are sealed, they become one member named *."""
-    return f'{{"*":"{marks.SEALED_PLACEHOLDER}"}}' if is_envelope(document) and has_sealed(document) else document
+    if is_envelope(document) and has_sealed(document):
+        return f'{{"*":"{marks.SEALED_PLACEHOLDER}"}}'
+    return outlined(document)
+
+
+def outlined(document: str) -> str:
+    """Fill arguments in for showing. Where a path leads into a large value, the whole input stands for that part."""
+    if not document.startswith(_FILL) or has_sealed(document):
+        return document
+    [(raw, inputs)] = _decode_fill(document).values()
+    args = outlined(bytes(raw).decode())
+    for ref, part in inputs:
+        for path in (ref.path, ()):
+            with suppress(Invalid, TypeError):
+                args = documents.fill(args, [(ref.at, path, outlined(bytes(part).decode()))])
+                break
+    return args
 
 
 def is_envelope(document: str) -> bool:

@@ -13,7 +13,7 @@ from orchestrator.model.spec import Path
 
 T = TypeVar("T")
 
-LARGE_BYTES = 8 * 1024 * 1024
+LARGE_BYTES = 64 * 1024
 """A value of more JSON than this is stored apart."""
 MOST_PIECES = 16
 """A container with more large members than this is stored whole, since each piece costs a request."""

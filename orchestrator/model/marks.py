@@ -34,8 +34,10 @@ SET = f"{PREFIX}set"
 NUMBER = f"{PREFIX}number:"
 ZONE = f"{PREFIX}zone="
 SEALED_PLACEHOLDER = "<sealed>"
-SEALED_PLACEHOLDER = "<sealed>"
-SEALED_PLACEHOLDER = "<sealed>"
+LARGE_ID, LARGE_SIZE = "$payload", "bytes"
+"""An object with these two members is shown in place of a large value that has not been fetched."""
+LARGE_ID, LARGE_SIZE = "$payload", "bytes"
+"""An object with these two members is shown in place of a large value that has not been fetched."""
 DATA_URL = "data:;base64,"
 """Begins the plain form of binary data in a place whose encoding is UTF-8. It is read as bytes in any such place."""
 
@@ -52,7 +54,7 @@ _LABELS = r"base64|utf8|hex|text|decimal|datetime|zone=[\w/+-]+"
 _STATE = re.compile(rf',"\$o:(?:unset":\[(?:{_STRING},?)*+\]|tuple"|set")')
 _LABEL = re.compile(rf"{OPENING}(?:{_LABELS}):")
 _SEALED = re.compile(rf'{OPENING}sealed:[^"]*"')
-_SEALED = re.compile(rf'{OPENING}sealed:[^"]*"')
+_LARGE = re.compile(rf'{OPENING}large:(\w+)\.(\d+)"')
 _NUMBER = re.compile(rf'{OPENING}number:([-+.\deE]+)"')
 _STRING_OR_NUMBER = re.compile(rf"{_STRING}|(-?\d[-+.\deE]*)")
 _BYTES = re.compile(rf"{OPENING}(?:base64|utf8|hex):")
@@ -74,7 +76,8 @@ def plain(document: str) -> str:
     if not found_in(document):
         return document
     document = _SEALED.sub(f'"{SEALED_PLACEHOLDER}"', document)
-    document = _SEALED.sub(f'"{SEALED_PLACEHOLDER}"', document)
+    document = _LARGE.sub(rf'{{"{LARGE_ID}":"\1","{LARGE_SIZE}":\2}}', document)
+    document = _LARGE.sub(rf'{{"{LARGE_ID}":"\1","{LARGE_SIZE}":\2}}', document)
     return _LABEL.sub('"', without_state(replace_numbers(document, str) if NUMBER in document else document))
 
 

@@ -21,6 +21,7 @@ from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.events.watcher import Watcher
 from orchestrator.runtime.lifespan import Lifespan
 from orchestrator.runtime.maintenance.beat import Beat, Chore
+from orchestrator.runtime.maintenance.payloads import PayloadSweeper
 from orchestrator.runtime.maintenance.presence import Announcer, Offer
 from orchestrator.runtime.maintenance.reaper import SWEEP_SECONDS, Reaper
 from orchestrator.runtime.maintenance.retention import Retention
@@ -29,6 +30,7 @@ from orchestrator.runtime.modes import Mode
 from orchestrator.runtime.observability import telemetry, tracing
 from orchestrator.runtime.observability.workflow_log import WorkflowLog
 from orchestrator.runtime.once import once
+from orchestrator.runtime.payloads.buckets import Bucket
 from orchestrator.settings import MEMORY, Settings
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ Reply = TypeVar("Reply")
 
 LEAST_STUCK_SECONDS = 10
 UNSENT_SECONDS = 0.05
+PAYLOAD_SWEEP_SECONDS = 5
 RETENTION_SECONDS = 60
 
 
@@ -78,6 +81,11 @@ class Runtime:
         self.dispatcher = mode.dispatcher(settings, lambda: self.broker)
         self.transactor = Transactor(self.store, self.clock, self.dispatcher.sends)
         self.transactor.hooks = KnownHooks(registry)
+        self.payloads = self.transactor.large
+        if settings.payload_url and not self.store.database.in_memory:  # A test must not write to the real store.
+            trouble = self.threads.trouble("The object store", on_demand=True)
+            self.payloads.shelf.bucket = Bucket(settings.payload_url, trouble)
+        self.payload_sweeper = PayloadSweeper(self.store, self.clock, self.payloads.shelf)
         self.committer = mode.committer(self.transactor, self.announce, self.threads)
         is_cluster = mode.has_fleet and not settings.broker_url.startswith(MEMORY)
         self.watcher = Watcher(
@@ -157,6 +165,7 @@ class Runtime:
             Chore("search for unsent work", self.reaper.send_unsent, unsent_seconds),
             Chore("search of the outbox", lambda: relay.look(self.clock.now()), SWEEP_SECONDS),
             Chore("scheduler", self.scheduler.tick, SWEEP_SECONDS),
+            Chore("sweep of large payloads", self.payload_sweeper.tick, PAYLOAD_SWEEP_SECONDS),
             Chore("retention", self.retention.tick, RETENTION_SECONDS),
         ]
         id = f"reaper-{self.name}-{new_id()[-6:]}"
@@ -186,7 +195,7 @@ class Runtime:
             transactions.Transactions(
                 self.store, self.transactor, self.dispatcher.sends, self.announce, self.lease, self.lender
             ),
-            scripts.Scripts(self.store, self.clock, self.registry, self.threads, host),
+            scripts.Scripts(self.store, self.clock, self.registry, self.threads, host, self.payloads),
             host,
             self.threads,
             self.lifespan,

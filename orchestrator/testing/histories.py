@@ -61,10 +61,12 @@ def _read(handle: RunHandle[Any]) -> History:
         run, nodes, signals = record.run, record.outline(outputs=True), record.handled_signals()
     if run.info.script is None:
         raise Invalid(f"{handle.workflow_id!r} has no history to replay: it is a graph, or has not begun.", "history")
+    payloads = handle.engine.runtime.payloads
+    payloads.open_nodes(nodes, with_arguments=True)
     root = nodes[ROOT].info
     seed, began = root.key or run.id, root.scheduled_at or 0
     view = ScriptView(run.info.script, run.queue, seed, began, run.info.size, [], run.info.format)
-    return History(run.workflow, run.workflow_id, view, nodes, signals)
+    return History(run.workflow, run.workflow_id, view, nodes, payloads.open_signals(signals))
 
 
 def _load(file: Path) -> History:

@@ -13,9 +13,9 @@ from pydantic_core import to_json
 from orchestrator.authoring.payloads import django_models, fidelity, numbers
 from orchestrator.authoring.payloads.core_schemas import Reading, Shape, reading
 from orchestrator.authoring.payloads.pydantic_internals import adapter_of
-from orchestrator.model import documents, marks
-from orchestrator.model.bounds import check_payload
-from orchestrator.model.errors import DefinitionError, Invalid, TooLarge
+from orchestrator.model import documents, envelopes, marks
+from orchestrator.model.bounds import MAX_INLINE_BYTES, check_payload
+from orchestrator.model.errors import DefinitionError, Invalid, TooLarge, Unfit
 
 _EXACT = (str, int, bool, type(None))
 _SMALL_INTEGERS = range(-(2**62), 2**62)  # Python writes these as JSON does, and each comes back equal.
@@ -95,7 +95,7 @@ class Codec:
         try:
             value = shape.validator.validate_python(value, by_alias=True, by_name=True)
             text = shape.write(value)
-            check_payload(marks.plain(text).encode(), what)
+            check_payload(marks.plain(text), what)
             if value is None or (type(value) is self.annotation and self.annotation in _EXACT):
                 return text
             if shape.has_marks and fidelity.mark(value, node := documents.parse_marked(text), shape):
@@ -114,7 +114,7 @@ class Codec:
 
     def dump_to_compare(self, value: object, what: str) -> str:
         """Return the value as JSON that `documents.same` matches with any spelling of an equal value."""
-        value = self.load(self.dump(value, what), what)
+        value = self.load(check_payload(self.dump(value, what), what, MAX_INLINE_BYTES), what)
         node = documents.parse_marked(self.shape.write(value, to_compare=True))
         fidelity.mark(value, node, self.shape)
         return documents.dump(node)
@@ -126,6 +126,8 @@ class Codec:
         try:
             if not marks.found_in(text):
                 return self.shape.validator.validate_json(text, by_alias=True, by_name=True)
+            if envelopes.references_in(text):  # Its stand-in must never be taken for the value.
+                raise Unfit(f"The {what} holds a large value that has not been fetched.", what)
             if marks.NUMBER in text and "decimal" in self.shape.has:
                 text = numbers.with_decimals_as_text(text, self._find_decimals)
             return self._read_marked(text, restore)
@@ -236,7 +238,7 @@ def _untyped(value: object, what: str, text_bytes: bool) -> str:
             document = to_json(_with_data_urls(value, text_bytes), inf_nan_mode="null", bytes_mode=mode)
     except ValueError as error:
         raise _unstorable(error, what) from None
-    return check_payload(document, what)
+    return check_payload(document.decode(), what, MAX_INLINE_BYTES)
 
 
 def _with_data_urls(value: Any, text_bytes: bool) -> Any:

@@ -98,7 +98,7 @@ def dump_with_refs(codec: Codec, value: object, at: Path, what: str, refs: list[
     if not has_pending(value):
         return codec.dump(value, what)
     document = _Gaps(what, refs, ports).dump(value, codec.annotation, at, in_object=False)
-    check_payload(marks.plain(document).encode(), what)
+    check_payload(marks.plain(document), what)
     return document
 
 

@@ -44,7 +44,9 @@ def print_result(handle: "RunHandle[Any]", timeout: timedelta | None, as_json: b
         if reason := handle.describe().waiting_for:
             note(reason)
     run = handle.wait(timeout)
-    value, failure = documents.parse(run.result or "null"), run.info.failure
+    from orchestrator.client.reading import payloads
+
+    value, failure = documents.parse(payloads.whole(handle.engine.runtime, run.result or "null")), run.info.failure
     standing, in_doubt = run.info.standing, run.info.in_doubt
     if as_json:
         identity = {"workflowId": run.workflow_id, "runId": run.id}

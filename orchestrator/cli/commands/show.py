@@ -22,11 +22,12 @@ if TYPE_CHECKING:
 
 IN_A_TABLE = 60
 """How many characters of a payload a table shows."""
+MOST_OFFERED = 10
 
 
 @click.command()
 @click.argument("workflow_id")
-@click.option("--node", help="Show this node, with its whole input and output and every attempt's error.")
+@click.option("--node", help="Show this node, with its input and output and every attempt's error.")
 @run_option
 @json_option
 @pass_engine
@@ -38,7 +39,16 @@ def show(engine: "Orchestrator", workflow_id: str, node: str | None, run_id: str
     elif node is None:
         _print_run(handle.describe())
     else:
-        _print_node(handle.node(node))
+        detail = handle.node(node, large=False)
+        _print_node(detail)
+        _offer_large_values([detail.input, detail.output])
+
+
+def _offer_large_values(shown: object) -> None:
+    from orchestrator.client.reading.payloads import stand_ins
+
+    for one in stand_ins(shown)[:MOST_OFFERED]:
+        note(f"To fetch the value of {one.size_text}: orchestrator payload {one.id}")
 
 
 def failure_text(failure: "FailureView | None") -> str | None:
@@ -98,6 +108,8 @@ def _print_run(run: "RunDetail") -> None:
     )
     _print_steps(run)
     quoted = shlex.quote(run.workflow_id)
+    results = (text for task in run.activities for text in task.result)
+    _offer_large_values([documents.parse(text) for text in (*run.input, *run.result, *results) if "$" in text])
     if run.truncated:
         note(f"\nThe run is too large to show whole. For all of it: orchestrator history {quoted} --all")
     stuck = next((task.node for task in run.pending_activities if task.node_state in ("backoff", "blocked")), None)

@@ -39,6 +39,7 @@ class AsyncOrchestrator(GivesHandles):
     count = on_thread(Orchestrator.count)
     counts_by_status = on_thread(Orchestrator.counts_by_status)
     bulk = on_thread(Orchestrator.bulk)
+    payload = on_thread(Orchestrator.payload)
     hooks = on_thread(Orchestrator.hooks)
     delete_hook = on_thread(Orchestrator.delete_hook)
     erase = on_thread(Orchestrator.erase)

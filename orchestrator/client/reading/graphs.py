@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from orchestrator.client.reading import paging, records
+from orchestrator.client.reading import paging, payloads, records
 from orchestrator.client.reading.effects import Effects
 from orchestrator.client.reading.records import Excerpt, RunReader
 from orchestrator.client.reading.summaries import attempt_error, failure_view
@@ -12,7 +12,7 @@ from orchestrator.client.views.graphs import AttemptView, EdgeView, GraphNode, G
 from orchestrator.coordinator.nodes import owned
 from orchestrator.coordinator.sagas.compensation import UNDO_PREFIX
 from orchestrator.coordinator.sagas.effects import STEPS, succeeded
-from orchestrator.model import documents, results
+from orchestrator.model import documents, envelopes, results
 from orchestrator.model.bounds import MAX_NAME
 from orchestrator.model.errors import NotFound, nearest
 from orchestrator.model.events import EventType
@@ -35,7 +35,7 @@ def page(reader: RunReader, fold: bool, limit: int, cursor: str | None) -> Graph
     return GraphPage(nodes=[view for node in nodes[:limit] for view in drawing.views(node)], next_cursor=next_cursor)
 
 
-def node(reader: RunReader, name: str) -> NodeDetail:
+def node(reader: RunReader, name: str, large: bool = True) -> NodeDetail:
     with reader.record() as record:
         found = _find(record, name)
         stored = found.seq != _UNSTORED
@@ -47,9 +47,12 @@ def node(reader: RunReader, name: str) -> NodeDetail:
             return [whole.nodes[seq] for seq in wanted]
 
         drawing = _Drawing(record, [found], fold=False)
-        output = documents.parse(_evident_result(found) or results.result(lookup, found))
-        input = documents.parse(records.arguments(lookup, found))
+        result = _evident_result(found) or results.result(lookup, found)
+        args = records.arguments(lookup, found)
         attempts, errors = _attempts(record, found)
+    if large:
+        args, result = (payloads.whole_if_possible(reader.runtime, one) for one in (args, result))
+    input, output = documents.parse(envelopes.outlined(args)), documents.parse(result)
     spec, info = found.spec, found.info
     is_task = spec.kind in (Kind.TASK, Kind.CLOSURE)
     return NodeDetail(

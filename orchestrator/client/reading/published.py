@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from orchestrator.client.reading import payloads
 from orchestrator.client.reading.records import RunReader
 from orchestrator.model import documents
 from orchestrator.model.errors import Conflict, Invalid, StillRunning, Unavailable, nearest
@@ -14,10 +15,10 @@ from orchestrator.model.state import Run, Status
 STAGE_QUERIES = ("currentStep", "stage")
 
 
-def read(run: Run, name: str) -> Any:
+def read(reader: RunReader, run: Run, name: str) -> Any:
     info = run.info
     if name in info.published:
-        return documents.parse(info.published[name])
+        return documents.parse(payloads.whole(reader.runtime, info.published[name]))
     if name in STAGE_QUERIES:
         return info.stage
     raise Invalid(f"Workflow {run.workflow_id!r} has no query {name!r}.{_hint(run, name)}", "name")
@@ -35,7 +36,7 @@ def wait(reader: RunReader, name: str, seconds: float, accepts: Callable[[Any], 
     def is_over() -> bool:
         nonlocal run
         run = reader.runtime.store.runs.find(run.workflow_id, run.id, follow=True)
-        if _has(run, name) and accepts(value := read(run, name)):
+        if _has(run, name) and accepts(value := read(reader, run, name)):
             found.append(value)
         return bool(found) or run.status is not Status.RUNNING
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from orchestrator.bridge import blocking
 from orchestrator.client.damage import explaining_damage
-from orchestrator.model import results
+from orchestrator.model import results, values
 from orchestrator.model.errors import Invalid
 from orchestrator.model.spec import FORWARD, ROOT, Kind
 from orchestrator.model.state import Node, Run, State
@@ -106,6 +106,6 @@ def arguments(lookup: Lookup, node: Node) -> str:
     if node.state is State.PENDING or node.info.scheduled_at is None:
         return node.spec.args
     try:
-        return results.arguments(lookup, node)
+        return results.fill_or_defer(node.spec.args, values.inputs(lookup, node.spec.refs))
     except Invalid:  # The node has failed for this very reason.
         return node.spec.args

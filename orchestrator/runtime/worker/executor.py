@@ -48,7 +48,7 @@ class Executor:
         lifespan: Lifespan | None = None,
     ) -> None:
         self.lifespan = lifespan or Lifespan(threads)
-        self.large = scripts.large = committer.large
+        self.large = committer.large
         self._registry, self._committer, self._host = registry, committer, host
         self._handlers, self._transactions, self._threads = handlers, transactions, threads
         self.timeouts, self.scripts, self.event_loop = timeouts, scripts, handlers.event_loop

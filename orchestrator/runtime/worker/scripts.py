@@ -49,8 +49,10 @@ _YIELD_FROM_REMEDIES = {
 class Scripts:
     """A script is taken out of the cache while it is in use, and comes back only if its decision was committed."""
 
-    def __init__(self, store: Store, clock: Clock, registry: Registry, threads: Threads, host: Host) -> None:
-        self.large: LargePayloads
+    def __init__(
+        self, store: Store, clock: Clock, registry: Registry, threads: Threads, host: Host, large: LargePayloads
+    ) -> None:
+        self.large = large
         self._store, self._clock, self._registry, self._host = store, clock, registry, host
         self._kept: dict[str, Suspended] = {}  # The one that was used longest ago comes first.
         self._known: weakref.WeakValueDictionary[str, Suspended] = weakref.WeakValueDictionary()  # Or in use.

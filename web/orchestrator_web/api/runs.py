@@ -9,6 +9,7 @@ from flask import Blueprint, Response
 from pydantic import Field
 
 from orchestrator.client.handle import RunHandle
+from orchestrator.client.reading import payloads
 from orchestrator.client.reading.published import spelt_as
 from orchestrator.client.serving import wait_closed
 from orchestrator.client.views.base import FailureView, RunStatus, RunSummary
@@ -124,7 +125,7 @@ def result(workflow_id: str, query: ResultOptions) -> Response:
     failure = FailureView.model_validate(run.info.failure, from_attributes=True) if run.info.failure else None
     outcome = Outcome(
         status=run.status,
-        result=documents.parse(run.result or "null"),
+        result=documents.parse(payloads.whole(engine().runtime, run.result or "null")),
         failure=failure,
         standing=run.info.standing.names if run.info.standing else [],
         in_doubt=run.info.in_doubt.names if run.info.in_doubt else [],

@@ -55,12 +55,12 @@ def _steps(handle: RunHandle[Any], run: Run, tab: str) -> dict[str, object]:
         current = (chosen.box, chosen.undo) if chosen and chosen.box else None
         shown["picture"] = Markup(svg.inline(drawn, selection.address, current))  # ElementTree has escaped its texts.
     if chosen is None:
-        shown["input"] = handle.node("start").input
+        shown["input"] = handle.node("start", large=False).input
         shown["result"] = documents.parse(run.result or "null")
         shown["same_id"] = same_id = f"WorkflowId = {display.literal(run.workflow_id)}"
         shown["lineage"] = engine().list(same_id, limit=LINEAGE_SIZE)
     elif chosen.node:
-        shown["node"] = handle.node(chosen.node.spec.name)
+        shown["node"] = handle.node(chosen.node.spec.name, large=False)
     return shown
 
 

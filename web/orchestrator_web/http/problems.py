@@ -12,8 +12,8 @@ from orchestrator.model import errors
 from orchestrator.settings import redact
 
 MEDIA_TYPE = "application/problem+json"
-MAX_REQUEST_BYTES = 32 * 1024 * 1024
-REQUEST_TOO_LARGE = "A request may have 32 MiB. Store the data elsewhere and pass a reference to it."
+MAX_REQUEST_BYTES = 257 * 1024 * 1024  # The largest payload fits, with some room for the rest of the request.
+REQUEST_TOO_LARGE = "A request may have 257 MiB, and a payload 256 MiB. Store the data elsewhere and refer to it."
 MAX_TEXT = 2000
 
 log = logging.getLogger("orchestrator.web")
