@@ -1,5 +1,6 @@
 """The claims that one thread has in hand, and handing back those that slow user code keeps waiting."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from orchestrator.model.commands import Attempt, Finish, Outcome
 from orchestrator.runtime.commit.committer import Committer, Ticket
 from orchestrator.runtime.threads import Threads
 from orchestrator.runtime.worker.context import Context
+from orchestrator.runtime.worker.host import Pace
 from orchestrator.runtime.worker.outcomes import RELEASED
 
 FollowUp = Callable[[], object]
@@ -20,10 +22,13 @@ FollowUp = Callable[[], object]
 
 
 class Hand:
-    """The claims that one message has led to. One thread works through them."""
+    """The claims that one message has led to, and any that have joined them. One thread works through them."""
 
     has_slot = True
     is_async = False
+    name: str | None = None  # This is the task or workflow that the message was for.
+    begun = 0
+    spent = 0.0  # The attempts that have begun took this long in all.
 
     def __init__(self, attempts: list[Attempt], asked_at: float, slice: float, is_suspect: bool = False) -> None:
         self.waiting = deque(attempts)
@@ -40,6 +45,9 @@ class Hand:
     def is_overdue(self, limit: float) -> bool:
         since = self.busy_since
         return self.delayed + (0 if since is None else time.monotonic() - since) > limit
+
+    def is_quick(self, pace: Pace) -> bool:
+        return self.spent < pace.quick * self.begun
 
     def take(self) -> Attempt | None:
         try:
@@ -83,14 +91,45 @@ class AsyncHand(Hand):
 class Hands:
     """All the hands of one worker."""
 
-    def __init__(self, committer: Committer, threads: Threads, limit: float) -> None:
-        self._committer, self._limit = committer, limit
+    def __init__(self, committer: Committer, threads: Threads, pace: Pace) -> None:
+        self._committer, self._pace, self._limit = committer, pace, pace.hand_back
+        self._quick: dict[str | None, bool] = {}  # It says whether the latest hand of each name was quick to its end.
+        self._joining = threading.Lock()
         self.open: set[Hand] = set()
         self.awaited: set[AsyncHand] = set()  # They are kept apart, because there may be thousands.
         self._watchdog = threads.loop("watchdog", self._hand_back_overdue)
 
     def all(self) -> list[Hand]:
         return [*self.open.copy(), *self.awaited.copy()]
+
+    def join(self, name: str, attempts: list[Attempt]) -> bool:
+        """Add claims to an open hand, if all that such claims lead to has lately been quick.
+
+        Quick attempts gain nothing from a thread of their own, and waking one for each commit costs more than they do.
+        """
+        if not self._quick.get(name):
+            return False
+        now, pace = time.monotonic(), self._pace
+        with self._joining:
+            for hand in self.open.copy():
+                size = len(hand.waiting) + len(hand.uncommitted) + len(attempts)
+                has_room = size * pace.quick <= pace.hand_back and now < hand.asked_at + 2 * pace.slice
+                if hand.name == name and has_room and hand.is_quick(pace) and not hand.is_overdue(pace.hand_back):
+                    hand.size += len(attempts)
+                    hand.goes_on_until = now + pace.slice
+                    hand.waiting.extend(attempts)
+                    return True
+        return False
+
+    def finish(self, hand: Hand) -> bool:
+        """The hand's thread has nothing left to do. Returns False if claims have just joined it."""
+        with self._joining:
+            if hand.waiting:
+                return False
+            if hand.begun:
+                self._quick[hand.name] = hand.is_quick(self._pace)
+            self.open.discard(hand)
+        return True
 
     def watch(self) -> None:
         """Call this before user code runs while other claims may be waiting."""

@@ -15,6 +15,8 @@ class Pace:
     """How long a thread goes on in place. After that, successors go through the broker, so that other runs can move."""
     hand_back: float = 0.02
     """How long user code may keep unstarted claims waiting, before they are handed back for other threads to take."""
+    quick: float = 0.00015
+    """Attempts that take less than this on average share one thread, even if they came in different messages."""
     calm: float = 0.02
     """How long to trust an empty check for urgent work."""
     trusted_share: float = 0.5
@@ -62,7 +64,7 @@ class Host:
 class EagerHost(Host):
     """A test, which runs the worker on its own thread."""
 
-    pace = Pace(slice=inf, hand_back=inf, calm=0, trusted_share=inf, commit_patience=0)
+    pace = Pace(slice=inf, hand_back=inf, quick=0, calm=0, trusted_share=inf, commit_patience=0)
     drives_jobs = True
 
     def lets_through(self, error: BaseException) -> bool:

@@ -83,7 +83,7 @@ class Worker:
             process=host.process,
         )
         self.executor = executor
-        self._hands = Hands(committer, threads, self._pace.hand_back)
+        self._hands = Hands(committer, threads, self._pace)
         self.stragglers = Stragglers(committer)
         self.leases = Leases(
             committer,
@@ -151,7 +151,10 @@ class Worker:
             claimed = self._claim(notice.nodes, asked_at, self.claimant)
             if claimed.unknown and notice.hops < MOST_HOPS and self._queues is not None:
                 self._pass_on(notice._replace(nodes=claimed.unknown, hops=notice.hops + 1))
-            self._work_through(Hand(claimed.attempts, asked_at, self._pace.slice))
+            if not self._hands.join(address.name, claimed.attempts):
+                hand = Hand(claimed.attempts, asked_at, self._pace.slice)
+                hand.name = address.name
+                self._work_through(hand)
             if claimed.suspects:
                 self._suspects.try_each(claimed.suspects)
 
@@ -196,7 +199,7 @@ class Worker:
         hands, unanswered = self._hands, 0
         hands.open.add(hand)
         try:
-            while hand.waiting or unanswered:
+            while hand.waiting or unanswered or not hands.finish(hand):
                 if unanswered and not (hand.waiting and hand.replies.empty()):
                     if not hand.waiting:
                         hand.delayed = 0
@@ -239,7 +242,10 @@ class Worker:
             executed = Executed(RELEASED) if context.canceled else self.executor.execute(context)
         finally:
             hand.running = hand.busy_since = None
-            hand.delayed += time.monotonic() - began
+            took = time.monotonic() - began
+            hand.delayed += took
+            hand.spent += took
+            hand.begun += 1
         self._submit(hand, context, executed)
 
     def _submit(self, hand: Hand, context: Context, executed: Executed) -> None:
