@@ -76,7 +76,7 @@ def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:
     for node in nodes.add(batch, run, decision.specs):
         if not node.spec.indegree and node.spec.role is Role.STEP:
             batch.reached.append((run, node))
-    if decision.met or decision.canceled or decision.concurrent_from:
+    if decision.met or decision.canceled or decision.shielded or decision.concurrent_from:
         _end_waits(batch, run, script, decision)
     if decision.goes_on:
         _wait(batch, run, root, decision, unheard)

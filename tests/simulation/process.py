@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from types import SimpleNamespace
 
 from msgspec.structs import replace
 
@@ -76,11 +77,14 @@ class Process:
         host, threads = SimulatedHost(), ManualThreads()
         handlers = Handlers(Chain([FaultyHandlers(world)]), threads, host)
         scripts = Scripts(Store(Access(self.database)), world, self.registry, threads, host)
-        scripts.keep_at_most(world.random.choice((0, 1, 100, 100)))
+        # In every third world no process keeps a script, so each one starts from the top at every await.
+        scripts.keep_at_most(world.random.choice((0, 1, 100, 100, 100)) if world.seed % 3 else 0)
+        transactions = SimpleNamespace(need_a_thread=False, close=lambda: None)
         self._executor = Executor(
-            self.registry, self.committer, handlers, DrawnTimeouts(world), None, scripts, host, None
+            self.registry, self.committer, handlers, DrawnTimeouts(world), transactions, scripts, host, None
         )
         self._claimant = Claimant(world.new_id(), LEASE, None, self.registry.tasks, self.registry.workflows)
+        self._scripts = set()
         self.claims = []
         self.stragglers = []  # Each has the time at which it next stirs, its attempt, and what it will come to.
         self.tickets = []
@@ -122,6 +126,8 @@ class Process:
 
     def close(self):
         self._executor.close()
+        for script in self._scripts:  # The collector would unwind those that were in use, with no event loop.
+            script.drop()
 
     def _claimed(self, reply):
         """As a worker does, it puts one suspect on probation at a time. The reaper sends the others again."""
@@ -157,6 +163,8 @@ class Process:
                 self._finish(attempt, Executed(outcome))
 
     def _finish(self, attempt, executed):
+        if executed.script:
+            self._scripts.add(executed.script)
         goes_on = executed.outcome.verdict not in HANDED_BACK and self.world.random.random() < 0.7
         outcome = replace(executed.outcome, straggling=LEASE) if executed.late else executed.outcome
         finish = Finish(attempt.run_id, attempt.seq, attempt.token, outcome, self._claimant if goes_on else None)

@@ -12,6 +12,7 @@ from sqlalchemy import StaticPool, create_engine
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import IntegrityError
 
+from orchestrator.store.sealing.vault import Vault
 from orchestrator.store.tables import metadata
 
 
@@ -36,6 +37,7 @@ class Link:
     dialect = sqlite.dialect()
     is_sqlite = False
     schema = None
+    vault = Vault((), lambda: None)  # Nothing is encrypted.
 
     def __init__(
         self,

@@ -84,6 +84,7 @@ def _work(attempt):
 
 def rare_paths(run):
     """What the run went through that the simulation must not stop reaching."""
+    script = run.row.info.script
     for node in run.nodes.values():
         info, is_undo = node.info, node.spec.role is Role.UNDO
         errors = [error.failure.type for error in info.errors]
@@ -97,6 +98,10 @@ def rare_paths(run):
             "straggler with a limit": node.spec.limit and any(one.spec.owner == node.seq for one in run.stragglers),
             "skipped undo": is_undo and info.key and node.state is State.SKIPPED and not info.halted,
             "step kept by a retry": info.evidence and not info.evidence.event,
+            "clean-up step": script and 0 < script.stop_yield <= node.spec.yield_number,
+            "step that a script canceled": info.unwanted and not info.interrupted,
+            "shielded step": info.shielded and script.stop_yield,
+            "concurrent script that was reset": info.heard and run.events(EventType.KEPT, node),
             "inherited step": node.spec.role is Role.INHERITED,
             "child's own undos": isinstance(node.spec, ChildSpec) and node.spec.own_undos and info.child,
             f"doubt {info.resolution}": info.resolution,

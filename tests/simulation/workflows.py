@@ -31,6 +31,7 @@ from orchestrator import (
     task,
     until,
 )
+from tests.simulation.programs import Program
 
 GATED = (Signal("red", int), Signal("green", int))
 HANDLED = Signal("note", int)
@@ -97,7 +98,7 @@ def a_workflow(random, depth):
         return exclusive(shape)
     if dice < 0.3:
         return (saga if dice < 0.2 else written_saga)(shape, depth)
-    return drawn(shape, depth) if dice < 0.6 else written(shape, depth, 1)
+    return drawn(shape, depth) if dice < 0.56 else (written if dice < 0.8 else awaited)(shape, depth, 1)
 
 
 def a_child(random, depth):
@@ -206,6 +207,30 @@ def nothing_to_decide() -> int:
     return 0
 
 
+def tidily(random, depth):
+    try:
+        return (yield from a_step(random, depth, 0))
+    finally:
+        yield from a_task(random, 1)
+
+
+@script
+async def awaited(shape: int, depth: int, rounds: int) -> int:
+    me = current_script()
+    program = Program(shape, lambda random: a_step(random, depth, random.randrange(2)), budget=3 + depth)
+
+    async def handle(note):
+        program.see(note)
+        await program.step()
+
+    if (dice := program.random.random()) < 0.4:
+        me.on(HANDLED, program.see if dice < 0.15 else handle)
+    await program.part()
+    if rounds and program.random.random() < 0.2:
+        await continue_as_new(awaited(program.random.getrandbits(24), depth, rounds - 1))
+    return len(program.trace)
+
+
 @script
 def written(shape: int, depth: int, rounds: int) -> Steps[int]:
     """Each yield is drawn from all that the script has seen, so a replay that sees anything else is a mismatch."""
@@ -215,7 +240,9 @@ def written(shape: int, depth: int, rounds: int) -> Steps[int]:
         me.on(HANDLED, notes.append)
     for _ in range(random.randint(1, 2 + depth)):
         dice, n = random.random(), random.randrange(2)
-        if dice < 0.3:
+        if dice > 0.9:
+            step = parallel(*(tidily(random, depth) for _ in range(2)))
+        elif dice < 0.3:
             step = (race if dice < 0.18 else parallel)(a_step(random, depth, n), a_step(random, depth, n))
         elif dice < 0.38:
             step = side_effect(nothing_to_decide)

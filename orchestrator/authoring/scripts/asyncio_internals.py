@@ -63,6 +63,11 @@ def purpose(frame: FrameType) -> tuple[str, Any]:
     return "", None
 
 
+def is_anyio_cancel(callback: object) -> bool:
+    """A canceled scope of anyio's schedules this on every pass of the loop, until its tasks have left it."""
+    return getattr(callback, "__qualname__", "") == "CancelScope._deliver_cancellation"
+
+
 def is_for_a_thread(frame: FrameType) -> bool:
     """Return whether this frame makes the future of a call that anyio is about to give to a thread."""
     return frame.f_code.co_name in ("submit", "run_sync_in_worker_thread") and (

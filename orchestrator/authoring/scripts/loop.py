@@ -24,6 +24,7 @@ else:
 
 MOST_TICKS = 200_000
 """A script that passes through the loop so often without waiting for a step is taken to be spinning."""
+QUIET_TICKS = 100
 
 _OUTSIDE = {
     "a thread": ("run_in_executor", "set_default_executor"),
@@ -110,6 +111,8 @@ class ScriptLoop(_Loop):  # type: ignore[misc]
         self._fired = 0.0
         self._made_early: dict[object, Task] = {}
         self._leave: Callable[[], None] | None = None
+        self._parked: list[Handle] = []
+        self._quiet_ticks = 0
 
     def enter(self) -> None:
         self._leave = asyncio_internals.enter(self, self._close_generator)
@@ -121,13 +124,23 @@ class ScriptLoop(_Loop):  # type: ignore[misc]
 
     def run(self, most_ticks: int = MOST_TICKS) -> None:
         """Run callbacks until none is ready."""
+        self._stir()
         for _ in range(most_ticks):
             batch, self.ready = self.ready, []
+            self._quiet_ticks += 1
+            if self._quiet_ticks > QUIET_TICKS:  # A task absorbs anyio's cancels, because it waits for a clean-up.
+                self._parked += (one for one in batch if asyncio_internals.is_anyio_cancel(one.callback))
+                batch = [one for one in batch if not asyncio_internals.is_anyio_cancel(one.callback)]
             if len(batch) > 1:
                 _order_cancels(batch)
-            for handle in batch:
-                if not handle.is_canceled:
-                    handle.context.run(handle.callback, *handle.args)
+            rest = iter(batch)
+            try:
+                for handle in rest:
+                    if not handle.is_canceled:
+                        handle.context.run(handle.callback, *handle.args)
+            except BaseException:  # The script will be dropped, and its other tasks need their callbacks to unwind.
+                self.ready[:0] = rest
+                raise
             if not self.ready:
                 return
         spinning = (getattr(handle.callback, "__self__", None) for handle in self.ready)
@@ -138,8 +151,15 @@ class ScriptLoop(_Loop):  # type: ignore[misc]
             next(filter(None, (lines.innermost(lines.suspended(code)) for code in codes)), None),
         )
 
+    def _stir(self) -> None:
+        """Something has happened, so a canceled scope of anyio's may have more to cancel."""
+        self._quiet_ticks = 0
+        if self._parked:
+            self.ready, self._parked = [*self.ready, *self._parked], []
+
     def future_of(self, step: Step[Any]) -> Future:
         """`await step` waits for this."""
+        self._stir()
         future = self.create_future()
         future.strand = self._program.start(step, future.settle, current_part.get(), asyncio.current_task(self))
         return future
@@ -221,6 +241,7 @@ class ScriptLoop(_Loop):  # type: ignore[misc]
     def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> Any:
         handle = Handle(callback, args, context)
         handle.at = when
+        self._stir()
         self._set_timer(handle, current_part.get(), asyncio.current_task(self))
         return handle
 
@@ -234,17 +255,21 @@ class ScriptLoop(_Loop):  # type: ignore[misc]
             step = Step(TimerSpec(name, delay=round(delay * SECOND)), NOTHING)
         else:
             step = Step(ConditionSpec(action="forever"), ANY)
-        handle.wait = self._program.wait(step, partial(self._fire, handle, part, source), part, source, is_timer=True)
+        handle.wait = self._program.wait(
+            step, partial(self._fire, handle, part, source), part, source, is_timeout=bool(name)
+        )
 
     def _fire(self, handle: Handle, part: Part, source: object, _: object, error: BaseException | None) -> None:
         handle.wait = None
         if handle.is_canceled:
             return
-        if isinstance(error, asyncio.CancelledError):  # The run has stopped its steps, but its clean-up keeps timers.
-            self._set_timer(handle, part, source)
-        else:
+        if not isinstance(error, asyncio.CancelledError):
             self._fired = max(self._fired, handle.at)
             self.ready.append(handle)
+        elif asyncio_internals.is_sleep(handle.callback):
+            handle.args[0].cancel()
+        else:  # The run has stopped its steps, but a timeout goes on through the clean-up.
+            self._set_timer(handle, part, source)
 
     def _close_generator(self, generator: Any) -> None:
         if asyncio_internals.is_running(self):

@@ -66,6 +66,8 @@ class Program:
         """Whether some code was canceled or has failed, and so may have had steps that it never came to."""
         self.fault: Exception | None = None
         self._is_winding_down = False
+        self._stopped: list[Wait] = []
+        """The waits whose steps the run has stopped. Only a cancel can end them."""
 
     def begin(self, returned: Any) -> None:
         """Take what the script's function returned."""
@@ -90,8 +92,8 @@ class Program:
             self.loop.enter()
         return self.loop.start(work, done, part)
 
-    def wait(self, step: Step[Any], done: Done, part: Part, source: object, is_timer: bool = False) -> Wait:
-        wait = Wait(self, step.use(), done, part, source, is_timer)
+    def wait(self, step: Step[Any], done: Done, part: Part, source: object, is_timeout: bool = False) -> Wait:
+        wait = Wait(self, step.use(), done, part, source, is_timeout)
         if isinstance(step, Continuation):
             if step.spec.action != self._script.name:
                 raise DefinitionError(f"continue_as_new() must call {self._script.name}, not {step.spec.action}.")
@@ -112,6 +114,8 @@ class Program:
     def run(self) -> None:
         """Run the code until all of it waits."""
         self._drain()
+        if self._stopped and not self.ending:
+            self._cancel_stopped()
         if self.ending:
             self._wind_down()
         elif not (self.requested or self.context.handlers or (self.waits and not self.is_stopping)):
@@ -144,15 +148,29 @@ class Program:
         """The run has stopped its steps. Raise CancelledError wherever the script waits for one."""
         self.is_stopping = True
         self.context.handlers.clear()
-        stopped = [wait for wait in self.waits.values() if wait.part is not Part.SHIELDED or wait.is_timer]
-        # A task group passes the cancel on by itself. Its members must not get a second one in their clean-up.
+        for wait in list(self.waits.values()):
+            if wait.is_timeout:
+                wait.cancel()  # Its node has ended with the others, and this gets it a new one.
+            elif wait.part is not Part.SHIELDED:
+                self.give_up(wait)
+                self._stopped.append(wait)
         self._cancel_main_and_handlers()
+
+    def _cancel_stopped(self) -> None:
+        """Cancel the code that the cancel has not reached.
+
+        This comes last, because a task group passes a cancel on late, and a second one would cut a clean-up short.
+        """
+        if self._can_move(by_timeouts=False):
+            return
+        stopped, self._stopped = self._stopped, []
         for wait in stopped:
-            if wait.done and not wait.is_timer and isinstance(wait.source, Task) and not wait.source.cancelling():
+            if wait.done and isinstance(wait.source, Task) and not wait.source.cancelling():
                 wait.source.cancel()
         self._drain()
         for wait in stopped:
             wait.cancel()
+        self._drain()
 
     def _cancel_main_and_handlers(self) -> None:
         if self.main and not self._is_left_behind(Part.MAIN):
@@ -191,6 +209,8 @@ class Program:
             if not self._is_winding_down:
                 self._is_winding_down = True
                 self._cancel_the_rest(self.ending)
+            if self._stopped:
+                self._cancel_stopped()
             if self._live() and not self._can_move():
                 for handler in list(self.context.running_handlers.values()):
                     handler.cancel()
@@ -224,10 +244,12 @@ class Program:
         strands: list[Fiber | Task] = [*self.fibers, *(self.loop.tasks if self.loop else ())]
         return [strand for strand in strands if not self._is_left_behind(strand.part)]
 
-    def _can_move(self) -> bool:
+    def _can_move(self, by_timeouts: bool = True) -> bool:
         """Return whether some wait will end without a handler's help."""
         for wait in (*self.requested, *self.waits.values()):
             step = wait.step
+            if wait.is_timeout and not by_timeouts:
+                continue
             if not isinstance(step.spec, ConditionSpec) or step.spec.timeout is not None:
                 return True
             if isinstance(step, Closure) and step.fn():
@@ -249,4 +271,4 @@ class Program:
                 task.cancel()
             with suppress(Exception, SystemExit, CancelledError):
                 self.loop.run(MOST_UNWINDS)
-        self.requested, self.waits, self.given_up, self.main = {}, {}, [], None
+        self.requested, self.waits, self.given_up, self._stopped, self.main = {}, {}, [], [], None

@@ -220,7 +220,7 @@ class Replay:
             if not self._concurrent_from and (len(waits) != 1 or self._awaited is None):
                 self._concurrent_from = number
         for wait in waits:
-            if wait.part is Part.SHIELDED and not wait.is_timer:
+            if wait.part is Part.SHIELDED and not wait.is_timeout:
                 decision.shielded += wait.seqs
         if heard is not None and self._concurrent_from:
             decision.heard[heard] = number

@@ -46,23 +46,24 @@ class Scheduler(Protocol):
     fault: Exception | None
 
     def start(self, work: Any, done: Done, part: Part, source: object = None) -> Strand: ...
-    def wait(self, step: Step[Any], done: Done, part: Part, source: object, is_timer: bool = False) -> "Wait": ...
+    def wait(self, step: Step[Any], done: Done, part: Part, source: object, is_timeout: bool = False) -> "Wait": ...
     def give_up(self, wait: "Wait") -> None: ...
 
 
 class Wait:
     """Code that waits for one step. The step gets its nodes when the script has nothing more to do."""
 
-    __slots__ = ("done", "is_timer", "part", "placed", "program", "seq", "seqs", "source", "step")
+    __slots__ = ("done", "is_timeout", "part", "placed", "program", "seq", "seqs", "source", "step")
     seq: int
     """The node whose outcome ends the wait."""
     seqs: range
     """All the nodes of its step."""
 
     def __init__(
-        self, program: Scheduler, step: Step[Any], done: Done, part: Part, source: object, is_timer: bool
+        self, program: Scheduler, step: Step[Any], done: Done, part: Part, source: object, is_timeout: bool
     ) -> None:
-        self.program, self.step, self.part, self.is_timer = program, step, part, is_timer
+        self.program, self.step, self.part, self.is_timeout = program, step, part, is_timeout
+        """A timeout is any timer of the event loop that is not a sleep."""
         self.source = source
         """The generator or the asyncio task that waits."""
         self.done: Done | None = done
@@ -71,7 +72,7 @@ class Wait:
     def cancel(self) -> None:
         if self.done:
             self.program.give_up(self)
-            self.program.was_disturbed |= not self.is_timer
+            self.program.was_disturbed |= not self.is_timeout
             self.end(None, CancelledError())
 
     def end(self, value: Any, error: BaseException | None) -> None:

@@ -59,7 +59,10 @@ def reset_plan(batch: Batch, old: Run, choice: Choice) -> ResetPlan:
     if losers := _losers(forward, afresh):
         afresh, reopened = _following(forward, afresh | losers)
 
-    yield_number = _last_yield_kept(old.info.script, forward, afresh, choice.mend) if old.info.script else 0
+    yield_number = 0
+    if script := old.info.script:
+        resumes = choice.mend and script.concurrent_from
+        yield_number = _last_yield_kept(script, forward, afresh | reopened if resumes else afresh, choice.mend)
     dropped = {seq for seq, node in forward.items() if node.spec.yield_number > yield_number}
     rejoined -= dropped
     afresh, reopened = (afresh | dropped) - rejoined, reopened | rejoined
