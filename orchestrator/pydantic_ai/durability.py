@@ -1,6 +1,6 @@
 """The capability that makes an agent durable."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -89,6 +89,9 @@ class OrchestratorDurability(internals.WatchesModelStreams[AgentDepsT]):
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         return conversation_id_from_run_id(run_id) if in_script() else None
+
+    def get_run_clock(self) -> Callable[[], datetime] | None:
+        return current_script().now if in_script() else None
 
     async def get_run_start_time(self, run_id: str) -> datetime | None:
         return current_script().now() if in_script() else None

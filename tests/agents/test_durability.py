@@ -126,6 +126,23 @@ def test_what_a_delegate_uses_counts_towards_a_limit_which_fails_the_run(workflo
         start(workflows, agent, usage_limits=UsageLimits(request_limit=2)).result()
 
 
+def test_a_runs_timeout_counts_in_the_scripts_time(workflows):
+    async def wait_a_day(context, requests):
+        await asyncio.sleep(days(1).total_seconds())
+        return requests.build_results(approve_all=True)
+
+    agent = agent_on(None, HandleDeferredToolCalls(wait_a_day))
+    agent.tool_plain(name="pay", requires_approval=True)(lambda: "paid")
+
+    @script
+    async def within(limit: float) -> str:
+        return (await agent.run("go", timeout=limit)).output
+
+    assert "paid" in workflows.result(within(days(2).total_seconds()))
+    with pytest.raises(RunFailed, match="RunTimedOut"):
+        workflows.result(within(3600))
+
+
 def test_messages_have_the_same_times_and_ids_in_a_replay(workflows):
     agent, seen = agent_on(), set()
 

@@ -27,6 +27,7 @@ def counter():
 
     def added(amount):
         amounts.append(amount)
+        current_script().publish("total", sum(amounts))
         return sum(amounts)
 
     current_script().on(add, added)

@@ -36,7 +36,8 @@ NOT_VERBS = {
 )
 def test_each_public_verb_has_an_awaitable_form_with_the_same_parameters(blocking, awaitable):
     verbs = {name for name in dir(blocking) if not name.startswith("_")} - NOT_VERBS
-    assert not verbs - set(dir(awaitable)), f"Add a line for each of these to {awaitable.__module__}."
+    missing = verbs - set(dir(awaitable))
+    assert not missing, f"Add a line to {awaitable.__module__} for each of {sorted(missing)}."
     for name in verbs:
         if inspect.isfunction(verb := getattr(blocking, name)):
             assert inspect.signature(getattr(awaitable, name)).parameters == inspect.signature(verb).parameters, name

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+from base64 import urlsafe_b64encode
 from contextlib import aclosing
 from contextvars import ContextVar
 
@@ -51,8 +52,10 @@ async def use_the_verbs(aio):
     await aio.run("gated").signal("go", "now")
     assert await waiting.result() == "now"
 
-    counting = await aio.start(counter())
-    assert [await counting.update(add, 3), await counting.update(add, 4)] == [3, 7]
+    counting = await aio.start(counter(), update=add, payload=3)
+    assert [await counting.reply(), await counting.update(add, 4)] == [3, 7]
+    assert await counting.query("total", wait=seconds(60), until=7) == 7
+    assert await counting.tag({"region": "eu"}) == {"region": "eu"}
     assert await counting.cancel()
     assert (await counting.wait()).status is Status.CANCELED
     with pytest.raises(NotFound):
@@ -72,6 +75,16 @@ async def test_the_verbs_work_with_an_embedded_worker(idle):
         await use_the_verbs(aio)
         assert (await aio.fleet()).workers
         await aio.health()
+
+
+@on_sqlite
+async def test_large_and_encrypted_payloads_do_not_block_the_loop(database_url, unblocked):
+    text, key = "a" * 3_000_000, urlsafe_b64encode(bytes(range(32))).decode()
+    async with Orchestrator(flows, database_url=database_url, encryption_keys=key).aio as aio, aio.running():
+        run = await aio.start(gated())
+        await run.signal(go, text)
+        is_whole = await run.result() == text
+    assert is_whole
 
 
 async def test_the_verbs_work_on_an_eager_engine(unblocked):
