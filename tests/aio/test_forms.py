@@ -19,7 +19,7 @@ from orchestrator.process_hooks import ProcessAware
 # These are for other parts of the library, or they configure the engine and do no I/O.
 NOT_VERBS = {
     *dir(ProcessAware),
-    *["check_readable", "is_in_transaction"],
+    *["check_readable", "is_in_transaction", "lifespan"],
     *["aio", "catalog", "celery", "command_by_name", "commit", "load", "reader", "runtime", "submit"],
 }
 
