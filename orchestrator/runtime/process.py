@@ -155,7 +155,7 @@ class Runtime:
 
     @once
     def retention(self) -> Retention:
-        return Retention(self.store, self.clock, self.settings)
+        return Retention(self.store, self.clock, self.settings, self.registry)
 
     def new_beat(self, standing_in: bool = False) -> Beat:
         # A cluster has only callers' own transactions to search for, so it looks half as often.

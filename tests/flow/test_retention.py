@@ -4,34 +4,25 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator import AlreadyStarted, Conflict, NotFound, Orchestrator, Status, days, seconds
+from orchestrator import AlreadyStarted, Conflict, NotFound, Orchestrator, Refused, Status, days, seconds
+from orchestrator.model.hierarchy import Removal
 from orchestrator.runtime.maintenance import retention
-from orchestrator.store.tables import ARCHIVE, LIVE
+from orchestrator.store.tables import ARCHIVE, LIVE, deleted_runs, departed_parents
 from orchestrator.store.writes import saving
 from orchestrator.store.writes.closed_runs import ClosedRuns
 from tests.faults.checker import check
-from tests.flow import flows
+from tests.flow import flows, lasting
 from tests.flow.flows import NOON
-from tests.support import insides
+from tests.flow.lasting import failing_from, family, once_before, rows
 from tests.support.insides import jump_to
 from tests.support.waiting import eventually
 
 NOW = seconds(0)
 
 
-def rows(engine, tables):
-    return [insides.count_rows(engine, table) for table in tables]
-
-
-def family(engine):
-    run = engine.start(flows.parent(), id="parent", tags={"team": "a"})
-    engine.run("child").signal(flows.go)
-    return run
-
-
 def sweep(engine, **settings):
     runtime = engine.runtime
-    job = retention.Retention(runtime.store, runtime.clock, replace(runtime.settings, **settings))
+    job = retention.Retention(runtime.store, runtime.clock, replace(runtime.settings, **settings), runtime.registry)
     while job.tick():
         pass
 
@@ -145,10 +136,6 @@ def abandoned_child(engine):
     return engine.run("child"), 2
 
 
-def continued_as_new(engine):
-    return engine.start(flows.looping(3)), 4
-
-
 def reset_after_it_closed(engine):
     run = engine.start(flows.gated(), signal=flows.go)
     run.reset("note", redeliver=False)
@@ -176,7 +163,6 @@ def later_run_of_an_id_whose_earlier_run_stays(engine):
     "arrange",
     [
         abandoned_child,
-        continued_as_new,
         reset_after_it_closed,
         child_moved_by_a_reset,
         child_reset_after_its_parent_closed,
@@ -195,7 +181,7 @@ def test_a_hierarchy_stays_whole_until_its_last_run_has_been_closed_long_enough(
 
 def test_a_later_unrelated_run_of_the_id_holds_nothing_back(engine):
     old = engine.start(flows.plain(), id="w")
-    new = engine.start(flows.looping(1), id="w")
+    new = engine.start(flows.gated(), id="w")
     assert engine.retention.archive(NOW).runs == 1
     assert (old.row().archived, new.status) == (True, Status.RUNNING)
 
@@ -206,7 +192,7 @@ def test_batches_are_bounded_and_get_past_runs_that_must_stay(stored, monkeypatc
     for _ in range(4):
         stored.start(flows.gated(), signal=flows.go).reset("note", redeliver=False)
     stored.start_many(flows.plain() for _ in range(7))
-    sizes = [len(batch) for sweep in stored.runtime.retention.archiving(0) for batch in sweep]
+    sizes = [len(batch) for batch in stored.runtime.retention.older_than(Removal.ARCHIVE, 0)]
     assert (sum(sizes), max(sizes), stored.count()) == (7, 2, 8)
 
 
@@ -224,6 +210,104 @@ def test_a_dry_run_counts_what_a_real_one_takes(engine, monkeypatch):
     assert engine.retention.delete(NOW).runs == 5
 
 
+@pytest.mark.parametrize("verbs", [["archive"], ["delete"], ["archive", "delete"]], ids="-".join)
+def test_the_closed_runs_of_an_open_chain_go_while_its_handles_and_keys_keep_working(stored, verbs):
+    first = stored.start(lasting.ledger(0, 4), id="w", idempotency_key="start")
+    first.signal(lasting.entry, 1, idempotency_key="one")
+    middle = stored.run("w", stored.run("w").row().id)
+    first.signal(lasting.entry, 10)
+    for verb in verbs:
+        assert getattr(stored.retention, verb)(NOW, dry_run=True).runs == 2
+        assert (getattr(stored.retention, verb)(NOW).runs, stored.count()) == (2, 1)
+    if "delete" in verbs:
+        assert sum(rows(stored, [LIVE.signals, ARCHIVE.signals])) == 1
+    repeated = stored.start(lasting.ledger(0, 4), id="w", idempotency_key="start")
+    first.signal(lasting.entry, 1, idempotency_key="one")
+    assert (repeated.created, first.query("total"), middle.status) == (False, 11, Status.RUNNING)
+    middle.signal(lasting.entry, 100)
+    repeated.signal(lasting.entry, 1000)
+    assert first.result() == middle.result() == repeated.result() == 1111
+    stored.retention.delete(NOW)
+    assert not any(rows(stored, [*LIVE, *ARCHIVE, deleted_runs]))
+
+
+@pytest.mark.parametrize("verb", ["archive", "delete"])
+def test_signals_that_wait_in_a_chains_backlog_outlive_its_first_run(stored, verb):
+    run = stored.start(lasting.account(), id="w")
+    for amount in (1, 2):
+        run.signal(lasting.entry, amount)
+    run.signal(flows.go)
+    assert getattr(stored.retention, verb)(NOW).runs == 1
+    run.signal(flows.go)
+    assert [signal.input for signal in run.describe().signals] == [["1"], ["2"]]
+    run.terminate()
+    stored.retention.archive(NOW)
+    assert [signal.input for signal in run.describe().signals] == [["1"], ["2"]]
+    stored.retention.delete(NOW)
+    assert not any(rows(stored, [*LIVE, *ARCHIVE, deleted_runs]))
+
+
+def test_an_update_is_not_applied_again_once_its_run_has_been_deleted(engine):
+    run = engine.start(lasting.account())
+    assert run.update(lasting.deposit, 5, idempotency_key="k") == 5
+    run.signal(flows.go)
+    engine.retention.delete(NOW)
+    with pytest.raises(Refused, match="answered before"):
+        run.update(lasting.deposit, 5, idempotency_key="k")
+
+
+@pytest.mark.parametrize(("parent", "taken"), [(lasting.supervising, 1), (lasting.audited, 0)])
+def test_a_child_that_continues_as_new_sheds_its_runs_unless_its_parent_is_kept_longer(engine, parent, taken):
+    run = engine.start(parent())
+    engine.run("ledger").signal(lasting.entry, 1)
+    assert engine.retention.delete(NOW).runs == taken
+    for amount in (2, 3):
+        engine.run("ledger").signal(lasting.entry, amount)
+    assert run.result() == 6
+
+
+def test_a_workflows_own_periods_replace_the_settings_for_it_and_its_children(stored):
+    brief, usual = stored.start(lasting.brief()), stored.start(flows.plain())
+    stored.start(lasting.audited())
+    for amount in range(3):
+        stored.run("ledger").signal(lasting.entry, amount)
+    jump_to(stored, NOON + days(1.5))
+    sweep(stored)
+    assert (brief.row().archived, stored.run("of-brief").row().archived, usual.row().archived) == (True, True, False)
+    for day, settings, left in [(3, {}, 5), (50, {"delete_after_days": 30}, 4), (101, {}, 0)]:
+        jump_to(stored, NOON + days(day))
+        sweep(stored, **settings)
+        assert sum(rows(stored, [LIVE.runs, ARCHIVE.runs])) == left
+        assert stored.retention.delete(NOW, dry_run=True).runs == (day == 3)
+
+
+def test_a_beat_without_the_code_applies_a_workflows_own_period(tmp_path):
+    url = f"sqlite:///{tmp_path}/r.db"
+    with Orchestrator(lasting.brief, flows.plain, database_url=url) as engine, engine.running(reaper=False):
+        engine.start(lasting.brief()).result()
+    with Orchestrator(flows.plain, eager=True, database_url=url) as beat:
+        beat.runtime.clock.skew += retention.DAY * 3
+        sweep(beat)
+        assert beat.count() == 0
+
+
+@pytest.mark.parametrize("verb", ["archive", "delete"])
+def test_a_huge_hierarchy_goes_in_bounded_transactions_and_an_interruption_strands_nothing(stored, monkeypatch, verb):
+    stored.start(lasting.tree(4), id="w")
+    monkeypatch.setattr(retention, "MOST_EVENTS", 30)
+    removal = Removal(verb)
+    sizes = [len(batch) for batch in stored.runtime.retention.older_than(removal, 0, dry_run=True)]
+    assert (sum(sizes), max(sizes) <= 6) == (21, True)
+    with failing_from(monkeypatch, ClosedRuns, "take", call=2), pytest.raises(KeyboardInterrupt):
+        getattr(stored.retention, verb)(NOW)
+    assert stored.count() == 21 - sizes[1]
+    with pytest.raises((Conflict, NotFound)):
+        stored.run("w").reset(event_id=1)
+    sweep(stored)
+    assert not any(rows(stored, [*LIVE, departed_parents]))
+    assert rows(stored, [ARCHIVE.runs]) == [21 * (verb == "archive")]
+
+
 @pytest.fixture
 def two(postgres_url):
     with (
@@ -231,17 +315,6 @@ def two(postgres_url):
         Orchestrator(flows, database_url=postgres_url) as other,
     ):
         yield one, other
-
-
-def once_before(monkeypatch, module, name, act):
-    real = getattr(module, name)
-
-    def interrupted(*arguments):
-        monkeypatch.setattr(module, name, real)
-        act()
-        return real(*arguments)
-
-    monkeypatch.setattr(module, name, interrupted)
 
 
 def test_a_reset_that_commits_just_before_the_move_keeps_its_hierarchy(two, monkeypatch, postgres_url):

@@ -11,7 +11,18 @@ from werkzeug import Response
 from orchestrator.client.engine import Orchestrator
 from orchestrator.model.errors import DefinitionError
 from orchestrator_web import console
-from orchestrator_web.api import fleet, metrics, operations, reference, runs, schedules, search, signals, starts
+from orchestrator_web.api import (
+    erasures,
+    fleet,
+    metrics,
+    operations,
+    reference,
+    runs,
+    schedules,
+    search,
+    signals,
+    starts,
+)
 from orchestrator_web.http import guard, prefix, problems, tracing
 
 if TYPE_CHECKING:
@@ -24,6 +35,7 @@ PARTS = [
     signals.routes,
     operations.routes,
     schedules.routes,
+    erasures.routes,
     fleet.routes,
     fleet.probe,
     metrics.routes,

@@ -116,8 +116,8 @@ def age_of(days: float | None) -> int | None:
 
 
 class Retention:
-    def __init__(self, store: Store, clock: Clock, settings: Settings, registry: Registry | None = None) -> None:
-        self._store, self._clock, self._settings, self._registry = store, clock, settings, registry or Registry()
+    def __init__(self, store: Store, clock: Clock, settings: Settings, registry: Registry) -> None:
+        self._store, self._clock, self._settings, self._registry = store, clock, settings, registry
         self._under_way: Batches | None = None
 
     def _periods(self, removal: Removal) -> dict[str, int]:
