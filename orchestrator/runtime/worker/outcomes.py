@@ -54,8 +54,8 @@ def of_error(error: BaseException) -> Outcome:
 def handed_out(context: Context) -> Outcome:
     if context.claim.kind is not Kind.TASK:
         problem = "Only a @task can raise CompleteLater, because a side effect has no token."
-    elif context.effects:
-        problem = "A task that raises CompleteLater cannot start children or send signals. Do that in another step."
+    elif context.effects or context.retags:
+        problem = "A task that raises CompleteLater cannot start children, signal or tag. Do that in another step."
     else:
         return Outcome(Verdict.HANDED_OUT, messages=context.messages)
     return Outcome(Verdict.UNSTORABLE, failure=Failure("DefinitionError", problem))
