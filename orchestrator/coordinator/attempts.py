@@ -9,6 +9,7 @@ from orchestrator.coordinator import (
     claims,
     clean_up,
     fixing,
+    handed_out,
     nodes,
     runs,
     scripts,
@@ -18,6 +19,7 @@ from orchestrator.coordinator import (
     vouchers,
 )
 from orchestrator.coordinator.batch import Batch
+from orchestrator.coordinator.limits import rates
 from orchestrator.coordinator.sagas import doubt, stragglers
 from orchestrator.model.bounds import LONGEST_DURATION, MAX_NODES, SECOND
 from orchestrator.model.commands import (
@@ -102,6 +104,10 @@ def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
         _succeed(batch, run, node, outcome)
     elif verdict is Verdict.SKIPPED:
         nodes.settle(batch, run, node, State.SKIPPED)
+    elif verdict is Verdict.HANDED_OUT:
+        _hand_out(batch, run, node, outcome)
+    elif verdict is Verdict.POSTPONED:
+        _postpone(batch, run, node, outcome)
     elif failure is None:
         _release(batch, run, node)
         node.info.in_doubt |= verdict is Verdict.INTERRUPTED and node.spec.kind is not Kind.START
@@ -121,17 +127,42 @@ def _record(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
         nodes.fail(batch, run, node, failure, in_doubt=verdict is Verdict.UNSTORABLE)
 
 
-def _release(batch: Batch, run: Run, node: Node) -> None:
+def _hand_out(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
+    batch.messages += outcome.messages
+    if early := handed_out.early(node):
+        end_handed_out(batch, run, node, early)
+    elif unwanted(batch, run, node):
+        nodes.halt(batch, run, node)
+    else:
+        batch.record(run, EventType.HANDED_OUT, node)
+        handed_out.wait(batch, run, node)
+
+
+def end_handed_out(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
+    handed_out.forget(node)
+    _record(batch, run, node, outcome)
+
+
+def _postpone(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
+    delay = outcome.retry_in or 0
+    if outcome.pauses_key:
+        rates.pause(batch, run, node, batch.now + delay)
+    blocks.clear(batch, run, node)
+    _release(batch, run, node, f"retry after {delay / SECOND:g} s")
+    _try_again(batch, run, node, delay)
+
+
+def _release(batch: Batch, run: Run, node: Node, detail: str | None = None) -> None:
     """End the claim without counting it as an attempt."""
     if node.spec.kind is not Kind.START:
         if not node.info.rechecking:
-            batch.record(run, EventType.RELEASED, node)
+            batch.record(run, EventType.RELEASED, node, detail)
         node.info.attempt, node.info.rechecking = node.info.attempt - 1, False
 
 
 def _block(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
     """The code does not fit the run. It is tried again now and then, so that a deploy is enough to mend it."""
-    if _unwanted(batch, run, node):
+    if unwanted(batch, run, node):
         nodes.halt(batch, run, node)
         return
     node.info.rechecks += 1
@@ -156,7 +187,7 @@ def _succeed(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
     for index, effect in enumerate(outcome.effects):
         spec = nodes.owned(effect, node, Role.EFFECT, f"{node.spec.name}>{effect.action}[{index}]")
         [added] = nodes.add(batch, run, [spec])
-        if spec.kind is Kind.CHILD and _unwanted(batch, run, node):
+        if spec.kind is Kind.CHILD and unwanted(batch, run, node):
             nodes.halt(batch, run, added)
         else:
             batch.reached.append((run, added))
@@ -166,7 +197,7 @@ def _succeed(batch: Batch, run: Run, node: Node, outcome: Outcome) -> None:
         node.info.closed_at = outcome.at
 
 
-def _unwanted(batch: Batch, run: Run, node: Node) -> bool:
+def unwanted(batch: Batch, run: Run, node: Node) -> bool:
     """Return whether the node was canceled, or its run or its map is stopping."""
     spec = node.spec
     if node.info.unwanted:
@@ -180,7 +211,7 @@ def _unwanted(batch: Batch, run: Run, node: Node) -> bool:
 
 
 def _try_again(batch: Batch, run: Run, node: Node, delay: int | None = None) -> None:
-    if _unwanted(batch, run, node):
+    if unwanted(batch, run, node):
         nodes.halt(batch, run, node)
     elif delay:
         _back_off(batch, run, node, delay)
@@ -200,9 +231,12 @@ def _err(batch: Batch, run: Run, node: Node, failure: Failure, retry_in: int | N
     assert isinstance(node.spec, ClaimedSpec)
     retry, info = node.spec.retry, node.info
     info.failures += 1
+    if info.early_result is not None and node.spec.role in FORWARD:
+        doubt.succeeded_late(batch, run, node, info.early_result)
+    handed_out.forget(node)
     if retry_in is None and 0 < retry.attempts <= info.failures:
         nodes.fail(batch, run, node, failure, in_doubt=True)
-    elif _unwanted(batch, run, node):
+    elif unwanted(batch, run, node):
         nodes.halt(batch, run, node)
     else:
         delay = backoff(retry, info.failures, _jitter(run, node)) if retry_in is None else retry_in
@@ -283,7 +317,7 @@ def renew(batch: Batch, command: Renew) -> Renewal:
     if news or end - (node.due or 0) > command.lease // 4:
         node.info.progress = command.progress or node.info.progress
         nodes.move(batch, run, node, State.RUNNING, LEASE_WAITLIST, end)
-    if not _unwanted(batch, run, node):
+    if not unwanted(batch, run, node):
         return Renewal.RENEWED
     return Renewal.CANCELED if _is_cut_short(batch, run, node) else Renewal.STOPPING
 

@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from orchestrator.model.commands import NodeId
 from orchestrator.model.spec import Spec
-from orchestrator.model.state import QUEUE_WAITLIST, TIMER_WAITLIST, Run, Status
+from orchestrator.model.state import QUEUE_WAITLIST, TIMER_WAITLIST, Run
 from orchestrator.store.loading import ids
 from orchestrator.store.rows import RUN_COLUMNS, to_run
 from orchestrator.store.sql import Prepared, Runner, given
@@ -76,10 +76,7 @@ _CLOSED = Prepared(
     .where(_of_ids, (runs.c.closed_at + literal_column("0")).is_not(None))
     .union_all(select(archived_runs).where(archived_runs.c.id.in_(select(given("ids", [runs.c.id])))))
 )
-# The test of `info` may match a run that is not stopping. That costs one renewal, which gives the true answer.
-_GOING_ON = Prepared(
-    select(runs.c.id).where(_of_ids, runs.c.info.not_like(bindparam("ending")), runs.c.status == bindparam("status"))
-)
+_EVENT_COUNTS = Prepared(select(runs.c.id, runs.c.events).where(_of_ids))
 _CLOCK = Prepared(select((extract("epoch", func.clock_timestamp()) * literal_column("1000000")).cast(BigInteger)))
 
 
@@ -127,15 +124,9 @@ def runs_by_id(connection: Runner, run_ids: Collection[str], only_closed: bool =
     return [to_run(row) for row in (_CLOSED if only_closed else _RUNS)(connection, ids=ids(run_ids))]
 
 
-def stopping_runs(connection: Runner, run_ids: Collection[str]) -> set[str]:
-    """Return those of the runs that may be stopping, or that have closed."""
-    rows = _GOING_ON(connection, ids=ids(run_ids), ending='%"ending":%', status=Status.RUNNING.value)
-    return set(run_ids).difference(row[0] for row in rows)
-
-
-def missing_among(connection: Runner, run_ids: Collection[str]) -> list[str]:
-    """Return the ids of those runs that are neither live nor archived."""
-    return [row[0] for row in _MISSING(connection, ids=ids(run_ids))]
+def event_counts(connection: Runner, run_ids: Collection[str]) -> dict[str, int]:
+    """Return the length of each run's history. A cancel makes it longer, and a renewal does not."""
+    return {run_id: count for run_id, count in _EVENT_COUNTS(connection, ids=ids(run_ids))}
 
 
 def forget_key_states(connection: Connection, needed_before: int, most: int) -> None:

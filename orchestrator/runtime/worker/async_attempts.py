@@ -78,7 +78,7 @@ class AsyncAttempts:
         hand.running = context = AsyncContext(
             attempt, self._services, now, hand.asked_at + self._leases.trusted_for(attempt)
         )
-        context.checked_at = hand.asked_at
+        context.checked_at, context.events_seen = hand.asked_at, attempt.event
         hand.uncommitted.add(context)
         hand.waiting.clear()
         if now > context.trusted_until:  # The process was frozen or the claim was slow, so it may have lapsed.

@@ -11,8 +11,9 @@ Ending = Callable[[], Outcome]
 
 
 class AsyncContext(Context):
-    __slots__ = ("checked_at", "ended")
+    __slots__ = ("checked_at", "ended", "events_seen")
 
     is_async = True
     checked_at: float  # Its claim was granted, or last sent for renewal, at this monotonic time.
+    events_seen: int  # Its run had so many events when the worker last looked.
     ended: Future[Ending]  # It is there once the coroutine is launched, and is canceled if that never begins.

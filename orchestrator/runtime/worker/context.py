@@ -4,6 +4,7 @@ import math
 import re
 import threading
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from orchestrator.model.failure import Failure
 from orchestrator.model.spec import UNDO_KEY_SUFFIX, Kind, Spec
 from orchestrator.model.state import Message, Run, Status, Tag
 from orchestrator.model.tags import changed_tags, check_changes
+from orchestrator.model.tokens import TaskToken
+from orchestrator.runtime.clock import real_time
 from orchestrator.runtime.events.chunks import Chunk, Chunks
 from orchestrator.runtime.worker.script_run import deciding_run
 
@@ -82,6 +85,7 @@ class Context:
         "claim",
         "effects",
         "given_up",
+        "heard_at",
         "lost",
         "messages",
         "on_give_up",
@@ -99,6 +103,7 @@ class Context:
         self.canceled = False
         """The attempt timed out or lost its lease, or its run is stopping. A long handler should look now and then."""
         self.began = began
+        self.heard_at = 0.0  # The handler last gave a sign of life at this `real_time`.
         self.trusted_until = trusted_until  # After this monotonic time, the claim may have lapsed unnoticed.
         self.given_up = False  # The engine would refuse this attempt's result.
         self.lost = False  # The engine no longer follows this attempt, so there is nothing left to renew.
@@ -155,6 +160,13 @@ class Context:
     def idempotency_key(self) -> str:
         """The same on every attempt of this node. An undo's key is its step's, followed by "-undo"."""
         return self.claim.key
+
+    @property
+    def token(self) -> str:
+        """Give it to whoever is to end this step, and raise `CompleteLater`."""
+        if self.claim.kind is not Kind.TASK:
+            raise DefinitionError("A side effect has no token. Make it a @task.")
+        return str(TaskToken(self.claim.run_id, self.claim.seq, self.claim.failures))
 
     @property
     def step_key(self) -> str:
@@ -231,7 +243,8 @@ class Context:
         return cast("AsyncConnection", self.connection)
 
     def heartbeat(self, progress: object = None) -> None:
-        """Show operators how far the task has got. The lease is renewed with or without this."""
+        """Say that the task is alive, and how far it has got. Only a task with `heartbeat=` has to."""
+        self.heard_at = real_time()
         self.progress = _document(progress, "progress")
 
     def emit(self, data: object, *, store: bool = True) -> None:
@@ -239,6 +252,7 @@ class Context:
 
         With `store=False` it is a chunk, which only streams give. That is cheap enough for each token of a model.
         """
+        self.heard_at = real_time()
         payload = documents.plain(_document(data, "progress event"))
         if store:
             self.send_event(payload)
@@ -265,10 +279,10 @@ class Context:
             raise DefinitionError(
                 f"declare takes an exchange type, such as 'topic', 'direct' or 'fanout', not {declare!r}.", "declare"
             )
-        id = f"{self.claim.key}-{len(self.messages)}"
-        self.messages.append(
-            Message(id, exchange, routing_key, _document(body, "message", is_message=True), declare, bool(mandatory))
-        )
+        id, document = f"{self.claim.key}-{len(self.messages)}", _document(body, "message", is_message=True)
+        if self.claim.kind is Kind.TASK and self.token in document:  # With a new token, it is no repeat to be dropped.
+            id += f"-{zlib.crc32(self.token.encode()):08x}"
+        self.messages.append(Message(id, exchange, routing_key, document, declare, bool(mandatory)))
         return id
 
     def start_child(self, call: "Step[Any]") -> None:

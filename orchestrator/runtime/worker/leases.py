@@ -23,7 +23,8 @@ from orchestrator.runtime.worker.stragglers import Stragglers
 RENEW_SECONDS = 0.25
 FEWEST_IN_TURN = 64
 ROUND_SHARE = 0.4  # Async attempts take turns, and a round of them all takes at most this share of a lease.
-STOPPING_SECONDS = 1.0
+NEWS_SECONDS = 1.0
+MOST_OUT_OF_TURN = 1000
 
 
 class Leases:
@@ -35,10 +36,10 @@ class Leases:
         stragglers: Stragglers,
         lease: int,
         trusted: float,
-        find_stopping: Callable[[Collection[str]], Collection[str]],
+        count_events: Callable[[Collection[str]], dict[str, int]],
     ) -> None:
         """`trusted` is the share of a lease for which a claim is believed without asking again."""
-        self._find_stopping = find_stopping
+        self._count_events = count_events
         self._turned_at = self._looked_at = time.monotonic()
         self.on_beat: Callable[[], object] = bool
         """The heartbeat's thread also calls this, which must be quick."""
@@ -101,7 +102,7 @@ class Leases:
                 self.renew(context)
 
     def _renew_awaited(self, old: float) -> None:
-        """Thousands of async attempts cannot all be renewed at each beat. One query finds those that are to stop."""
+        """Thousands of async attempts cannot all be renewed at each beat. One query finds the runs that have news."""
         now = time.monotonic()
         share, self._turned_at = (now - self._turned_at) / (ROUND_SHARE * self._lease / SECOND), now
         begun = (context for hand in self._hands.awaited.copy() for context in hand.uncommitted.copy())
@@ -110,11 +111,18 @@ class Leases:
         for context in turn:
             context.checked_at = now
         self._renew_each(turn)
-        if len(due) > 2 * len(turn) and now - self._looked_at > STOPPING_SECONDS:
-            self._looked_at, unaware = now, [context for context in due if not context.canceled]
+        if len(due) > 2 * len(turn) and now - self._looked_at > NEWS_SECONDS:
+            self._looked_at = now
             with suppress(Unavailable):
-                stopping = set(self._find_stopping({context.claim.run_id for context in unaware}))
-                self._renew_each([context for context in unaware if context.claim.run_id in stopping])
+                self._renew_changed(due)
+
+    def _renew_changed(self, contexts: list[AsyncContext]) -> None:
+        counts = self._count_events({context.claim.run_id for context in contexts})
+        changed = [context for context in contexts if context.events_seen != counts.get(context.claim.run_id, 0)]
+        changed = heapq.nsmallest(MOST_OUT_OF_TURN, changed, key=attrgetter("events_seen"))
+        for context in changed:
+            context.events_seen = counts.get(context.claim.run_id, 0)
+        self._renew_each(changed)
 
     def _renewed(self, context: Context, asked_at: float, renewal: Renewal | BaseException) -> None:
         self._renewing.discard(context)
