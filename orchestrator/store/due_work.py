@@ -126,7 +126,7 @@ def runs_by_id(connection: Runner, run_ids: Collection[str], only_closed: bool =
 
 def event_counts(connection: Runner, run_ids: Collection[str]) -> dict[str, int]:
     """Return the length of each run's history. A cancel makes it longer, and a renewal does not."""
-    return {run_id: count for run_id, count in _EVENT_COUNTS(connection, ids=ids(run_ids))}
+    return {row[0]: row[1] for row in _EVENT_COUNTS(connection, ids=ids(run_ids))}
 
 
 def forget_key_states(connection: Connection, needed_before: int, most: int) -> None:
