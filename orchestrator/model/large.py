@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from orchestrator.model import envelopes, marks
-from orchestrator.model.commands import Command, Finish, FixArguments, Request
+from orchestrator.model.commands import Command, Finish, FixArguments, Report, Request
 from orchestrator.model.spec import Path
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ def may_be_in(command: Command[Any]) -> bool:
             return True
         has_more = outcome.decision or outcome.plan or outcome.effects or outcome.fixes
         return bool(has_more) and len(_pack(outcome)) > LARGE_BYTES
-    if not isinstance(command, Request | FixArguments):
+    if not isinstance(command, Request | FixArguments | Report):
         return False
     try:
         return len(_pack(command)) > LARGE_BYTES

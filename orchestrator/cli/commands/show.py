@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from orchestrator.client.views.detail import Activity, RunDetail
     from orchestrator.client.views.graphs import NodeDetail
 
+MOST_TOKENS = 5
 IN_A_TABLE = 60
 """How many characters of a payload a table shows."""
 MOST_OFFERED = 10
@@ -117,6 +118,8 @@ def _print_run(run: "RunDetail") -> None:
         note(f"\nFor the traceback: orchestrator show {quoted} --node {shlex.quote(erred)}")
     if stuck:
         note(f"To try it again now: orchestrator retry {quoted}")
+    for task in [task for task in run.pending_activities if task.token][:MOST_TOKENS]:
+        note(f"To end {task.node} by hand: orchestrator task complete {task.token} RESULT")
     if run.in_doubt_count:
         note(f"\nTo undo what is in doubt: orchestrator undo {quoted} --run {run.run_id}")
         note(f"If it had no effect, or is to stay: orchestrator dismiss {quoted} --run {run.run_id}")

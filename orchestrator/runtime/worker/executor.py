@@ -1,6 +1,7 @@
 """Carries one attempt out: a task, a side effect, the building of a graph, or a script's next decision."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -32,6 +33,8 @@ from orchestrator.runtime.worker.outcomes import AWAITED, RELEASED, Executed
 from orchestrator.runtime.worker.scripts import Scripts
 from orchestrator.runtime.worker.timeouts import Timeouts
 from orchestrator.runtime.worker.transactions import Transactions
+
+log = logging.getLogger("orchestrator.worker")
 
 
 class Executor:
@@ -90,7 +93,7 @@ class Executor:
             call = self._side_effect(context)
         if isinstance(call, Outcome):
             return Executed(call)
-        executed = Executed(call()) if attempt.timeout is None else self.timeouts.run(context, attempt.timeout, call)
+        executed = self.timeouts.run(context, call) if attempt.timeout or attempt.heartbeat else Executed(call())
         return self.conclude(context, executed) if attempt.script or context.timeout_failure else executed
 
     def open_lifespan(self) -> BaseException | None:
@@ -187,7 +190,7 @@ class Executor:
         adopted = AdoptedCall(task.code(), context.claim, self._threads) if task.adopted else None
         call = partial(task.parameters.call, adopted or task.code(), values, positional=context.claim.positional)
         outcome = self._handlers.outcome(context, call, task.result)
-        if outcome.failure is None:
+        if outcome.verdict is Verdict.SUCCEEDED:
             return outcome
         if adopted and outcome.verdict is Verdict.ERRED:
             outcome = replace(outcome, retry_in=adopted.retry_in)
@@ -205,6 +208,8 @@ def _resumes_script(attempt: Attempt) -> bool:
 
 
 def _unless_unfit(task: Task[..., Any], outcome: Outcome) -> Outcome:
+    if outcome.pauses_key and not task.spec.rate:
+        log.warning("%s has no key to pause, so only this step waits. Give it rate=Rate(...).", task.name)
     if outcome.failure and outcome.verdict is Verdict.ERRED and task.parameters.lacked_an_argument(outcome.failure):
         return Outcome(Verdict.BLOCKED, failure=Failure("Unfit", outcome.failure.message), raised=outcome.raised)
     return outcome

@@ -92,7 +92,7 @@ class Worker:
             self.stragglers,
             lease,
             self._pace.trusted_share,
-            store.due_work.stopping_runs,
+            store.due_work.event_counts,
         )
         self._services = Services(
             registry, store.runs.children, self.leases.renew, chunks=chunks, now=clock.now, lifespan=executor.lifespan
