@@ -129,6 +129,11 @@ def event_counts(connection: Runner, run_ids: Collection[str]) -> dict[str, int]
     return {row[0]: row[1] for row in _EVENT_COUNTS(connection, ids=ids(run_ids))}
 
 
+def missing_among(connection: Runner, run_ids: Collection[str]) -> list[str]:
+    """Return the ids of those runs that are neither live nor archived."""
+    return [row[0] for row in _MISSING(connection, ids=ids(run_ids))]
+
+
 def forget_key_states(connection: Connection, needed_before: int, most: int) -> None:
     idle = key_states.c.needed_until < needed_before
     connection.execute(

@@ -75,7 +75,7 @@ class DueWork(Part):
     timers = poll(due_work.timers)
     oldest_by_waitlist = poll(due_work.oldest_by_waitlist)
     most_urgent = poll(due_work.most_urgent)
-    event_counts = stopping_runs = poll(due_work.event_counts)
+    event_counts = poll(due_work.event_counts)
     set_aside = write(set_aside)
     forget_key_states = write(due_work.forget_key_states)
 
