@@ -5,7 +5,6 @@ Log handlers are user code, so they never run on the thread that commits.
 
 import logging
 from collections import deque
-from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from orchestrator.authoring.run_context import load_context
 from orchestrator.model import envelopes
 from orchestrator.model.commits import Commit, LineLogged, StepGaveUp
+from orchestrator.runtime.observability import sentry
 from orchestrator.runtime.threads import Threads
 
 log = logging.getLogger("orchestrator.workflow")
@@ -34,7 +34,7 @@ class Raised(NamedTuple):
 
 class WorkflowLog:
     def __init__(self, threads: Threads) -> None:
-        self._waiting: deque[Callable[[], None]] = deque(maxlen=MOST_WAITING)
+        self._waiting: deque[partial[None]] = deque(maxlen=MOST_WAITING)
         self._loop = threads.loop("logging of workflows' lines", self.flush)
 
     def committed(self, commit: Commit) -> None:
@@ -45,13 +45,18 @@ class WorkflowLog:
             elif type(activity) is StepGaveUp:
                 self._put(partial(_log_error, activity))
 
-    def _put(self, write: Callable[[], None]) -> None:
+    def _put(self, write: partial[None]) -> None:
         self._waiting.append(write)
         self._loop.poke()
 
     def flush(self) -> bool:
+        has_reported = False
         while self._waiting:
-            self._waiting.popleft()()
+            write = self._waiting.popleft()
+            has_reported |= write.func is _log_error
+            write()
+        if has_reported:
+            sentry.flush()
         return False
 
 
@@ -75,7 +80,7 @@ def _log_error(step: StepGaveUp) -> None:
         "run_context": _known(run.info.context),
     }
     message = f"{step.action} {'is blocked by' if step.is_blocked else 'has failed for good with'} {step.error_type}."
-    if isinstance(step.raised, Raised):
-        step.raised.variables.run(error_log.error, message, exc_info=step.raised.error, extra=where)
-    else:
-        error_log.error(message, extra=where)
+    error, variables = step.raised if isinstance(step.raised, Raised) else (None, copy_context())
+    if error_log.isEnabledFor(logging.ERROR):
+        variables.run(sentry.report, error_log.name, message, error, where)
+        variables.run(error_log.error, message, exc_info=error, extra=where)
