@@ -13,7 +13,7 @@ from orchestrator.client.reading import paging
 from orchestrator.client.times import to_time
 from orchestrator.client.views.base import Page, View
 from orchestrator.coordinator.retention import loads, reach
-from orchestrator.model.errors import Busy, Conflict, NotFound
+from orchestrator.model.errors import Busy, Conflict, NotFound, Unavailable
 from orchestrator.model.hierarchy import Erasure, Load, Member, Removal
 from orchestrator.model.state import Status
 from orchestrator.runtime.clock import new_id
@@ -131,6 +131,7 @@ class _Eraser:
             tell(min(start + retention.MOST_ROOTS, len(subjects)), len(subjects))
         if not self._report.dry_run:
             self._finish_interrupted()
+            self._delete_objects(subjects)
         kept = (workflow_id for run_id, workflow_id in self._parents.items() if run_id not in self._taken)
         self._report.kept_parents = list(dict.fromkeys(kept))[:MOST_NAMED]
         return self._report
@@ -139,6 +140,13 @@ class _Eraser:
         """Delete the children of a large hierarchy whose erasure stopped half way, whoever began it."""
         for _ in retention.Sweep(self._store, Removal.DELETE, self._runtime.clock.now()):
             pass
+
+    def _delete_objects(self, subjects: list[_Subject]) -> None:
+        try:
+            self._runtime.payload_sweeper.purge({subject.workflow_id for subject in subjects})
+        except Unavailable as outage:
+            remedy = "The runs are erased, and a beat deletes their large payloads as soon as it can."
+            raise Unavailable(f"{remedy} {outage}") from None
 
     def _erase_group(self, subjects: Sequence[_Subject]) -> None:
         for _ in range(TRIES):

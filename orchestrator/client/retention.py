@@ -1,10 +1,12 @@
 """`engine.retention`: archive or delete closed runs now."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 from orchestrator.client.core import EngineCore
 from orchestrator.client.views.base import View
 from orchestrator.model.bounds import micros
+from orchestrator.model.errors import Unavailable
 from orchestrator.model.hierarchy import Removal
 from orchestrator.runtime.process import Runtime
 
@@ -50,5 +52,8 @@ class Retention:
             report.runs += len(batch)
             roots = (run.workflow_id for run in batch if run.parent_run_id is None)
             report.workflow_ids = list(dict.fromkeys((*report.workflow_ids, *roots)))[:MOST_NAMED]
+        if removal is Removal.DELETE and not dry_run:
+            with suppress(Unavailable):  # A beat deletes the objects once their store is back.
+                self._runtime.payload_sweeper.purge()
         report.kept_in_doubt = len(sweep.kept)
         return report

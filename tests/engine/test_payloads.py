@@ -118,7 +118,7 @@ def very_deep():
         (str, lambda: "\ud800", "result of make"),
         (Login, lambda: Login(password="hunter2"), "secret"),
         (int, lambda: "many", "valid integer"),
-        (str, lambda: "x" * 64 * MIB, "limit is 4 MiB"),
+        (str, lambda: "x" * 256 * MIB, "limit is 256 MiB"),
         (Any, lambda: nested(101), "100 levels"),
         (Any, very_deep, "100 levels"),
     ],

@@ -78,10 +78,10 @@ def test_a_head_request_for_a_stream_holds_no_place(live):
 
 @pytest.mark.parametrize("expect", ["", "\r\nExpect: 100-continue"])
 def test_a_request_past_the_limit_is_refused_before_its_body_is_sent(live, expect):
-    with ask(live, f"POST /workflows HTTP/1.1\r\nContent-Length: {2**25 + 1}{expect}") as connection:
+    with ask(live, f"POST /workflows HTTP/1.1\r\nContent-Length: {257 * 2**20 + 1}{expect}") as connection:
         head, _, body = connection.makefile("rb").read().partition(b"\r\n\r\n")
     assert head.startswith(b"HTTP/1.1 413")
-    assert "32 MiB" in json.loads(body)["detail"]
+    assert "257 MiB" in json.loads(body)["detail"]
 
 
 def test_a_chunked_body_is_read(live):

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from orchestrator.bridge import new_event
@@ -66,6 +66,11 @@ def whole_if_possible(runtime: Runtime, document: str) -> str:
 def stand_ins(value: object) -> list[StandIn]:
     """Return the large values that a view's payload leaves out, each once."""
     return list(dict.fromkeys(_stand_ins(value)))
+
+
+def stand_ins_in_json(texts: Iterable[str]) -> list[StandIn]:
+    """Like `stand_ins`, for the payloads that a run's detail has as JSON text."""
+    return stand_ins([documents.parse_marked(text) for text in texts if marks.LARGE_ID in text])
 
 
 def _stand_ins(value: object) -> Iterator[StandIn]:

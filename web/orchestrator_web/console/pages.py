@@ -9,6 +9,7 @@ from flask import Response, make_response, redirect, request, url_for
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from werkzeug.exceptions import NotFound, Unauthorized
 
+from orchestrator.client.reading import payloads
 from orchestrator.drawing import captions, svg
 from orchestrator.model.errors import OrchestratorError
 from orchestrator_web.console import display
@@ -47,6 +48,8 @@ _templates.filters.update(
     micros=display.micros,
     moment=display.moment,
     pretty=display.pretty,
+    stand_ins=payloads.stand_ins,
+    stand_ins_in_json=payloads.stand_ins_in_json,
     words=display.words,
 )
 
