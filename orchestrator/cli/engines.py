@@ -23,7 +23,7 @@ _NOT_THE_USERS = ("<frozen", str(Path(__file__).parents[1]) + os.sep, *map(sysco
 
 
 def _projects_engine() -> "Orchestrator | None":
-    """Under `manage.py`, the commands are given the project's engine, with its code loaded."""
+    """Under `manage.py`, the commands are given the project's engine, with its code loaded. They leave it open."""
     engine: Orchestrator | None = click.get_current_context().obj
     return engine
 
@@ -32,8 +32,9 @@ def open_engine(modules: Sequence[str] | None = None, **settings: Unpack[Overrid
     """Load the code of `modules`, or of ORCHESTRATOR_MODULES if that is empty. With None, load no code."""
     from orchestrator.client.engine import Orchestrator
 
-    engine = _projects_engine() or Orchestrator(ModuleType("no workflows"), **settings)
-    click.get_current_context().call_on_close(engine.close)
+    if (engine := _projects_engine()) is None:
+        engine = Orchestrator(ModuleType("no workflows"), **settings)
+        click.get_current_context().call_on_close(engine.close)
     if modules is not None:
         for module in modules or engine.settings.module_names:
             _load(engine, module)
