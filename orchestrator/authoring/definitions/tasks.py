@@ -94,7 +94,8 @@ class Task(Declared, Generic[P, R]):
                 spec.rate = self._limit(Kind.TASK, adoption.rate_of(task), Rate)
             if "retry" not in options:
                 spec.retry = RetrySpec(attempts=1, own=True)
-        spec.undo = spec.undo and _completed(spec.undo, options["undo"].spec)
+        if isinstance(spec.undo, DeclaredSpec):
+            spec.undo = _completed(spec.undo, options["undo"].spec)
         spec.hook = spec.hook and _completed(spec.hook, options["on_failure"].spec)
         return spec
 
