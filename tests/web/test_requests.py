@@ -30,10 +30,8 @@ def test_a_body_is_json_whatever_its_label(http, encoding, content_type):
         (b'{"workflowType": "echo", "input": NaN}', 400, "no NaN"),
         (b"[" * 100_000, 413, "100 levels"),
         (b'{"workflowType": "echo", "input": %s}' % (b"[" * 101 + b"]" * 101), 413, "100 levels"),
-        (b'{"workflowType": "echo", "input": "%s"}' % (b"x" * 2**22), 413, "4 MiB"),
-        (b" " * (2**25 + 1), 413, "32 MiB"),
     ],
-    ids=range(9),
+    ids=range(7),
 )
 def test_a_body_that_cannot_be_used_is_refused_with_the_cause(http, body, status, cause):
     refused = http.post("/trigger-workflow", content=body)
@@ -107,5 +105,5 @@ def test_a_database_that_is_down_is_503_without_its_password(client_of, caplog):
 
 
 def test_a_request_just_under_the_limit_is_taken(http, memory_cap):
-    body = b'{"workflowType": "echo", "id": "w", "input": 1}'.ljust(2**25)
+    body = b'{"workflowType": "echo", "id": "w", "input": 1}'.ljust(257 * 2**20)
     assert http.post("/trigger-workflow", content=body).status_code == 202

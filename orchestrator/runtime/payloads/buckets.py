@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Protocol
@@ -40,8 +40,9 @@ class _Cloud:
             ) from None
 
         def client(timeout: timedelta) -> Any:
-            options: Any = {"timeout": timeout, "connect_timeout": timedelta(seconds=3)}
-            return from_url(url, client_options=options, retry_config={"max_retries": 1, "retry_timeout": timeout})
+            # As `client_options`, these would replace all those of the environment, such as AWS_ALLOW_HTTP.
+            options: Any = {"timeout": f"{timeout.seconds}s", "connect_timeout": "3s"}
+            return from_url(url, retry_config={"max_retries": 1, "retry_timeout": timeout}, **options)
 
         try:
             self._short, self._long = client(SHORT_TRANSFER), client(LONG_TRANSFER)
@@ -57,11 +58,12 @@ class _Cloud:
         return memoryview((self._long if size > SHORT_BYTES else self._short).get(name).bytes())
 
     def delete(self, names: Sequence[str]) -> None:
-        for name in names:
-            try:
-                self._short.delete(name)
-            except FileNotFoundError:
-                continue
+        try:
+            self._short.delete(list(names))
+        except FileNotFoundError:  # Some stores object to a name that they do not have, and stop there.
+            for name in names:
+                with suppress(FileNotFoundError):
+                    self._short.delete(name)
 
 
 class _Folder:

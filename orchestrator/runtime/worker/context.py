@@ -55,6 +55,7 @@ class Services:
     chunks: Chunks | None = None
     now: Callable[[], int] = int
     lifespan: "Lifespan | None" = None
+    open: Callable[[str], str] = str  # It puts a payload's large values back.
 
 
 @dataclass
@@ -302,7 +303,7 @@ class Context:
     def children(self, *, status: Status | None = None, workflow: str | None = None) -> list[Child]:
         """The run's children, oldest first."""
         return [
-            Child(run.workflow_id, run.workflow, run.status, documents.parse(run.result or "null"))
+            Child(run.workflow_id, run.workflow, run.status, documents.parse(self._services.open(run.result or "null")))
             for run in self._services.children(self.run_id)
             if status in (None, run.status) and workflow in (None, run.workflow)
         ]

@@ -95,7 +95,13 @@ class Worker:
             store.due_work.event_counts,
         )
         self._services = Services(
-            registry, store.runs.children, self.leases.renew, chunks=chunks, now=clock.now, lifespan=executor.lifespan
+            registry,
+            store.runs.children,
+            self.leases.renew,
+            chunks=chunks,
+            now=clock.now,
+            open=committer.large.open,
+            lifespan=executor.lifespan,
         )
         self._calm_until = 0.0
         self._async_names = registry.async_tasks
