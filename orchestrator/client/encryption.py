@@ -1,15 +1,15 @@
 """`engine.encryption`: see which keys are in use, and seal what is stored with the first."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from orchestrator.client.core import EngineCore
 from orchestrator.client.views.base import View
-from orchestrator.model.errors import Conflict, NotFound, SettingsError
+from orchestrator.model.errors import Conflict, NotFound, SettingsError, Unfit
 from orchestrator.model.fleet import Duty
 from orchestrator.model.keys import NO_KEY
 from orchestrator.runtime.process import Runtime
-from orchestrator.store.sealing.reencryption import SUBJECTS, Page
+from orchestrator.store.sealing.reencryption import PAGE, SUBJECTS, Page
 
 MOST_PASSES = 6
 PAUSE_SECONDS = 0.5
@@ -89,8 +89,9 @@ class Encryption:
             self._require_agreement(first)
             store.reencryption.record_key()
         # A process without the key may copy an old value to a row that has been passed, so the last pass finds nothing.
+        current: set[str] = set()
         for number in range(1, MOST_PASSES + 1):
-            found = self._one_pass(dry_run, f" (pass {number})" if number > 1 else "", progress)
+            found = self._one_pass(dry_run, f" (pass {number})" if number > 1 else "", progress, current)
             report.rewritten += found.rewritten
             report.remaining, report.unreadable = found.stale, found.unreadable
             if dry_run or not found.stale:
@@ -114,7 +115,7 @@ class Encryption:
             raise Conflict(f"The key {key_id} is not lost. To stop using it, run `orchestrator key reencrypt`.")
         store.reencryption.forget_keys([key_id])
 
-    def _one_pass(self, dry_run: bool, suffix: str, progress: Progress) -> Page:
+    def _one_pass(self, dry_run: bool, suffix: str, progress: Progress, current: set[str]) -> Page:
         reencryption, total = self._runtime.store.reencryption, Page()
         for subject in SUBJECTS:
             done, rows = 0, reencryption.count(subject)
@@ -122,7 +123,31 @@ class Encryption:
                 done += page.rows
                 total += page
                 progress(subject.name.capitalize() + suffix, done, max(done, rows))
+        done, rows = 0, reencryption.count(None)
+        for page in self._large_payloads(dry_run, current):
+            done += page.rows
+            total += page
+            progress("Large payloads" + suffix, done, max(done, rows))
         return total
+
+    def _large_payloads(self, dry_run: bool, current: set[str]) -> Iterator[Page]:
+        """`current` has the ids of those that an earlier pass found in order. They need not be fetched again."""
+        runtime, after = self._runtime, ""
+        while ids := runtime.store.payloads.page(after, PAGE):
+            for after in ids:
+                page = Page(rows=1)
+                try:
+                    if after in current or runtime.payloads.shelf.is_current(after):
+                        current.add(after)
+                    else:
+                        if not dry_run:
+                            runtime.payloads.shelf.rewrite(after)
+                        page.stale, page.rewritten = 1, int(not dry_run)
+                except Unfit:  # Its run may have been deleted just now.
+                    page.unreadable = int(runtime.store.payloads.find(after) is not None)
+                yield page
+        if not dry_run:
+            runtime.payload_sweeper.purge()  # This deletes the objects that have been replaced.
 
     def _first_keys(self) -> dict[str, str]:
         """A beat that has no key writes no data, so it is left out."""

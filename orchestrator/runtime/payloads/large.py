@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from orchestrator.bridge import blocking
 from orchestrator.model import envelopes, large
 from orchestrator.model.bounds import SECOND
-from orchestrator.model.commands import Command, Leased, StartRun
+from orchestrator.model.commands import Command, Finish, Leased, StartRun
 from orchestrator.model.errors import Busy, NotFound, Unavailable
 from orchestrator.model.large import Reference
 from orchestrator.model.schedules import ScheduleSpec, payload_owner
@@ -44,6 +44,8 @@ class LargePayloads:
         scope: list[str] = []
 
         def keep(data: memoryview) -> Reference:
+            if not isinstance(command, Finish):  # An attempt that began before the cluster had a key must still end.
+                self._store.vault.require_key()
             scope[:] = scope or [self._root_of(command, cached)]
             return self._noted(uploads, scope[0], data)
 

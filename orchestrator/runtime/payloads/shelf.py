@@ -43,8 +43,8 @@ class Shelf:
 
     @property
     def _seal(self) -> Cipher | None:
-        self._vault.require_key()
-        return (lambda piece: self._vault.seal_bytes(bytes(piece))) if self._vault.sealer else None
+        seals = self._vault.sealer and not self._vault.is_locked
+        return (lambda piece: self._vault.seal_bytes(bytes(piece))) if seals else None
 
     def _stored_form(self, upload: Upload) -> tuple[Entry, Parts, int]:
         entry = Entry(upload.id, upload.workflow_id, len(upload.data), self._clock.now() + UNOWNED_FOR)
@@ -132,6 +132,15 @@ class Shelf:
             except Damaged:  # It is moving already, or is for its reader to report.
                 return
             self._put_object(self.bucket, id, iter(stored), found.parts)
+
+    def is_current(self, id: str) -> bool:
+        """Return whether a payload is stored as `rewrite` would store it. One that has been deleted is."""
+
+        def first_part_is(id: str, found: Found) -> bool:
+            body, sealed = parts.checked(id, 0, next(self._parts(id, found), b""))
+            return self._vault.sealer.has_sealed(body) if self._vault.sealer and sealed else not (sealed or self._seal)
+
+        return self._rows.find(id) is None or self._reading(id, first_part_is)
 
     def rewrite(self, id: str) -> None:
         """Store a payload again, with the key that now encrypts."""

@@ -133,6 +133,10 @@ class Keyring:
         header, nonce, sealed = self._encrypt(data)
         return b"".join((SEALED_BYTES, header.encode(), nonce, sealed))
 
+    def has_sealed(self, data: memoryview) -> bool:
+        """Return whether the first key is the one that sealed these bytes."""
+        return data[: len(SEALED_BYTES) + _KEY_ID] == SEALED_BYTES + self.current.encode()
+
     def open_bytes(self, data: bytes) -> bytes:
         view = memoryview(data)[len(SEALED_BYTES) :]
         header, sealed = str(view[:_HEADER], errors="replace"), view[_HEADER:]

@@ -113,9 +113,11 @@ def _has_clear_part(name: str) -> bool:
 
 
 class Reencryption(Part):
-    def count(self, subject: Subject) -> int:
+    def count(self, subject: Subject | None) -> int:
+        """None stands for the large payloads."""
+        table = subject.table if subject else tables.payloads
         with self._access.read() as connection:
-            return connection.execute(select(func.count()).select_from(subject.table)).scalar_one()
+            return connection.execute(select(func.count()).select_from(table)).scalar_one()
 
     def pages(self, subject: Subject, dry_run: bool) -> Iterator[Page]:
         table, rewriter = subject.table, _Rewriter(self.vault, subject)
