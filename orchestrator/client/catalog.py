@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from datetime import time as daytime
 from decimal import Decimal
@@ -103,10 +104,15 @@ class Catalog:
 
     def result(self, task: str, value: Any) -> tuple[str, bool]:
         """Return a task's result as JSON, and whether it was read by the task's own code."""
-        what = f"result of {task}"
-        if own := self._registry.tasks.get(task):
+        what, own = f"result of {task}", self._registry.tasks.get(task)
+        if own:
+            with suppress(Invalid):  # It may be the JSON form of such a value.
+                return own.result.dump(value, what), True
             return own.result.dump(own.result.load(dump_given(value, what), what), what), True
-        document = dump_given(value, what)
+        try:
+            document = dump_given(value, what)
+        except Invalid:  # It may be a model, which needs its type.
+            document = codec_of(type(value)).dump(value, what)
         if (found := self._cached(task)) and found.result:
             _check(_validator(found.result), documents.parse(document), "result", task)
         return document, False

@@ -1,5 +1,6 @@
 """All that the workers of a chaos run load: the samples, the unruly handlers, and the workflows below."""
 
+import asyncio
 import faulthandler
 import os
 import signal
@@ -48,6 +49,12 @@ def square(n: int) -> int:
 
 
 @task
+async def square_on_the_loop(n: int) -> int:
+    await asyncio.sleep(10 * WORK_SECONDS)
+    return n * n
+
+
+@task
 def total(numbers: list[int]) -> int:
     return sum(numbers)
 
@@ -60,7 +67,7 @@ def two_steps(start: Start, n: int) -> Node[int]:
 
 @graph(id="map-{n}")
 def squares(start: Start, n: int) -> Node[int]:
-    mapped = start.then(each(range(n, n + WIDTH), square, limit=3))
+    mapped = start.then(each(range(n, n + WIDTH), square_on_the_loop if n % 2 else square, limit=3))
     return mapped.then(total(mapped.out))
 
 
@@ -80,9 +87,15 @@ def book(n: int) -> int:
     return n
 
 
+@task(transactional=True, retry=unruly.AGAIN)
+async def book_on_the_loop(n: int) -> int:
+    await current().async_connection.execute(insert(bookings).values(n=n))
+    return n
+
+
 @graph(id="booking-{n}")
 def booking(start: Start, n: int) -> Node[int]:
-    return start.then(book(n))
+    return start.then((book_on_the_loop if n % 2 else book)(n))
 
 
 @graph(id="limited-{n}", limit=Limit(40))

@@ -23,6 +23,7 @@ from orchestrator_web.api import (
     search,
     signals,
     starts,
+    tasks,
 )
 from orchestrator_web.http import guard, prefix, problems, tracing
 
@@ -35,6 +36,7 @@ PARTS = [
     runs.routes,
     payloads.routes,
     signals.routes,
+    tasks.routes,
     operations.routes,
     schedules.routes,
     erasures.routes,

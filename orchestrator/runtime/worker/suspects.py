@@ -68,12 +68,14 @@ class Suspects:
         return len(self._waiting) >= MANY
 
     def try_on_loop(self, suspects: list[Suspect]) -> None:
-        self._threads.start("probation", partial(self.try_each, suspects, are_async=True))
+        with self._lock:
+            self._waiting.update((suspect.node, _Probation(suspect, is_async=True)) for suspect in suspects)
+        self._threads.start("probation", partial(self.try_each, []))
 
-    def try_each(self, suspects: list[Suspect], are_async: bool = False) -> None:
+    def try_each(self, suspects: list[Suspect]) -> None:
         """If another suspect is still on probation, these wait for its thread, or for their next message."""
         with self._lock:
-            self._waiting.update((suspect.node, _Probation(suspect, are_async)) for suspect in suspects)
+            self._waiting.update((suspect.node, _Probation(suspect, is_async=False)) for suspect in suspects)
         while not self._host.is_stopping():
             with self._lock:
                 previous = self._current
