@@ -17,7 +17,7 @@ from orchestrator.bridge import exclusively
 from orchestrator.client import starts
 from orchestrator.client.catalog import Catalog
 from orchestrator.client.damage import explaining_damage
-from orchestrator.client.middleware import Middleware, check_middleware, links_of
+from orchestrator.client.middleware import Middleware, check_middleware, interceptors_of
 from orchestrator.client.modules import load_celery_app, load_module
 from orchestrator.client.starts import StartOptions
 from orchestrator.model.commands import Command, StartRun
@@ -148,7 +148,7 @@ class EngineCore(process_hooks.ProcessAware):
     def _use_middleware(self, middleware: tuple[Middleware, ...]) -> None:
         self.middleware = middleware
         if self._runtime:
-            self._runtime.chain.install(links_of((*self._outermost, *middleware)))
+            self._runtime.chain.install(interceptors_of((*self._outermost, *middleware)))
 
     @once
     def _binding(self) -> "Binding":
@@ -176,7 +176,7 @@ class EngineCore(process_hooks.ProcessAware):
             with self._lock:
                 if self._runtime is None:
                     runtime = self._new_runtime()
-                    runtime.chain.install(links_of((*self._outermost, *self.middleware)))
+                    runtime.chain.install(interceptors_of((*self._outermost, *self.middleware)))
                     runtime.lifespan.use(self._lifespan)
                     runtime.lender = self._lender(runtime)
                     self._runtime = runtime

@@ -1,6 +1,6 @@
 """`Middleware`: an application's own code around each start, signal and attempt.
 
-The runtime's chain passes commands and lets a link replace a result. The hooks here get plain views, and cannot change
+The runtime's chain passes commands and lets an interceptor replace a result. The hooks here get plain views, and cannot change
 an outcome, so that one which forgets to return or to raise again loses nothing.
 """
 
@@ -120,31 +120,31 @@ def check_middleware(given: Sequence[Middleware]) -> tuple[Middleware, ...]:
     return tuple(given)
 
 
-def links_of(middleware: Sequence[Middleware]) -> list[chain.Middleware]:
-    """Return a link of the chain for each hook that is overridden, so that the others cost nothing."""
-    links: list[chain.Middleware] = []
+def interceptors_of(middleware: Sequence[Middleware]) -> list[chain.Interceptor]:
+    """Return an interceptor for each hook that is overridden, so that the others cost nothing."""
+    made: list[chain.Interceptor] = []
     for one in middleware:
         if _overrides(one, "start"):
-            links.append(_Starts(one.start))
+            made.append(_Starts(one.start))
         if _overrides(one, "signal"):
-            links.append(_Signals(one.signal))
+            made.append(_Signals(one.signal))
         if _overrides(one, "async_attempt"):
-            links.append(_AwaitingAttempts(one.attempt, one.async_attempt))
+            made.append(_AwaitingAttempts(one.attempt, one.async_attempt))
         elif _overrides(one, "attempt"):
-            links.append(_Attempts(one.attempt))
-    return links
+            made.append(_Attempts(one.attempt))
+    return made
 
 
 def _overrides(middleware: Middleware, name: str) -> bool:
     return getattr(getattr(middleware, name), "__func__", None) is not getattr(Middleware, name)
 
 
-class _Link(chain.Middleware):
+class _Adapter(chain.Interceptor):
     def __init__(self, hook: Callable[[Any], Any]) -> None:
         self._hook = hook
 
     def _around(self, view: object, onward: Callable[[], T]) -> Generator[T, Any, Any]:
-        """`onward` gives what the next link gets, once the hook has had its say."""
+        """`onward` gives what the next interceptor gets, once the hook has had its say."""
         steps = self._hook(view)
         if type(steps) is not GeneratorType:
             if not isinstance(steps, AbstractContextManager):
@@ -179,7 +179,7 @@ def _resume(steps: Generator[Any, Any, Any], result: object, error: BaseExceptio
     raise RuntimeError(_ONLY_ONCE)
 
 
-class _Starts(_Link):
+class _Starts(_Adapter):
     def start(self, command: StartRun) -> Generator[StartRun, Started, Started]:
         request = StartRequest(command)
         return self._around(
@@ -187,7 +187,7 @@ class _Starts(_Link):
         )
 
 
-class _Signals(_Link):
+class _Signals(_Adapter):
     def signal(self, command: SendSignal) -> Generator[SendSignal, str | None, str | None]:
         return self._around(SignalRequest(command.target.workflow_id, command.delivery), lambda: command)
 
@@ -198,7 +198,7 @@ class _Signals(_Link):
         return self._around(SignalRequest(command.workflow_id, command.signal), lambda: command)
 
 
-class _Attempts(_Link):
+class _Attempts(_Adapter):
     def attempt(self, context: chain.RunningAttempt) -> Generator[chain.RunningAttempt, Any, Any]:
         return self._around(context, lambda: context)
 

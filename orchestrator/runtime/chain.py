@@ -1,6 +1,6 @@
-"""The chain of middleware that wraps each start, each signal and each call of a handler.
+"""The chain of interceptors that wraps each start, each signal and each call of a handler.
 
-The order is: tracing, the given middleware from first to last, and the call. Results and errors come back in reverse.
+The order is: tracing, the application's middleware, the test kit, and the call. Results and errors come back in reverse.
 A hook is a generator that yields once. It never makes the call itself, so the same hook can wrap a call that blocks
 or one that is awaited.
 """
@@ -22,7 +22,7 @@ class RunningAttempt(Protocol):
     def time_out(self, failure: Failure) -> None: ...
 
 
-class Middleware:
+class Interceptor:
     """Each hook yields its subject, or a changed copy, and gets the result back or has the error raised at the yield.
 
     What the hook returns or raises is what its caller sees. If it ends without yielding, the call is not made.
@@ -49,12 +49,12 @@ Hook = Callable[[Any], Generator[Any, Any, Any]]
 class _Hooks:
     """It lists only the hooks that the middleware overrides, so that the others cost nothing."""
 
-    def __init__(self, middleware: Sequence[Middleware]) -> None:
+    def __init__(self, middleware: Sequence[Interceptor]) -> None:
         def named(name: str, *others: str) -> tuple[Any, ...]:
             return tuple(
                 getattr(one, name)
                 for one in middleware
-                if any(getattr(type(one), hook) is not getattr(Middleware, hook) for hook in (name, *others))
+                if any(getattr(type(one), hook) is not getattr(Interceptor, hook) for hook in (name, *others))
             )
 
         self.attempt: tuple[Hook, ...] = named("attempt")
@@ -65,15 +65,15 @@ class _Hooks:
 class Chain:
     def __init__(
         self,
-        middleware: Sequence[Middleware] = (),
-        tracing: Middleware | None = None,
+        middleware: Sequence[Interceptor] = (),
+        tracing: Interceptor | None = None,
         is_tracing: Callable[[], object] = lambda: False,
     ) -> None:
         """Tracing is asked each time whether it is on, because an application may set its provider at any moment."""
         self._innermost, self._tracing, self._is_tracing = middleware, tracing, is_tracing
         self.install(())
 
-    def install(self, application: Sequence[Middleware]) -> None:
+    def install(self, application: Sequence[Interceptor]) -> None:
         """Put the application's middleware after tracing, and before that which the chain was made with."""
         middleware = [*application, *self._innermost]
         self._plain = _Hooks(middleware)

@@ -11,7 +11,7 @@ from orchestrator.model.commits import Commit
 from orchestrator.model.errors import NotFound
 from orchestrator.model.state import Run
 from orchestrator.runtime.celery.task import TASK, to_arguments
-from orchestrator.runtime.chain import Middleware
+from orchestrator.runtime.chain import Interceptor
 from orchestrator.runtime.driver import Driver
 from orchestrator.runtime.modes import EagerMode
 from orchestrator.runtime.once import once
@@ -37,7 +37,7 @@ class EagerRuntime(Runtime):
         registry: Registry,
         app: Callable[[], "Celery"],
         joined: bool,
-        middleware: Sequence[Middleware] = (),
+        middleware: Sequence[Interceptor] = (),
     ) -> None:
         mode = EagerMode()
         super().__init__(settings, registry, app, joined, mode, middleware)

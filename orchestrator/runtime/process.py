@@ -14,7 +14,7 @@ from orchestrator.model.commands import Command
 from orchestrator.model.commits import Commit, Listener
 from orchestrator.model.state import Run
 from orchestrator.runtime.celery import notices
-from orchestrator.runtime.chain import Chain, Middleware
+from orchestrator.runtime.chain import Chain, Interceptor
 from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.commit.known_hooks import KnownHooks
 from orchestrator.runtime.commit.transactor import Transactor
@@ -64,7 +64,7 @@ class Runtime:
         app: Callable[[], "Celery"],
         joined: bool,
         mode: Mode | None = None,
-        middleware: Sequence[Middleware] = (),
+        middleware: Sequence[Interceptor] = (),
     ) -> None:
         self.mode = mode = mode or Mode()
         self.settings, self.registry, self._app = settings, registry, app

@@ -1,4 +1,4 @@
-"""Middleware that notes each call of a handler, and makes it fail or time out if the test has asked for that."""
+"""Interceptor that notes each call of a handler, and makes it fail or time out if the test has asked for that."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from orchestrator.authoring.registry import Registry
 from orchestrator.model.commands import Attempt
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import Kind
-from orchestrator.runtime.chain import Middleware, RunningAttempt
+from orchestrator.runtime.chain import Interceptor, RunningAttempt
 
 
 class InjectedFailure(Exception):
@@ -46,7 +46,7 @@ class Injection:
             raise self.error(f"{made} fail.")
 
 
-class Recorder(Middleware):
+class Recorder(Interceptor):
     def __init__(self, registry: Registry, stubbed: Callable[[str], bool]) -> None:
         self._registry, self._stubbed = registry, stubbed
         self.calls: list[Call] = []

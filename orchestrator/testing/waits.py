@@ -11,7 +11,7 @@ from orchestrator.model.commands import SendSignal, Started, StartRun, Target
 from orchestrator.model.commits import Commit
 from orchestrator.model.spec import Kind, timeout_of
 from orchestrator.model.state import FINAL, Node, Run, State, StoredSignal
-from orchestrator.runtime.chain import Middleware
+from orchestrator.runtime.chain import Interceptor
 from orchestrator.runtime.clock import Clock
 
 Place = tuple[str, str, int]
@@ -96,7 +96,7 @@ def _can_time_out(run: Run, node: Node) -> bool:
     return bool(timeout_of(node.spec)) or run.info.timed or races
 
 
-class PostOffice(Middleware):
+class PostOffice(Interceptor):
     """While a trial has a postman on duty, the test's signals pass through that postman."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from orchestrator import AlreadyStarted, Node, Orchestrator, Signal, Start, graph
-from orchestrator.runtime.chain import Chain, Middleware
+from orchestrator.runtime.chain import Chain, Interceptor
 from tests.isolation.flows import one_step
 
 go = Signal("go", int)
@@ -18,7 +18,7 @@ def waits(start: Start) -> Node[int]:
     return start.then(go.wait())
 
 
-class Noting(Middleware):
+class Noting(Interceptor):
     def __init__(self, name, notes):
         self.name, self.notes = name, notes
 
@@ -64,7 +64,7 @@ def test_starts_and_signals_pass_through_the_chain_and_other_verbs_do_not():
 def test_each_start_of_a_batch_is_wrapped_on_its_own():
     found, refused = [], []
 
-    class SameId(Middleware):
+    class SameId(Interceptor):
         def start(self, command):
             found.append(mark.get())
             mark.set("taken")
@@ -83,7 +83,7 @@ def test_each_start_of_a_batch_is_wrapped_on_its_own():
 
 
 def test_what_middleware_sets_reaches_an_async_handler_and_it_sees_the_awaited_result():
-    class Marking(Middleware):
+    class Marking(Interceptor):
         def attempt(self, context):
             mark.set("set")
             return (yield context).upper()

@@ -10,7 +10,7 @@ from orchestrator import Fail, OrchestratorError, Skip, Unavailable
 from orchestrator.coordinator.attempts import timed_out
 from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Claim, Claimant, Finish, Finished, Outcome, Renew, Verdict, Wake
-from orchestrator.runtime.chain import Chain, Middleware
+from orchestrator.runtime.chain import Chain, Interceptor
 from orchestrator.runtime.commit.committer import InlineCommitter, Ticket
 from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.threads import ManualThreads
@@ -37,7 +37,7 @@ class SimulatedHost(Host):
         return isinstance(error, Crash)
 
 
-class FaultyHandlers(Middleware):
+class FaultyHandlers(Interceptor):
     def __init__(self, world):
         self.world = world
 

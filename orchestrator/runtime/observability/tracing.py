@@ -19,7 +19,7 @@ from orchestrator.model.commits import Commit
 from orchestrator.model.endings import CompleteLater, RetryAfter
 from orchestrator.model.errors import Skip
 from orchestrator.model.state import Status
-from orchestrator.runtime.chain import Middleware, RunningAttempt
+from orchestrator.runtime.chain import Interceptor, RunningAttempt
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -116,8 +116,8 @@ def _current(span: "Span") -> Iterator["Span"]:
             raise
 
 
-class Tracing(Middleware):
-    """The first link of the chain, while tracing is on."""
+class Tracing(Interceptor):
+    """The first of the chain, while tracing is on."""
 
     def start(self, command: StartRun) -> Generator[StartRun, Started, Started]:
         """A new run stores its start's W3C traceparent, and hands that to its attempts and children."""

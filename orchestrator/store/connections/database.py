@@ -115,6 +115,8 @@ class Database:
         self._check()
         if not self._is_same_as(link):
             hint = "" if self.is_sqlite or self.schema else " If only its search_path differs, set ORCHESTRATOR_SCHEMA."
+            if self.in_memory:
+                hint = " In a test, give the engine that connection's database, as in Sandbox(database_url=...)."
             raise Invalid(f"The connection must be to the engine's own database, {self}.{hint}", "connection")
         return link
 
