@@ -1,7 +1,7 @@
 """`Middleware`: an application's own code around each start, signal and attempt.
 
-The runtime's chain passes commands and lets an interceptor replace a result. The hooks here get plain views, and cannot change
-an outcome, so that one which forgets to return or to raise again loses nothing.
+The runtime's chain passes commands and lets an interceptor replace a result. The hooks here get plain views, and
+cannot change an outcome, so that one which forgets to return or to raise again loses nothing.
 """
 
 import inspect

@@ -1,6 +1,6 @@
 """The chain of interceptors that wraps each start, each signal and each call of a handler.
 
-The order is: tracing, the application's middleware, the test kit, and the call. Results and errors come back in reverse.
+The order is: tracing, the application's middleware, the test kit, and the call. Outcomes come back in reverse.
 A hook is a generator that yields once. It never makes the call itself, so the same hook can wrap a call that blocks
 or one that is awaited.
 """

@@ -1,4 +1,4 @@
-"""Interceptor that notes each call of a handler, and makes it fail or time out if the test has asked for that."""
+"""Notes each call of a handler, and makes it fail or time out if the test has asked for that."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
