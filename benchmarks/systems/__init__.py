@@ -67,6 +67,13 @@ SYSTEMS = {
             packages=("durable-orchestrator", "uvloop"),
         ),
         System(
+            "scripts",
+            "orchestrator, async scripts",
+            "benchmarks.systems.ours_scripts",
+            "the same, with each workflow an `async def` script and not a graph",
+            packages=("durable-orchestrator", "uvloop"),
+        ),
+        System(
             POOLED,
             "orchestrator, pooled",
             "benchmarks.systems.ours_pooled",

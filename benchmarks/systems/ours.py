@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -86,14 +86,14 @@ class OurClient(Client):
         return run.result(timeout=TIMEOUT)
 
 
-def served(stack: ExitStack, processes: Processes, pooler: bool = False) -> Client:
+def served(stack: ExitStack, processes: Processes, pooler: bool = False, more: Sequence[str] = ()) -> Client:
     postgres = stack.enter_context(Postgres())
     url = postgres.new_database()
     if pooler:
         url = stack.enter_context(PgBouncer(postgres, server_round_robin=0)).url_for(url)
     os.environ["ORCHESTRATOR_DATABASE_URL"] = url
     os.environ["ORCHESTRATOR_BROKER_URL"] = stack.enter_context(Redis()).url
-    processes.orchestrator("worker", __name__)
+    processes.orchestrator("worker", __name__, *more)
     processes.orchestrator("beat")
     client = OurClient()
     stack.enter_context(client.engine)

@@ -31,7 +31,8 @@ def view(batch: Batch, run: Run, node: Node) -> ScriptView:
             script.news = [(awaited.info.closed_event or 0, awaited.seq)]
     # The start node's key and time survive a reset, so that a script sees the same random numbers and clock.
     began = root.scheduled_at if run.info.script else root.started_at
-    return ScriptView(script, run.queue, root.key or run.id, began or 0, run.info.size, waiting, run.info.format)
+    seed, is_async = root.key or run.id, node.spec.kind is Kind.CLOSURE and node.spec.is_async
+    return ScriptView(script, run.queue, seed, began or 0, run.info.size, waiting, run.info.format, is_async)
 
 
 def decide(batch: Batch, run: Run, root: Node, decision: Decision) -> bool:

@@ -200,6 +200,7 @@ class ScriptView(Struct, frozen=True, rename={"info": "tally"}):
     size: int
     signals: list[StoredSignal]  # These wait for a handler, in the order that they came.
     format: int = 1
+    is_async: bool = False  # The claimed node is an async side effect.
 
 
 class Attempt(Struct, frozen=True):

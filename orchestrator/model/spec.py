@@ -199,6 +199,7 @@ class ClosureSpec(_StepCall, tag=Kind.CLOSURE.value):
 
     kind: ClassVar[Literal[Kind.CLOSURE]] = Kind.CLOSURE
     retry: RetrySpec = DEFAULT_RETRY
+    is_async: bool = False
 
 
 class ChildSpec(_StepCall, tag=Kind.CHILD.value):

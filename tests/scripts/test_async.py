@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import socket
+import threading
 import uuid
 
 import anyio
@@ -27,6 +28,7 @@ from orchestrator import (
 )
 from orchestrator.testing import check_history
 from tests.scripts.steps import add, deploy, double, go, note, quadruple, refuse, texts, unnote
+from tests.support import insides
 
 
 def states(run):
@@ -425,3 +427,71 @@ def test_a_script_runs_inside_a_test_that_has_its_own_loop(workflows):
         return result, asyncio.current_task() is task
 
     assert asyncio.run(main()) == ([2, 4], True)
+
+
+def test_async_side_effects_wait_together_and_their_script_is_not_unwound_under_them(workflows):
+    barrier = asyncio.Barrier(3)
+
+    @script
+    async def flow() -> list[bool]:
+        client = {"is_open": True}
+
+        async def call() -> bool:
+            insides.script_cache(workflows).forget_all()
+            await barrier.wait()
+            return client["is_open"]
+
+        try:
+            return await asyncio.gather(*(side_effect(call) for _ in range(3)))
+        finally:
+            client["is_open"] = False
+
+    assert workflows.start(flow()).result() == [True] * 3
+
+
+def test_a_clean_up_can_wait_inside_a_scope_that_anyio_has_canceled(workflows):
+    async def member():
+        try:
+            await go.wait()
+        finally:
+            await note("tidy")
+
+    @script
+    async def flow() -> None:
+        with anyio.move_on_after(60):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(member())
+        await note("after")
+
+    workflows.start(flow()).result()
+    assert texts(workflows) == ["tidy", "after"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_script_that_never_yields_is_reported_and_then_blocked_with_its_line(workflows, is_async):
+    began, ended, problems = threading.Event(), threading.Event(), set()
+
+    def spin():
+        while True: began.is_set() or began.set()  # fmt: skip  # noqa: E701
+
+    def generator():
+        yield spin()
+
+    async def coroutine():
+        spin()
+
+    def watch():
+        began.wait()
+        while not ended.wait(0.01):
+            insides.script_cache(workflows).watch.look()
+            problems.update(problem.error for problem in workflows.runtime.threads.problems())
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        blocked = workflows.start(script(coroutine if is_async else generator)()).describe().blocked
+    finally:
+        ended.set()
+        watcher.join()
+    for message in (blocked, problems.pop()):
+        assert f"test_async.py, line {spin.__code__.co_firstlineno + 1}: " in message
+        assert "without waiting for a step" in message

@@ -1,5 +1,6 @@
 """Code that must pass `mypy --strict`, with the types that it must be given."""
 
+import asyncio
 import secrets
 from dataclasses import dataclass
 from datetime import datetime
@@ -169,8 +170,35 @@ def account(balance: int) -> Steps[int]:
     return balance
 
 
+async def token() -> UUID:
+    return UUID(int=1)
+
+
+def priced(item: str) -> Steps[int]:
+    return (yield from quote(item))
+
+
+@script(id="review")
+async def review(document: str) -> Record:
+    async def take(amount: int) -> bool:
+        return await check_payment(str(amount))
+
+    current_script().on(withdraw, take)
+    price, record = await asyncio.gather(quote("a"), create("b"))
+    assert_type((price, record), tuple[int, Record])
+    async with asyncio.TaskGroup() as group:
+        charged = group.create_task(charge(1))
+    assert_type(charged.result(), Record)
+    assert_type(await asyncio.wait_for(approval.wait(), 60), Record)
+    assert_type(await side_effect(token), UUID)
+    assert_type(await parallel(priced("a"), take(1)), tuple[int, bool])
+    assert_type(await onboarding("a"), str)
+    return record
+
+
 def client(engine: Orchestrator) -> None:
     assert_type(check_payment("1"), Step[bool])
+    assert_type(review("a"), Step[Record])
     assert_type(check_payment.fn("1"), bool)
     with engine.running():
         run = engine.start(order(PlaceOrder(order_id="1001")), id="other")

@@ -43,6 +43,13 @@ def wrong_script() -> Steps[int]:
     return record  # type: ignore[return-value]
 
 
+@script
+async def wrong_async_script() -> int:
+    record = await approval.wait()
+    await charge(record)  # type: ignore[arg-type]
+    return record  # type: ignore[return-value]
+
+
 def payloads_and_results(engine: Orchestrator) -> str:
     engine.start(account)  # type: ignore[arg-type]
     engine.start(account(1), if_open="replace")  # type: ignore[arg-type]

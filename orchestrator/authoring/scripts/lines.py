@@ -6,7 +6,9 @@ from types import CoroutineType, FrameType, GeneratorType
 
 Line = tuple[str, int]
 
-_MACHINERY = frozenset({"orchestrator", "asyncio", "anyio", "contextlib"})
+
+def _is_machinery(package: str) -> bool:
+    return package in ("orchestrator", "anyio") or package in sys.stdlib_module_names
 
 
 def suspended(code: object) -> Iterator[FrameType]:
@@ -24,7 +26,7 @@ def suspended(code: object) -> Iterator[FrameType]:
 
 def innermost(frames: Iterable[FrameType]) -> Line | None:
     """Return the last line that is the user's. A library's will do if there is no other."""
-    own = [frame for frame in frames if frame.f_globals.get("__name__", "").partition(".")[0] not in _MACHINERY]
+    own = [frame for frame in frames if not _is_machinery(frame.f_globals.get("__name__", "").partition(".")[0])]
     own = [frame for frame in own if "site-packages" not in frame.f_code.co_filename] or own
     return (own[-1].f_code.co_filename, own[-1].f_lineno) if own else None
 

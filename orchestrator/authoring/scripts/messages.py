@@ -23,6 +23,7 @@ class Messages:
         self.replies: list[LateReply] = []
         """The replies of the handlers that have just finished their steps."""
         self.is_dropped = False
+        self.count = 0
         self._last_handled: dict[str, int] = {}
         """For each name, the number of the last signal that a handler got."""
         self._just_begun: StoredSignal | None = None
@@ -52,7 +53,7 @@ class Messages:
             self._start(stored, work)
 
     def _note(self, stored: StoredSignal) -> None:
-        self._last_handled[stored.name] = stored.seq
+        self._last_handled[stored.name], self.count = stored.seq, self.count + 1
         self._context.time = max(self._context.time, stored.at)
 
     def _payload(self, stored: StoredSignal, fixes: Fixes) -> Any:

@@ -31,6 +31,10 @@ MOST_YIELDS = 1000
 """One decision holds at most about this many."""
 
 
+class Interrupted(SystemExit):
+    """Another thread raises it in a script that never yields. asyncio passes on nothing else at once."""
+
+
 class Replay:
     def __init__(
         self, script: Workflow[..., Any], args: str, workflow_id: str, view: ScriptView, positional: int | None
@@ -58,6 +62,15 @@ class Replay:
     def size(self) -> int:
         """The nodes from this number on are unknown to the script."""
         return self._placer.size
+
+    @property
+    def progress(self) -> tuple[int, ...]:
+        """It changes whenever the script's code has come to wait for something."""
+        return self.decisions, self.context.yield_number, len(self._program.requested), self._messages.count
+
+    def blame(self, error: Exception) -> None:
+        """Have the script blocked with this error, whatever it does with an interruption."""
+        self._program.fault = error
 
     def nodes_of(self, news: Iterable[int] | None = None) -> list[int]:
         """Return the nodes that the script needs in order to hear this news, or any news."""
@@ -324,6 +337,8 @@ class Replay:
             program.loop.enter()
         try:
             yield
+        except Interrupted as interrupted:
+            raise (program.fault or interrupted) from None
         finally:
             if program.loop:
                 program.loop.leave()

@@ -131,7 +131,7 @@ def side_effect(fn: Callable[[], Any], result: type[T] | None = None) -> Step[T]
         raise mistake("side_effect() needs a plain function, not yet called, as in side_effect(secrets.token_hex).")
     inner: Any = fn.func if isinstance(fn, partial) else fn
     name = getattr(inner, "__name__", type(inner).__name__)
-    spec, annotation = ClosureSpec(action=name), result or Any
+    spec, annotation = ClosureSpec(action=name, is_async=inspect.iscoroutinefunction(inner)), result or Any
     if name == "<lambda>":  # Replay tells lambdas apart by the names that they use.
         spec.action, spec.args = "side_effect", documents.dump({"uses": sorted(_names_in(inner.__code__))})
         spec.home = home_of_lambda(inner.__code__)

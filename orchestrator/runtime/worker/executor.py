@@ -137,10 +137,22 @@ class Executor:
         """Return the call to make, or the outcome if there can be none."""
         attempt = context.claim
         assert attempt.script
-        closure = self.scripts.closure(self._registry.workflows[attempt.workflow], attempt, attempt.script)
-        if isinstance(closure, Outcome):
-            return closure
-        return partial(self._handlers.outcome, context, closure.fn, closure.codec)
+        lent = self.scripts.closure(self._registry.workflows[attempt.workflow], attempt, attempt.script)
+        if isinstance(lent, Outcome):
+            return lent
+        closure, give_back = lent
+        if isinstance(context, AsyncContext):
+            context.ended = self.event_loop.launch(context, self._handlers.ending(context, closure.fn, closure.codec))
+            context.ended.add_done_callback(lambda _: give_back())
+            return AWAITED
+
+        def call() -> Outcome:
+            try:
+                return self._handlers.outcome(context, closure.fn, closure.codec)
+            finally:
+                give_back()
+
+        return call
 
     def _task(self, context: Context) -> Callable[[], Outcome] | Outcome:
         """Return the call to make, or the outcome if there can be none."""

@@ -15,7 +15,6 @@ from orchestrator.authoring.definitions import Workflow
 from orchestrator.authoring.registry import Registry
 from orchestrator.authoring.scripts.matching import Mismatch
 from orchestrator.authoring.scripts.replay import Replay
-from orchestrator.authoring.scripts.yields import Closure
 from orchestrator.coordinator.scripts import SIGNALS_PER_DECISION
 from orchestrator.model.commands import Attempt, Decision, Outcome, ScriptView, Verdict
 from orchestrator.model.errors import Unavailable
@@ -30,7 +29,8 @@ from orchestrator.runtime.worker.hand import FollowUp
 from orchestrator.runtime.worker.host import Host
 from orchestrator.runtime.worker.isolation import fresh_context
 from orchestrator.runtime.worker.outcomes import RELEASED, Executed
-from orchestrator.runtime.worker.suspended import Suspended
+from orchestrator.runtime.worker.script_watch import LOOK_SECONDS, ScriptWatch
+from orchestrator.runtime.worker.suspended import Lent, Suspended
 from orchestrator.store.store import Store
 
 workflow_log = logging.getLogger("orchestrator.workflow")
@@ -58,7 +58,8 @@ class Scripts:
         self._known: weakref.WeakValueDictionary[str, Suspended] = weakref.WeakValueDictionary()  # Or in use.
         self._lock = threading.Lock()
         self._most_kept = MOST_KEPT
-        self._tidier = threads.loop("dropping of idle scripts", self.forget_idle, 5)
+        self.watch = ScriptWatch(threads)
+        self._tidier = threads.loop("care of scripts", self._look_after, LOOK_SECONDS)
         self._tidier.poke()
 
     def decide(self, workflow: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> Executed:
@@ -73,19 +74,18 @@ class Scripts:
             return Executed(self._stuck(error))
         return Executed(Outcome(Verdict.SUCCEEDED, decision=decision), script)
 
-    def closure(self, workflow: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> Closure[Any] | Outcome:
+    def closure(self, workflow: Workflow[..., Any], attempt: Attempt, view: ScriptView) -> Lent | Outcome:
         kept = self._known.get(attempt.run_id)
-        if kept and attempt.seq < kept.committed and (closure := kept.closures.get(attempt.seq)) is not None:
-            return closure
+        if kept and attempt.seq < kept.committed and (lent := kept.lend(attempt.seq)):
+            return lent
         try:
             script, _ = self._caught_up(workflow, attempt, view)
         except BaseException as error:
             self._drop_after(error, None)
             return self._stuck(error)
-        closure = script.closures.get(attempt.seq)
-        # Unwinding the script could change what the closure is about to read, so it is kept even in a cache of none.
-        _drop(self._keep(script, least=1))
-        return RELEASED if closure is None else closure
+        lent = script.lend(attempt.seq)
+        _drop(self._keep(script))
+        return lent or RELEASED
 
     def decide_ahead(self, attempt: Attempt, view: ScriptView, outcome: Outcome) -> Executed:
         """Tell a waiting script of a success before the commit, so that one transaction holds both."""
@@ -194,7 +194,7 @@ class Scripts:
         with self._lock:
             return self._kept.pop(run_id, None)
 
-    def _keep(self, script: Suspended, least: int = 0) -> list[Suspended]:
+    def _keep(self, script: Suspended) -> list[Suspended]:
         """Returns the scripts that this has evicted, for the caller to drop."""
         with self._lock:
             evicted = [self._kept.pop(script.run_id)] if script.run_id in self._kept else []
@@ -202,9 +202,13 @@ class Scripts:
             script.kept_at, script.committed = time.monotonic(), script.replay.size
             if script.closures:
                 self._known[script.run_id] = script
-            while len(self._kept) > max(self._most_kept, least):
+            while len(self._kept) > self._most_kept:
                 evicted.append(self._kept.pop(next(iter(self._kept))))
         return evicted
+
+    def _look_after(self) -> None:
+        self.watch.look()
+        self.forget_idle()
 
     def forget_idle(self) -> None:
         """A script that sleeps, or that has ended on another worker, must not hold memory here."""

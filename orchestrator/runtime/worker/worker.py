@@ -217,6 +217,10 @@ class Worker:
                 elif attempt := hand.take():
                     if attempt.action in self._async_names and self._moved_to_loop(hand, attempt):
                         continue
+                    # An async side effect that finds no room on the loop keeps this slot.
+                    if attempt.script and attempt.script.is_async and not hand.is_suspect and self.on_loop.take_place():
+                        self.on_loop.attempts.begin(attempt, hand.asked_at)
+                        continue
                     if hand.waiting or unanswered:
                         hands.watch()
                     self._attempt(hand, attempt)

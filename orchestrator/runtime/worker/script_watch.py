@@ -1,0 +1,54 @@
+"""Notices a script whose own code does not come back, and blocks its run with the line that it is on.
+
+It only looks at the threads' stacks from time to time, so a script that behaves pays nothing for it.
+"""
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+from orchestrator.authoring.references.pending import mistake
+from orchestrator.authoring.scripts import lines
+from orchestrator.authoring.scripts.replay import Interrupted, Replay
+from orchestrator.runtime.threads import Threads
+
+LOOK_SECONDS = 5
+LOOKS_TO_REPORT, LOOKS_TO_INTERRUPT = 1, 4  # Looks are counted, so that a pause of the whole process blames no script.
+_DRIVERS = frozenset(method.__code__ for method in (Replay.decide, Replay.catch_up, Replay.drop))
+_DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd")
+
+
+class ScriptWatch:
+    def __init__(self, threads: Threads) -> None:
+        self._trouble = threads.trouble("A script")
+        self._looks: dict[tuple[object, ...], int] = {}
+
+    def look(self) -> None:
+        looks, self._looks = self._looks, {}
+        for thread, replay, line in _scripts_at_work():
+            place = (thread, id(replay), replay.progress)
+            self._looks[place] = count = looks.get(place, -1) + 1
+            if count < LOOKS_TO_REPORT:
+                continue
+            error = mistake(
+                f"{replay.script.name} has gone on for a long time without waiting for a step. "
+                "Move slow work and I/O into a @task, and wait with sleep() or until().",
+                line,
+            )
+            self._trouble.began(error)
+            if count >= LOOKS_TO_INTERRUPT:  # A call that blocks gets the exception when it returns.
+                replay.blame(error)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Interrupted))
+        if not any(self._looks.values()):
+            self._trouble.ended()
+
+
+def _scripts_at_work() -> Iterator[tuple[int, Replay, lines.Line]]:
+    for thread, top in sys._current_frames().items():
+        frame: FrameType | None = top
+        while frame and frame.f_code not in _DRIVERS:
+            is_paused = frame.f_globals.get("__name__", "").startswith(_DEBUGGERS)
+            frame = None if is_paused else frame.f_back
+        if frame and (line := lines.running(top)):
+            yield thread, frame.f_locals["self"], line
