@@ -118,6 +118,7 @@ class Hands:
                     hand.size += len(attempts)
                     hand.goes_on_until = now + pace.slice
                     hand.waiting.extend(attempts)
+                    self.watch()  # Its thread may have just begun an attempt that turns out to be slow.
                     return True
         return False
 
