@@ -182,6 +182,8 @@ def test_chunks_reach_another_engine_through_redis_and_expire_there(postgres_url
             if (event.type, event.node) == ("scheduled", "go"):
                 family.signal(go)
         assert said == WORDS * 5
+        _, second, *rest = client.run("last").events(types="chunk")
+        assert list(client.run("last").events(second.cursor, types="chunk")) == rest
         with closing(client.runtime.watcher.bus.connect()) as connection:
             lives = [connection.ttl(key) for key in connection.keys(f"{namespace}:*chunks*")]
         assert len(lives) == 6
@@ -195,10 +197,19 @@ def test_a_bus_that_is_down_loses_only_the_chunks(tmp_path, own_redis):
         assert kinds(engine.start(speech()).events()) == ["scheduled", "started", "progress", "succeeded"]
 
 
-def test_a_cluster_with_no_bus_says_what_chunks_need(postgres_url, rabbitmq):
-    engine = Orchestrator(__name__, database_url=postgres_url, broker_url=rabbitmq.url)
-    with engine, pytest.raises(SettingsError, match="ORCHESTRATOR_BUS_URL"):
-        engine.run("any").events(types="chunk")
+def test_a_cluster_on_rabbitmq_streams_chunks_through_a_bus_and_says_so_if_it_has_none(
+    cluster_env, rabbitmq, redis, processes
+):
+    env = cluster_env | {"ORCHESTRATOR_BROKER_URL": rabbitmq.url, "ORCHESTRATOR_BUS_URL": redis.url}
+    processes.orchestrator("worker", __name__, env=env)
+    settings = {name: env[f"ORCHESTRATOR_{name.upper()}"] for name in ("database_url", "broker_url", "namespace")}
+    with Orchestrator(__name__, **settings) as engine:
+        run = engine.start(congress(), id="congress", signal=go)
+        with pytest.raises(SettingsError, match="ORCHESTRATOR_BUS_URL"):
+            run.events(types="chunk")
+        watch = processes.orchestrator("watch", "congress", "--children", "--type", "chunk", "--json", env=env)
+        assert watch.wait() == 0
+    assert [json.loads(line)["data"] for line in watch.output.splitlines()] == WORDS * 5
 
 
 def test_http_streams_chosen_types_and_tells_a_browser_when_there_are_no_more(engine):

@@ -6,16 +6,17 @@ start, or connects again, misses none. The buffer is in the bus's Redis, or in t
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
 from itertools import takewhile
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from orchestrator.bridge import blocking
+from orchestrator.model import documents
+from orchestrator.model.bounds import MAX_CHUNK_CHARACTERS
 from orchestrator.runtime.events.bus import Bus, Channel
 from orchestrator.runtime.loops import Trouble, log
 from orchestrator.runtime.threads import Threads
@@ -30,7 +31,8 @@ MOST_UNSENT = 100_000
 SEND_SECONDS = 0.02  # Chunks go to Redis in batches, this far apart.
 REST_SECONDS = 2  # After a failure, Redis is left alone for this long, so that its timeouts slow nothing down.
 CONNECTIONS = 4
-_PER_MILLISECOND = 1_000_000
+_PER_ENTRY = 100  # This many chunks may share one entry of a Redis stream.
+_PER_MILLISECOND = 10_000
 
 NO_BUS = (
     "Events that are emitted with store=False travel through Redis, and this cluster has none. "
@@ -118,7 +120,7 @@ class RedisChunks:
         self._connections = threading.BoundedSemaphore(CONNECTIONS)
         self._client: Redis | None = None
         self._resting_until = 0.0
-        self._decode = msgspec.json.Decoder(Chunk).decode
+        self._decode = msgspec.json.Decoder(list[Chunk]).decode
         self._trouble = Trouble("The Redis buffer of unstored events")
         self._sender = threads.loop("chunk sender", self._send)
 
@@ -139,14 +141,16 @@ class RedisChunks:
             if not unsent or time.monotonic() < self._resting_until:
                 return
             try:
-                keys = {run_id: self._key(run_id) for run_id, _ in unsent}
+                by_run: dict[str, list[Chunk]] = defaultdict(list)
+                for run_id, chunk in unsent:
+                    by_run[run_id].append(chunk)
                 with self._connect().pipeline() as commands:  # It is a transaction, so every key gets its expiry.
-                    for run_id, chunk in unsent:
-                        sealed = replace(chunk, payload=self._vault.seal(chunk.payload))
-                        commands.xadd(keys[run_id], {"chunk": msgspec.json.encode(sealed)}, maxlen=MOST_KEPT)
-                    for key in keys.values():
-                        commands.expire(key, KEPT_SECONDS)
-                    commands.publish(self._bus.prefix + Channel.CHUNKS, ",".join(keys))
+                    for run_id, chunks in by_run.items():
+                        for entry in _entries(chunks):
+                            sealed = self._vault.seal(documents.dump(entry))
+                            commands.xadd(self._key(run_id), {"chunks": sealed}, maxlen=MOST_KEPT)
+                        commands.expire(self._key(run_id), KEPT_SECONDS)
+                    commands.publish(self._bus.prefix + Channel.CHUNKS, ",".join(by_run))
                     commands.execute()
                 self._trouble.ended()
             except Exception as error:
@@ -158,15 +162,14 @@ class RedisChunks:
             if time.monotonic() < self._resting_until:
                 return []
             try:
-                first = "{}-{}".format(*divmod(after + 1, _PER_MILLISECOND))
-                rows: list[tuple[bytes, dict[bytes, bytes]]] = self._connect().xrange(self._key(run_id), first)  # type: ignore[assignment]
-                return [(_position(id), self._opened(self._decode(fields[b"chunk"]))) for id, fields in rows]
+                first = "{}-{}".format(*divmod((after + 1) // _PER_ENTRY, _PER_MILLISECOND))
+                rows: Any = self._connect().xrange(self._key(run_id), first)
+                entries = ((_position(id), self._vault.open(fields[b"chunks"].decode())) for id, fields in rows)
+                placed = (one for start, entry in entries for one in enumerate(self._decode(entry), start))
+                return [one for one in placed if one[0] > after]
             except Exception as error:
                 self._rest(error)
                 return []
-
-    def _opened(self, chunk: Chunk) -> Chunk:
-        return replace(chunk, payload=self._vault.open(chunk.payload))
 
     def _key(self, run_id: str) -> str:
         return f"{self._bus.prefix}chunks:{run_id}"
@@ -191,6 +194,20 @@ class RedisChunks:
         self._disconnect()
 
 
+def _entries(chunks: list[Chunk]) -> Iterator[list[Chunk]]:
+    """No entry holds more than one chunk may, which bounds the memory of a buffer."""
+    entry: list[Chunk] = []
+    size = 0
+    for chunk in chunks:
+        if len(entry) == _PER_ENTRY or size + len(chunk.payload) > MAX_CHUNK_CHARACTERS:
+            yield entry
+            entry, size = [], 0
+        entry.append(chunk)
+        size += len(chunk.payload)
+    yield entry
+
+
 def _position(stream_id: bytes) -> int:
+    """Return the position of an entry's first chunk."""
     millisecond, _, number = stream_id.partition(b"-")
-    return int(millisecond) * _PER_MILLISECOND + int(number)
+    return (int(millisecond) * _PER_MILLISECOND + int(number)) * _PER_ENTRY
