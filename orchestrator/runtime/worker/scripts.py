@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from orchestrator.authoring.definitions import Workflow
 from orchestrator.authoring.registry import Registry
+from orchestrator.authoring.scripts.context import WITHOUT_DATA
 from orchestrator.authoring.scripts.matching import Mismatch
 from orchestrator.authoring.scripts.replay import Replay
 from orchestrator.coordinator.scripts import SIGNALS_PER_DECISION
@@ -119,6 +120,8 @@ class Scripts:
         records = script.replay.context.take_log() if decided else []
         for record in records:
             vars(record).setdefault("run_context", script.run.context)
+            if (brief := vars(record).pop(WITHOUT_DATA, None)) and self._store.vault.keyring:
+                record.msg, record.exc_info = brief, None
         goes_on = decided and decision.goes_on and not script.replay.spoiled
         dropped = self._keep(script) if goes_on else [script]
         return partial(_after_commit, self._host, records, dropped) if records or dropped else None
