@@ -55,7 +55,8 @@ def history_is_whole(run):
     if [one.event.detail for one in closings] != ([] if run.row.status is Status.RUNNING else [run.row.status]):
         yield f"it is {run.row.status}, but closed as {[one.event.detail for one in closings]}"
     for one in run.history[closings[0].id :] if closings else ():
-        if one.type not in AFTER_THE_CLOSE or one.event.node is None:
+        is_tag = one.type is Type.OPERATOR and one.event.detail.startswith("tag ")
+        if not is_tag and (one.type not in AFTER_THE_CLOSE or one.event.node is None):
             yield f"it had the event {one.type} after it closed"
 
 

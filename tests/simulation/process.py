@@ -59,7 +59,8 @@ class DrawnTimeouts:
     def __init__(self, world):
         self.world = world
 
-    def run(self, context, timeout, call):
+    def run(self, context, call):
+        timeout = context.claim.timeout
         outcome = call()
         if self.world.strikes("straggler", 0.4):
             context.time_out(timed_out(timeout))
