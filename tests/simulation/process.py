@@ -77,7 +77,7 @@ class Process:
         self.committer = InlineCommitter(transactor, self._announce, ManualThreads())
         host, threads = SimulatedHost(), ManualThreads()
         handlers = Handlers(Chain([FaultyHandlers(world)]), threads, host)
-        scripts = Scripts(Store(Access(self.database)), world, self.registry, threads, host)
+        scripts = Scripts(Store(Access(self.database)), world, self.registry, threads, host, transactor.large)
         # In every third world no process keeps a script, so each one starts from the top at every await.
         scripts.keep_at_most(world.random.choice((0, 1, 100, 100, 100)) if world.seed % 3 else 0)
         transactions = SimpleNamespace(need_a_thread=False, close=lambda: None)
