@@ -87,10 +87,11 @@ class JsonFormatter(logging.Formatter):
 
 def _without_payloads(record: logging.LogRecord) -> logging.LogRecord:
     """The message of a step's exception may quote a payload, so only its traceback and its type are shown."""
-    if record.name != "orchestrator.errors" or not record.exc_info or record.exc_info[1] is None:
+    error = record.exc_info[1] if record.exc_info else None
+    if error is None or record.name != "orchestrator.errors":
         return record
     record = copy(record)  # Other handlers, such as an error tracker's, get the whole exception.
-    record.exc_text = "".join(_places(record.exc_info[1], set())).rstrip()
+    record.exc_text = "".join(_places(error, set())).rstrip()
     return record
 
 

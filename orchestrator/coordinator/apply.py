@@ -43,6 +43,7 @@ _RULES: dict[type, Callable[[Batch, Any], Any]] = {
     commands.Renew: attempts.renew,
     commands.FixArguments: attempts.fix_arguments,
     commands.Wake: timers.wake,
+    commands.TellSetAside: hooks.tell_set_aside,
     commands.Resend: timers.resend,
 }
 

@@ -69,6 +69,8 @@ def finish(batch: Batch, command: Finish) -> Finished:
             suspects.forget(node.info)
     if node.spec.kind is Kind.TASK and outcome.verdict is not Verdict.RELEASED:
         batch.activity.append(AttemptEnded(node.spec.action, batch.now - (node.info.started_at or batch.now)))
+    if outcome.failure:
+        batch.reported = outcome
     if node.seq == FIXER:
         fixing.finish(batch, run, node, outcome)
     elif node.seq == READER:
@@ -76,10 +78,7 @@ def finish(batch: Batch, command: Finish) -> Finished:
     elif node.spec.kind is Kind.START and outcome.decision:
         decided = scripts.decide(batch, run, node, outcome.decision)
     else:
-        before = node.info.failure
         _record(batch, run, node, outcome)
-        if outcome.failure:
-            troubles.note(batch, run, node, outcome.failure, before, outcome.raised)
         if outcome.decision:
             decided = scripts.decide_ahead(batch, run, node, outcome.decision)
     return Finished(True, decided, claims.go_on(batch, command.claimant))
@@ -237,6 +236,7 @@ def _err(batch: Batch, run: Run, node: Node, failure: Failure, retry_in: int | N
     if retry_in is None and 0 < retry.attempts <= info.failures:
         nodes.fail(batch, run, node, failure, in_doubt=True)
     elif unwanted(batch, run, node):
+        troubles.note(batch, run, node, failure)
         nodes.halt(batch, run, node)
     else:
         delay = backoff(retry, info.failures, _jitter(run, node)) if retry_in is None else retry_in
@@ -279,7 +279,6 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
     if voucher or (deadline is not None and node.due == deadline):
         failure = timed_out(timeout_of(node.spec) or 0)
         _err(batch, run, node, failure)
-        troubles.note(batch, run, node, failure, None)
         return
     info.losses += 1
     failure = Failure("WorkerLost", f"Worker {info.worker} stopped renewing its lease (loss {info.losses}).")
@@ -288,7 +287,6 @@ def expire(batch: Batch, run: Run, node: Node) -> None:
         message = f"Its worker was lost {info.suspicion} times. The task may be killing its process."
         suspects.forget(info)
         nodes.fail(batch, run, node, Failure("WorkerLost", message), in_doubt=True)
-        troubles.note(batch, run, node, failure, None)
     else:
         _try_again(batch, run, node)
 

@@ -9,7 +9,7 @@ from typing import Protocol
 from orchestrator.coordinator.limits.lines import Line
 from orchestrator.coordinator.payloads import Payloads
 from orchestrator.model import values
-from orchestrator.model.commands import NodeId
+from orchestrator.model.commands import NodeId, Outcome
 from orchestrator.model.commits import Activity, Commit, RunChanges
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
@@ -74,6 +74,7 @@ class Batch:
         self.source = source
         self.payloads, self.secrecy = payloads, secrecy
         self.actor: str | None = None  # This is who made the request that is being carried out.
+        self.reported: Outcome | None = None  # This is the latest failure that a worker has reported.
         self.now = now
         self.new_id = new_id
         self.sends = sends  # Workers are sent their messages right after the commit.

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from orchestrator.coordinator import troubles
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.events import EventType
 from orchestrator.model.failure import Failure
@@ -26,6 +27,7 @@ def note_cause(batch: Batch, run: Run, node: Node, failure: Failure) -> None:
     before, node.info.failure = node.info.failure, failure
     if before is None or (before.type, before.message) != (failure.type, failure.message):
         batch.record(run, EventType.BLOCKED, node, failure=failure)
+        troubles.note(batch, run, node, failure, is_blocked=True)
         if not run.blocked:
             batch.happenings.append(Happening(run, Change.BLOCKED, replace(failure, node=node.spec.name)))
     run.blocked = _reason(node)

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from orchestrator.coordinator import advance, runs
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.bounds import MAX_NAME
+from orchestrator.model.commands import TellSetAside
+from orchestrator.model.failure import Failure
 from orchestrator.model.hooks import HOOK_TAG, Change, Happening, HookSpec
 from orchestrator.model.spec import ROOT, Edge, Plan, StartSpec
 from orchestrator.model.state import Run
@@ -25,6 +27,10 @@ def start_due(batch: Batch, closed: Sequence[Run]) -> None:
                 if _is_for(hook, happening):
                     _start(batch, hook, happening)
         advance.drain(batch)
+
+
+def tell_set_aside(batch: Batch, command: TellSetAside) -> None:
+    batch.happenings.append(Happening(command.run, Change.BLOCKED, Failure("SetAside", command.run.blocked or "")))
 
 
 def _is_for(hook: HookSpec, happening: Happening) -> bool:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import blocks
+from orchestrator.coordinator import blocks, troubles
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.sagas import effects, inheritance
 from orchestrator.model.events import EventType
@@ -174,4 +174,5 @@ def fail(batch: Batch, run: Run, node: Node, failure: Failure, in_doubt: bool = 
         [hook] = add(batch, run, [owned(spec.hook, node, Role.HOOK, f"on_failure:{spec.name}")])
         batch.reached.append((run, hook))
     node.info.in_doubt |= in_doubt
+    troubles.note(batch, run, node, failure)
     settle(batch, run, node, State.FAILED, failure=failure)

@@ -3,15 +3,15 @@
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commits import StepGaveUp
 from orchestrator.model.failure import Failure
-from orchestrator.model.state import FINAL, Node, Run, State
+from orchestrator.model.spec import Kind
+from orchestrator.model.state import Node, Run
 
 
-def note(batch: Batch, run: Run, node: Node, failure: Failure, before: Failure | None, raised: object = None) -> None:
-    """An attempt's failure has just been recorded. `before` is what had blocked the node until then, if anything."""
-    is_blocked = node.state is State.BLOCKED
-    is_news = before is None or (before.type, before.message) != (failure.type, failure.message)
-    if node.state in FINAL or (is_blocked and is_news):
-        spec = node.spec
-        batch.activity.append(
-            StepGaveUp(run, spec.name, spec.action, node.info.attempt, failure.type, is_blocked, raised)
-        )
+def note(batch: Batch, run: Run, node: Node, failure: Failure, is_blocked: bool = False) -> None:
+    """A wait that times out is no error, and a failure that is only passed upwards has been noted where it began."""
+    spec, reported = node.spec, batch.reported
+    raised = reported.raised if reported and reported.failure is failure else None
+    is_passed_on = failure is node.info.failure or failure.type == "ChildFailed" or spec.kind is Kind.START
+    if is_blocked or raised or not (is_passed_on or spec.kind is Kind.GATE):
+        action = spec.action or spec.name
+        batch.activity.append(StepGaveUp(run, spec.name, action, node.info.attempt, failure.type, is_blocked, raised))

@@ -10,7 +10,7 @@ from orchestrator.model.failure import Failure
 from orchestrator.model.homes import Wanted
 from orchestrator.model.questions import Answer, Question
 from orchestrator.model.spec import Kind, Plan, Spec, StartSpec
-from orchestrator.model.state import Message, ScriptInfo, StoredSignal, Tag
+from orchestrator.model.state import Message, Run, ScriptInfo, StoredSignal, Tag
 from orchestrator.model.values import Inputs
 
 Reply = TypeVar("Reply", covariant=True)
@@ -259,6 +259,12 @@ class Wake(Command[Claimed], frozen=True):
 
     nodes: list[NodeId]
     claimant: Claimant | None = None
+
+
+class TellSetAside(Command[None], frozen=True):
+    """The reaper has blocked a run that the coordinator cannot handle, so its hooks are started from its row alone."""
+
+    run: Run
 
 
 class Resend(Command[None], frozen=True):

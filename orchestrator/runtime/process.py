@@ -147,7 +147,7 @@ class Runtime:
 
     @once
     def reaper(self) -> Reaper:
-        return Reaper(self.store, self.clock, self.committer, self.dispatcher, self.threads)
+        return Reaper(self.store, self.clock, self.committer, self.transactor, self.dispatcher, self.threads)
 
     @once
     def scheduler(self) -> Scheduler:

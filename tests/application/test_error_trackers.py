@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from orchestrator import Retry, RunFailed, Steps, graph, hours, logs, script, task
+from orchestrator import Retry, RunFailed, Signal, Steps, each, graph, hours, logs, script, task
 
 PROGRAM = """
 import json, logging, sys, sentry_sdk
@@ -94,6 +94,32 @@ def test_our_formats_show_where_it_failed_and_no_message_of_any_cause(workflows,
         line = formatter.format(record)
         assert secret not in line
         assert all(part in line for part in ("charge has failed for good", "int(card)", "ValueError", "KeyError"))
+
+
+def test_a_failure_is_logged_where_it_began_and_not_again_by_the_map_child_and_script_above_it(workflows, caplog):
+    @task
+    def charge(cents: int) -> float:
+        return 1 / cents
+
+    @graph
+    def child(start):
+        start.then(each([1, 0], charge))
+
+    @script
+    def flow() -> Steps[None]:
+        yield from child()
+
+    @graph
+    def lost(start):
+        start.then(Signal("go").send("nobody"))
+
+    for call in (flow(), lost()):
+        with pytest.raises(RunFailed):
+            workflows.result(call)
+    assert [(record.workflow, bool(record.exc_info)) for record in errors_in(caplog)] == [
+        ("child", True),
+        ("lost", False),
+    ]
 
 
 def test_a_block_is_logged_once_however_often_it_is_checked_again(workflows, caplog):

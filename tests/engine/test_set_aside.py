@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 from sqlalchemy import select, update
 
-from orchestrator import Orchestrator, Signal, Start, Status, graph, seconds, sleep
+from orchestrator import Orchestrator, Signal, Start, Status, graph, on_run, seconds, sleep
 from orchestrator.model.commands import Finish, Outcome, RetryNode, Target, Verdict
 from orchestrator.model.failure import Failure
 from orchestrator.model.state import State
@@ -48,6 +48,16 @@ def damaged(engine, seq):
 
 def states(run):
     return [node.state for node in run.outline() if node.spec.kind == "timer"]
+
+
+def test_a_hook_hears_once_that_the_run_is_blocked(engine):
+    heard = []
+    engine.load(on_run("blocked", name="page")(lambda event: heard.append((event.run_id, event.failure.type))))
+    run = engine.start(napping())
+    with damaged(engine, 2):
+        pass_time(engine, 25)
+        pass_time(engine, 70)
+    assert heard == [(run.run_id, "SetAside")]
 
 
 def test_the_mark_goes_when_the_last_node_that_was_set_aside_has_recovered(engine):

@@ -2,6 +2,8 @@
 
 import asyncio
 import secrets
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -13,15 +15,19 @@ from pydantic import BaseModel
 from orchestrator import (
     AsyncRunHandle,
     Collected,
+    Context,
     Gate,
     Limit,
+    Middleware,
     Node,
     Orchestrator,
     Problem,
     Retry,
+    RunEvent,
     RunHandle,
     Signal,
     Start,
+    StartRequest,
     Step,
     Steps,
     Update,
@@ -34,6 +40,7 @@ from orchestrator import (
     each,
     graph,
     minutes,
+    on_run,
     parallel,
     race,
     script,
@@ -223,6 +230,31 @@ async def async_client(engine: Orchestrator) -> None:
     assert_type(await engine.aio.count(status="failed"), int)
     async for event in run.events():
         assert_type(event.event_id, int)
+
+
+class Tenants(Middleware):
+    def start(self, start: StartRequest) -> None:
+        start.context["tenant"] = start.workflow_id
+
+    def attempt(self, attempt: Context) -> Iterator[None]:
+        yield
+
+    async def async_attempt(self, attempt: Context) -> AsyncIterator[None]:
+        yield
+
+
+@asynccontextmanager
+async def lifespan() -> AsyncIterator[int]:
+    yield 1
+
+
+@on_run("closed", workflows=[onboarding], queue="alerts")
+async def alert(event: RunEvent) -> None:
+    assert_type(event.at, datetime)
+
+
+def application() -> None:
+    Orchestrator(alert, middleware=[Tenants()], lifespan=lifespan).start(onboarding("a"), context={"tenant": 1})
 
 
 def kit(workflows: Sandbox) -> None:

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable
 
 from orchestrator.model.bounds import SECOND
-from orchestrator.model.commands import Command, NodeId, Resend, Wake
+from orchestrator.model.commands import Command, NodeId, Resend, TellSetAside, Wake
 from orchestrator.model.errors import Busy, Unavailable
 from orchestrator.model.state import LEASE_WAITLIST, QUEUE_WAITLIST, RETRY_SUFFIX, TIMER_WAITLIST, UNSENT_WAITLIST
 from orchestrator.runtime.celery.notices import HORIZON, timer_address
 from orchestrator.runtime.clock import Clock
 from orchestrator.runtime.commit.committer import Committer
+from orchestrator.runtime.commit.transactor import Transactor
 from orchestrator.runtime.dispatch import Dispatcher
 from orchestrator.runtime.threads import Threads
 from orchestrator.store import locks
@@ -35,9 +36,16 @@ SET_ASIDE = 60 * SECOND
 
 class Reaper:
     def __init__(
-        self, store: Store, clock: Clock, committer: Committer, dispatcher: Dispatcher, threads: Threads
+        self,
+        store: Store,
+        clock: Clock,
+        committer: Committer,
+        transactor: Transactor,
+        dispatcher: Dispatcher,
+        threads: Threads,
     ) -> None:
         self._store, self._clock, self._committer, self._dispatcher = store, clock, committer, dispatcher
+        self._transactor = transactor
         self._announced_until = 0
         self._backlog_since: int | None = None
         self._timers_at_once = BATCH  # How many overdue timers the next sweep fires.
@@ -129,7 +137,9 @@ class Reaper:
         reason = f"The engine cannot handle node {node[1]}, and tries again each minute: {type(error).__name__}."
         log.error("Run %s is set aside. %s", node[0], reason)
         until = self._clock.now() + SET_ASIDE
-        self._store.due_work.set_aside(node, due_by, until, reason)
+        with self._store.transaction() as store:
+            if store.due_work.set_aside(node, due_by, until, reason):
+                self._transactor.within(store.connection, TellSetAside(store.runs.by_id([node[0]])[0]))
 
     def _announce_timers(self, now: int) -> None:
         timers = self._store.due_work.timers(max(self._announced_until, now - LATE), now + HORIZON, MOST_COUNTDOWNS)

@@ -9,8 +9,11 @@ from orchestrator.store.rows import to_set_aside
 from orchestrator.store.tables import nodes, runs
 
 
-def set_aside(connection: Connection, node: NodeId, due_by: int, until: int, reason: str) -> None:
-    """Postpone the node, and mark its run as blocked. A node that is no longer due by `due_by` has moved on."""
+def set_aside(connection: Connection, node: NodeId, due_by: int, until: int, reason: str) -> bool:
+    """Postpone the node, and mark its run as blocked. A node that is no longer due by `due_by` has moved on.
+
+    Returns whether the run was not blocked before, and now is.
+    """
     run_id, seq = node
     state = select(runs.c.closed_at, runs.c.blocked, runs.c.set_aside).where(runs.c.id == run_id)
     run = connection.execute(state.with_for_update(key_share=True)).first()
@@ -18,7 +21,7 @@ def set_aside(connection: Connection, node: NodeId, due_by: int, until: int, rea
     due = connection.scalar(select(nodes.c.due).where(is_due))
     connection.execute(update(nodes).where(is_due).values(due=until))
     if run is None or due is None:
-        return
+        return False
     changes: dict[str, object] = {"version": runs.c.version + 1}
     if run.closed_at is None:
         entries = to_set_aside(run.set_aside)
@@ -28,3 +31,4 @@ def set_aside(connection: Connection, node: NodeId, due_by: int, until: int, rea
         entries[seq] = SetAside(reason, entries[seq].due if seq in entries else due)
         changes["set_aside"] = dump(entries)
     connection.execute(update(runs).where(runs.c.id == run_id).values(changes))
+    return run.blocked is None and run.closed_at is None
