@@ -7,6 +7,7 @@ from zlib import crc32
 
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, ToolDenied
 from pydantic_ai.capabilities import HandleDeferredToolCalls
+from pydantic_ai.models import infer_model
 
 from orchestrator import Signal, SignalTimeout, current, current_script, days, script
 from orchestrator.pydantic_ai import OrchestratorDurability
@@ -45,7 +46,7 @@ async def ask_a_person(_: RunContext[None], requests: DeferredToolRequests) -> D
 
 
 agent = Agent(
-    os.environ.get("SUPPORT_MODEL") or scripted_model,
+    infer_model(os.environ.get("SUPPORT_MODEL") or scripted_model),
     name="support",
     deps_type=type(None),
     instructions="You help a shop's customers. Look the order and its parcel up, and refund only lost parcels.",
