@@ -22,6 +22,7 @@ CHROMIUM_FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+KEY_FOR_ALL = os.environ.get("TEST_ENCRYPTION_KEY")  # With it, every engine of the tests encrypts.
 IN_CI = os.environ.get("CI") == "true"
 PROCESSES = pytest.StashKey[Processes]()
 
@@ -70,12 +71,16 @@ def _no_settings_from_the_shell():
     """Fixtures of a wider scope than one test must not reach a developer's own database either."""
     for name in _settings_in_environment():
         del os.environ[name]
+    if KEY_FOR_ALL:
+        os.environ["ORCHESTRATOR_ENCRYPTION_KEYS"] = KEY_FOR_ALL
 
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_other_tests(monkeypatch):
     for name in _settings_in_environment():
         monkeypatch.delenv(name)
+    if KEY_FOR_ALL:
+        monkeypatch.setenv("ORCHESTRATOR_ENCRYPTION_KEYS", KEY_FOR_ALL)
 
 
 @pytest.fixture(scope="session")

@@ -66,8 +66,10 @@ def as_object(document: str) -> str:
 
 def outlined(document: str) -> str:
     """Fill arguments in for showing. Where a path leads into a large value, the whole input stands for that part."""
-    if not document.startswith(_FILL) or has_sealed(document):
+    if not document.startswith(_FILL):
         return document
+    if has_sealed(document):
+        return as_object(document)
     [(raw, inputs)] = _decode_fill(document).values()
     args = outlined(bytes(raw).decode())
     for ref, part in inputs:

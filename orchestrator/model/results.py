@@ -15,13 +15,6 @@ def result(nodes: Lookup, node: Node) -> str:
     return compose(values.result(nodes, node))
 
 
-def arguments(nodes: Lookup, node: Node) -> str:
-    """Return the node's arguments with its references filled in. Raises as `fill` does."""
-    if envelopes.has_sealed(node.spec.args):
-        return node.spec.args
-    return fill(node.spec.args, values.inputs(nodes, node.spec.refs))
-
-
 def compose(value: Value) -> str:
     if isinstance(value, str):
         return value

@@ -33,7 +33,9 @@ class Raised(NamedTuple):
 
 
 class WorkflowLog:
-    def __init__(self, threads: Threads) -> None:
+    def __init__(self, threads: Threads, is_private: bool = False) -> None:
+        """Where payloads are encrypted, the log `is_private`: its records have no context and no exception."""
+        self._is_private = is_private
         self._waiting: deque[partial[None]] = deque(maxlen=MOST_WAITING)
         self._loop = threads.loop("logging of workflows' lines", self.flush)
 
@@ -41,9 +43,11 @@ class WorkflowLog:
         for activity in commit.activity:
             if type(activity) is LineLogged:
                 run = activity.run
-                self._put(partial(_log_line, run.workflow_id, run.info.context, activity.text))
+                self._put(
+                    partial(_log_line, run.workflow_id, None if self._is_private else run.info.context, activity.text)
+                )
             elif type(activity) is StepGaveUp:
-                self._put(partial(_log_error, activity))
+                self._put(partial(_log_error, activity, self._is_private))
 
     def _put(self, write: partial[None]) -> None:
         self._waiting.append(write)
@@ -68,7 +72,7 @@ def _log_line(workflow_id: str, context: str | None, line: str) -> None:
     log.info("%s", envelopes.masked(line), extra={"workflow_id": workflow_id, "run_context": _known(context)})
 
 
-def _log_error(step: StepGaveUp) -> None:
+def _log_error(step: StepGaveUp, is_private: bool) -> None:
     """It reads only what never changes in a run. The message has no arguments, so trackers group by the step."""
     run = step.run
     where = {
@@ -77,10 +81,10 @@ def _log_error(step: StepGaveUp) -> None:
         "run_id": run.id,
         "node": step.node,
         "attempt": step.attempt or None,
-        "run_context": _known(run.info.context),
+        "run_context": {} if is_private else _known(run.info.context),
     }
     message = f"{step.action} {'is blocked by' if step.is_blocked else 'has failed for good with'} {step.error_type}."
     error, variables = step.raised if isinstance(step.raised, Raised) else (None, copy_context())
     if error_log.isEnabledFor(logging.ERROR):
         variables.run(sentry.report, error_log.name, message, error, where)
-        variables.run(error_log.error, message, exc_info=error, extra=where)
+        variables.run(error_log.error, message, exc_info=None if is_private else error, extra=where)

@@ -119,8 +119,9 @@ class Scripts:
         assert script and decision
         records = script.replay.context.take_log() if decided else []
         for record in records:
-            vars(record).setdefault("run_context", script.run.context)
-            if (brief := vars(record).pop(WITHOUT_DATA, None)) and self._store.vault.keyring:
+            is_private = self._store.vault.keyring is not None
+            vars(record).setdefault("run_context", {} if is_private else script.run.context)
+            if (brief := vars(record).pop(WITHOUT_DATA, None)) and is_private:
                 record.msg, record.exc_info = brief, None
         goes_on = decided and decision.goes_on and not script.replay.spoiled
         dropped = self._keep(script) if goes_on else [script]
