@@ -93,7 +93,7 @@ class Runtime:
         )
         self.meter = telemetry.Meter(self.store, self.threads)
         self.lifespan = Lifespan(self.threads)
-        self.workflow_log = WorkflowLog(self.threads)
+        self.workflow_log = WorkflowLog(self.threads, is_private=bool(self.store.vault.keyring))
         self.listeners: list[Listener] = [
             self._dispatch,
             self.workflow_log.committed,

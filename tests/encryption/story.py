@@ -15,50 +15,12 @@ from tests.support.waiting import eventually
 
 OLD, NEW, WRONG = (urlsafe_b64encode(bytes([n]) * 32).decode() for n in (1, 2, 3))
 PATIENCE = seconds(60)
-ROUTES = set(
-    [
-        "input",
-        "context",
-        "argument",
-        "result",
-        "undo",
-        "when",
-        "item",
-        "progress",
-        "event",
-        "error",
-        "outbox",
-        "effect",
-        "failure",
-        "traceback",
-        "limit",
-        "rate",
-        "large",
-        "child",
-        "signal",
-        "published",
-        "emitted",
-        "closure",
-        "question",
-        "reply",
-        "refusal",
-        "crash",
-        "next",
-        "returned",
-        "awaited",
-        "note",
-        "default",
-        "debounce",
-        "slot",
-        "schedule",
-        "scheduled",
-        "paused",
-        "reason",
-        "skip",
-        "kept",
-        "completion",
-    ]
-)
+_ROUTES = """
+input context argument result undo when item progress event error outbox effect failure traceback limit rate large
+child signal published emitted closure question reply refusal crash next returned awaited note default debounce
+slot schedule scheduled paused reason skip kept completion
+"""
+ROUTES = set(_ROUTES.split())
 
 
 def tell(engine):

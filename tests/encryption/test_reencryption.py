@@ -88,7 +88,8 @@ def test_an_interrupted_run_of_it_loses_nothing_and_keeps_the_old_key_in_use(eng
 
     with pytest.raises(KeyboardInterrupt):
         both.encryption.reencrypt(progress=interrupt)
-    assert [key.in_use for key in both.encryption.keys()] == [True, True]
+    keys = both.encryption.keys()
+    assert [key.in_use for key in keys] == [True, True]
     assert [both.run(id).result() for id in ids] == ["a", "b", "c"]
     assert both.encryption.reencrypt().is_complete
     assert [engines(NEW).run(id).result() for id in ids] == ["a", "b", "c"]
