@@ -89,8 +89,8 @@ def main() -> None:
                 f"{name}: {rate:,.0f} steps/s in clear, {sealed_rate:,.0f} encrypted ({sealed_rate / rate - 1:+.1%}). "
                 f"CPU a step: {cpu:.0f} us and {sealed_cpu:.0f} us ({sealed_cpu / cpu - 1:+.1%})"
             )
-        used = [[key.in_use for key in cluster.engine.encryption.keys()] for cluster in (clear, sealed)]
-        require(used == [[], [True]], "the key was not used as it should have been")
+        [key] = sealed.engine.encryption.keys()
+        require(key.in_use and not clear.engine.encryption.keys(), "the key was not used as it should have been")
 
 
 if __name__ == "__main__":
