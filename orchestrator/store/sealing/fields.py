@@ -7,11 +7,11 @@ process without the key needs it to reap, list, cancel or draw.
 from collections.abc import Callable
 from enum import Enum
 from functools import cache
-from operator import attrgetter, is_
+from operator import is_
 from typing import Any, TypeVar, get_args, get_origin
 
 from msgspec import Struct
-from msgspec.structs import fields, replace
+from msgspec.structs import fields, force_setattr
 
 from orchestrator.model import spec, state
 from orchestrator.model.events import Event, EventType
@@ -65,11 +65,27 @@ def private_fields(kind: type[Struct], around: tuple[type, ...] = ()) -> tuple[s
     return tuple(f.name for f in fields(kind) if f.name not in clear and _has_text(f.type, (*around, kind)))
 
 
+Walker = Callable[[Any, Convert], Any]
+
+
+def converted(value: T, convert: Convert) -> T:
+    """Return the value with each private string converted. It is copied where it differs, and never changed."""
+    if type(value) is str:
+        return value if len(value) < 5 and value in CONSTANTS else convert(value)  # type: ignore[return-value]
+    result: T = walker(type(value))(value, convert)
+    return result
+
+
+def converted_nodes(nodes: dict[int, state.Node], convert: Convert) -> dict[int, state.Node]:
+    walk = walker(state.Node)
+    return {seq: walk(node, convert) for seq, node in nodes.items()}
+
+
 @cache
-def _walker(kind: type) -> Callable[[Any, Convert], Any]:
-    if issubclass(kind, Struct) and (names := private_fields(kind)):
-        walk = _struct_walker(names)
-        return _with_fixed_keys(walk) if kind is state.NodeInfo else _by_type(walk) if kind is Event else walk
+def walker(kind: type) -> Walker:
+    """Return the function that does what `converted` does, for values of one type."""
+    if issubclass(kind, Struct):
+        return _compiled(kind)
     if kind is dict:
         return lambda values, convert: {key: converted(value, convert) for key, value in values.items()}
     if issubclass(kind, list | tuple):
@@ -83,45 +99,34 @@ def _walker(kind: type) -> Callable[[Any, Convert], Any]:
     return lambda value, _: value
 
 
-def _struct_walker(names: tuple[str, ...]) -> Callable[[Any, Convert], Any]:
-    get = attrgetter(*names, names[0])  # With a single name, it would not give a tuple.
+def _with_keys(values: dict[str, str], convert: Convert) -> dict[str, str]:
+    return {convert(key): convert(value) for key, value in values.items()}
 
-    def walk(struct: Any, convert: Convert) -> Any:
-        values = get(struct)
-        if not any(values):
-            return struct
-        changes = {}
-        for name, old in zip(names, values):  # noqa: B905
-            if old and (new := converted(old, convert)) is not old:
-                changes[name] = new
-        return replace(struct, **changes) if changes else struct
 
+def _compiled(kind: type[Struct]) -> Walker:
+    """Write the function out, as dataclasses does. A loop over the fields would cost each step more than the cipher."""
+    lines, private = ["def walk(old, convert):", "    new = old"], private_fields(kind)
+    for field in (field for field in fields(kind) if field.name in private):
+        test, made = _conversion(kind, field.name, field.type)
+        lines += (
+            f"    if (value := old.{field.name}) and {test} and (made := {made}) is not value:",
+            "        new = old.__copy__() if new is old else new",
+            f"        force_setattr(new, '{field.name}', made)",
+        )
+    names: dict[str, Any] = {**globals(), "force_setattr": force_setattr}
+    exec("\n".join((*lines, "    return new")), names)
+    walk: Walker = names["walk"]
     return walk
 
 
-def _with_fixed_keys(walk: Callable[[Any, Convert], Any]) -> Callable[[Any, Convert], Any]:
-    """These keys have a plain digest of an argument, from which a short argument could be guessed."""
-
-    def walk_info(info: state.NodeInfo, convert: Convert) -> Any:
-        if info.fixed:
-            info = replace(info, fixed={convert(key): value for key, value in info.fixed.items()})
-        return walk(info, convert)
-
-    return walk_info
-
-
-def _by_type(walk: Callable[[Any, Convert], Any]) -> Callable[[Any, Convert], Any]:
-    def walk_event(event: Event, convert: Convert) -> Any:
-        if event.detail and event.type in _CLEAR_DETAILS:
-            return replace(walk(replace(event, detail=None), convert), detail=event.detail)
-        return walk(event, convert)
-
-    return walk_event
-
-
-def converted(value: T, convert: Convert) -> T:
-    """Return the value with each private string converted. It is copied where it differs, and never changed."""
-    if type(value) is str:
-        return value if len(value) < 5 and value in CONSTANTS else convert(value)  # type: ignore[return-value]
-    result: T = _walker(type(value))(value, convert)
-    return result
+def _conversion(kind: type[Struct], name: str, annotation: Any) -> tuple[str, str]:
+    """Return a quick test of whether a field's `value` may need converting, and the expression that converts it."""
+    if (kind, name) == (Event, "detail"):
+        return "old.type not in _CLEAR_DETAILS", "converted(value, convert)"
+    if (kind, name) == (state.NodeInfo, "fixed"):  # Its keys have plain digests, from which arguments could be guessed.
+        return "True", "_with_keys(value, convert)"
+    if annotation in (str, str | None):
+        return "(len(value) > 4 or value not in CONSTANTS)", "convert(value)"
+    if annotation == list[spec.Edge] and private_fields(spec.Edge) == ("when",):
+        return "(len(value) > 1 or value[0].when)", "converted(value, convert)"
+    return "True", "walker(type(value))(value, convert)"

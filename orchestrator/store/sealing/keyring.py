@@ -56,16 +56,16 @@ class Keyring:
     def __init__(self, keys: Sequence[bytes]) -> None:
         self.keys = {key_id(key): key for key in keys if key}
         self.current = key_id(keys[0]) if keys[0] else ""
-        self._ciphers: dict[str, AESGCM] = {}
+        self._ciphers: dict[str, AESGCM] = {}  # Each is found by the text with which its values begin.
         self._sealer = _Sealer(0, "", AESGCM(keys[-1]), count())
 
     def _cipher(self, header: str) -> AESGCM | None:
-        key = self.keys.get(header[:_KEY_ID])
-        if key is None:
-            return None
-        if len(self._ciphers) >= MOST_CIPHERS:
-            self._ciphers = {}
-        cipher = self._ciphers[header] = AESGCM(derived(key, f"cipher {header}"))
+        start, key = f"{SEALED}{header}:", self.keys.get(header[:_KEY_ID])
+        cipher = self._ciphers.get(start)
+        if cipher is None and key:
+            if len(self._ciphers) >= MOST_CIPHERS:
+                self._ciphers = {}
+            cipher = self._ciphers[start] = AESGCM(derived(key, f"cipher {header}"))
         return cipher
 
     def _encrypt(self, data: bytes) -> tuple[str, bytes, bytes]:
@@ -99,6 +99,12 @@ class Keyring:
 
     def open(self, text: str) -> str:
         """An envelope that none of the keys opens stays as it is."""
+        if cipher := self._ciphers.get(text[:_DATA_AT]):  # Nearly every value goes this way.
+            try:
+                sealed = a2b_base64(text[_DATA_AT:-1], strict_mode=True)
+                return cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], None).rstrip(_PADDING).decode()
+            except (InvalidTag, ValueError):  # It has references, or it is nested, damaged or part of a longer text.
+                pass
         if "$" not in text:
             return text
         if text.startswith(SEALED) and text.find('"', 1) == len(text) - 1:
@@ -107,7 +113,7 @@ class Keyring:
 
     def _decrypt(self, envelope: str) -> bytes | None:
         header = envelope[len(SEALED) : _DATA_AT - 1]
-        cipher = self._ciphers.get(header) or self._cipher(header)
+        cipher = self._cipher(header)
         if cipher is None:
             return None
         try:
@@ -140,7 +146,7 @@ class Keyring:
     def open_bytes(self, data: bytes) -> bytes:
         view = memoryview(data)[len(SEALED_BYTES) :]
         header, sealed = str(view[:_HEADER], errors="replace"), view[_HEADER:]
-        cipher = self._ciphers.get(header) or self._cipher(header)
+        cipher = self._cipher(header)
         if cipher is None:
             raise Sealed
         try:

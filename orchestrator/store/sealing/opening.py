@@ -10,8 +10,8 @@ from orchestrator.model import envelopes
 from orchestrator.model.events import Event, EventType
 from orchestrator.model.failure import Failure
 from orchestrator.model.schedules import StoredSchedule
-from orchestrator.model.state import Message, Node, Run, StoredSignal
-from orchestrator.store.sealing.fields import Convert, converted
+from orchestrator.model.state import Message, Node, Run, RunInfo, StoredSignal
+from orchestrator.store.sealing.fields import Convert, converted, converted_nodes, walker
 from orchestrator.store.sealing.vault import Vault
 
 T = TypeVar("T")
@@ -26,11 +26,11 @@ def opened(vault: Vault, value: T, to_show: bool = False) -> T:
     """
     result: Any = value
     kind = type(value)
-    if kind in _STORED:
+    if isinstance(value, Run):
+        _open_run(vault, value, to_show)
+    elif kind in _STORED:
         result = converted(value, vault.keyring.open) if vault.keyring else value
         result = _shown(result) if to_show else result
-    elif isinstance(value, Run):
-        _open_run(vault, value, to_show)
     elif isinstance(value, StoredSchedule):
         result = schedule(value, vault.open)
         if to_show:
@@ -51,11 +51,14 @@ def _open_run(vault: Vault, run: Run, to_show: bool) -> None:
     ring, key_ids = vault.keyring, run.info.key_ids
     run.opened_with = ()
     if ring:
-        run.info = converted(run.info, ring.open)
-        run.result, run.blocked = converted(run.result, ring.open), converted(run.blocked, ring.open)
-        run.nodes = converted(run.nodes, ring.open)
-        run.opened_with = tuple(id for id in key_ids if id in ring.keys)
-        run.info.key_ids = tuple(id for id in key_ids if id not in ring.keys)
+        open = ring.open
+        run.info, run.nodes = walker(RunInfo)(run.info, open), converted_nodes(run.nodes, open)
+        run.result, run.blocked = run.result and open(run.result), run.blocked and open(run.blocked)
+        if key_ids == (ring.current,):
+            run.opened_with, run.info.key_ids = key_ids, ()
+        else:
+            run.opened_with = tuple(id for id in key_ids if id in ring.keys)
+            run.info.key_ids = tuple(id for id in key_ids if id not in ring.keys)
     if vault.is_locked and not run.info.key_ids:  # The run is older than the key, but what it does next is not.
         run.info.key_ids = vault.cluster_key_ids
     if to_show:

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.commits import RunChanges
+from orchestrator.model.events import Event
 from orchestrator.model.schedules import StoredSchedule
-from orchestrator.model.state import Node, Run
+from orchestrator.model.state import NodeInfo, Run, RunInfo
 from orchestrator.store.sealing import opening
-from orchestrator.store.sealing.fields import Convert, converted
+from orchestrator.store.sealing.fields import Convert, converted, converted_nodes, walker
 from orchestrator.store.sealing.vault import Vault
 
 _run_fields = attrgetter(*(field.name for field in fields(Run)))
@@ -42,24 +43,29 @@ def is_foreign(vault: Vault, run: Run) -> bool:
 
 def _changes(changes: RunChanges, key_id: str, seal: Convert) -> RunChanges:
     run = changes.run
-    if key_id and key_id not in (run.opened_with or ()):
-        run.opened_with = (*(run.opened_with or ()), key_id)
+    keys = run.opened_with or ()
+    if key_id and key_id not in keys:
+        keys = run.opened_with = (*keys, key_id)
     stored = Run(*_run_fields(run))
-    stored.info = replace(converted(run.info, seal), key_ids=(*run.info.key_ids, *(run.opened_with or ())))
+    stored.info = replace(walker(RunInfo)(run.info, seal), key_ids=run.info.key_ids + keys)
     if run.result or run.blocked:
-        stored.result, stored.blocked = converted((run.result, run.blocked), seal)
-    added, rewritten = (nodes and converted(nodes, seal) for nodes in (changes.added, changes.rewritten))
-    changed = {
-        seq: added.get(seq) or rewritten.get(seq) or _without_spec(node, seal) for seq, node in changes.changed.items()
-    }
-    events = converted(changes.events, seal)
+        stored.result, stored.blocked = converted(run.result, seal), converted(run.blocked, seal)
+    added, rewritten, changed = changes.added, changes.rewritten, {}
+    if added:
+        added = converted_nodes(added, seal)
+    if rewritten:
+        rewritten = converted_nodes(rewritten, seal)
+    for seq, node in changes.changed.items():
+        if seq in added or seq in rewritten:
+            changed[seq] = added.get(seq) or rewritten[seq]
+        else:  # Its spec is not written.
+            info, output = walker(NodeInfo)(node.info, seal), node.output and converted(node.output, seal)
+            changed[seq] = (
+                node if info is node.info and output is node.output else replace(node, info=info, output=output)
+            )
+    walk_event = walker(Event)
+    events = [walk_event(event, seal) for event in changes.events]
     return replace(changes, run=stored, added=added, rewritten=rewritten, changed=changed, events=events)
-
-
-def _without_spec(node: Node, seal: Convert) -> Node:
-    """The spec of a node that has only changed is not written."""
-    info, output = converted(node.info, seal), node.output and converted(node.output, seal)
-    return node if info is node.info and output is node.output else replace(node, info=info, output=output)
 
 
 def sealed_arguments(vault: Vault, args: tuple[Any, ...]) -> tuple[Any, ...]:
