@@ -27,7 +27,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -ra $(ARGS)
 
 test-newest: $(NEWEST)/python
-	$(MAKE) test VENV=$(NEWEST)/venv PYTHON=$</bin/python ARGS="tests/engine tests/scripts tests/kit tests/adoption $(ARGS)"
+	$(MAKE) test VENV=$(NEWEST)/venv PYTHON=$</bin/python ARGS="tests/engine tests/scripts tests/kit tests/adoption tests/django/test_project.py $(ARGS)"
 
 $(NEWEST)/python:
 	micromamba create --yes --quiet --prefix "$(abspath $@)" --channel conda-forge python

@@ -31,6 +31,7 @@ _JOINING = (
     commands.Terminate,
     commands.Pause,
     commands.Resume,
+    commands.SetTags,
 )
 _REMEDY = (
     "Do it after the atomic() block, or in transaction.on_commit(). "
@@ -62,7 +63,7 @@ def open_transaction(alias: str) -> Connection | None:
 
 
 def commit_in(runtime: Runtime, connection: Connection, command: Command[R]) -> R:
-    if not isinstance(command, _JOINING):
+    if type(command) not in _JOINING:
         return commit_beside(runtime, connection, command)
     connection.validate_no_broken_transaction()
     after_commit: Callable[[], object]

@@ -2,6 +2,7 @@
 
 import builtins
 import re
+import sys
 import uuid
 from datetime import datetime, timedelta
 from functools import cache
@@ -11,6 +12,7 @@ from traceback import format_exception
 from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from django.utils.module_loading import import_string
@@ -75,7 +77,7 @@ def run(function: str, args: list[Any], kwargs: dict[str, Any], enqueued: Enqueu
 @cache
 def _step_for(queue: str) -> Task[..., Any]:
     """A worker with no `-Q` serves the queues that definitions use, so each queue has a definition."""
-    return Task(run, {"name": NAME if queue == "default" else f"{NAME}.{queue}", "queue": queue})
+    return Task(run, {"name": NAME if queue == "default" else f"{NAME}.{queue}", "queue": queue, "retry": Retry(1)})
 
 
 class DurableBackend(BaseTaskBackend):
@@ -151,10 +153,7 @@ class DurableBackend(BaseTaskBackend):
 
 def _result(id: str, task: Any, args: Any, kwargs: Any, enqueued: Enqueued) -> Any:
     if isinstance(task, str):
-        path, task = task, import_string(task)
-        if not isinstance(task, _base.Task):
-            raise TypeError(f"{path} is not a task of {_PACKAGE}.")
-        task = task.using(**enqueued.model_dump(exclude={"at"}))
+        task = _find(task).using(**enqueued.model_dump(exclude={"at"}))
     return _base.TaskResult(
         task=task,
         id=id,
@@ -169,6 +168,22 @@ def _result(id: str, task: Any, args: Any, kwargs: Any, enqueued: Enqueued) -> A
         errors=[],
         worker_ids=[],
     )
+
+
+def _find(path: str) -> Any:
+    """Any client of the API can name a path, and importing a module runs it. So only the project's are imported."""
+    module = path.rpartition(".")[0]
+    own = [settings.SETTINGS_MODULE or "", *(config.name for config in apps.get_app_configs())]
+    if module not in sys.modules and ("__main__" in path or _top(module) not in map(_top, own)):
+        raise ImportError(f'{module} is outside the installed apps. To run its tasks, add it to ORCHESTRATOR["MODULES"].')
+    task = import_string(path)
+    if not isinstance(task, _base.Task):
+        raise TypeError(f"{path} is not a task of {_PACKAGE}.")
+    return task
+
+
+def _top(module: str) -> str:
+    return module.partition(".")[0]
 
 
 def _set(result: Any, **fields: object) -> None:

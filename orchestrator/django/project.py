@@ -67,6 +67,8 @@ class ProjectEngine(Orchestrator):
             if not backend["BACKEND"].startswith(("django.", "django_tasks.")):
                 getattr(import_string(backend["BACKEND"]), "declare_tasks", bool)()
         self._use_middleware(check_middleware([_instance(import_string(path)) for path in options.middleware]))
+        if options.lifespan:
+            self.lifespan = import_string(options.lifespan)
         if app is not None:
             self._join(app)
         with suppress(SettingsError, ImproperlyConfigured):  # Commands such as `collectstatic` need no database.

@@ -31,7 +31,7 @@ class ImplicitSandbox:
 
     def watch(self) -> None:
         """Call it on the thread that sets Django up, which is the one that runs the tests."""
-        self._connections = connections.all()
+        self._connections = list(connections.all())
         post_migrate.connect(self.close)  # A flush sends it.
 
     def sandbox(self) -> "Sandbox | None":

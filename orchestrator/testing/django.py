@@ -25,7 +25,7 @@ class ShareConnections(Middleware):
     """Lends the test's connections to attempts on other threads, because its rows are in a transaction of theirs."""
 
     def __init__(self) -> None:
-        self.connections: list[Any] = connections.all()
+        self.connections: list[Any] = list(connections.all())
         self._shared_with_thread = ExitStack()
         self._orm_thread = self._new_thread()
 

@@ -126,13 +126,17 @@ def adapt(connection: Any, schema: str | None) -> Borrowed:
         )
     if hasattr(connection, "get_bind"):  # It is a Session, or a scoped_session.
         return adapt(connection.connection(), schema)
+    if hasattr(connection, "in_atomic_block"):  # It is one of Django's.
+        connection.validate_no_broken_transaction()
+        connection.ensure_connection()
+        return adapt(connection.connection, schema)
     for kind in type(connection).__mro__:
         adapter, dialect = _DRIVERS.get(kind.__module__.partition(".")[0], (None, ""))
         if adapter and kind.__name__.lower() == "connection":
             return adapter(connection, dialect_named(dialect, "qmark" if adapter is _Sqlite3 else "pyformat"), schema)
     raise Invalid(
-        "The connection must be SQLAlchemy's Connection or Session, or a connection of psycopg, psycopg2 or sqlite3. "
-        f"It is a {type(connection).__name__}. An async one needs `await engine.aio.start(...)`.",
+        "The connection must be SQLAlchemy's Connection or Session, or a connection of Django, psycopg, "
+        f"psycopg2 or sqlite3. It is a {type(connection).__name__}. An async one needs `await engine.aio.start(...)`.",
         "connection",
     )
 

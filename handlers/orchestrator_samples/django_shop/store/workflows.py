@@ -10,7 +10,7 @@ from orchestrator_samples.django_shop.store.models import Charge, Invoice, Order
 
 PATIENT = Retry(attempts=10)
 
-packed = Signal[None]("packed")
+packed = Signal("packed")
 send_receipt = task(tasks.send_receipt, name="send_receipt")
 
 
