@@ -70,7 +70,9 @@ def commit_in(runtime: Runtime, connection: Connection, command: Command[R]) -> 
     if runtime.mode.has_fleet:
         with connection.wrap_database_errors:
             link = runtime.store.batches.accept(connection.connection)
-            done = runtime.transactor.within(link, command, confined=True)
+            # Without a block there is no callback that could send the work, so the reaper is left to find it.
+            sends = connection.in_atomic_block and runtime.sends()
+            done = runtime.transactor.within(link, command, sends, confined=True)
         after_commit = partial(runtime.announce, done.commit)
     elif connection.in_atomic_block:
         # An eager engine has a database of its own. So the command is only tried now, and is made after the commit.
