@@ -175,7 +175,7 @@ def _find(path: str) -> Any:
     module = path.rpartition(".")[0]
     own = [settings.SETTINGS_MODULE or "", *(config.name for config in apps.get_app_configs())]
     if module not in sys.modules and ("__main__" in path or _top(module) not in map(_top, own)):
-        raise ImportError(f'{module} is outside the installed apps. To run its tasks, add it to ORCHESTRATOR["MODULES"].')
+        raise ImportError(f'{module} is outside the installed apps. Add it to ORCHESTRATOR["MODULES"].')
     task = import_string(path)
     if not isinstance(task, _base.Task):
         raise TypeError(f"{path} is not a task of {_PACKAGE}.")

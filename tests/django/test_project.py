@@ -33,7 +33,9 @@ def test_under_pytest_django_nothing_reaches_the_real_database(processes, projec
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_an_engine_that_is_made_before_django_is_ready_gives_the_remedy(processes, project_env):
-    done = processes.python("-c", "import orchestrator as o; o.Orchestrator('tests.django.project.workflows')", env=project_env)
+    done = processes.python(
+        "-c", "import orchestrator as o; o.Orchestrator('tests.django.project.workflows')", env=project_env
+    )
     assert done.wait() == 1 and 'Add "orchestrator.django" to INSTALLED_APPS' in done.output
 
 

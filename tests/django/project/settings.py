@@ -40,4 +40,8 @@ TASKS = {
     "default": {"BACKEND": "orchestrator.django.backend.DurableBackend", "QUEUES": ["default", "mail"]},
     "patient": {"BACKEND": "orchestrator.django.backend.DurableBackend", "OPTIONS": {"ATTEMPTS": 2}},
 }
-ORCHESTRATOR = {"MIDDLEWARE": ["tests.django.project.workflows.Stamp"], "LIFESPAN": "tests.django.project.workflows.lifespan", "LEASE_SECONDS": 10}
+ORCHESTRATOR = {
+    "MIDDLEWARE": ["tests.django.project.workflows.Stamp"],
+    "LIFESPAN": "tests.django.project.workflows.lifespan",
+    "LEASE_SECONDS": 10,
+}

@@ -12,4 +12,8 @@ def note(request, text):
     return HttpResponse(str(1 / (text != "bad")))
 
 
-urlpatterns = [path("note/<text>", note), path("ops/flöws/", include("orchestrator.django.urls")), path("plain/", include("orchestrator.django.urls", namespace="plain"))]
+urlpatterns = [
+    path("note/<text>", note),
+    path("ops/flöws/", include("orchestrator.django.urls")),
+    path("plain/", include("orchestrator.django.urls", namespace="plain")),
+]
