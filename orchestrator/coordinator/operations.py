@@ -180,7 +180,9 @@ def skip(batch: Batch, command: SkipNode) -> str:
 
 
 def _settle_by_hand(batch: Batch, run: Run, node: Node, result: str | None) -> None:
-    node.info.in_doubt = effects.may_have_run(node) and result is None and node.spec.role in FORWARD
+    # A result ends the doubt only once the run reaches the node, because the run may stop before that.
+    is_answered = result is not None and node.state is not State.PENDING
+    node.info.in_doubt = effects.may_have_run(node) and not is_answered and node.spec.role in FORWARD
     if node.spec.kind is Kind.CHILD:
         for child, link in runs.cancel_children(batch, run, {node.seq}):
             # Nothing waits for it now, and the run's close must not cut its compensation short.

@@ -104,6 +104,13 @@ def _fail(batch: Batch, run: Run, node: Node, failure: Failure, in_doubt: bool) 
     nodes.fail(batch, run, node, failure)
 
 
+def was_refused(batch: Batch, signal: StoredSignal) -> bool:
+    """Return whether a step was told that this update had no effect. A reset must then not deliver it again."""
+    if not (signal.reply and signal.key and signal.key.startswith(STEP_KEY_PREFIX)):
+        return False
+    return batch.payloads.reply(signal.reply)[1] is not None
+
+
 def after_close(batch: Batch, receiver: Run) -> None:
     """Tell the steps whose updates the run has left unanswered."""
     for signal in signals.of_run(batch, receiver, consumed_too=True):

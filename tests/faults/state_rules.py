@@ -121,6 +121,8 @@ def _waits_for_others(run, node):
         owing = (child for child in run.children if child.status is Status.RUNNING or _follow_up(child).parent)
         links = (child.info.parent for child in owing)
         return any(link and link.node == node.seq for link in links)
+    if kind is Kind.SEND:
+        return info.receiver is not None
     if kind is Kind.MAP:
         items = (run.nodes[seq] for seq in range(info.first, info.first + info.count))
         return any(item.state not in FINAL and item.state is not State.PENDING for item in items)

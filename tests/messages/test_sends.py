@@ -95,6 +95,12 @@ def booking(start, ok: bool):
     start.then(hold("a").undo(lambda seat: note.send("desk", seat))).then(ship(ok))
 
 
+@graph
+def reservation(start):
+    paid = start.then(withdraw.send("account-ada", 1).undo(deposit.send("account-ada", 1)))
+    paid.then(hold("a").undo(ship(True)))
+
+
 @script
 def desk():
     return (yield from note.wait())
@@ -158,6 +164,14 @@ def test_a_reset_of_either_side_repeats_only_the_update_that_it_names(engine):
     assert sender.result() == [4, 3]
 
 
+def test_an_update_that_a_step_was_refused_is_not_delivered_again_by_a_reset(engine):
+    engine.start(account("ada"))
+    engine.run("account-ada").update(withdraw, 60)
+    assert [engine.result(spend(50)), engine.result(spend(10))] == ["Refused in withdraw: Only 40 is left.", 30]
+    assert engine.run("account-ada").reset("start").signals == ["withdraw"] * 2
+    assert balance(engine) == 30
+
+
 def test_an_update_is_undone_by_another(stored):
     stored.start(account("ada"))
     with pytest.raises(RunFailed, match="no van"):
@@ -186,6 +200,15 @@ def test_a_terminate_leaves_an_unanswered_update_in_doubt_and_an_operator_undoes
     assert (run.describe().in_doubt, balance(engine)) == (["withdraw"], 70)
     run.undo().result()
     assert balance(engine) == 100
+
+
+def test_a_result_for_a_step_that_is_never_reached_does_not_end_its_doubt(engine):
+    receiver = engine.start(account("ada"))
+    engine.fail(hold, ConnectionError)
+    run = engine.start(reservation())
+    assert run.wait().info.in_doubt.names == ["hold"]
+    receiver.signal(close)
+    assert run.skip("hold", "A").wait().info.in_doubt.names == ["hold"]
 
 
 def test_a_signal_undoes_a_step_and_blocks_while_nobody_can_take_it(stored):

@@ -11,7 +11,7 @@ from orchestrator.model.commands import Delivery, Started, Target
 from orchestrator.model.spec import Kind
 from orchestrator.model.state import FINAL, State
 from orchestrator.store import due_work, loading
-from tests.simulation import workflows
+from tests.simulation import messages, workflows
 
 _SIGNALS = [signal.name for signal in (*workflows.GATED, workflows.HANDLED)]
 _RESULTS = {Kind.GATE: "1", Kind.TIMER: "null", Kind.MAP: "[]"}
@@ -33,11 +33,20 @@ class Clients:
         options = {"id": random.choice(workflows.IDS), "if_open": random.choice(("fail", "use_existing", "terminate"))}
         if random.random() < 0.15:
             options["timeout"] = seconds(random.choice((2, 6)))
-        step = workflows.a_workflow(random, depth=random.choice((1, 1, 2)))
+        if world.has_messages:
+            self._start_teller()
+            step = messages.a_workflow(random)
+        else:
+            step = workflows.a_workflow(random, depth=random.choice((1, 1, 2)))
         if random.random() < 0.7:
             command = starts.from_step(world.registry, step, options)
         else:  # as a process without the code does
             command = starts.from_spec(step.spec, None, options)
+        self._send(replace(command, run_id=world.new_id()), self._started)
+
+    def _start_teller(self):
+        world, options = self._world, {"id": messages.TELLER, "if_open": "use_existing"}
+        command = starts.from_step(world.registry, messages.teller(self._random.getrandbits(24), 2), options)
         self._send(replace(command, run_id=world.new_id()), self._started)
 
     def act(self):
@@ -48,6 +57,8 @@ class Clients:
             self.start()
         elif dice < 0.4:
             self._signal(workflow_id, random.choice(_SIGNALS), keep=dice < 0.15)
+        elif dice < 0.43 and world.has_messages:
+            self._send(commands.SetTags(target, None, {"asked": random.choice((None, "often"))}))
         elif dice < 0.5:
             self.mend()
         elif dice < 0.68:

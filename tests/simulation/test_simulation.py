@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.coordinator import attempts, edges, hooks, nodes
+from orchestrator.coordinator import attempts, edges, hooks, nodes, sends
 from orchestrator.coordinator.sagas import compensation, doubt, inheritance
 from orchestrator.model.state import State, Status
 from orchestrator.store.writes import saving
@@ -33,6 +33,9 @@ RARE_PATHS = [
     "Fail after an error",
     "UndoDoubt",
     "absorbed timeout",
+    "answered step",
+    "answered undo",
+    "canceled loser",
     "child's own undos",
     "clean-up step",
     "concurrent script that was reset",
@@ -54,12 +57,14 @@ RARE_PATHS = [
 
 
 def test_the_promises_hold_under_every_kind_of_fault():
-    counts = Counter()
-    for seed in range(500):
+    counts, wanted = Counter(), {*FAULTS, *REQUESTS, *RARE_PATHS, *Status} - {Status.RUNNING}
+    for seed in range(3000):  # Any change to the drawing moves the rarest paths to other seeds.
         world = World(seed)
         world.play()
         counts += world.counts
-    assert {*FAULTS, *REQUESTS, *RARE_PATHS, *Status} - {Status.RUNNING} <= counts.keys()
+        if seed >= 499 and wanted <= counts.keys():
+            break
+    assert wanted <= counts.keys()
 
 
 def test_a_seed_repeats_itself_in_another_process(processes):
@@ -117,6 +122,10 @@ def no_hook_in_a_callers_transaction(monkeypatch):
     monkeypatch.setattr(hooks, "_start", lambda batch, *rest: batch.confined or start(batch, *rest))
 
 
+def a_sender_that_is_not_told(monkeypatch):
+    monkeypatch.setattr(sends, "after_close", lambda batch, receiver: None)
+
+
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [
@@ -129,6 +138,7 @@ def no_hook_in_a_callers_transaction(monkeypatch):
         (a_close_that_lists_nothing, "neither undone, nor standing, nor in doubt"),
         (a_retry_that_repeats_what_stands, "under a new key|neither undone"),
         (no_hook_in_a_callers_transaction, "A hook was told 0 times"),
+        (a_sender_that_is_not_told, "waits in .* for a reply"),
     ],
 )
 def test_a_planted_bug_is_caught_with_its_seed(monkeypatch, plant, symptom):

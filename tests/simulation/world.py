@@ -16,7 +16,7 @@ from orchestrator.store import due_work
 from orchestrator.store.access import Access
 from orchestrator.store.store import Store
 from tests.faults import checker, stored
-from tests.simulation import hooks, unfit, workflows
+from tests.simulation import hooks, messages, unfit, workflows
 from tests.simulation.clients import Clients
 from tests.simulation.process import Crash, Process
 from tests.simulation.storage import Link, empty_database
@@ -34,6 +34,7 @@ class BrokenPromise(AssertionError):
 def _registry(fits=True):
     registry = Registry()
     registry.scan(workflows)
+    registry.scan(messages)
     registry.add([hooks.listen])
     if not fits:
         registry.tasks |= unfit.TASKS
@@ -45,6 +46,7 @@ class World:
         self.seed, self.random, self.registry = seed, Random(seed), _registry()
         self.connection = empty_database()
         self.has_hook = seed % 5 == 4
+        self.has_messages = seed % 5 == 3
         if self.has_hook:
             hooks.record(self.connection)
         self.reader = Link(self.connection)
@@ -237,6 +239,7 @@ class World:
             *checker.problems(runs, self.witness.starts, self.witness.real, earlier),
             *self.witness.problems(runs),
             *(hooks.problems(runs, self.counts) if self.has_hook else ()),
+            *(messages.problems(runs, self.counts) if self.has_messages else ()),
         ]:
             raise AssertionError("\n".join(found[:5]))
         return runs

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import backlog, nodes, runs, signals
+from orchestrator.coordinator import backlog, nodes, runs, sends, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.coordinator.reset import planning
 from orchestrator.coordinator.reset.planning import Choice, ResetPlan
@@ -42,6 +42,7 @@ def reset(batch: Batch, old: Run, choice: Choice, run_id: str | None, reason: st
     doomed = [child for child in children if child.status is Status.RUNNING and not _stays(child, reset_plan)]
     _refuse_while_stopping(batch, old, moved)
     stored = signals.of_run(batch, old, consumed_too=True)
+    stored = [one for one in stored if _stays_consumed(one, reset_plan) or not sends.was_refused(batch, one)]
     again = [signal for signal in stored if signal.consumer is not None and not _stays_consumed(signal, reset_plan)]
     kept = {seq for seq, node in reset_plan.nodes.items() if planning.is_kept(batch, old, node, reset_plan)}
 
