@@ -25,6 +25,8 @@ log = logging.getLogger("orchestrator")
 Reply = TypeVar("Reply")
 
 MOST_COMMANDS = 1000
+PARTS = 4
+FEWEST_IN_PART = 48
 MOST_BYTES = 16 * 1024 * 1024
 PAUSE_SECONDS = 0.00001
 GATHER_SECONDS = 0.005
@@ -48,6 +50,7 @@ class Ticket:
     withdrawn: bool = False
     insists: bool = True  # It is tried again for a while if the database is busy.
     returns_if_locked: bool = False  # Its sender has other work, and would rather not wait for a lock on one run.
+    in_parts: bool = False  # A crowd of such tickets is split, so that the first can go on while the rest are stored.
     uploads: Sequence[Upload] = ()  # These are the large values that were taken out of the command.
 
 
@@ -150,8 +153,10 @@ class Committer:
                 deferred, self._deferred = self._deferred, []
                 self._commit(deferred, brief=self._is_brief())
             tickets: list[Ticket] = []
-            size = 0
-            while self._waiting and len(tickets) < MOST_COMMANDS and size < MOST_BYTES:
+            size, most = 0, MOST_COMMANDS
+            if self._waiting and self._waiting[0].in_parts:
+                most = min(max(len(self._waiting) // PARTS, FEWEST_IN_PART), most)
+            while self._waiting and len(tickets) < most and size < MOST_BYTES:
                 tickets.append(self._waiting.popleft())
                 size += _size(tickets[-1].command)
             self._commit(tickets)

@@ -65,7 +65,7 @@ class Service:
         runtime().closing.callback(self._keeper.stop)  # A worker whose start fails is never stopped.
         self._vouching: Vouching | None = None
         self._stop_watcher = runtime().threads.loop("stop watcher", self._finish_if_stopping)
-        if not embedded and self.pool != "prefork":
+        if not embedded and self.pool not in ("prefork", "threads"):
             self._stop_watcher.poke()  # Under gevent, a signal handler could not start a thread.
 
     def follow_signals(self, controller: Any) -> None:

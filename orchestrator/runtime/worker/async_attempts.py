@@ -49,6 +49,8 @@ class AsyncAttempts:
         self._overdue: dict[Future[Outcome], float] = {}  # These have timed out, at that time, and have not ended.
         self._unended: set[Future[Ending]] = set()  # It is kept only in a test.
         self._all_ended = threading.Event()
+        self._over: Future[Ending] = Future()
+        self._over.cancel()
 
     @property
     def overdue_for(self) -> float:
@@ -144,7 +146,8 @@ class AsyncAttempts:
 
     def _conclude(self, hand: AsyncHand, context: AsyncContext) -> None:
         if self._take(context):
-            self._finish(hand, context, self._executor.conclude(context, Executed(_outcome(context.ended))))
+            ended, context.ended = context.ended, self._over  # Its result refers back to the context.
+            self._finish(hand, context, self._executor.conclude(context, Executed(_outcome(ended))))
 
     def _finish(self, hand: AsyncHand, context: AsyncContext, executed: Executed) -> None:
         hand.running, hand.asked_at, hand.late = None, time.monotonic(), executed.late

@@ -78,7 +78,7 @@ class EventLoop:
 
     def launch(self, context: Context, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         """The coroutine begins after `wake`, in a copy of this context. If it never does, the future is canceled."""
-        ended = Future[T]()
+        ended: Future[T] = Future()
         context.on_give_up = partial(self._cancel, context, ended)
         self._launched.append((context, coroutine, ended, contextvars.copy_context()))
         return ended
@@ -117,16 +117,18 @@ class EventLoop:
                     if self._forks.in_child:
                         end_child(error)
                     ended.set_exception(error)
+                self._tasks.pop(context).remove_done_callback(never_began)
+                context.on_give_up = None
 
-        def forget(_: object) -> None:
+        def never_began(_: object) -> None:
             del self._tasks[context]
             context.on_give_up = None
-            if ended.cancel():
-                coroutine.close()
+            ended.cancel()
+            coroutine.close()
 
         task = self._tasks[context] = _AttemptTask(attempt(), loop=self._loop, context=variables)
         task.attempt = context
-        task.add_done_callback(forget)
+        task.add_done_callback(never_began)
 
     def _cancel(self, context: Context, ended: Future[Any], insists: bool) -> None:
         """Unless it `insists`, it spares a task that is already cleaning up after a cancellation."""

@@ -298,7 +298,8 @@ class Worker:
             claimant = self._admission.for_loop if hand.is_async else self._admission.for_slot()
         finish = Finish(attempt.run_id, attempt.seq, attempt.token, outcome, claimant)
         done = partial(self._finished, hand, context, executed, waited)
-        self._committer.submit(Ticket(finish, done, patient=True, returns_if_locked=hand.has_slot), idle=hand.size == 1)
+        ticket = Ticket(finish, done, patient=True, returns_if_locked=hand.has_slot, in_parts=hand.is_async)
+        self._committer.submit(ticket, idle=hand.size == 1)
 
     def _finished(
         self, hand: Hand, context: Context, executed: Executed, waited: float, reply: Finished | Exception
