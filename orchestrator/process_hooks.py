@@ -5,6 +5,7 @@ Python cannot remove a fork hook, so nothing else registers one. An object joins
 
 import atexit
 import os
+import sys
 import weakref
 
 
@@ -26,6 +27,12 @@ class ProcessAware:
 
 # The members are kept in the order in which they joined. A plain dict can be copied while other threads change it.
 _members: dict[int, "weakref.ref[ProcessAware]"] = {}
+_inherited_modules: set[str] = set()
+
+
+def was_imported_before_fork(module: str) -> bool:
+    """Return whether this process is a child that got the module from its parent, without the module's threads."""
+    return module in _inherited_modules
 
 
 def join(member: ProcessAware) -> None:
@@ -48,6 +55,7 @@ def _after_fork_in_parent() -> None:
 
 
 def _after_fork_in_child() -> None:
+    _inherited_modules.update(sys.modules)
     for member in _newest_first():
         member.after_fork_in_child()
 

@@ -93,7 +93,7 @@ class RestateClient(AsyncClient):
             return await response.json()
 
 
-def served(stack: ExitStack, processes: Processes) -> Client:
+def served(stack: ExitStack, processes: Processes, target: str = f"{__name__}:app") -> Client:
     ingress, admin, handlers = (free_port() for _ in range(3))
     settings = {
         "RESTATE_DISABLE_TELEMETRY": "true",
@@ -108,7 +108,7 @@ def served(stack: ExitStack, processes: Processes) -> Client:
     }
     processes.start(peer_program("restate-server"), env=settings)
     options = ["--interface=asginl", "--http=2", "--loop=uvloop", "--host=127.0.0.1", f"--port={handlers}"]
-    processes.start("granian", *options, f"{__name__}:app")
+    processes.start("granian", *options, target)
 
     with httpx.Client(base_url=f"http://127.0.0.1:{admin}", trust_env=False) as http:
         deployment = {"uri": f"http://127.0.0.1:{handlers}"}

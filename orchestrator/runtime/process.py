@@ -279,4 +279,6 @@ class Runtime:
             if name in made:
                 made[name].close()
         self.threads.stop()
+        if bucket := self.payloads.shelf.bucket:
+            bucket.close()
         self.store.close()

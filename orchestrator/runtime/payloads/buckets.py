@@ -3,19 +3,17 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from datetime import timedelta
+from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
+from orchestrator import process_hooks
 from orchestrator.model.errors import SettingsError, Unavailable
 from orchestrator.runtime.loops import Trouble
+from orchestrator.runtime.payloads.cloud import Cloud, CloudApart
 from orchestrator.settings import redact
-
-SHORT_BYTES = 8 * 1024 * 1024
-SHORT_TRANSFER = timedelta(seconds=15)
-LONG_TRANSFER = timedelta(minutes=5)
 
 
 class _Objects(Protocol):
@@ -26,44 +24,14 @@ class _Objects(Protocol):
 
     def delete(self, names: Sequence[str]) -> None: ...
 
+    def close(self) -> None: ...
 
-class _Cloud:
-    """S3, Google Cloud Storage or Azure. obstore finds the credentials where each one's own tools do."""
 
-    def __init__(self, url: str) -> None:
-        try:
-            from obstore.store import from_url
-        except ImportError:
-            raise SettingsError(
-                "ORCHESTRATOR_PAYLOAD_URL needs obstore. Run `pip install 'durable-orchestrator[storage]'`.",
-                "payload_url",
-            ) from None
-
-        def client(timeout: timedelta) -> Any:
-            # As `client_options`, these would replace all those of the environment, such as AWS_ALLOW_HTTP.
-            options: Any = {"timeout": f"{timeout.seconds}s", "connect_timeout": "3s"}
-            return from_url(url, retry_config={"max_retries": 1, "retry_timeout": timeout}, **options)
-
-        try:
-            self._short, self._long = client(SHORT_TRANSFER), client(LONG_TRANSFER)
-        except Exception as error:
-            raise SettingsError(f"ORCHESTRATOR_PAYLOAD_URL cannot be used: {_cause(error)}", "payload_url") from None
-
-    def put(self, name: str, parts: Iterable[bytes]) -> None:
-        whole = b"".join(parts)
-        # A multipart upload that a crash cut short would leave parts that no sweep of ours can see.
-        (self._long if len(whole) > SHORT_BYTES else self._short).put(name, whole, use_multipart=False)
-
-    def get(self, name: str, size: int) -> memoryview:
-        return memoryview((self._long if size > SHORT_BYTES else self._short).get(name).bytes())
-
-    def delete(self, names: Sequence[str]) -> None:
-        try:
-            self._short.delete(list(names))
-        except FileNotFoundError:  # Some stores object to a name that they do not have, and stop there.
-            for name in names:
-                with suppress(FileNotFoundError):
-                    self._short.delete(name)
+def _cloud(url: str) -> _Objects:
+    if find_spec("obstore") is None:
+        remedy = "Run `pip install 'durable-orchestrator[storage]'`."
+        raise SettingsError(f"ORCHESTRATOR_PAYLOAD_URL needs obstore. {remedy}", "payload_url")
+    return CloudApart(url) if process_hooks.was_imported_before_fork("obstore") else Cloud(url)
 
 
 class _Folder:
@@ -96,13 +64,16 @@ class _Folder:
         for name in names:
             (self._reachable() / name).unlink(missing_ok=True)
 
+    def close(self) -> None:
+        pass
+
 
 class Bucket:
     """Each method raises `Unavailable` if the store cannot be used."""
 
     def __init__(self, url: str, trouble: Trouble) -> None:
         self.url, self.trouble = redact(url), trouble
-        self._objects: _Objects = _Folder(url) if url.startswith("file:") else _Cloud(url)
+        self._objects: _Objects = _Folder(url) if url.startswith("file:") else _cloud(url)
         self._probing = threading.Lock()
 
     def put(self, name: str, parts: Iterable[bytes]) -> None:
@@ -119,6 +90,9 @@ class Bucket:
     def delete(self, names: Sequence[str]) -> None:
         with self._reaching():
             self._objects.delete(names)
+
+    def close(self) -> None:
+        self._objects.close()
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
