@@ -89,7 +89,10 @@ class Postman:
 
 
 def _can_time_out(run: Run, node: Node) -> bool:
-    """By a timeout of its own, by the run's, or by losing a race to a timer."""
+    """By a timeout of its own, by the run's, by one of asyncio's, or by losing a race to a timer."""
+    timers = (other for other in run.nodes.values() if other.spec.kind is Kind.TIMER and other.state is State.WAITING)
+    if run.info.script and any(timer.spec.name.startswith("timeout") for timer in timers):
+        return True
     joins = {edge.target for edge in node.spec.edges}
     rivals = (other for other in run.nodes.values() if other.spec.kind is Kind.TIMER and other.state is State.CANCELED)
     races = any(edge.target in joins for rival in rivals for edge in rival.spec.edges)

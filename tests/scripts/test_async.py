@@ -491,7 +491,45 @@ def test_a_script_that_never_yields_is_reported_and_then_blocked_with_its_line(w
         blocked = workflows.start(script(coroutine if is_async else generator)()).describe().blocked
     finally:
         ended.set()
+        began.set()
         watcher.join()
     for message in (blocked, problems.pop()):
         assert f"test_async.py, line {spin.__code__.co_firstlineno + 1}: " in message
         assert "without waiting for a step" in message
+
+
+def test_each_step_is_drawn_after_its_own_branch_and_a_gather_joins_them(workflows):
+    async def branch():
+        await note("a").named("first").options(delay=hours(1))
+        await note("b").named("second")
+
+    @script
+    async def flow() -> None:
+        await asyncio.gather(double(1), branch())
+        await note("c").named("last")
+
+    run = workflows.start(flow())
+    run.result()
+    nodes = insides.stored_nodes(workflows, run.run_id)
+    sources = {node.spec.name: [nodes[seq].spec.name for seq in node.spec.sources] for node in nodes}
+    assert (sources["second"], sources["last"]) == (["first"], ["double", "second"])
+
+
+def test_check_saga_fails_each_step_and_lets_an_asyncio_timeout_pass(workflows):
+    @script
+    async def flow() -> None:
+        await asyncio.gather(note("a").undo(unnote("a")), double(1))
+        try:
+            await asyncio.wait_for(go.wait(), 3600)
+        except TimeoutError:
+            raise Fail("Too late.") from None
+
+    def scenario():
+        run = workflows.start(flow())
+        if run.describe().status == "RUNNING":
+            run.signal(go)
+        return run
+
+    trials = []
+    workflows.check_saga(scenario, trials.append)
+    assert {(trial.task, trial.status) for trial in trials} >= {(name, "FAILED") for name in ("note", "double", "go")}

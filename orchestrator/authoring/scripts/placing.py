@@ -28,8 +28,8 @@ class Placer:
         self.conditions: dict[int, Closure[Any]] = {}
         self.size = ROOT + 1
         """One more than the last node that was placed."""
-        self.heard: list[int] = []
-        """The waits that have ended since steps were last placed. The next steps are drawn after them."""
+        self.heard: dict[int, object] = {}
+        """The waits that have ended and that no step follows yet, each with the task or generator that waited."""
         self._sources: tuple[int, ...] = (ROOT,)
 
     def place(self, waits: list[Wait], first: int) -> None:
@@ -37,7 +37,7 @@ class Placer:
         layout = self.layout
         layout.restart(first, self._context.yield_number)
         if waits and self.heard:
-            self._sources, self.heard = tuple(self.heard[-MOST_SOURCES:]), []
+            self._sources = self._follow(waits[0].source)
         for wait in waits:
             try:
                 wait.placed = self._place(wait.step)
@@ -45,6 +45,16 @@ class Placer:
                 raise mistake(str(error), wait.line()) from None
             self.size = layout.first + len(layout.specs)
             wait.seq, wait.seqs, first = wait.placed.seq, range(first, self.size), self.size
+
+    def _follow(self, source: object) -> tuple[int, ...]:
+        """A branch's step is drawn after its last. Code that was woken by others is drawn after all loose ends."""
+        heard = self.heard
+        seq = next(reversed(heard))
+        if heard[seq] is source and len(heard) <= MOST_SOURCES:
+            del heard[seq]
+            return (seq,)
+        self.heard = {}
+        return (seq,) if heard[seq] is source else tuple(heard)[-MOST_SOURCES:]
 
     def _place(self, step: Step[Any]) -> Placed:
         if isinstance(step, Group):

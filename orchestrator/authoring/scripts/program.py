@@ -2,21 +2,22 @@
 
 from asyncio import CancelledError
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from types import CoroutineType, GeneratorType
 from typing import Any
 
 from orchestrator.authoring.definitions import Workflow
 from orchestrator.authoring.references.pending import mistake
 from orchestrator.authoring.scripts import lines
-from orchestrator.authoring.scripts.context import WITHOUT_DATA, ScriptContext
+from orchestrator.authoring.scripts.context import WITHOUT_DATA, ScriptContext, running_script
 from orchestrator.authoring.scripts.handlers import first_if_all
 from orchestrator.authoring.scripts.loop import ScriptLoop, Task
 from orchestrator.authoring.scripts.strands import Done, Fiber, Fork, Part, Strand, Wait, frames_of
 from orchestrator.authoring.scripts.yields import Branches, Closure, Continuation
-from orchestrator.authoring.steps import Step
+from orchestrator.authoring.steps import Origin, Step, origins
 from orchestrator.model.errors import DefinitionError, Fail, StepFailed
 from orchestrator.model.failure import Failure
 from orchestrator.model.spec import ConditionSpec
@@ -211,14 +212,14 @@ class Program:
                 self._cancel_the_rest(self.ending)
             if self._stopped:
                 self._cancel_stopped()
-            if self._live() and not self._can_move():
+            if any(self._live()) and not self._can_move():
                 for handler in list(self.context.running_handlers.values()):
                     handler.cancel()
-                for task in self._live():
+                for task in list(self._live()):
                     if isinstance(task, Task) and not task.cancelling():
                         task.cancel()
                 self._drain()
-            if self._live() and self._can_move():
+            if any(self._live()) and self._can_move():
                 return
             for error in self.loop.unnoticed_errors() if self.loop else ():
                 failure = failure_of(error, self.context.fatal)
@@ -235,18 +236,18 @@ class Program:
                 self.give_up(wait)
         if ending.result is None and not self.is_stopping:
             self._cancel_main_and_handlers()
-        for task in self._live():
+        for task in list(self._live()):
             if isinstance(task, Task) and task.part is Part.MAIN and not task.cancelling():
                 task.cancel()
         self._drain()
 
-    def _live(self) -> list[Fiber | Task]:
-        strands: list[Fiber | Task] = [*self.fibers, *(self.loop.tasks if self.loop else ())]
-        return [strand for strand in strands if not self._is_left_behind(strand.part)]
+    def _live(self) -> Iterator[Fiber | Task]:
+        strands: Iterator[Fiber | Task] = chain(self.fibers, self.loop.tasks if self.loop else ())
+        return (strand for strand in strands if not self._is_left_behind(strand.part))
 
     def _can_move(self, by_timeouts: bool = True) -> bool:
         """Return whether some wait will end without a handler's help."""
-        for wait in (*self.requested, *self.waits.values()):
+        for wait in chain(self.requested, self.waits.values()):
             step = wait.step
             if wait.is_timeout and not by_timeouts:
                 continue
@@ -272,3 +273,28 @@ class Program:
             with suppress(Exception, SystemExit, CancelledError):
                 self.loop.run(MOST_UNWINDS)
         self.requested, self.waits, self.given_up, self._stopped, self.main = {}, {}, [], [], None
+
+
+class Interrupted(SystemExit):
+    """Another thread raises it in a script that never yields. asyncio passes on nothing else at once."""
+
+
+class Running:
+    """Inside it, the script's code finds its context and its event loop."""
+
+    __slots__ = ("_made", "_program", "_script")
+
+    def __init__(self, program: Program, unused: list[Origin]) -> None:
+        self._program, self._script, self._made = program, running_script.set(program.context), origins.set(unused)
+
+    def __enter__(self) -> None:
+        if loop := self._program.loop:
+            loop.enter()
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if loop := self._program.loop:
+            loop.leave()
+        running_script.reset(self._script)
+        origins.reset(self._made)
+        if error and isinstance(error, Interrupted) and self._program.fault:
+            raise self._program.fault from None

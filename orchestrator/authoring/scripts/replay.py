@@ -6,22 +6,21 @@ each step in the yield after the one that made it. Once it waits for more, each 
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from orchestrator.authoring import fixing
 from orchestrator.authoring.definitions import Workflow
 from orchestrator.authoring.scripts import handlers
-from orchestrator.authoring.scripts.context import ScriptContext, running_script
+from orchestrator.authoring.scripts.context import ScriptContext
 from orchestrator.authoring.scripts.matching import REMEDY, Mismatch, show
 from orchestrator.authoring.scripts.messages import Messages
 from orchestrator.authoring.scripts.outcomes import outcome
 from orchestrator.authoring.scripts.placing import Placer, in_recorded_order, where
-from orchestrator.authoring.scripts.program import Ending, Program
+from orchestrator.authoring.scripts.program import Ending, Program, Running
 from orchestrator.authoring.scripts.strands import Part, Wait
-from orchestrator.authoring.steps import Origin, check_all_used, origins
+from orchestrator.authoring.steps import Origin, check_all_used
 from orchestrator.model.commands import Decision, Fixes, ScriptView
 from orchestrator.model.errors import Fail, StepFailed
 from orchestrator.model.spec import Role
@@ -29,10 +28,6 @@ from orchestrator.model.state import FINAL, Node, StoredSignal
 
 MOST_YIELDS = 1000
 """One decision holds at most about this many."""
-
-
-class Interrupted(SystemExit):
-    """Another thread raises it in a script that never yields. asyncio passes on nothing else at once."""
 
 
 class Replay:
@@ -163,7 +158,8 @@ class Replay:
                 self.spoiled = True
             except handlers.HandlerFailed as failed:  # The signal stays unconsumed, so that a retry handles it again.
                 decision.failure, self.spoiled = failed.failure, True
-        self._forget_closures(nodes)
+        if self.closures:
+            self._forget_closures(nodes)
         if not self.spoiled and (ending := self._ending()):
             decision.result, decision.failure, decision.next_args = ending.result, ending.failure, ending.next_args
         else:
@@ -287,7 +283,7 @@ class Replay:
 
     def _stop(self, view: ScriptView) -> None:
         self.context.time = max(self.context.time, view.info.stopped_at)
-        self._placer.heard += self._program.waits
+        self._placer.heard.update((seq, wait.source) for seq, wait in self._program.waits.items())
         self._program.stop()
 
     def _met(self, decision: Decision) -> int | None:
@@ -304,7 +300,7 @@ class Replay:
     def _hear(self, seq: int, nodes: dict[int, Node]) -> None:
         """End a wait with its node's outcome."""
         wait, placer = self._program.waits.pop(seq), self._placer
-        placer.heard.append(seq)
+        placer.heard[seq] = wait.source
         if placer.conditions:
             condition = placer.conditions.get(seq)
             for one in wait.seqs:
@@ -329,21 +325,9 @@ class Replay:
         with self._running(replaying=True):
             self._program.drop()
 
-    @contextmanager
-    def _running(self, replaying: bool) -> Iterator[None]:
+    def _running(self, replaying: bool) -> Running:
         self.context.replaying = self.layout.recorded = replaying
-        script, made, program = running_script.set(self.context), origins.set(self._unused), self._program
-        if program.loop:
-            program.loop.enter()
-        try:
-            yield
-        except Interrupted as interrupted:
-            raise (program.fault or interrupted) from None
-        finally:
-            if program.loop:
-                program.loop.leave()
-            running_script.reset(script)
-            origins.reset(made)
+        return Running(self._program, self._unused)
 
     def _forget_closures(self, nodes: dict[int, Node]) -> None:
         for seq in self.closures.keys() & nodes.keys():

@@ -10,7 +10,8 @@ from types import FrameType
 
 from orchestrator.authoring.references.pending import mistake
 from orchestrator.authoring.scripts import lines
-from orchestrator.authoring.scripts.replay import Interrupted, Replay
+from orchestrator.authoring.scripts.program import Interrupted
+from orchestrator.authoring.scripts.replay import Replay
 from orchestrator.runtime.threads import Threads
 
 LOOK_SECONDS = 5
