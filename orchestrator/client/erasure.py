@@ -53,7 +53,7 @@ class _Subject(NamedTuple):
 
 class _Family(NamedTuple):
     own: list[Member]  # These are the subject's runs, oldest first.
-    members: list[Member]  # These are they and all their descendants.
+    members: list[Member]  # These are they and all their descendants and hooks' runs.
     ancestors: list[Member]
 
     @property
@@ -64,7 +64,7 @@ class _Family(NamedTuple):
         name = self.own[0].workflow_id
         for run in (*self.members, *self.ancestors):
             if run.status == Status.RUNNING or run.unresolved:
-                relation = "parent" if run in self.ancestors else "child"
+                relation = "parent" if run in self.ancestors else "child" if run.parent_run_id else "hook"
                 who = "it" if run in self.own else f"its {relation} {run.workflow_id!r}"
                 why = (
                     "is open. Wait for that run to close, or cancel or terminate it."
@@ -175,11 +175,18 @@ class _Eraser:
             level = list(chain(*own.values()))
             ancestors, runs = stored.ancestors(level), {run.id: run for run in level}
             children: dict[str, list[str]] = defaultdict(list)
-            while level := stored.children([run.id for run in level]):
-                for run in level:
-                    children[run.parent_run_id or ""].append(run.id)
-                level = [run for run in level if run.id not in runs]
+            unasked = list(level)  # A hook's run has a copy of these runs' tags and failures, so it goes with them.
+            while level or unasked:
+                if level:
+                    tied = [(run.parent_run_id or "", run) for run in stored.children([run.id for run in level])]
+                else:
+                    by_workflow_id, unasked = {run.workflow_id: run.id for run in unasked}, []
+                    tied = [(by_workflow_id[about], run) for about, run in stored.hook_runs(by_workflow_id)]
+                for owner, run in tied:
+                    children[owner].append(run.id)
+                level = [run for _, run in tied if run.id not in runs]
                 runs.update((run.id, run) for run in level)
+                unasked += level
         return [
             _Family(
                 sorted(found, key=lambda run: run.generation),

@@ -25,6 +25,7 @@ from orchestrator import (
     script,
     task,
 )
+from orchestrator.testing import Sandbox
 from orchestrator_web import create_app
 from tests.support.waiting import eventually
 
@@ -124,6 +125,21 @@ def test_hooks_never_trigger_themselves_even_through_the_runs_that_they_start(wo
     workflows.advance(days(1))
     assert len(workflows.calls(follow_up)) == 1
     assert sorted(event.workflow for event in audited) == ["order", "order", "order", "parent"]
+
+
+def test_erasing_a_run_takes_its_hooks_runs_once_they_have_closed(database_url):
+    @on_run("closed", workflows=[order])
+    def tell(event): ...
+
+    with Sandbox(tell, database_url=database_url) as workflows:
+        workflows.start(order(), id="other")
+        workflows.fail(tell, on_attempt=1)
+        run = workflows.start(parent())
+        with pytest.raises(Conflict, match="its hook 'tell-"):
+            run.erase()
+        workflows.advance(hours(1))
+        assert run.erase().runs == 3
+        assert sorted(one.workflow_type for one in workflows.list().items) == ["order", "tell"]
 
 
 @pytest.mark.parametrize(

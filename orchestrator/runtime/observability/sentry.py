@@ -17,11 +17,15 @@ def _sdk() -> Any:
     return sdk if hasattr(sdk, "is_initialized") and sdk and sdk.is_initialized() else None
 
 
-def report(logger: str, message: str, error: BaseException | None, where: Mapping[str, object]) -> None:
-    if sdk := _sdk():
+def ignore(logger: str) -> None:
+    if _sdk():
         from sentry_sdk.integrations import logging
 
         getattr(logging, "ignore_logger_for_events", logging.ignore_logger)(logger)
+
+
+def report(message: str, error: BaseException | None, where: Mapping[str, object]) -> None:
+    if sdk := _sdk():
         scope = {"tags": {name: where[name] for name in _TAGS}, "extras": dict(where)}
         if error is None:
             sdk.capture_message(message, "error", **scope)

@@ -86,5 +86,6 @@ def _log_error(step: StepGaveUp, is_private: bool) -> None:
     message = f"{step.action} {'is blocked by' if step.is_blocked else 'has failed for good with'} {step.error_type}."
     error, variables = step.raised if isinstance(step.raised, Raised) else (None, copy_context())
     if error_log.isEnabledFor(logging.ERROR):
-        variables.run(sentry.report, error_log.name, message, error, where)
+        sentry.ignore(error_log.name)
         variables.run(error_log.error, message, exc_info=None if is_private else error, extra=where)
+        variables.run(sentry.report, message, error, where)

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Select, Table, func, select, t
 from orchestrator.model.documents import dump
 from orchestrator.model.failure import Unresolved
 from orchestrator.model.hierarchy import Member
+from orchestrator.model.hooks import HOOK_TAG
 from orchestrator.model.state import Status
 from orchestrator.store.loading import ids
 from orchestrator.store.reads.conditions import Condition, sql
@@ -61,6 +62,17 @@ class Relatives:
 
     def children(self, run_ids: Collection[str]) -> list[Member]:
         return self._with("parent_run_id", run_ids)
+
+    def hook_runs(self, workflow_ids: Collection[str]) -> list[tuple[str, Member]]:
+        """Return the runs of the hooks that were told about these workflow ids, each after that id."""
+        tagged = union_all(
+            *(
+                select(t.tags.c.run_id, t.tags.c.text).where(t.tags.c.name == HOOK_TAG, t.tags.c.text.in_(IDS))
+                for t in self._tables
+            )
+        )
+        about = {run_id: text for run_id, text in self._connection.execute(tagged, {"ids": ids(workflow_ids)})}
+        return [(about[run.id], run) for run in self.members(about)]
 
     def matching(self, condition: Condition) -> list[Member]:
         return self._read(lambda t: _members(t.runs, t.runs.c.status != Status.RESERVED, sql(t, condition)))
