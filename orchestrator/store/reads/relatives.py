@@ -71,7 +71,7 @@ class Relatives:
                 for t in self._tables
             )
         )
-        about = {run_id: text for run_id, text in self._connection.execute(tagged, {"ids": ids(workflow_ids)})}
+        about: dict[str, str] = dict(self._connection.execute(tagged, {"ids": ids(workflow_ids)}).all())
         return [(about[run.id], run) for run in self.members(about)]
 
     def matching(self, condition: Condition) -> list[Member]:
