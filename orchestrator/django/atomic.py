@@ -92,22 +92,28 @@ def commit_in(runtime: Runtime, connection: Connection, command: Command[R]) -> 
 
 def commit_beside(runtime: Runtime, connection: Connection, command: Command[R]) -> R:
     """Commit at once, on the engine's own connection. It is refused if the open transaction would keep it waiting."""
-    _refuse_to_wait(runtime, connection, _workflow_id(command), "change")
+    _refuse_to_wait(connection, _workflow_id(command), "change")
     return runtime.call(command)
 
 
 def check_readable(runtime: Runtime, connection: Connection, workflow_id: str, run_id: str | None, waits: bool) -> None:
+    held = _uncommitted(connection, workflow_id)
     if waits:
-        _refuse_to_wait(runtime, connection, workflow_id, "wait for")
-    elif any(one.new_run_id and run_id in (None, one.new_run_id) for one in _uncommitted(connection, workflow_id)):
+        if held or (_locks_sqlite(connection) and runtime.store.runs.find(workflow_id, run_id, True).closed_at is None):
+            _refuse_to_wait(connection, workflow_id, "wait for")
+    elif any(one.new_run_id and run_id in (None, one.new_run_id) for one in held):
         raise NotFound(f"The start of {workflow_id!r} is not committed yet, so its run cannot be read. {_REMEDY}")
 
 
-def _refuse_to_wait(runtime: Runtime, connection: Connection, workflow_id: str, verb: str) -> None:
+def _refuse_to_wait(connection: Connection, workflow_id: str, verb: str) -> None:
     if _uncommitted(connection, workflow_id):
         raise Invalid(f"This call cannot {verb} {workflow_id!r}, which the open transaction has changed. {_REMEDY}")
-    if connection.vendor == "sqlite" and connection.transaction_mode in ("IMMEDIATE", "EXCLUSIVE"):
+    if _locks_sqlite(connection):
         raise Invalid(f"This call cannot {verb} {workflow_id!r} while the open transaction locks SQLite. {_REMEDY}")
+
+
+def _locks_sqlite(connection: Connection) -> bool:
+    return connection.vendor == "sqlite" and connection.transaction_mode in ("IMMEDIATE", "EXCLUSIVE")
 
 
 def _workflow_id(command: Any) -> str:

@@ -111,6 +111,21 @@ def test_a_wait_that_the_block_would_never_let_end_is_refused_with_the_remedy():
         run.terminate()
 
 
+def test_a_closed_runs_result_can_be_read_inside_a_block():
+    run = engine.start(one("write", "done"))
+    run.wait(SOON)
+    with transaction.atomic():
+        assert run.result() == 1
+
+
+def test_large_payloads_pass_through_a_block_a_transactional_task_and_a_django_task():
+    text = "large " * 400_000
+    with transaction.atomic():
+        run, enqueued = engine.start(one("repeat_atomically", text)), tasks.repeat.enqueue(text)
+    assert run.result(SOON) == finished(enqueued).return_value == text * 2
+    assert tasks.repeat.get_result(enqueued.id).args == [text]
+
+
 def test_a_view_that_raises_under_atomic_requests_leaves_no_run():
     client = Client(raise_request_exception=False)
     assert [client.get(f"/note/{text}").status_code for text in ("bad", "good")] == [500, 200]

@@ -22,6 +22,11 @@ async def count_notes():
     return await Note.objects.acount()
 
 
+@task
+def repeat(text):
+    return text * 2
+
+
 @task(takes_context=True)
 def jam_once(context):
     if context.attempt == 1:

@@ -68,6 +68,11 @@ def write_atomically(text: str) -> int:
     return write.fn(text)
 
 
+@task(retry=ONCE, transactional=True)
+def repeat_atomically(text: str) -> str:
+    return text * 2
+
+
 @task(retry=TWICE, transactional=True)
 def fail_once(text: str) -> int:
     count = write.fn(text)
