@@ -6,6 +6,7 @@ the machine's speed hits both.
 
 import argparse
 import base64
+import gc
 import os
 import statistics
 import time
@@ -58,6 +59,7 @@ def one_round(cluster: Cluster, name: str, total: int) -> tuple[float, float]:
     """Returns the steps a second, and the microseconds of CPU that the cluster and this client spent on each."""
     workflow, steps = WORK[name]
     count = total // steps
+    gc.collect()  # Both clusters' clients are in this process, and neither is to pay for the other's garbage.
     cpu, began = sum(cluster.cpu_seconds().values()) + time.process_time(), time.perf_counter()
     runs = cluster.engine.start_many(workflow(order_of(number), steps) for number in range(count))
     results = [run.result(PATIENCE) for run in runs]
@@ -69,8 +71,8 @@ def one_round(cluster: Cluster, name: str, total: int) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--steps", type=int, default=6000, help="steps in a round")
-    parser.add_argument("--rounds", type=int, default=9, help="rounds of each kind of work on each cluster")
+    parser.add_argument("--steps", type=int, default=3000, help="steps in a round")
+    parser.add_argument("--rounds", type=int, default=21, help="rounds of each kind of work on each cluster")
     options = parser.parse_args()
     with ExitStack() as stack:
         clear = Cluster(stack, MODULE)
@@ -85,9 +87,12 @@ def main() -> None:
             (rate, cpu), (sealed_rate, sealed_cpu) = (
                 map(statistics.median, zip(*figures[1:], strict=True)) for figures in rounds.values()
             )
+            # Each round is compared with the one beside it, which the same drift has hit.
+            pairs = list(zip(*rounds.values(), strict=True))[1:]
+            slower, dearer = (statistics.median(two[i] / one[i] for one, two in pairs) - 1 for i in (0, 1))
             print(
-                f"{name}: {rate:,.0f} steps/s in clear, {sealed_rate:,.0f} encrypted ({sealed_rate / rate - 1:+.1%}). "
-                f"CPU a step: {cpu:.0f} us and {sealed_cpu:.0f} us ({sealed_cpu / cpu - 1:+.1%})"
+                f"{name}: {rate:,.0f} steps/s in clear, {sealed_rate:,.0f} encrypted ({slower:+.1%}). "
+                f"CPU a step: {cpu:.0f} us and {sealed_cpu:.0f} us ({dearer:+.1%})"
             )
         [key] = sealed.engine.encryption.keys()
         require(key.in_use and not clear.engine.encryption.keys(), "the key was not used as it should have been")

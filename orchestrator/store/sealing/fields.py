@@ -4,6 +4,7 @@ So a new field is sealed without anybody having to remember that. List it here o
 process without the key needs it to reap, list, cancel or draw.
 """
 
+import re
 from collections.abc import Callable
 from enum import Enum
 from functools import cache
@@ -49,6 +50,8 @@ _CLEAR_DETAILS = frozenset(
 )
 CONSTANTS = frozenset({"", "null", "{}"})
 """The engine writes these itself, also where it has no key, so they are never sealed."""
+_is_blank = re.compile(r'\{(?:"\w++":null,?)++\}').fullmatch
+"""Arguments that only have places for earlier results hold nothing but the names of parameters."""
 
 
 def _has_text(annotation: Any, around: tuple[type, ...]) -> bool:
@@ -125,6 +128,8 @@ def _conversion(kind: type[Struct], name: str, annotation: Any) -> tuple[str, st
         return "old.type not in _CLEAR_DETAILS", "converted(value, convert)"
     if (kind, name) == (state.NodeInfo, "fixed"):  # Its keys have plain digests, from which arguments could be guessed.
         return "True", "_with_keys(value, convert)"
+    if name == "args" and kind in get_args(spec.Spec):
+        return "value != '{}' and not (old.refs and _is_blank(value))", "convert(value)"
     if annotation in (str, str | None):
         return "(len(value) > 4 or value not in CONSTANTS)", "convert(value)"
     if annotation == list[spec.Edge] and private_fields(spec.Edge) == ("when",):

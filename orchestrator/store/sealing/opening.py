@@ -61,7 +61,7 @@ def _open_run(vault: Vault, run: Run, to_show: bool) -> None:
             run.info.key_ids = tuple(id for id in key_ids if id not in ring.keys)
     if vault.is_locked and not run.info.key_ids:  # The run is older than the key, but what it does next is not.
         run.info.key_ids = vault.cluster_key_ids
-    if to_show:
+    if to_show and (run.blocked or run.info.failure):
         run.blocked, run.info.failure = _text(run.blocked), _shown(run.info.failure)
 
 
