@@ -102,7 +102,8 @@ def arguments(args: str, keep: Keep, gaps: Collection[Path] = ()) -> str:
 
 
 def _smaller(document: str, keep: Keep, gaps: Collection[Path]) -> str:
-    if len(document) <= LARGE_BYTES:
+    # A reference inside a stored value would be hidden from the save, which could then not record its owner.
+    if len(document) <= LARGE_BYTES or envelopes.references_in(document):
         return document
     return bytes(_split(memoryview(document.encode()), keep, gaps, 0)).decode()
 

@@ -62,7 +62,7 @@ class Payloads(Part):
     def put(self, entry: Entry, parts: Parts, count: int) -> None:
         """Store a payload in the database, unless a sound copy is stored already."""
         with self._link(writes=True, transaction=count > 1, long=count > 1) as link:
-            if payloads.add(link, entry, parts(), count) or payloads.sound_among(link, [entry.id]):
+            if payloads.add_ahead(link, entry, parts(), count) or payloads.sound_among(link, [entry.id]):
                 return
         self.change(entry.id, parts(), count)
 

@@ -1,4 +1,4 @@
-"""python -m tests.chaos --runs 20000 --broker redis [--pooled]"""
+"""python -m tests.chaos --runs 20000 --broker redis [--pooled] [--sealed]"""
 
 import argparse
 import signal
@@ -16,6 +16,7 @@ def parse_options():
     parser.add_argument("--runs", type=int, default=20_000, help="more are started until every fault has been dealt")
     parser.add_argument("--broker", choices=BROKERS, default="redis", help="embedded is one process on SQLite")
     parser.add_argument("--pooled", action="store_true", help="reach PostgreSQL through PgBouncer in transaction mode")
+    parser.add_argument("--sealed", action="store_true", help="encrypt, and add large payloads in an object store")
     parser.add_argument("--rate", type=float, default=130, help="the most starts a second")
     parser.add_argument("--chains", type=int, default=24, help="how many cheap runs go with each 12 of the other kinds")
     parser.add_argument("--lease", type=float, default=5, help="seconds")
@@ -32,12 +33,13 @@ def main():
     options = parse_options()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    with running_site(options.broker, options.lease, options.pooled, proxied=True) as site:
+    with running_site(options.broker, options.lease, options.pooled, proxied=True, sealed=options.sealed) as site:
         from tests.chaos import report
         from tests.chaos.havoc import Havoc
         from tests.chaos.load import EVERY_KIND, Load
 
-        load, began = Load(site, EVERY_KIND, options.chains), time.monotonic()
+        mix = EVERY_KIND | {"parcel": 1} if options.sealed else EVERY_KIND
+        load, began = Load(site, mix, options.chains), time.monotonic()
         havoc = Havoc(site, load, options.lease, options.burst, options.seed)
         with ThreadPoolExecutor() as pool:
             sending = pool.submit(load.send, options.runs, options.rate, havoc.has_dealt_every_kind)

@@ -28,7 +28,7 @@ from orchestrator import (
 from orchestrator_samples import storage
 from orchestrator_samples.bank import transfers
 from orchestrator_samples.orders import consignment, email, order, payment
-from tests.chaos import unruly
+from tests.chaos import parcels, unruly
 from tests.chaos.noting import note_handlers
 from tests.chaos.site import SAMPLES_URL
 
@@ -116,7 +116,7 @@ def locked(start: Start, n: int) -> Node[int]:
     return all_of(step, start.then(sleep(seconds(1))), start.then(added.wait())).then(total([step.out]))
 
 
-_MODULES = [sys.modules[__name__], unruly, transfers, order, email, payment, consignment]
+_MODULES = [sys.modules[__name__], parcels, unruly, transfers, order, email, payment, consignment]
 MODULES = [module.__name__ for module in _MODULES]
 
 note_handlers(*_MODULES)

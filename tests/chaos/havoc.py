@@ -141,6 +141,8 @@ class Havoc:
             deck.append(("PgBouncer killed", "pgbouncer", partial(self._outage, partial(_crash, site.pooler))))
         if site.rabbitmq:
             deck.append(("RabbitMQ killed", "rabbitmq", lambda _: _crash(site.rabbitmq)))
+        if site.object_store:
+            deck.append(("object store down", "object store", self._refuse_objects))
         random.shuffle(deck)
         return deck
 
@@ -182,6 +184,11 @@ class Havoc:
         fault.stopped = _process_ids(member for member in self._site.workers if member.is_proxied)
         fault.ended = fault.began + 2 * self._lease
         self._site.proxy.silence()
+
+    def _refuse_objects(self, _fault):
+        self._site.object_store.set_down(True)
+        time.sleep(self._lease + 1)
+        self._site.object_store.set_down(False)
 
     def _refuse_writes(self):
         """A session that begins meanwhile stays read-only afterwards, as one on a former primary does."""

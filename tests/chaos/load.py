@@ -17,7 +17,7 @@ from orchestrator_samples.bank import ledgers, network
 from orchestrator_samples.bank.messages import Account, Bank, TransferRequest
 from orchestrator_samples.bank.transfers import transfer
 from orchestrator_samples.orders import contracts, order, outside
-from tests.chaos import flows, unruly
+from tests.chaos import flows, parcels, unruly
 from tests.chaos.site import Site
 from tests.faults.stored import StoredRun
 from tests.support import insides
@@ -135,6 +135,12 @@ class Load:
 
     def _send_booking(self, n):
         self.start("booking", n, flows.booking(n))
+
+    def _send_parcel(self, n):
+        run = self.start("parcel", n, parcels.parcel(n, parcels.text_of(n, "input")))
+        key = f"delivered-{n}"
+        insist(run.signal, parcels.delivered, parcels.text_of(n, "signal"), idempotency_key=key)
+        self.signals.add((run.workflow_id, key))
 
     def _send_limited(self, n):
         self.start("limited", n, flows.limited(n))

@@ -1,5 +1,6 @@
 """The servers and processes of a chaos run or a soak."""
 
+import base64
 import os
 import shutil
 import tempfile
@@ -12,6 +13,7 @@ from sqlalchemy import Engine, NullPool, create_engine
 
 from orchestrator_samples import TIME_SCALE
 from tests.faults.cluster import Cluster
+from tests.support.object_store import ObjectStore
 from tests.support.processes import Process, Processes
 from tests.support.proxy import Proxy
 from tests.support.services import PgBouncer, Postgres, RabbitMQ, Redis, Service
@@ -55,6 +57,9 @@ class Site:
     proxy: Proxy | None = None
     redis: Redis | None = None
     rabbitmq: RabbitMQ | None = None
+    object_store: ObjectStore | None = None
+    payload_url: str = ""
+    keys: tuple[bytes, ...] = ()
     members: list[Member] = field(default_factory=list)
     cluster: Cluster = field(init=False)
 
@@ -64,7 +69,9 @@ class Site:
 
     @property
     def servers(self) -> list[Service]:
-        return [server for server in (self.postgres, self.pooler, self.redis, self.rabbitmq) if server]
+        return [
+            server for server in (self.postgres, self.pooler, self.redis, self.rabbitmq, self.object_store) if server
+        ]
 
     def add(self, name: str, *arguments, proxied: bool = False) -> None:
         command, processes = name.split()[0], self.cluster.processes
@@ -79,12 +86,15 @@ class Site:
 
 
 @contextmanager
-def running_site(broker: str, lease: float, pooled: bool = False, proxied: bool = False) -> Iterator[Site]:
+def running_site(
+    broker: str, lease: float, pooled: bool = False, proxied: bool = False, sealed: bool = False
+) -> Iterator[Site]:
     """Enter it before importing the samples, which read their time scale and their database from the environment.
 
     With `pooled`, every process goes through PgBouncer. With `proxied`, a worker and a beat also go through a proxy.
+    With `sealed`, payloads are encrypted, and the large ones go to an object store.
     """
-    for name in [name for name in os.environ if name.startswith(("ORCHESTRATOR_", "CELERY_"))]:
+    for name in [name for name in os.environ if name.startswith(("ORCHESTRATOR_", "CELERY_", "AWS_"))]:
         del os.environ[name]
     directory = Path(tempfile.mkdtemp(prefix="orchestrator-chaos-"))
     print(f"Logs are in {directory}, which is kept if anything goes wrong.", flush=True)
@@ -93,6 +103,8 @@ def running_site(broker: str, lease: float, pooled: bool = False, proxied: bool 
         database_url, broker_url = site.direct_url, "memory://"
         if broker != "embedded":
             database_url, broker_url = _start_servers(site, stack, broker, pooled, proxied)
+        if sealed:
+            _seal(site, stack)
         os.environ.update({TIME_SCALE: "0.1", "ORCHESTRATOR_DATABASE_URL": database_url})
         from tests.chaos.flows import MODULES, bookings
 
@@ -112,6 +124,15 @@ def running_site(broker: str, lease: float, pooled: bool = False, proxied: bool 
             member.wait_until_ready()
         yield site
     shutil.rmtree(directory)
+
+
+def _seal(site: Site, stack: ExitStack) -> None:
+    site.object_store = stack.enter_context(ObjectStore())
+    site.payload_url, site.keys = site.object_store.new_folder(), (os.urandom(32),)
+    key = base64.urlsafe_b64encode(site.keys[0]).decode()
+    os.environ.update(
+        site.object_store.env, ORCHESTRATOR_PAYLOAD_URL=site.payload_url, ORCHESTRATOR_ENCRYPTION_KEYS=key
+    )
 
 
 def _start_servers(site: Site, stack: ExitStack, broker: str, pooled: bool, proxied: bool) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from sqlalchemy import text
 
 from orchestrator.model.events import EventType
 from orchestrator.model.state import Status
+from tests.chaos import parcels
 from tests.chaos.causes import Fault, needless_repeats
 from tests.faults import checker
 from tests.faults.stored import StoredRun
@@ -39,7 +40,7 @@ def examine(site, load, faults: list[Fault]) -> Findings:
     gc.disable()  # The millions of objects that follow all stay in use, so collections would only waste time.
     entries = site.cluster.ledger.entries()
     starts, real = checker.handler_starts(entries), checker.real_effects(entries)
-    runs = checker.snapshot(site.direct_url)
+    runs = checker.snapshot(site.direct_url, site.keys)
     failures = Counter(one.event.failure.type for run in runs.values() for one in run.events(EventType.ATTEMPT_FAILED))
     ends = Counter((run.row.workflow, run.row.status) for run in runs.values() if run.row.status is not Status.RESERVED)
     show(
@@ -59,6 +60,7 @@ def examine(site, load, faults: list[Fault]) -> Findings:
         "Results": load.problems(runs),
         "Repeats": needless_repeats(runs, entries, faults),
         "Promises": checker.problems(runs, starts, real),
+        "Large payloads": parcels.problems(site) if site.object_store else (),
     }
     return Findings(runs, entries, faults, {name: list(found) for name, found in checks.items()})
 

@@ -5,7 +5,7 @@ ends with `check(database_url, ledger)`.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from orchestrator.model.commands import NodeId
 from orchestrator.model.events import EventType
 from orchestrator.model.state import FINAL, SLOT_WAITLIST, Status
 from orchestrator.store.connections.database import Database
+from orchestrator.store.sealing.opening import opened
 from tests.faults import history_rules, saga_rules, state_rules
 from tests.faults.stored import StoredRun, read
 from tests.support.ledger import Entry, Ledger, record
@@ -53,11 +54,11 @@ def handler_starts(entries: list[Entry]) -> list[HandlerStart]:
     return [HandlerStart(e["run"], e["seq"], e["key"], int(e.time * SECOND) + CLOCK_SLACK) for e in attempts]
 
 
-def snapshot(database_url: str) -> Runs:
-    database = Database(database_url)
+def snapshot(database_url: str, keys: Sequence[bytes] = ()) -> Runs:
+    database = Database(database_url, keys=keys)
     try:
         with database.read(snapshot=True) as connection:
-            return read(connection)
+            return read(connection, partial(opened, database.vault)) if keys else read(connection)
     finally:
         database.close()
 

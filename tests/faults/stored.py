@@ -51,16 +51,16 @@ class StoredRun:
         return [one for one in (self.history if node is None else self.of_node[node.seq]) if one.type is type]
 
 
-def read(connection) -> dict[str, StoredRun]:
-    """By run id."""
-    runs = {row[0]: StoredRun(rows.to_run(row)) for row in _RUNS(connection)}
+def read(connection, opened=lambda value: value) -> dict[str, StoredRun]:
+    """By run id. `opened` decrypts a run, a node, a signal or a list of events."""
+    runs = {row[0]: StoredRun(opened(rows.to_run(row))) for row in _RUNS(connection)}
     for run in runs.values():
         if run.row.parent_run_id in runs:
             runs[run.row.parent_run_id].children.append(run.row)
     for run_id, count in _DOUBT(connection):
         runs[run_id].in_doubt = count
     for run_id, document in _NODES(connection):
-        run, node = runs[run_id], _decode_node(document)
+        run, node = runs[run_id], opened(_decode_node(document))
         if node.seq == DEADLINE:
             run.deadline = node
             continue
@@ -74,13 +74,13 @@ def read(connection) -> dict[str, StoredRun]:
         for edge in node.spec.edges:
             run.incoming[edge.target].append((node, edge))
     for run_id, last, at, document in _HISTORY(connection):
-        run, events = runs[run_id], _decode_events(document)
+        run, events = runs[run_id], opened(_decode_events(document))
         for id, event in enumerate(events, last - len(events) + 1):
             run.history.append(Happened(id, at, event.type, event))
             run.of_node[event.node].append(run.history[-1])
     heirs = {run.row.info.first_run_id: run.row for run in runs.values() if run.row.info.backlog}
     for row in _SIGNALS(connection):
-        signal = rows.to_signal(row)
+        signal = opened(rows.to_signal(row))
         if signal.seq < 0:  # It is in a backlog, so it counts among the signals of the chain's latest run.
             heir = heirs[signal.run_id]
             signal.run_id, signal.seq = heir.id, signal.seq - heir.info.backlog.spans[signal.name].first

@@ -204,6 +204,8 @@ class Committer:
             if type(reply) is Busy:
                 self._after_busy(ticket, reply)
             else:
+                if ticket.uploads:
+                    self.large.hand_over(ticket.uploads, reply)
                 ticket.done(reply)
 
     def _recover(self, tickets: list[Ticket], error: Exception) -> None:

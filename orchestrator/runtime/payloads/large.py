@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from orchestrator.bridge import blocking
 from orchestrator.model import envelopes, large
 from orchestrator.model.bounds import SECOND
-from orchestrator.model.commands import Command, Finish, Leased, StartRun
+from orchestrator.model.commands import Attempt, Command, Finish, Finished, Leased, StartRun
 from orchestrator.model.errors import Busy, NotFound, Unavailable
 from orchestrator.model.large import Reference
 from orchestrator.model.schedules import ScheduleSpec, payload_owner
@@ -25,6 +25,8 @@ Reply = TypeVar("Reply")
 
 MOST_KNOWN = 4096
 LONGEST_PAUSE = 30
+MOST_HANDED = 256
+LARGEST_HANDED = 2 * 1024 * 1024
 
 
 class LargePayloads:
@@ -32,6 +34,7 @@ class LargePayloads:
         self._store, self.shelf = store, shelf
         self._known: set[str] = set()
         """Payloads that were stored when this process last saw them. A save checks that, so a wrong guess is safe."""
+        self._handed: dict[tuple[str, int, int], Sequence[Upload]] = {}
 
     # On the way in
 
@@ -131,6 +134,20 @@ class LargePayloads:
             data = self.shelf.get(id)  # The first use of a connection after a restart of the database fails.
         self._know(id)
         return str(data, "utf-8")
+
+    def hand_over(self, uploads: Sequence[Upload], reply: object) -> None:
+        """A worker that goes straight on to the next step still has the last one's result, and need not fetch it."""
+        if isinstance(reply, Finished) and (claim := reply.next) and claim.inputs:
+            if len(self._handed) >= MOST_HANDED:  # Claims that were handed back never came for theirs.
+                self._handed = {}
+            small = [upload for upload in uploads if len(upload.data) <= LARGEST_HANDED]
+            self._handed[claim.run_id, claim.seq, claim.token] = small
+
+    def open_arguments(self, claim: Attempt, args: str) -> str:
+        handed = self._handed.pop((claim.run_id, claim.seq, claim.token), ()) if self._handed else ()
+        if "$" not in args:
+            return args
+        return self.open(args, {Reference(one.id, len(one.data)).body: str(one.data, "utf-8") for one in handed})
 
     def open_nodes(self, nodes: Iterable[Node], with_arguments: bool) -> None:
         """Put the large values back into nodes that were read for a script's replay."""

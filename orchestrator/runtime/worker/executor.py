@@ -66,7 +66,7 @@ class Executor:
         # A script that has begun reads its input only if it has to be replayed.
         if attempt.inputs or ("$" in attempt.args and not _resumes_script(attempt)):
             try:
-                args = self.large.open(results.fill_or_defer(attempt.args, attempt.inputs))
+                args = self.large.open_arguments(attempt, results.fill_or_defer(attempt.args, attempt.inputs))
                 attempt = context.claim = replace(attempt, args=args, inputs=())
             except Unavailable:
                 return Executed(Outcome(Verdict.RELEASED, retry_in=self.large.pause()))

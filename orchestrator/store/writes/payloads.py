@@ -9,7 +9,20 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Executable, Select, Table, bindparam, delete, exists, insert, select, update
+from sqlalchemy import (
+    Connection,
+    Executable,
+    Select,
+    Table,
+    Text,
+    bindparam,
+    delete,
+    exists,
+    insert,
+    literal_column,
+    select,
+    update,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 from orchestrator.model.documents import dump
@@ -55,10 +68,13 @@ def _new(**values: object) -> dict[str, object]:
 class _Insert:
     """Inserts a row unless its key is taken. SQLite has the same clause, but SQLAlchemy has a class for each."""
 
-    def __init__(self, table: Table, *names: str) -> None:
+    def __init__(self, table: Table, *names: str, flush: bool = True) -> None:
+        later = [] if flush else [literal_column("set_config('synchronous_commit', 'off', true)", Text())]
         self._by_dialect = {
-            name: Prepared(into(table).values(_values(table, *names)).on_conflict_do_nothing().returning(table.c[0]))
-            for name, into in (("postgresql", postgresql.insert), ("sqlite", sqlite.insert))
+            name: Prepared(
+                into(table).values(_values(table, *names)).on_conflict_do_nothing().returning(table.c[0], *more)
+            )
+            for name, into, more in (("postgresql", postgresql.insert, later), ("sqlite", sqlite.insert, []))
         }
 
     def __call__(self, link: Runner, **values: object) -> bool:
@@ -67,6 +83,7 @@ class _Insert:
 
 _is_it = _c.id == bindparam("id")
 _ADD = _Insert(payloads, *Entry._fields, "object", "parts", "data")
+_ADD_UNFLUSHED = _Insert(payloads, *Entry._fields, "object", "parts", "data", flush=False)
 _ADD_OWNER = _Insert(payload_owners, "owner", "payload_id")
 _ADD_LOOSE = _Insert(loose_objects, "name", "due")
 _ADD_PART = Prepared(insert(payload_parts).values(_values(payload_parts, "payload_id", "part", "data")))
@@ -108,6 +125,18 @@ def sound_among(link: Runner, wanted: Collection[str]) -> set[str]:
 def add(link: Runner, entry: Entry, parts: Iterator[bytes], count: int, object: str | None = None) -> bool:
     """Return False if the id is taken. With more than one part, or with an object, it needs a transaction."""
     if not _ADD(link, **entry._asdict(), object=object, parts=count, data=next(parts, None)):
+        return False
+    _add_parts(link, entry.id, parts)
+    return True
+
+
+def add_ahead(link: Runner, entry: Entry, parts: Iterator[bytes], count: int) -> bool:
+    """Like `add`, in a transaction of its own that PostgreSQL need not flush.
+
+    The save that refers to the payload comes later in the log, and flushes both. If a crash comes between them, that
+    save finds the payload gone, and it is stored again.
+    """
+    if not _ADD_UNFLUSHED(link, **entry._asdict(), object=None, parts=count, data=next(parts)):
         return False
     _add_parts(link, entry.id, parts)
     return True
