@@ -35,6 +35,8 @@ def state_word(node: Node) -> str:
 
 
 def kind_word(spec: Spec) -> str:
+    if spec.kind is Kind.SEND and spec.awaits_reply:
+        return "sends an update"
     return KIND_WORDS.get(spec.kind, spec.kind.value)
 
 

@@ -3,6 +3,7 @@ import pytest
 from orchestrator import (
     Conflict,
     Fail,
+    Orchestrator,
     RunFailed,
     Signal,
     Status,
@@ -230,3 +231,25 @@ def test_updates_pass_between_runs_on_a_real_worker(embedded):
     runs = embedded.start_many([spend(10) for _ in range(11)])
     replies = [run.result(seconds(60)) for run in runs]
     assert set(replies) == {*range(0, 100, 10), "Refused in withdraw: Only 0 is left."}
+
+
+echo = Update("echo", str, str)
+
+
+@script
+def mirror():
+    current_script().on(echo, lambda text: text[::-1])
+    yield close.wait()
+
+
+@graph
+def reflection(start, text: str):
+    return start.then(echo.send("mirror", start.then(hold(text)).out))
+
+
+def test_a_large_update_and_its_reply_pass_between_encrypted_runs(tmp_path):
+    settings = {"database_url": f"sqlite:///{tmp_path}/flows.db", "encryption_keys": "k" * 43 + "="}
+    with Orchestrator(__name__, eager=True, **settings) as engine:
+        engine.start(mirror(), id="mirror")
+        assert engine.start(reflection("ab" * 500_000)).result() == "BA" * 500_000
+        assert engine.start(mirror(), id="mirror", update=echo, payload="ab" * 500_000).reply() == "ba" * 500_000
