@@ -22,8 +22,10 @@ help:
 run: $(VENV)/.installed
 	$(BIN)/orchestrator demo $(ARGS)
 
+# The tests start hundreds of processes. Where Python is told to write no bytecode, each would compile the source again.
 # A file's tests stay on one worker, so that the servers and browsers that they share start once.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q orchestrator web handlers tests
 	$(BIN)/pytest -n 2 --dist loadfile -ra $(ARGS)
 
 test-newest: $(NEWEST)/python

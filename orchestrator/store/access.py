@@ -65,7 +65,7 @@ class _Method:
                     vault.load(connection)
                 if not vault.is_active:
                     return function(connection, *args, **kwargs)
-                found = function(connection, *sealed_arguments(vault, args), **kwargs)  # type: ignore[arg-type]
+                found = function(connection, *sealed_arguments(vault, args), **kwargs)
             return opened(vault, found, to_show=not self._writes)
 
         return blocking(method)
