@@ -1,6 +1,6 @@
 """The transactions that transactional tasks write in, and what their errors mean."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
 
 from sqlalchemy import Connection
@@ -12,7 +12,7 @@ from orchestrator.store.connections import errors
 from orchestrator.store.connections.errors import code_of, is_outage
 
 if TYPE_CHECKING:
-    from orchestrator.store.connections.lent_async import AsyncPool, AsyncViews
+    from sqlalchemy.ext.asyncio import AsyncConnection
 
 _SERIALIZATION_FAILURE = "40001"
 _CONFLICT_REMEDY = (
@@ -37,6 +37,20 @@ class Lender(Protocol):
     def is_own_outage(self, connection: Any, error: BaseException) -> bool: ...
 
     def why_refused(self, error: Exception) -> str | None: ...
+
+
+class AsyncLender(Protocol):
+    """Gives async tasks transactions of their own, on PostgreSQL."""
+
+    def transaction(self) -> AbstractAsyncContextManager["AsyncConnection"]: ...
+
+    def close(self) -> None: ...
+
+
+class AsyncViewer(Protocol):
+    """Lets an async task write in a transaction that a thread holds, on SQLite."""
+
+    def of(self, writer: Connection) -> AbstractAsyncContextManager["AsyncConnection"]: ...
 
 
 class Lending(Part):
@@ -75,12 +89,12 @@ class Lending(Part):
     def is_outage(self, error: BaseException) -> bool:
         return is_outage(error)
 
-    def new_async_pool(self) -> "AsyncPool":
+    def new_async_pool(self) -> AsyncLender:
         from orchestrator.store.connections.lent_async import AsyncPool  # Few workers need it.
 
         return AsyncPool(self._access.database.url)
 
-    def new_async_views(self) -> "AsyncViews":
+    def new_async_views(self) -> AsyncViewer:
         from orchestrator.store.connections.lent_async import AsyncViews
 
         return AsyncViews()

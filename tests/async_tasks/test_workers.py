@@ -41,6 +41,7 @@ def test_a_full_worker_offers_the_rest_to_a_new_one_and_a_stop_waits_for_its_tas
     )
     assert sorted(begun(cluster, "a", 40).values()) == [2, 38]
 
+    eventually(lambda: sorted(one.async_concurrency for one in cluster.engine.fleet().workers) == [2, 50], PATIENCE)
     full.interrupt()
     eventually(lambda: any(worker.stopping for worker in cluster.engine.fleet().workers), PATIENCE)
     cluster.latches.switch("a").unlink()

@@ -90,7 +90,9 @@ def status(engine: "Orchestrator", as_json: bool) -> None:
                 else "alive"
             ),
             worker.pool,
-            f"{worker.running} of {worker.concurrency}" + f", {worker.abandoned} abandoned" * bool(worker.abandoned),
+            f"{worker.running} of {worker.concurrency}"
+            + f" + {worker.async_concurrency} async" * bool(worker.async_concurrency)
+            + f", {worker.abandoned} abandoned" * bool(worker.abandoned),
             worker.start_time,
             worker.queues or "all",
         )

@@ -70,7 +70,7 @@ class Glance:
         return None
 
     def _is_deaf(self, worker: Presence) -> bool:
-        has_room = self.running[worker.id] + worker.abandoned < worker.concurrency
+        has_room = self.running[worker.id] + worker.abandoned < worker.concurrency and not worker.async_full
         return has_room and self.now - max(worker.received_at, worker.started_at) > DEAF
 
     def problems_of(self, process: Presence) -> list[str]:
@@ -129,6 +129,7 @@ def _worker(glance: Glance, worker: Presence) -> WorkerView:
         workflows=worker.workflows,
         pool=worker.pool,
         concurrency=worker.concurrency,
+        async_concurrency=worker.async_concurrency,
         running=glance.running[worker.id],
         abandoned=worker.abandoned,
         stopping=worker.stopping,

@@ -29,6 +29,8 @@ class WorkerView(View):
     workflows: list[str]
     pool: str
     concurrency: int
+    async_concurrency: int
+    """How many async tasks it runs beside those. It is 0 if it has no async task."""
     running: int
     abandoned: int
     """Timed-out attempts whose threads still run."""

@@ -96,7 +96,7 @@ class Announcer:
             modules=sorted(registry.module_names),
             stopping=self.stopping,
             received_at=self._received_at,
-            async_concurrency=self.async_concurrency,
+            async_concurrency=self.async_concurrency if registry.async_tasks else 0,
             async_full=self.is_async_full(),
             key_ids=self._store.vault.key_ids,
             locked=self._was_locked,

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -14,14 +13,12 @@ from orchestrator.model.commits import Commit
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.failure import Failure, storable
 from orchestrator.runtime.commit.transactor import Transactor
+from orchestrator.runtime.worker import timeouts
 from orchestrator.runtime.worker.async_context import Ending
 from orchestrator.runtime.worker.context import Context, Transaction
 from orchestrator.runtime.worker.outcomes import COMMITTED, RELEASED
-from orchestrator.store.lending import Lender
+from orchestrator.store.lending import AsyncLender, AsyncViewer, Lender
 from orchestrator.store.store import Store
-
-if TYPE_CHECKING:
-    from orchestrator.store.connections.lent_async import AsyncPool, AsyncViews
 
 log = logging.getLogger("orchestrator.worker")
 
@@ -55,7 +52,7 @@ class Transactions:
     def run(self, context: Context, call: Callable[[], Outcome]) -> Outcome:
         transaction = None
         try:
-            with self._lender.transaction(keep=context.claim.timeout is None) as connection:
+            with self._lender.transaction(keep=not timeouts.applies(context.claim)) as connection:
                 # SQLite has one writer, so events cannot be stored beside this transaction, only in it or after it.
                 has_one_writer = self._store.database.is_sqlite
                 context.transaction = transaction = Transaction(connection, [] if has_one_writer else None)
@@ -104,11 +101,11 @@ class Transactions:
             return await call()
 
     @cached_property
-    def _pool(self) -> "AsyncPool":
+    def _pool(self) -> AsyncLender:
         return self._store.lending.new_async_pool()
 
     @cached_property
-    def _views(self) -> "AsyncViews":
+    def _views(self) -> AsyncViewer:
         return self._store.lending.new_async_views()
 
     def close(self) -> None:
