@@ -1,7 +1,5 @@
 """`orchestrator key`."""
 
-import secrets
-from base64 import urlsafe_b64encode
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -27,15 +25,14 @@ def key() -> None:
 @json_option
 def create(as_json: bool) -> None:
     """Print a new key for ORCHESTRATOR_ENCRYPTION_KEYS. It is stored nowhere."""
-    from orchestrator.store.sealing.keyring import key_id
+    from orchestrator.client.encryption import new_key
 
-    made = secrets.token_bytes(32)
-    text = urlsafe_b64encode(made).decode()
+    text, id = new_key()
     if as_json:
-        print_json({"key": text, "id": key_id(made)})
+        print_json({"key": text, "id": id})
     else:
         say(text)
-        note(f"Its id is {key_id(made)}. Keep a copy: without the key, what it encrypts is lost.")
+        note(f"Its id is {id}. Keep a copy: without the key, what it encrypts is lost.")
 
 
 @key.command("list")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from enum import Enum
 from functools import cache
 from operator import is_
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 from msgspec import Struct
 from msgspec.structs import fields, force_setattr
@@ -73,10 +73,11 @@ Walker = Callable[[Any, Convert], Any]
 
 def converted(value: T, convert: Convert) -> T:
     """Return the value with each private string converted. It is copied where it differs, and never changed."""
-    if type(value) is str:
-        return value if len(value) < 5 and value in CONSTANTS else convert(value)  # type: ignore[return-value]
-    result: T = walker(type(value))(value, convert)
-    return result
+    given: Any = value
+    if type(given) is str:
+        return value if len(given) < 5 and given in CONSTANTS else cast(T, convert(given))
+    kind: type = type(given)
+    return cast(T, walker(kind)(value, convert))
 
 
 def converted_nodes(nodes: dict[int, state.Node], convert: Convert) -> dict[int, state.Node]:

@@ -25,7 +25,7 @@ def opened(vault: Vault, value: T, to_show: bool = False) -> T:
     In a value that is only `to_show`, a placeholder stands for it in each text that people read.
     """
     result: Any = value
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, Run):
         _open_run(vault, value, to_show)
     elif kind in _STORED:
@@ -36,7 +36,7 @@ def opened(vault: Vault, value: T, to_show: bool = False) -> T:
         if to_show:
             result.error, result.info.note = _text(result.error), _text(result.info.note)
     elif isinstance(value, dict):
-        result = kind(value)  # type: ignore[call-arg]
+        result = kind(value)
         for key, item in value.items():
             result[key] = opened(vault, item, to_show)
     elif kind is list or isinstance(value, tuple):
