@@ -106,8 +106,8 @@ class RenewConnections(Middleware):
             return
         calls = _OrmCalls(self._threads)
         try:
-            # A plain attempt with a timeout has a thread of its own, which ends with it.
-            with renewed(keep=attempt.claim.timeout is None), sync_to_async.running_on(calls):
+            # A plain attempt with a timeout or a heartbeat has a thread of its own, which ends with it.
+            with renewed(keep=not (attempt.claim.timeout or attempt.claim.heartbeat)), sync_to_async.running_on(calls):
                 yield
         finally:
             calls.end()
