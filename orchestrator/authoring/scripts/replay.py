@@ -22,7 +22,7 @@ from orchestrator.authoring.scripts.program import Ending, Program, Running
 from orchestrator.authoring.scripts.strands import Part, Wait
 from orchestrator.authoring.steps import Origin, check_all_used
 from orchestrator.model.commands import Decision, Fixes, ScriptView
-from orchestrator.model.errors import Fail, StepFailed
+from orchestrator.model.errors import StepFailed
 from orchestrator.model.spec import Role
 from orchestrator.model.state import FINAL, Node, StoredSignal
 
@@ -276,7 +276,7 @@ class Replay:
         values = parameters.load(self._fixes.args or self._args)
         try:
             returned = parameters.call(self.script.code(), values, positional=self._positional)
-        except (Fail, StepFailed, ExceptionGroup, *self.context.fatal) as error:
+        except Exception as error:
             self._program.fail(error)
         else:
             self._program.begin(returned)
