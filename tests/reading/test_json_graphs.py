@@ -56,7 +56,7 @@ def test_a_graph_takes_either_branch_whatever_the_order_of_its_tasks(engine, sig
     assert started.result() == {"tell": "é"}
     assert started.node("put").output == ([0, 2, 4] if signaled else None)
     assert started.node("late").state == ("skipped" if signaled else "succeeded")
-    [row] = engine.list("source = 'crm'").items
+    [row] = engine.list("source = 'crm' AND ParentRunId IS NULL").items
     assert (row.workflow_id, row.workflow_type) == ("import-7", "Import")
 
 

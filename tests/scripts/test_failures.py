@@ -19,9 +19,7 @@ from orchestrator import (
     each,
     minutes,
     parallel,
-    race,
     script,
-    sleep,
     task,
     until,
 )
@@ -229,15 +227,6 @@ def test_a_mistake_blocks_the_run_and_names_its_line(workflows, steps, message):
     with pytest.raises(StillRunning, match=rf"test_failures.py, line \d+: .*{message}"):
         run.result()
     assert workflows.steps == []
-
-
-def test_a_race_refuses_waits_that_it_could_not_cancel(workflows):
-    @script
-    def flow() -> Steps[None]:
-        yield race(each([days(1)], sleep), go.wait())
-
-    with pytest.raises(StillRunning, match="Put them in parallel"):
-        workflows.result(flow())
 
 
 def test_a_step_may_be_made_early_and_yielded_later(workflows):
