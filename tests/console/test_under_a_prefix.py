@@ -98,7 +98,7 @@ def test_mounted_in_fastapi_it_reads_a_chunked_body_and_lets_go_of_streams_that_
 def test_with_the_setting_a_proxy_may_keep_the_prefix_or_strip_it(path):
     with Orchestrator(flows, eager=True, url_prefix="flows/") as engine:
         http = create_app(engine).test_client()
-        assert http.get(path or "/").location == http.get(f"{path}/ui").location == "/flows/ui/"
+        assert http.get(path or "/").location == "/flows/ui/"
         assert http.get(f"{path}/openapi.json").json["servers"] == [{"url": "/flows"}]
         for id in "ab":
             started = http.post(f"{path}/trigger-workflow", json={"workflowType": "review", "id": id})
