@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     )
     from orchestrator.authoring.signals import Signal, Update, wake_up
     from orchestrator.authoring.steps import Collected, Problem, Step, each, sleep
+    from orchestrator.client.actors import acting_as
     from orchestrator.client.aio.engine import AsyncOrchestrator
     from orchestrator.client.aio.handle import AsyncRunHandle
     from orchestrator.client.engine import Orchestrator
@@ -101,6 +102,7 @@ __all__ = [
     "Update",
     "Winner",
     "Workflow",
+    "acting_as",
     "all_of",
     "any_of",
     "continue_as_new",
@@ -137,6 +139,7 @@ _MODULES = {
     "authoring.scripts.yields": "Winner continue_as_new parallel race side_effect until",
     "authoring.signals": "Signal Update wake_up",
     "authoring.steps": "Collected Problem Step each sleep",
+    "client.actors": "acting_as",
     "client.aio.engine": "AsyncOrchestrator",
     "client.aio.handle": "AsyncRunHandle",
     "client.engine": "Orchestrator",

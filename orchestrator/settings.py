@@ -15,6 +15,7 @@ from orchestrator.model.keys import NO_KEY
 PREFIX = "ORCHESTRATOR_"
 MEMORY = "memory://"
 DEFAULT_NAMESPACE = "orchestrator"
+UNGUESSABLE_LENGTH = 32
 _SCHEMA_NAME = re.compile(r"(?!pg_)[A-Za-z0-9_][A-Za-z0-9_-]{0,62}")
 _KEY = re.compile(r"[A-Za-z0-9_+/-]{43}=?")
 _URL_PREFIX = re.compile(r"/|/?[\w~-][\w.~-]*(/[\w~-][\w.~-]*)*/?", re.ASCII)
@@ -43,6 +44,7 @@ class Overrides(TypedDict, total=False):
     grace_seconds: float
     payload_url: str | None
     token: str | None
+    proxy_secret: str | None
     encryption_keys: str | Sequence[str] | None
     celery_app: str | None
     log_format: str
@@ -64,6 +66,7 @@ class Settings:
     grace_seconds: float = 25  # A stopping worker gives its tasks this long to finish.
     payload_url: str | None = None  # Large payloads go to this object store. Without one, they go to the database.
     token: str | None = None
+    proxy_secret: str | None = None  # A proxy that sends it is trusted to name the user and the role.
     encryption_keys: str | Sequence[str] | None = None  # The first encrypts, and all of them decrypt.
     celery_app: str | None = None  # This is the "module:attribute" of an existing Celery app to join.
     log_format: str = "plain"
@@ -100,6 +103,9 @@ class Settings:
         if self.payload_url:
             _scheme("payload_url", self.payload_url, _OBJECT_STORES)
         _keys(self.encryption_keys)
+        if self.proxy_secret is not None and len(self.proxy_secret) < UNGUESSABLE_LENGTH:
+            problem = f"must have at least {UNGUESSABLE_LENGTH} characters. Make one with `openssl rand -hex 32`"
+            raise _wrong("proxy_secret", problem)
         if self.flower_url:
             _scheme("flower_url", self.flower_url, ("http://", "https://"))
         if self.url_prefix and not is_url_prefix(self.url_prefix):

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from orchestrator import Node, Orchestrator, Start, all_of, graph, task
 from orchestrator_samples.starting import SampleRun, accepted
-from orchestrator_web.endpoints import Shape, endpoint, engine
+from orchestrator_web.endpoints import Shape, endpoint, engine, needs
 
 Position = Annotated[int, Field(ge=0, le=18)]  # The runs grow as fast as the result, and 18 takes 5,167.
 
@@ -38,6 +38,7 @@ def routes(_: Orchestrator) -> Blueprint:
 
 
 @numbers.post("/fibonacci")
+@needs("client")
 @endpoint("Fibonacci sample", {202: SampleRun})
 def start_fibonacci(json: FibonacciRequest) -> Response:
     """Compute a Fibonacci number."""

@@ -25,7 +25,7 @@ from orchestrator import (
 )
 from orchestrator_samples import scaled, storage
 from orchestrator_samples.starting import SampleRun, accepted
-from orchestrator_web.endpoints import Shape, endpoint, engine
+from orchestrator_web.endpoints import Shape, endpoint, engine, needs
 
 TAG = "Onboarding sample"
 REMINDERS = 2
@@ -117,6 +117,7 @@ def routes(_: Orchestrator) -> Blueprint:
 
 
 @signing_up.post("")
+@needs("client")
 @endpoint(TAG, {202: SampleRun}, 409)
 def sign_up(json: SignUp) -> Response:
     """Sign a user up. The mail with the code goes to the worker's log."""
@@ -124,6 +125,7 @@ def sign_up(json: SignUp) -> Response:
 
 
 @signing_up.post("/confirm")
+@needs("client")
 @endpoint(TAG, {200: ConfirmedUser}, 404, 422, 504)
 def confirm_address(json: Confirmation) -> ConfirmedUser:
     """Confirm an address with the code from the mail."""

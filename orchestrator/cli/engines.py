@@ -30,8 +30,10 @@ def _projects_engine() -> "Orchestrator | None":
 
 def open_engine(modules: Sequence[str] | None = None, **settings: Unpack[Overrides]) -> "Orchestrator":
     """Load the code of `modules`, or of ORCHESTRATOR_MODULES if that is empty. With None, load no code."""
+    from orchestrator.client.actors import account, acting_as
     from orchestrator.client.engine import Orchestrator
 
+    click.get_current_context().with_resource(acting_as(account("cli")))
     if (engine := _projects_engine()) is None:
         engine = Orchestrator(ModuleType("no workflows"), **settings)
         click.get_current_context().call_on_close(engine.close)

@@ -69,7 +69,8 @@ SECTIONS = {
         "schedule": Listed("schedules:schedule", "Start workflows on a timetable."),
         "retention": Listed("retention:retention", "Archive and delete closed runs."),
         "erase": Listed("erase:erase", "Remove runs for good, with their children and payloads."),
-        "erasures": Listed("erase:erasures", "List the workflow ids that have been erased."),
+        "token": Listed("access:token", "Make, list or revoke the tokens of the API and the console."),
+        "audit": Listed("access:audit", "List what operators have done."),
     },
 }
 COMMANDS = {name: listed for section in SECTIONS.values() for name, listed in section.items()}

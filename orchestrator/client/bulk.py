@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import cast, get_args
 
+from msgspec.structs import replace
+
 from orchestrator.client import commas
+from orchestrator.client.actors import current_actor
 from orchestrator.client.filters import Filters, Verb
 from orchestrator.client.reading import listing
 from orchestrator.client.views.base import View
@@ -58,7 +61,7 @@ class Order:
     def resolves_doubt(self) -> bool:
         return self.verb in ("undo", "dismiss")
 
-    def command(self, match: Match) -> commands.Command[object]:
+    def command(self, match: Match) -> commands.Operation[object]:
         target = commands.Target(match.workflow_id, match.run_id, exact=True)
         if self.stops:
             return (commands.Cancel if self.verb == "cancel" else commands.Terminate)(target, self.reason)
@@ -129,7 +132,8 @@ def _apply_to(runtime: Runtime, order: Order, batch: list[Match], report: BulkRe
     eligible = among([match.run_id for match in batch])
     due = [one for one in batch if one.run_id in eligible and (one.status == Status.RUNNING or not order.stops)]
     report.unchanged += len(batch) - len(due)
-    for match, reply in zip(due, runtime.call_many([order.command(match) for match in due]), strict=True):
+    replies = runtime.call_many([replace(order.command(match), actor=current_actor()) for match in due])
+    for match, reply in zip(due, replies, strict=True):
         if isinstance(reply, Unavailable):
             raise reply
         ended_meanwhile = order.stops and isinstance(reply, NotFound)  # A parent may have ended its child.

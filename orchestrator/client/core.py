@@ -9,18 +9,21 @@ from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, Unpack
 
+from msgspec import structs
+
 from orchestrator import process_hooks
 from orchestrator.authoring.definitions import Declared
 from orchestrator.authoring.policies import check_count
 from orchestrator.authoring.registry import Registry
 from orchestrator.bridge import exclusively
 from orchestrator.client import starts
+from orchestrator.client.actors import current_actor
 from orchestrator.client.catalog import Catalog
 from orchestrator.client.damage import explaining_damage
 from orchestrator.client.middleware import Middleware, check_middleware, interceptors_of
 from orchestrator.client.modules import load_celery_app, load_module
 from orchestrator.client.starts import StartOptions
-from orchestrator.model.commands import Command, StartRun
+from orchestrator.model.commands import Command, Report, Request, StartRun
 from orchestrator.model.errors import DefinitionError
 from orchestrator.runtime.lifespan import Opener, check_lifespan
 from orchestrator.runtime.once import once
@@ -34,6 +37,8 @@ if TYPE_CHECKING:
     from orchestrator.store.lending import Lender
 
 R = TypeVar("R")
+
+_FROM_CLIENTS = (Request, Report)
 
 ALONE = object()
 """In place of a connection: commit at once, even inside a framework's transaction, because the caller then waits."""
@@ -238,6 +243,8 @@ class EngineCore(process_hooks.ProcessAware):
 
     def commit(self, command: Command[R], connection: object = None) -> R:
         runtime = self.runtime
+        if isinstance(command, _FROM_CLIENTS) and command.actor is None:
+            command = structs.replace(command, actor=current_actor())
         commit = self._committing(runtime, connection)
         with explaining_damage():
             reply: R = runtime.chain.command(command, commit)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
+from orchestrator.client import actors
 from orchestrator.client.core import EngineCore
 from orchestrator.client.views.base import View
 from orchestrator.model.errors import Conflict, NotFound, SettingsError, Unfit
@@ -88,6 +89,7 @@ class Encryption:
         if not dry_run:
             self._require_agreement(first)
             store.reencryption.record_key()
+            store.audit.add(actors.entry(runtime.clock.now(), "key.reencrypt", first))
         # A process without the key may copy an old value to a row that has been passed, so the last pass finds nothing.
         current: set[str] = set()
         for number in range(1, MOST_PASSES + 1):
@@ -114,6 +116,7 @@ class Encryption:
         if key_id in store.vault.key_ids or key_id in self._first_keys().values():
             raise Conflict(f"The key {key_id} is not lost. To stop using it, run `orchestrator key reencrypt`.")
         store.reencryption.forget_keys([key_id])
+        store.audit.add(actors.entry(self._runtime.clock.now(), "key.forget", key_id))
 
     def _one_pass(self, dry_run: bool, suffix: str, progress: Progress, current: set[str]) -> Page:
         reencryption, total = self._runtime.store.reencryption, Page()

@@ -20,14 +20,16 @@ from orchestrator.model.state import Status
 
 if TYPE_CHECKING:
     from orchestrator.client.aio.engine import AsyncOrchestrator
+    from orchestrator.client.audit import Action, AuditView
     from orchestrator.client.bulk import BulkReport
     from orchestrator.client.encryption import Encryption
-    from orchestrator.client.erasure import ErasureReport, ErasureView
+    from orchestrator.client.erasure import ErasureReport
     from orchestrator.client.hooks import HookView
     from orchestrator.client.json_graphs.graph_document import GraphDocument
     from orchestrator.client.outbox import Outbox
     from orchestrator.client.retention import Retention
     from orchestrator.client.schedules import Schedules
+    from orchestrator.client.tokens import Tokens
     from orchestrator.client.views.base import Page, RunSummary
     from orchestrator.client.views.fleet import Fleet, Health
 
@@ -73,6 +75,12 @@ class Orchestrator(TaskTokens):
         from orchestrator.client.outbox import Outbox
 
         return Outbox(self)
+
+    @property
+    def tokens(self) -> "Tokens":
+        from orchestrator.client.tokens import Tokens
+
+        return Tokens(self)
 
     def start(
         self,
@@ -205,13 +213,19 @@ class Orchestrator(TaskTokens):
 
         return erasure.matching(self.runtime, query, filters, everything, dry_run, progress)
 
-    def erasures(
-        self, workflow_id: str | None = None, *, limit: int = 100, cursor: str | None = None
-    ) -> "Page[ErasureView]":
-        """A page of the erasures that are on record, newest first."""
-        from orchestrator.client import erasure
+    def audit(
+        self,
+        workflow_id: str | None = None,
+        *,
+        actor: str | None = None,
+        action: "Action | None" = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> "Page[AuditView]":
+        """A page of what operators have done, newest first. It outlives the runs."""
+        from orchestrator.client import audit
 
-        return erasure.page(self.runtime, workflow_id and check_name(workflow_id, "workflow id"), limit, cursor)
+        return audit.page(self.runtime, workflow_id, actor, action, limit, cursor)
 
     def fleet(self) -> "Fleet":
         """Queues, workers, the reaper, blocked runs, limits and the outbox."""

@@ -3,25 +3,22 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from itertools import chain
 from typing import NamedTuple
 
+from orchestrator.client.actors import current_actor
 from orchestrator.client.bulk import BulkFailure, narrowed
 from orchestrator.client.filters import Filters
-from orchestrator.client.reading import paging
-from orchestrator.client.times import to_time
-from orchestrator.client.views.base import Page, View
+from orchestrator.client.views.base import View
 from orchestrator.coordinator.retention import loads, reach
+from orchestrator.model.access import AuditEntry
 from orchestrator.model.errors import Busy, Conflict, NotFound, Unavailable
-from orchestrator.model.hierarchy import Erasure, Load, Member, Removal
+from orchestrator.model.hierarchy import Load, Member, Removal
 from orchestrator.model.state import Status
-from orchestrator.runtime.clock import new_id
 from orchestrator.runtime.maintenance import retention
 from orchestrator.runtime.process import Runtime
 
 MOST_NAMED = 20
-MOST_LISTED = 1000
 TRIES = 20
 PAUSE_SECONDS = 0.1
 
@@ -38,14 +35,6 @@ class ErasureReport(View):
     """The first few parents that stay, and that still hold the input and the result of an erased child."""
 
 
-class ErasureView(View):
-    workflow_id: str
-    workflow_type: str
-    time: datetime
-    runs: int
-    """The count includes children."""
-
-
 class _Subject(NamedTuple):
     workflow_id: str
     first_run_id: str | None = None  # If it is set, only that chain of the id's runs is meant.
@@ -59,6 +48,10 @@ class _Family(NamedTuple):
     @property
     def runs(self) -> int:
         return sum(run.status != Status.RESERVED for run in self.members)
+
+    def entry(self, now: int) -> AuditEntry:
+        first = self.own[0]
+        return AuditEntry(now, current_actor(), "erase", first.workflow_id, workflow=first.workflow, count=self.runs)
 
     def obstacle(self) -> str | None:
         name = self.own[0].workflow_id
@@ -99,21 +92,6 @@ def matching(
         found = sorted(stored.matching(condition), key=lambda run: (run.parent_run_id is not None, run.id))
     subjects = list(dict.fromkeys(_Subject(run.workflow_id, run.first_run_id) for run in found))
     return _Eraser(runtime, dry_run).erase(subjects, progress)
-
-
-def page(runtime: Runtime, workflow_id: str | None, limit: int, cursor: str | None) -> Page[ErasureView]:
-    match paging.position_of("erasures", cursor) if cursor else [""]:
-        case [str(before)]:
-            found = runtime.store.retention.erasures(workflow_id, before, paging.check_limit(limit, MOST_LISTED) + 1)
-        case _:
-            raise paging.foreign_cursor()
-    return Page[ErasureView](
-        items=[
-            ErasureView(workflow_id=one.workflow_id, workflow_type=one.workflow, time=to_time(one.at), runs=one.runs)
-            for one in found[:limit]
-        ],
-        next_cursor=paging.cursor_at("erasures", [found[limit - 1].id]) if len(found) > limit else None,
-    )
 
 
 class _Eraser:
@@ -219,7 +197,7 @@ class _Eraser:
             if set(current) != set(load.members) or any(run.id not in known for run in tied):
                 return False
             closed.take(current, age=0)
-            closed.record([Erasure(new_id(), f.own[0].workflow_id, f.own[0].workflow, now, f.runs) for f in begun])
+            closed.record([family.entry(now) for family in begun])
         return True
 
     def _note(self, family: _Family) -> None:

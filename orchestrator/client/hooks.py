@@ -1,5 +1,6 @@
 """The recorded hooks, as they are shown and deleted."""
 
+from orchestrator.client import actors
 from orchestrator.client.views.base import View
 from orchestrator.model.bounds import check_name
 from orchestrator.model.errors import Conflict, NotFound, nearest
@@ -40,4 +41,5 @@ def delete(runtime: Runtime, name: str) -> None:
         raise Conflict(f"A live worker has the hook {name!r}. Remove it from the code, and restart that worker.")
     if not runtime.store.hooks.remove(name):
         raise NotFound(f"There is no hook {name!r}.{nearest(name, hooks)}")
+    runtime.store.audit.add(actors.entry(runtime.clock.now(), "hook.delete", name))
     runtime.transactor.hooks.forget()

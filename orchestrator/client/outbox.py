@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from orchestrator.client import actors
 from orchestrator.client.core import EngineCore
 from orchestrator.client.reading import paging
 from orchestrator.client.views.base import Page, View
@@ -78,5 +79,6 @@ class Outbox:
             raise NotFound(f"No such message {id!r} waits in the outbox. It may have been published by now.")
         if count and not dry_run:
             chosen = ", ".join(f"{name} {value!r}" for name, value in given.items() if value is not None)
+            self._runtime.store.audit.add(actors.entry(self._runtime.clock.now(), "outbox.discard", chosen, count))
             log.info("Discarded %d of the outbox's waiting messages, by %s.", count, chosen)
         return count

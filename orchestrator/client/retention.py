@@ -3,8 +3,10 @@
 from contextlib import suppress
 from datetime import timedelta
 
+from orchestrator.client import actors
 from orchestrator.client.core import EngineCore
 from orchestrator.client.views.base import View
+from orchestrator.drawing.captions import duration
 from orchestrator.model.bounds import micros
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.hierarchy import Removal
@@ -46,7 +48,10 @@ class Retention:
 
     def _sweep(self, removal: Removal, older_than: timedelta, dry_run: bool) -> RetentionReport:
         self._runtime.settle()
-        sweep = self._runtime.retention.older_than(removal, micros(older_than, "older_than"), dry_run)
+        age, now = micros(older_than, "older_than"), self._runtime.clock.now()
+        if not dry_run:  # The entry comes first, because a sweep that is interrupted has still removed runs.
+            self._runtime.store.audit.add(actors.entry(now, f"retention.{removal}", f"older than {duration(age)}"))
+        sweep = self._runtime.retention.older_than(removal, age, dry_run)
         report = RetentionReport(dry_run=dry_run)
         for batch in sweep:
             report.runs += len(batch)

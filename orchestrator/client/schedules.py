@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from orchestrator.authoring.payloads.codec import ANY
 from orchestrator.authoring.schedules import Call, ScheduleOptions, check_schedule_name, spec_of, spec_of_call
+from orchestrator.client import actors
 from orchestrator.client.catalog import named_arguments
 from orchestrator.client.core import EngineCore
 from orchestrator.client.handle import RunHandle
@@ -82,10 +83,12 @@ class Schedules:
 
     def _store(self, name: str, spec: ScheduleSpec, paused: bool, may_replace: bool) -> ScheduleView:
         self._runtime.settle()
-        if not self._runtime.scheduler.add(check_schedule_name(name), spec, paused=paused):
+        if self._runtime.scheduler.add(check_schedule_name(name), spec, paused=paused):
+            self._runtime.store.audit.add(actors.entry(self._runtime.clock.now(), "schedule.create", name))
+        else:
             if not may_replace:
                 raise Conflict(f"There is already a schedule {name!r}. Replace it, or choose another name.")
-            with self._locked(name) as locked:
+            with self._locked(name, "replace") as locked:
                 _refuse_declared(locked.schedule, "Change it there.")
                 locked.redefine(spec, None)
                 locked.schedule.info.paused |= paused
@@ -114,7 +117,7 @@ class Schedules:
 
     def pause(self, name: str, reason: str | None = None) -> ScheduleView:
         """Start no more runs, and drop the occurrences that are in line. Open runs go on."""
-        with self._locked(name) as locked:
+        with self._locked(name, "pause") as locked:
             info = locked.schedule.info
             info.paused, info.note = True, storable(reason) if reason else info.note
             rules.stop(locked.schedule)
@@ -122,7 +125,7 @@ class Schedules:
 
     def resume(self, name: str) -> ScheduleView:
         """Go on from the next occurrence. Those that passed during the pause are left to `backfill`."""
-        with self._locked(name) as locked:
+        with self._locked(name, "resume") as locked:
             schedule = locked.schedule
             if schedule.info.retired:
                 raise Conflict(f"Schedule {name!r} is retired. Declare it in {schedule.module} again, or replace it.")
@@ -136,11 +139,11 @@ class Schedules:
 
         `force` starts it beside an open run that it must not overlap.
         """
-        with self._locked(name) as locked:
+        with self._locked(name, "run") as locked:
             if rules.must_wait(locked.schedule) and not force:
                 earlier = locked.schedule.info.open[-1].workflow_id
                 raise Conflict(f"Schedule {name!r} has an open run, {earlier!r}. Wait for it, or use force.")
-            started = locked.start(Launch(locked.now, f"{name}-now-{new_id()}"))
+            started = locked.start(Launch(locked.now, f"{name}-now-{new_id()}"), actors.current_actor())
         return RunHandle(self._engine, started.workflow_id, started.run_id, ANY, created=True)
 
     def backfill(self, name: str, start: datetime, end: datetime) -> builtins.list[datetime]:
@@ -151,7 +154,7 @@ class Schedules:
         for what, time in (("start", start), ("end", end)):
             if not isinstance(time, datetime) or not 1970 < time.year < 9000:
                 raise Invalid(f"The {what} must be a datetime between the years 1971 and 8999, not {time!r}.", what)
-        with self._locked(name) as locked:
+        with self._locked(name, "backfill") as locked:
             timetable = locked.schedule.spec.timetable
             first, last = timetable.instant(start), timetable.instant(end)
             if first > last:
@@ -170,6 +173,7 @@ class Schedules:
     def delete(self, name: str, *, force: bool = False) -> None:
         """Its runs stay. `force` deletes one that code declares, until a worker declares it again."""
         self._runtime.settle()
+        now = self._runtime.clock.now()
         with self._runtime.store.transaction() as store:
             found = store.schedules.lock(check_schedule_name(name))
             if found is None:
@@ -177,6 +181,7 @@ class Schedules:
             if isinstance(found, StoredSchedule) and not force:
                 _refuse_declared(found, "Remove it there, or pause it. If that module is gone, use force.")
             store.schedules.remove(name)
+            store.audit.add(actors.entry(now, "schedule.delete", name))
 
     def _find(self, name: str) -> StoredSchedule | Unreadable:
         self._runtime.settle()
@@ -186,10 +191,11 @@ class Schedules:
         return found
 
     @contextmanager
-    def _locked(self, name: str) -> Iterator[LockedSchedule]:
+    def _locked(self, name: str, verb: str) -> Iterator[LockedSchedule]:
         self._runtime.settle()
         with self._runtime.scheduler.locked(check_schedule_name(name)) as locked:
             yield locked
+            locked.store.audit.add(actors.entry(locked.now, f"schedule.{verb}", name))
         self._runtime.settle()
 
 

@@ -18,6 +18,7 @@ from orchestrator.authoring.run_context import dump_context
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.authoring.steps import Step
 from orchestrator.client import lone_tasks
+from orchestrator.client.actors import current_actor
 from orchestrator.client.catalog import Catalog, named_arguments
 from orchestrator.coordinator.starts import root_spec
 from orchestrator.model import documents
@@ -131,7 +132,7 @@ def from_spec(
     attempt = running_attempt.get(None)
     hooks = attempt.claim.hooks if attempt else ()
     if not options and not spec.id and not debounce:
-        return StartRun(run_id, run_id, root, plan, hooks=hooks)
+        return StartRun(run_id, run_id, root, plan, hooks=hooks, actor=current_actor())
     for option in options.keys() - StartOptions.__optional_keys__:
         raise Invalid(f"There is no start option {option!r}.{nearest(option, StartOptions.__optional_keys__)}", option)
     if (delay := options.get("delay")) is not None:
@@ -164,6 +165,7 @@ def from_spec(
         check_tags(options.get("tags") or {}),
         _debounce_key(spec, debounce) if debounce else None,
         hooks=hooks,
+        actor=current_actor(),
         context=dump_context(options.get("context")),
     )
 

@@ -9,6 +9,7 @@ from typing import Protocol
 from orchestrator.coordinator.limits.lines import Line
 from orchestrator.coordinator.payloads import Payloads
 from orchestrator.model import values
+from orchestrator.model.access import AuditEntry
 from orchestrator.model.commands import NodeId, Outcome
 from orchestrator.model.commits import Activity, Commit, RunChanges
 from orchestrator.model.events import Event, EventType
@@ -96,6 +97,7 @@ class Batch:
         self.removed_signals: set[tuple[str, str, int]] = set()
         self._keyed: dict[tuple[str, str, str], list[tuple[str, str, int]]] = {}
         self.messages: list[Message] = []
+        self.audit: tuple[AuditEntry, ...] = ()
         self.closed: list[Run] = []
         self.happenings: list[Happening] = []  # Hooks have yet to be started for these. Closes are not among them.
         self.activity: list[Activity] = []

@@ -15,6 +15,7 @@ def report(batch: Batch, command: Report) -> Reported:
     if not (found and isinstance(found[1].spec, TaskSpec) and found[1].info.token):
         raise NotFound("No task has this token. Its run may have been deleted.")
     (run, node), outcome = found, command.outcome
+    batch.actor = command.actor
     if outcome or command.progress:
         secrecy.refuse_if_sealed(run)
     if node.state in FINAL or node.info.failures != command.token:

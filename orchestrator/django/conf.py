@@ -20,7 +20,7 @@ from orchestrator.settings import PREFIX, Overrides
 if TYPE_CHECKING:
     from celery import Celery
 
-_OWN_KEYS = ("DATABASE", "MODULES", "MIDDLEWARE", "LIFESPAN", "CELERY_APP", "CONSOLE_PERMISSION")
+_OWN_KEYS = ("DATABASE", "MODULES", "MIDDLEWARE", "LIFESPAN", "CELERY_APP", "CONSOLE_PERMISSION", "CONSOLE_USER")
 _CELERY_MODULES = ("celery", "celery_app", "celeryapp")
 FIND: Any = object()
 
@@ -35,6 +35,7 @@ class Options:
     lifespan: str | None
     celery_app: str | None
     console_permission: str | None
+    console_user: str | None
     overrides: Overrides
 
     @classmethod
@@ -59,6 +60,7 @@ class Options:
             given.get("LIFESPAN"),
             given.get("CELERY_APP", os.environ.get(f"{PREFIX}CELERY_APP", "").strip() or FIND),
             given.get("CONSOLE_PERMISSION"),
+            given.get("CONSOLE_USER"),
             cast(Overrides, {key.lower(): value for key, value in given.items() if key not in _OWN_KEYS}),
         )
 

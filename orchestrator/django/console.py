@@ -3,7 +3,7 @@
 import io
 from collections.abc import AsyncIterator, Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from asgiref.sync import sync_to_async
 from django.contrib.auth.decorators import login_not_required
@@ -12,12 +12,16 @@ from django.core.exceptions import PermissionDenied
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.urls import NoReverseMatch, reverse
+from django.utils.module_loading import import_string
 from django.views.decorators.csrf import csrf_exempt
 
 from orchestrator.django import engine
+from orchestrator.model.access import User
 
 if TYPE_CHECKING:
     from flask import Flask
+
+_USER = "orchestrator.user"
 
 
 class Console:
@@ -25,7 +29,10 @@ class Console:
         @csrf_exempt  # The web package refuses requests from other sites by itself, and its forms have no token.
         @login_not_required  # LoginRequiredMiddleware would send staff to the customers' login.
         def console(request: HttpRequest, rest: str = "", **_: object) -> HttpResponseBase:
-            return _refusal(request) or self._respond(request, rest)
+            user = _user_of(request)
+            if user is None and not request.headers.get("Authorization", "").lower().startswith("bearer "):
+                return _refusal(request)
+            return self._respond(request, rest, user)
 
         for alias in connections:  # A verb's effect must be committed before the next page shows it.
             transaction.non_atomic_requests(alias)(console)
@@ -35,12 +42,13 @@ class Console:
     def _app(self) -> "Flask":
         from orchestrator_web.app import create_app  # Flask is slow to import.
 
-        return create_app(engine, routes=[])
+        return create_app(engine, routes=[], authenticate=lambda request: request.environ[_USER])
 
-    def _respond(self, request: HttpRequest, rest: str) -> HttpResponseBase:
+    def _respond(self, request: HttpRequest, rest: str, user: User | None) -> HttpResponseBase:
         is_wsgi = "wsgi.version" in request.META
         answer: list[Any] = []
-        body = self._app(_environ(request, rest, is_wsgi), lambda *head: answer.extend(head))  # type: ignore[arg-type]
+        environ = {**_environ(request, rest, is_wsgi), _USER: user}
+        body = self._app(environ, lambda *head: answer.extend(head))  # type: ignore[arg-type]
         status, headers = answer[0], dict(answer[1])
         response: HttpResponseBase
         if headers.get("Content-Type", "").startswith("text/event-stream"):
@@ -57,22 +65,30 @@ class Console:
         return response
 
 
-def _refusal(request: HttpRequest) -> HttpResponseBase | None:
-    user: Any = request.user
-    if not user.is_authenticated:
-        try:
-            return redirect_to_login(request.get_full_path(), reverse("admin:login"))
-        except NoReverseMatch:
-            return redirect_to_login(request.get_full_path())
-    permission = engine.options.console_permission
-    if not (user.is_active and getattr(user, "is_staff", False) and (not permission or user.has_perm(permission))):
-        raise PermissionDenied("Only staff may use the workflow console.")
-    return None
+def _user_of(request: HttpRequest) -> User | None:
+    options, account = engine.options, cast(Any, request.user)
+    if options.console_user:
+        user: User | None = import_string(options.console_user)(request)
+        return user
+    permission = options.console_permission
+    if not (
+        account.is_active and getattr(account, "is_staff", False) and (not permission or account.has_perm(permission))
+    ):
+        return None
+    return User(account.get_username(), "admin" if getattr(account, "is_superuser", False) else "operator")
+
+
+def _refusal(request: HttpRequest) -> HttpResponseBase:
+    if request.user.is_authenticated:
+        raise PermissionDenied("This user may not use the workflow console.")
+    try:
+        return redirect_to_login(request.get_full_path(), reverse("admin:login"))
+    except NoReverseMatch:
+        return redirect_to_login(request.get_full_path())
 
 
 def _environ(request: HttpRequest, rest: str, is_wsgi: bool) -> dict[str, Any]:
     from orchestrator_web.console.pages import POLLS
-    from orchestrator_web.http.guard import LET_IN
 
     def as_wsgi(path: str) -> str:
         return path.encode().decode("latin-1")
@@ -89,7 +105,6 @@ def _environ(request: HttpRequest, rest: str, is_wsgi: bool) -> dict[str, Any]:
         "CONTENT_LENGTH": str(len(request.body)),
         "wsgi.input": io.BytesIO(request.body),
         "wsgi.url_scheme": request.scheme,
-        LET_IN: True,
         # A stream would take the whole of a process that serves one request at a time, as gunicorn's do by default.
         POLLS: is_wsgi and not request.META.get("wsgi.multithread"),
     }

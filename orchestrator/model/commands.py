@@ -386,6 +386,7 @@ class Report(Leased[Reported], frozen=True):
     outcome: Outcome | None = None  # With None, it is a heartbeat.
     progress: str | None = None
     unchecked: bool = False  # The result came from a client that does not have the task's code.
+    actor: str | None = None
 
 
 class Proposal(Struct, frozen=True):

@@ -33,13 +33,3 @@ class Load(NamedTuple):
 
     members: list[Member]
     split: frozenset[str] = frozenset()  # These members have children that a later transaction takes.
-
-
-class Erasure(NamedTuple):
-    """The fact that runs of a workflow id were erased."""
-
-    id: str
-    workflow_id: str
-    workflow: str
-    at: int
-    runs: int  # The count includes children.

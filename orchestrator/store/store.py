@@ -19,12 +19,12 @@ from orchestrator.store.connections.database import Database
 from orchestrator.store.identity import Identity
 from orchestrator.store.lending import Lending
 from orchestrator.store.payloads import Payloads
-from orchestrator.store.reads import erasures, listing, runs, workload
+from orchestrator.store.reads import listing, runs, workload
 from orchestrator.store.reads.record import Record
 from orchestrator.store.reads.relatives import Relatives
 from orchestrator.store.sealing.opening import opened, opening
 from orchestrator.store.sealing.reencryption import Reencryption
-from orchestrator.store.writes import closed_runs, counters, fleet, hooks, outbox, schedules, vouchers
+from orchestrator.store.writes import audit, closed_runs, counters, fleet, hooks, outbox, schedules, tokens, vouchers
 from orchestrator.store.writes.closed_runs import ClosedRuns
 from orchestrator.store.writes.set_aside import set_aside
 
@@ -33,6 +33,7 @@ class Runs(Part):
     """Runs whose ids are known."""
 
     find = read(runs.find)
+    workflows_of = read(runs.workflows_of)
     by_id = poll(due_work.runs_by_id)
     missing_among = poll(due_work.missing_among)
     children = read(runs.children)
@@ -164,7 +165,6 @@ class Retention(Part):
     """Closed hierarchies, in the tables that a removal takes them from."""
 
     departed = read(closed_runs.departed)
-    erasures = read(erasures.page)
 
     @contextmanager
     def reading(self, removal: Removal) -> Iterator[Relatives]:
@@ -176,6 +176,26 @@ class Retention(Part):
         """Give one transaction, in which hierarchies are locked, read again, and then moved or removed."""
         with self._access.write() as connection:
             yield ClosedRuns(connection, removal)
+
+
+class Tokens(Part):
+    """Access tokens, and the console's sessions."""
+
+    any_exists = read(tokens.any_exists)
+    listed = read(tokens.listed)
+    with_digest = read(tokens.with_digest)
+    add = write(tokens.add)
+    revoke = write(tokens.revoke)
+    add_session = write(tokens.add_session)
+    session_tokens = read(tokens.session_tokens)
+    remove_sessions = write(tokens.remove_sessions)
+
+
+class Audit(Part):
+    """What operators have done."""
+
+    add = write(audit.add)
+    page = read(audit.page)
 
 
 class Store(Part):
@@ -197,6 +217,8 @@ class Store(Part):
         self.counters = Counters(access)
         self.schedules = Schedules(access)
         self.retention = Retention(access)
+        self.tokens = Tokens(access)
+        self.audit = Audit(access)
         self.reencryption = Reencryption(access)
         self.payloads = Payloads(access)
 

@@ -7,6 +7,7 @@ from sqlalchemy import (
     CheckConstraint,
     Column,
     Double,
+    Identity,
     Index,
     Integer,
     LargeBinary,
@@ -275,17 +276,45 @@ departed_parents = Table(
     _required("age", BigInteger),  # A child follows once it has been closed for this long.
 )
 
-erasures = Table(
-    "orchestrator_erasures",
+# Each row is an operator's action. Neither retention nor erasure removes any.
+audit = Table(
+    "orchestrator_audit",
     metadata,
-    _key("id", Name),
-    _required("workflow_id", Name),
-    _required("workflow", Name),
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), Identity(), primary_key=True),
     _required("at", BigInteger),
-    _required("runs", Integer),
-    Index("orchestrator_erasures_workflow_id", "workflow_id"),
+    _required("actor", Name),
+    _required("action", Name),
+    Column("workflow_id", Name),
+    Column("run_id", Name),
+    Column("workflow", Name),
+    Column("subject", Name),
+    Column("count", Integer),
+    Index("orchestrator_audit_workflow_id", "workflow_id", "id"),
+    Index("orchestrator_audit_actor", "actor", "id"),
+    Index("orchestrator_audit_action", "action", "id"),
 )
 
+tokens = Table(
+    "orchestrator_tokens",
+    metadata,
+    _key("name", Name),
+    _required("digest", Name),
+    _required("role", Name),
+    Column("workflows", Text),
+    _required("payloads", Integer),
+    _required("created_at", BigInteger),
+    Column("expires_at", BigInteger),
+    Column("revoked_at", BigInteger),
+    Index("orchestrator_tokens_digest", "digest", unique=True),
+)
+
+sessions = Table(
+    "orchestrator_sessions",
+    metadata,
+    _key("id", Name),  # This is a digest of the cookie.
+    Column("token_digest", Name),  # It is null for ORCHESTRATOR_TOKEN.
+    _required("expires_at", BigInteger),
+)
 
 # Each row is a large payload. See writes/payloads.py.
 payloads = Table(

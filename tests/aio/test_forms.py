@@ -8,12 +8,13 @@ import pytest
 
 from orchestrator.client.aio.engine import AsyncOrchestrator
 from orchestrator.client.aio.handle import AsyncRunHandle
-from orchestrator.client.aio.parts import AsyncOutbox, AsyncRetention, AsyncSchedules
+from orchestrator.client.aio.parts import AsyncOutbox, AsyncRetention, AsyncSchedules, AsyncTokens
 from orchestrator.client.engine import Orchestrator
 from orchestrator.client.handle import RunHandle
 from orchestrator.client.outbox import Outbox
 from orchestrator.client.retention import Retention
 from orchestrator.client.schedules import Schedules
+from orchestrator.client.tokens import Tokens
 from orchestrator.process_hooks import ProcessAware
 
 # These are for other parts of the library, or they configure the engine and do no I/O.
@@ -32,6 +33,7 @@ NOT_VERBS = {
         (Schedules, AsyncSchedules),
         (Retention, AsyncRetention),
         (Outbox, AsyncOutbox),
+        (Tokens, AsyncTokens),
     ],
 )
 def test_each_public_verb_has_an_awaitable_form_with_the_same_parameters(blocking, awaitable):

@@ -24,10 +24,10 @@ def test_erasing_an_id_leaves_no_row_of_its_runs_children_or_signals(stored):
     stored.run("parent").signal(flows.go, keep=True)
     before = rows(stored, EVERYTHING)
     planned = stored.run("parent").erase(dry_run=True)
-    assert (planned.runs, rows(stored, EVERYTHING), stored.erasures().items) == (4, before, [])
+    assert (planned.runs, rows(stored, EVERYTHING), stored.audit(action="erase").items) == (4, before, [])
     assert stored.run("parent").erase() == planned.model_copy(update={"dry_run": False})
     assert not any(rows(stored, EVERYTHING))
-    assert [(one.workflow_id, one.workflow_type, one.runs) for one in stored.erasures().items] == [
+    assert [(one.workflow_id, one.workflow_type, one.count) for one in stored.audit(action="erase").items] == [
         ("parent", "parent", 4)
     ]
     with pytest.raises(NotFound, match="has been erased"):
@@ -77,8 +77,8 @@ def test_a_query_erases_live_and_archived_matches_and_no_other_run_of_their_ids(
     assert (report.runs, sorted(report.workflow_ids), report.kept_parents) == (3, ["parent", "shared"], [])
     assert ([one.workflow_id for one in report.refused], seen) == (["open"], [0, 1])
     assert (stored.run("shared").result(), stored.run("open").status) == ("other", Status.RUNNING)
-    first = stored.erasures(limit=1)
-    rest = stored.erasures(cursor=first.next_cursor)
+    first = stored.audit(action="erase", limit=1)
+    rest = stored.audit(action="erase", cursor=first.next_cursor)
     assert {one.workflow_id for one in first.items + rest.items} == {"parent", "shared"}
 
 
@@ -153,7 +153,7 @@ def test_runs_are_erased_over_http(engine):
     assert [http.delete(f"/workflows/{id}").status_code for id in ("parent", "parent", "open")] == [200, 404, 409]
     assert http.post("/erasures", json={"query": "customer = 'al'"}).status_code == 400
     assert http.post("/erasures", json={"query": "customer = 'al'", "dryRun": False}).json["workflowIds"] == ["tagged"]
-    assert [one["runs"] for one in http.get("/erasures?workflowId=parent").json] == [2]
+    assert [one["count"] for one in http.get("/audit?workflowId=parent").json] == [2]
     assert engine.count() == 1
 
 
@@ -171,5 +171,5 @@ def test_the_command_line_asks_before_it_erases(tmp_path):
         assert engine.count() == 3
         some = cli("erase", "--id", "parent,open", "--yes")
         assert (some.exit_code, "Erased 2 runs" in some.output, "is open" in some.output) == (1, True, True)
-        assert [one["workflowId"] for one in json.loads(cli("erasures", "--json").stdout)["items"]] == ["parent"]
-        assert "parent" in cli("erasures", "parent").output
+        assert [one["workflowId"] for one in json.loads(cli("audit", "--json").stdout)["items"]] == ["parent"]
+        assert "parent" in cli("audit", "parent").output

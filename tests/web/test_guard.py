@@ -1,10 +1,8 @@
 import pytest
-from flask import Flask, Response
-from freezegun import freeze_time
+from flask import Flask
 
 from orchestrator import Orchestrator
 from orchestrator_web import blueprint, create_app
-from orchestrator_web.http import guard
 from tests.web import flows
 
 TOKEN = "s3cret-token"
@@ -82,26 +80,6 @@ def test_health_is_bare_without_the_token(locked, client_of):
     http = client_of(create_app(locked), ELSEWHERE)
     assert http.get("/health").json().keys() == {"status"}
     assert http.get("/health", headers=BEARER).json()["checks"]["database"]["status"] == "ok"
-
-
-def test_a_cookie_stands_for_the_token_for_half_a_day(locked, client_of):
-    app = create_app(locked)
-
-    def cookie():
-        with app.test_request_context():
-            response = Response()
-            assert not guard.sign_in(locked, response, "wrong")
-            assert guard.sign_in(locked, response, TOKEN)
-        return response.headers["Set-Cookie"]
-
-    def status(cookie, **headers):
-        return client_of(app).post("/own", headers={"Cookie": cookie.partition(";")[0], **headers}).status_code
-
-    with freeze_time("2020-01-01"):
-        old = cookie()
-    fresh = cookie()
-    assert "HttpOnly" in fresh and "s3cret" not in fresh
-    assert [status(old), status(fresh, Origin="https://other.example"), status(fresh)] == [401, 403, 200]
 
 
 def test_mounting_the_api_leaves_the_other_routes_of_an_app_alone(engine, client_of):

@@ -22,14 +22,14 @@ REAL = {"workflow_id": "w", "workflowId": "w", "workflowType": "echo", "node": "
 
 @pytest.fixture(scope="module")
 def schema():
-    with Orchestrator(flows, *SERVICES, ENDPOINTS, eager=True) as engine:
+    with Orchestrator(flows, *SERVICES, ENDPOINTS, eager=True, token="t") as engine:
         engine.start(flows.gated(), id="w", signal=flows.go, payload=1)
         app = create_app(engine)
 
-        def from_this_machine(environ, start_response):
-            return app({**environ, "REMOTE_ADDR": "127.0.0.1"}, start_response)
+        def as_an_admin(environ, start_response):
+            return app({**environ, "HTTP_AUTHORIZATION": "Bearer t"}, start_response)
 
-        yield schemathesis.openapi.from_wsgi("/openapi.json", from_this_machine)
+        yield schemathesis.openapi.from_wsgi("/openapi.json", as_an_admin)
 
 
 def test_every_app_gets_a_whole_document(client_of):

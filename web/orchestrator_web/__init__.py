@@ -9,13 +9,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from orchestrator.model.access import User
     from orchestrator_web.app import blueprint, create_app, create_asgi_app
+    from orchestrator_web.endpoints import current_user, needs, public, run_of
 else:
     # Flask is slow to import, and the command line imports this package to list its commands.
     def __getattr__(name: str) -> object:
-        if name in __all__:
-            return getattr(import_module("orchestrator_web.app"), name)
+        for module, names in _MODULES.items():
+            if name in names.split():
+                return getattr(import_module(module), name)
         raise AttributeError(f"module 'orchestrator_web' has no attribute {name!r}")
 
 
-__all__ = ["blueprint", "create_app", "create_asgi_app"]
+__all__ = ["User", "blueprint", "create_app", "create_asgi_app", "current_user", "needs", "public", "run_of"]
+_MODULES = {
+    "orchestrator.model.access": "User",
+    "orchestrator_web.app": "blueprint create_app create_asgi_app",
+    "orchestrator_web.endpoints": "current_user needs public run_of",
+}

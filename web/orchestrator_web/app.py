@@ -2,16 +2,16 @@
 
 import inspect
 from collections.abc import Iterable
-from functools import partial
 from typing import TYPE_CHECKING
 
-from flask import Blueprint, Flask, g, redirect, url_for
+from flask import Blueprint, Flask, redirect, url_for
 from werkzeug import Response
 
 from orchestrator.client.engine import Orchestrator
 from orchestrator.model.errors import DefinitionError
 from orchestrator_web import console
 from orchestrator_web.api import (
+    audit,
     erasures,
     fleet,
     metrics,
@@ -24,8 +24,11 @@ from orchestrator_web.api import (
     signals,
     starts,
     tasks,
+    tokens,
 )
-from orchestrator_web.http import guard, prefix, problems, tracing
+from orchestrator_web.http import prefix, problems, tracing
+from orchestrator_web.http.access import public
+from orchestrator_web.http.guard import Authenticate, Guard
 
 if TYPE_CHECKING:
     from orchestrator_web.asgi import AsgiApplication
@@ -40,6 +43,8 @@ PARTS = [
     operations.routes,
     schedules.routes,
     erasures.routes,
+    tokens.routes,
+    audit.routes,
     fleet.routes,
     fleet.probe,
     metrics.routes,
@@ -48,15 +53,18 @@ PARTS = [
 ]
 
 
-def blueprint(engine: Orchestrator, *, guarded: bool = True) -> Blueprint:
+def blueprint(engine: Orchestrator, *, guarded: bool = True, authenticate: Authenticate | None = None) -> Blueprint:
     """The API and the console, to register in any Flask app. It changes nothing for that app's other routes.
 
+    `authenticate` gets each request, and returns the `User` whom the app has signed in, or None to ask for a token.
     Pass `guarded=False` only if the app itself authenticates these routes and protects them from other sites.
     """
     whole = Blueprint("orchestrator", __name__)
-    whole.before_request(partial(_use, engine))
-    if guarded:
-        _guard(whole, engine)
+    Guard(engine, authenticate, is_on=guarded).protect(whole)
+    return _with_parts(whole)
+
+
+def _with_parts(whole: Blueprint) -> Blueprint:
     tracing.trace_requests(whole)
     whole.register_error_handler(Exception, problems.respond)
     for part in PARTS:
@@ -64,19 +72,24 @@ def blueprint(engine: Orchestrator, *, guarded: bool = True) -> Blueprint:
     return whole
 
 
-def create_app(engine: Orchestrator, routes: Iterable[Blueprint] | None = None, *, api: bool = True) -> Flask:
+def create_app(
+    engine: Orchestrator,
+    routes: Iterable[Blueprint] | None = None,
+    *,
+    api: bool = True,
+    authenticate: Authenticate | None = None,
+) -> Flask:
     """An app with the API, the console and `routes`, all behind the guard.
 
     `routes` defaults to what the `routes(engine)` functions of the engine's modules return.
-    With `api=False` it serves only those, and /health.
+    With `api=False` it serves only those, and /health. `authenticate` is as for `blueprint`.
     """
     app = Flask("orchestrator_web", static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = problems.MAX_REQUEST_BYTES
-    app.before_request(partial(_use, engine))
-    _guard(app, engine)
+    Guard(engine, authenticate).protect(app)
     tracing.trace_requests(app)
     app.register_error_handler(Exception, problems.respond)
-    app.register_blueprint(blueprint(engine, guarded=False) if api else fleet.probe)
+    app.register_blueprint(_with_parts(Blueprint("orchestrator", __name__)) if api else fleet.probe)
     for own in _routes_of_modules(engine) if routes is None else routes:
         app.register_blueprint(own)
     if api:
@@ -86,26 +99,21 @@ def create_app(engine: Orchestrator, routes: Iterable[Blueprint] | None = None, 
 
 
 def create_asgi_app(
-    engine: Orchestrator, routes: Iterable[Blueprint] | None = None, *, api: bool = True
+    engine: Orchestrator,
+    routes: Iterable[Blueprint] | None = None,
+    *,
+    api: bool = True,
+    authenticate: Authenticate | None = None,
 ) -> "AsgiApplication":
     """The same app for FastAPI, Starlette or another ASGI framework, as in `app.mount("/flows", ...)`."""
     from orchestrator_web import asgi
 
-    return asgi.from_wsgi(create_app(engine, routes, api=api))
+    return asgi.from_wsgi(create_app(engine, routes, api=api, authenticate=authenticate))
 
 
-@guard.public
+@public
 def _to_console() -> Response:
     return redirect(url_for("orchestrator.console.runs"))
-
-
-def _use(engine: Orchestrator) -> None:
-    g.orchestrator = engine
-
-
-def _guard(scope: Flask | Blueprint, engine: Orchestrator) -> None:
-    scope.before_request(partial(guard.check, engine))
-    scope.after_request(guard.seal)
 
 
 def _routes_of_modules(engine: Orchestrator) -> Iterable[Blueprint]:

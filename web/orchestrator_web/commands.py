@@ -32,7 +32,7 @@ def server_options(command: Command) -> Command:
         "--host",
         default="127.0.0.1",
         show_default=True,
-        help="The address to serve on. Any but loopback needs ORCHESTRATOR_TOKEN.",
+        help="The address to serve on. Any but loopback needs a token.",
     )
     port = click.option(
         "--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="0 takes any free port."
@@ -111,6 +111,7 @@ def serve(
     api: bool = True,
 ) -> None:
     """Serve until Ctrl-C or SIGTERM, beside the worker that `work` runs. Hints may hold {curl} and {url}."""
+    from orchestrator.client.credentials import Credentials
     from orchestrator_web import server
     from orchestrator_web.app import create_app
     from orchestrator_web.http.prefix import normal
@@ -118,13 +119,14 @@ def serve(
     if work:
         upgrade_own_file(engine)
     app = create_app(engine, api=api)
-    with server.listen(host, port, engine.settings.token) as listener, _stop_signal() as stop, work or nullcontext():
+    is_locked = Credentials(engine).are_required()
+    with server.listen(host, port, is_locked) as listener, _stop_signal() as stop, work or nullcontext():
         with server.serving(app, listener):
             _greet(
                 engine,
                 command,
                 server.url_of(listener) + normal(engine.settings.url_prefix or ""),
-                hints,
+                [hint.replace("{curl}", _curl(engine, is_locked)) for hint in hints],
                 api,
                 bool(work),
             )
@@ -140,13 +142,17 @@ def serve(
     deadline.start()
 
 
+def _curl(engine: "Orchestrator", is_locked: bool) -> str:
+    variable = "ORCHESTRATOR_TOKEN" if engine.settings.token else "TOKEN"
+    return f'curl -H "Authorization: Bearer ${variable}"' if is_locked else "curl"
+
+
 def _greet(engine: "Orchestrator", command: str, url: str, hints: Sequence[str], api: bool, works: bool) -> None:
     facts = {"Console": f"{url}/ui", "API": f"{url}/docs"} if api else {"URL": url}
     if works:
         facts["Workflows"] = ", ".join(engine.registry.workflows) or "none"
         facts["Queues"] = ", ".join(engine.registry.queues())
-    curl = 'curl -H "Authorization: Bearer $ORCHESTRATOR_TOKEN"' if engine.settings.token else "curl"
-    print_banner(engine, command, facts, [hint.replace("{curl}", curl).replace("{url}", url) for hint in hints])
+    print_banner(engine, command, facts, [hint.replace("{url}", url) for hint in hints])
 
 
 @contextmanager

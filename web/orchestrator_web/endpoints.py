@@ -8,12 +8,27 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from orchestrator.client.engine import Orchestrator
-from orchestrator_web.http import spectree_adapter
+from orchestrator.client.handle import RunHandle
+from orchestrator.model.errors import NotFound
+from orchestrator_web.http import access, spectree_adapter
+from orchestrator_web.http.access import current_user, needs, public
 from orchestrator_web.http.parsing import body, raw_body
 from orchestrator_web.http.problems import Problem
 from orchestrator_web.http.replies import page, reply
 
-__all__ = ["Shape", "body", "endpoint", "engine", "page", "raw_body", "reply"]
+__all__ = [
+    "Shape",
+    "body",
+    "current_user",
+    "endpoint",
+    "engine",
+    "needs",
+    "page",
+    "public",
+    "raw_body",
+    "reply",
+    "run_of",
+]
 
 View = Callable[..., Any]
 
@@ -37,6 +52,13 @@ def engine() -> Orchestrator:
     return found
 
 
+def run_of(workflow_id: str, run_id: str | None = None) -> RunHandle[Any]:
+    """The handle of a run. It refuses a user who is limited to other workflows."""
+    if not access.require_id(workflow_id):
+        raise NotFound(f"There is no workflow {workflow_id!r}.")
+    return engine().run(workflow_id, run_id)
+
+
 def endpoint(
     tag: str, replies: dict[int, Any], *problems: int, reads: type[BaseModel] | None = None
 ) -> Callable[[View], View]:
@@ -44,6 +66,6 @@ def endpoint(
 
     `replies` has the model for each status. `reads` describes a body that the view reads itself.
     """
-    models = {**dict.fromkeys((*problems, 401, 403, 413, 503), Problem), **replies}
+    models = {**dict.fromkeys((*problems, 401, 403, 413, 429, 503), Problem), **replies}
 
     return lambda view: spectree_adapter.declare(view, tag, models, reads)

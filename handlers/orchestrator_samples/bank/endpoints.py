@@ -11,7 +11,7 @@ from orchestrator_samples.bank.network import BankFaults
 from orchestrator_samples.bank.reporting import REPORT_ID, TransferTotals, transfer_report
 from orchestrator_samples.bank.transfers import transfer
 from orchestrator_samples.starting import SampleRun, start_once
-from orchestrator_web.endpoints import Shape, endpoint, engine
+from orchestrator_web.endpoints import Shape, endpoint, engine, needs
 
 TAG = "Bank sample"
 
@@ -28,6 +28,7 @@ class Balances(Shape):
 
 
 @banking.post("/transfers")
+@needs("client")
 @endpoint(TAG, {202: SampleRun}, 409)
 def start_transfer(json: TransferRequest) -> Response:
     """Start a transfer. Repeating the request is safe."""
@@ -36,6 +37,7 @@ def start_transfer(json: TransferRequest) -> Response:
 
 
 @banking.post("/naive-transfers")
+@needs("client")
 @endpoint(TAG, {200: Balances}, 422, 502)
 def transfer_naively(json: TransferRequest) -> Balances:
     """Transfer with no workflow. A fault can lose the money."""
@@ -49,6 +51,7 @@ def transfer_naively(json: TransferRequest) -> Balances:
 
 
 @banking.get("/accounts")
+@needs("viewer")
 @endpoint(TAG, {200: Balances})
 def list_accounts() -> Balances:
     """Every account's balance."""
@@ -56,6 +59,7 @@ def list_accounts() -> Balances:
 
 
 @banking.put("/faults/<bank>")
+@needs("operator")
 @endpoint(TAG, {200: BankFaults}, 404)
 def set_bank_faults(bank: str, json: BankFaults) -> BankFaults:
     """Set the chance of each fault at bank A or B. An empty object switches them off."""
@@ -66,6 +70,7 @@ def set_bank_faults(bank: str, json: BankFaults) -> BankFaults:
 
 
 @banking.get("/report")
+@needs("viewer")
 @endpoint(TAG, {200: TransferTotals})
 def show_transfer_report() -> TransferTotals:
     """The totals of the finished transfers."""

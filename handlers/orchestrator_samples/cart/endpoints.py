@@ -8,7 +8,7 @@ from orchestrator_samples.cart.adding import add_line_item
 from orchestrator_samples.cart.lines import CartContents, LineItem
 from orchestrator_samples.fields import Identifier
 from orchestrator_samples.starting import SampleRun, start_once
-from orchestrator_web.endpoints import Shape, endpoint
+from orchestrator_web.endpoints import Shape, endpoint, needs
 
 TAG = "Cart sample"
 
@@ -24,6 +24,7 @@ class OfCart(Shape):
 
 
 @sales.post("/line-items")
+@needs("client")
 @endpoint(TAG, {202: SampleRun}, 409)
 def start_adding_line_item(json: LineItem) -> Response:
     """Add a line item. Repeating the request is safe."""
@@ -31,6 +32,7 @@ def start_adding_line_item(json: LineItem) -> Response:
 
 
 @sales.get("/cart")
+@needs("viewer")
 @endpoint(TAG, {200: CartContents})
 def show_cart(query: OfCart) -> CartContents:
     """A cart's version, and its lines as each domain has them."""
@@ -38,6 +40,7 @@ def show_cart(query: OfCart) -> CartContents:
 
 
 @sales.get("/app")
+@needs("viewer")
 def page() -> Response:
     response = sales.send_static_file("cart.html")
     response.headers["Content-Security-Policy"] = "default-src 'self'; img-src data:"

@@ -9,7 +9,7 @@ from orchestrator_samples.orders import contracts, outside
 from orchestrator_samples.orders.banners import announce
 from orchestrator_samples.orders.contracts import OrderId, OrderStep, PlaceOrder
 from orchestrator_web.api.operations import ResetPoint, ResetResult, reset_run
-from orchestrator_web.endpoints import Shape, endpoint, engine, reply
+from orchestrator_web.endpoints import Shape, endpoint, engine, needs, reply
 
 TAG = "Orders sample"
 OPERATOR_GLYPHS = {
@@ -51,6 +51,7 @@ class ShippingStatus(Shape):
 
 
 @shop.post("/place-order")
+@needs("client")
 @endpoint(TAG, {202: Accepted}, 409)
 def place_order(json: PlaceOrder) -> Response:
     """Place an order."""
@@ -59,6 +60,7 @@ def place_order(json: PlaceOrder) -> Response:
 
 
 @shop.post("/payment")
+@needs("client")
 @endpoint(TAG, {202: Accepted}, 404)
 def payment(query: OfOrder) -> Response:
     """Report an order's payment."""
@@ -69,6 +71,7 @@ def payment(query: OfOrder) -> Response:
 
 
 @shop.get("/check-payment")
+@needs("viewer")
 @endpoint(TAG, {200: PaymentStatus})
 def check_payment(query: OfOrder) -> PaymentStatus:
     """Ask the gateway. Even ids are paid."""
@@ -77,6 +80,7 @@ def check_payment(query: OfOrder) -> PaymentStatus:
 
 
 @shop.post("/shipment")
+@needs("client")
 @endpoint(TAG, {202: Accepted}, 404)
 def shipment(query: OfOrder) -> Response:
     """Report that the parcel has left."""
@@ -85,6 +89,7 @@ def shipment(query: OfOrder) -> Response:
 
 
 @shop.post("/customer-confirm")
+@needs("client")
 @endpoint(TAG, {202: Accepted}, 404)
 def customer_confirm(query: OfOrder) -> Response:
     """Report that the customer has the parcel."""
@@ -93,6 +98,7 @@ def customer_confirm(query: OfOrder) -> Response:
 
 
 @shop.get("/check-shipping")
+@needs("viewer")
 @endpoint(TAG, {200: ShippingStatus})
 def check_shipping(query: OfOrder) -> ShippingStatus:
     """Ask the carrier. Ids that end in 9 are lost."""
@@ -101,6 +107,7 @@ def check_shipping(query: OfOrder) -> ShippingStatus:
 
 
 @shop.post("/reset-workflow")
+@needs("operator")
 @endpoint(TAG, {200: ResetResult}, 404, 409)
 def reset_workflow(json: ResetOrder) -> ResetResult:
     """Reset an order to an activity's resetEventId."""

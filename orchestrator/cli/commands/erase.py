@@ -1,4 +1,4 @@
-"""`orchestrator erase` and `erasures`."""
+"""`orchestrator erase`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ from orchestrator.cli.engines import pass_engine
 from orchestrator.cli.exits import Exit
 from orchestrator.cli.filters import filter_options, given
 from orchestrator.cli.options import json_option, yes_option
-from orchestrator.cli.output import note, plural, print_json, print_table, say
+from orchestrator.cli.output import note, plural, print_json, say
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
@@ -53,23 +53,3 @@ def erase(engine: "Orchestrator", target: str | None, dry_run: bool, yes: bool, 
         print_failures(report.refused)
     if report.refused:
         click.get_current_context().exit(Exit.FAILED)
-
-
-@click.command()
-@click.argument("workflow_id", required=False)
-@click.option("--limit", type=int, default=100, show_default=True, help="How many to show.")
-@click.option("--cursor", help="Go on from the end of an earlier page.")
-@json_option
-@pass_engine
-def erasures(engine: "Orchestrator", workflow_id: str | None, limit: int, cursor: str | None, as_json: bool) -> None:
-    """List the workflow ids that have been erased, newest first."""
-    page = engine.erasures(workflow_id, limit=limit, cursor=cursor)
-    if as_json:
-        print_json(page)
-    elif not page.items:
-        say("No erasure is on record.")
-    else:
-        rows = [(e.workflow_id, e.workflow_type, str(e.runs), f"{e.time:%Y-%m-%d %H:%M:%S} UTC") for e in page.items]
-        print_table(("Workflow id", "Workflow", "Runs", "Erased"), rows)
-        if page.next_cursor:
-            note(f"For more, add --cursor {page.next_cursor}")

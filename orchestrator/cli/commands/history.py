@@ -43,8 +43,10 @@ def history(
 
 
 def _print_events(events: "list[HistoryEvent]") -> None:
-    rows = [(e.event_id, e.time, state(e.type), e.node or e.signal, e.attempt or None, _detail(e)) for e in events]
-    print_table(("Id", "Time", "Event", "Of", "Attempt", "Detail"), rows)
+    rows = [
+        (e.event_id, e.time, state(e.type), e.node or e.signal, e.attempt or None, e.actor, _detail(e)) for e in events
+    ]
+    print_table(("Id", "Time", "Event", "Of", "Attempt", "By", "Detail"), rows)
 
 
 def _detail(event: "HistoryEvent") -> str:

@@ -10,7 +10,7 @@ from orchestrator.client.aio.handle import AsyncRunHandle, GivesHandles, with_ha
 from orchestrator.client.engine import Orchestrator
 
 if TYPE_CHECKING:
-    from orchestrator.client.aio.parts import AsyncEncryption, AsyncOutbox, AsyncRetention, AsyncSchedules
+    from orchestrator.client.aio.parts import AsyncEncryption, AsyncOutbox, AsyncRetention, AsyncSchedules, AsyncTokens
     from orchestrator.client.views.fleet import Health
 
 
@@ -43,7 +43,7 @@ class AsyncOrchestrator(GivesHandles):
     hooks = on_thread(Orchestrator.hooks)
     delete_hook = on_thread(Orchestrator.delete_hook)
     erase = on_thread(Orchestrator.erase)
-    erasures = on_thread(Orchestrator.erasures)
+    audit = on_thread(Orchestrator.audit)
     fleet = on_thread(Orchestrator.fleet)
 
     def run(self, workflow_id: str, run_id: str | None = None) -> AsyncRunHandle[Any]:
@@ -79,6 +79,12 @@ class AsyncOrchestrator(GivesHandles):
         from orchestrator.client.aio.parts import AsyncOutbox
 
         return AsyncOutbox(self._engine)
+
+    @property
+    def tokens(self) -> "AsyncTokens":
+        from orchestrator.client.aio.parts import AsyncTokens
+
+        return AsyncTokens(self._engine)
 
     def running(
         self,

@@ -1,4 +1,4 @@
-"""`engine.aio.schedules`, `.retention`, `.encryption` and `.outbox`."""
+"""`engine.aio.schedules`, `.retention`, `.encryption`, `.outbox` and `.tokens`."""
 
 from orchestrator.client.aio.forms import on_thread
 from orchestrator.client.aio.handle import GivesHandles, with_handle
@@ -7,6 +7,7 @@ from orchestrator.client.encryption import Encryption
 from orchestrator.client.outbox import Outbox
 from orchestrator.client.retention import Retention
 from orchestrator.client.schedules import Schedules
+from orchestrator.client.tokens import Tokens
 
 
 class _Part(GivesHandles):
@@ -57,3 +58,13 @@ class AsyncOutbox(_Part):
 
     list = on_thread(Outbox.list)
     discard = on_thread(Outbox.discard)
+
+
+class AsyncTokens(_Part):
+    @property
+    def sync(self) -> Tokens:
+        return Tokens(self._engine)
+
+    create = on_thread(Tokens.create)
+    list = on_thread(Tokens.list)
+    revoke = on_thread(Tokens.revoke)

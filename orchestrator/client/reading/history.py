@@ -43,6 +43,7 @@ def view(entry: Entry, workflow_id: str, run_id: str, cursor: str) -> HistoryEve
         attempt=event.attempt,
         detail=event.detail,
         failure=failure_view(event.failure),
+        actor=event.actor,
         data=documents.parse(event.detail) if event.type is EventType.PROGRESS and event.detail else None,
         workflow_id=workflow_id,
         run_id=run_id,

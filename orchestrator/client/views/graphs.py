@@ -94,6 +94,8 @@ class HistoryEvent(View):
     detail: str | None
     """A status, a stage, an operator's verb and reason, or a handler's progress as JSON text."""
     failure: FailureView | None
+    actor: str | None = None
+    """Who made the request that caused it. The engine's own events have none."""
     data: Any = None
     """What a task or a script emitted."""
     workflow_id: str

@@ -62,14 +62,20 @@ class LockedSchedule:
                 self.start(launch)
         schedule.error = None
 
-    def start(self, launch: Launch) -> Started:
+    def start(self, launch: Launch, actor: str | None = None) -> Started:
         schedule = self.schedule
         if envelopes.has_sealed(schedule.spec.call.args) or envelopes.has_sealed(schedule.spec.context or ""):
             raise Sealed
         root = root_spec(self._call, arguments_at(schedule.spec, launch.at))
         tags: dict[str, Tag] = {SCHEDULE_TAG: schedule.name}
         start = StartRun(
-            new_id(), launch.workflow_id, root, if_closed=IfClosed.REJECT, tags=tags, context=schedule.spec.context
+            new_id(),
+            launch.workflow_id,
+            root,
+            if_closed=IfClosed.REJECT,
+            tags=tags,
+            context=schedule.spec.context,
+            actor=actor,
         )
         started = self._apply(start)
         rules.launched(schedule, launch)

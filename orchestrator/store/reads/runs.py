@@ -1,11 +1,12 @@
 """Finds runs by their ids, in the live tables or in the archive."""
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from orchestrator.model.errors import NotFound
-from orchestrator.model.state import Run
+from orchestrator.model.state import Run, Status
 from orchestrator.store import due_work, loading
-from orchestrator.store.reads import erasures
+from orchestrator.store.tables import ARCHIVE, LIVE
+from orchestrator.store.writes import audit
 
 
 def find(connection: Connection, workflow_id: str, run_id: str | None, follow: bool = False) -> Run:
@@ -16,9 +17,19 @@ def find(connection: Connection, workflow_id: str, run_id: str | None, follow: b
         run = loading.find_run(connection, workflow_id, reached)
     if run is None:
         which = f" with the run {run_id!r}" if run_id else ""
-        erased = " It has been erased." if erasures.page(connection, workflow_id, "", 1) else ""
+        erasures = audit.page(connection, {"workflow_id": workflow_id, "action": "erase"}, None, 1)
+        erased = " It has been erased." if erasures else ""
         raise NotFound(f"There is no workflow {workflow_id!r}{which}.{erased}")
     return run
+
+
+def workflows_of(connection: Connection, workflow_id: str) -> set[str]:
+    """Return the workflows whose runs, live or archived, have used the id."""
+    live, archived = (
+        select(c.workflow).where(c.workflow_id == workflow_id, c.status != Status.RESERVED.value)
+        for c in (LIVE.runs.c, ARCHIVE.runs.c)
+    )
+    return set(connection.scalars(live.union(archived)))
 
 
 def children(connection: Connection, run_id: str) -> list[Run]:

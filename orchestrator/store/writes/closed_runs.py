@@ -17,15 +17,16 @@ from sqlalchemy import (
     update,
 )
 
+from orchestrator.model.access import AuditEntry
 from orchestrator.model.bounds import GENERATED_KEY
 from orchestrator.model.documents import dump
-from orchestrator.model.hierarchy import Erasure, Member, Removal
+from orchestrator.model.hierarchy import Member, Removal
 from orchestrator.store.connections.tuning import by_key
 from orchestrator.store.loading import ids
 from orchestrator.store.reads.relatives import IDS, Relatives
 from orchestrator.store.sql import constant, given
-from orchestrator.store.tables import ARCHIVE, LIVE, RunTables, deleted_runs, departed_parents, erasures
-from orchestrator.store.writes import payloads
+from orchestrator.store.tables import ARCHIVE, LIVE, RunTables, deleted_runs, departed_parents
+from orchestrator.store.writes import audit, payloads
 
 TABLES = {Removal.ARCHIVE: (LIVE,), Removal.DELETE: (LIVE, ARCHIVE)}
 """Each removal takes runs out of these tables."""
@@ -105,9 +106,8 @@ class ClosedRuns(Relatives):
         deleted = select(c.id).join(_CHAINS, in_chain).correlate(None)
         self._connection.execute(delete(deleted_runs).where(c.id.in_(deleted)), named)
 
-    def record(self, erased: Collection[Erasure]) -> None:
-        if erased:
-            self._connection.execute(insert(erasures), [one._asdict() for one in erased])
+    def record(self, erased: Collection[AuditEntry]) -> None:
+        audit.add(self._connection, erased)
 
 
 def _parts(

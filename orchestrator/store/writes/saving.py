@@ -40,6 +40,7 @@ from orchestrator.store.connections import errors
 from orchestrator.store.loading import ids
 from orchestrator.store.sql import Prepared, Runner, given
 from orchestrator.store.tables import (
+    audit,
     history,
     key_states,
     nodes,
@@ -127,6 +128,7 @@ _WRITES = {
     "new_key_states": Write(Verb.INSERT, key_states),
     "changed_key_states": Write(Verb.UPDATE, key_states),
     "messages": Write(Verb.UPSERT, outbox),
+    "audit": Write(Verb.INSERT, audit, without=("id",)),
     "payload_owners": Write(Verb.INSERT_IF_NEW, payload_owners),
 }
 _VERSIONED = {"seen_runs": (runs.c.id, runs.c.version), "seen_key_states": (key_states.c.key, key_states.c.version)}
@@ -244,6 +246,8 @@ def _rows(batch: Batch) -> Rows:
         rows["new_key_states"].sort()  # Two batches that first use the same keys must not deadlock.
     for message in batch.messages:
         rows["messages"].append((message.id, batch.now, dump(message), None))
+    if batch.audit:
+        rows["audit"] += map(tuple, batch.audit)
     return rows
 
 

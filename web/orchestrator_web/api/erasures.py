@@ -1,12 +1,12 @@
-"""Erases runs, and lists the erasures."""
+"""Erases runs."""
 
 from contextlib import closing
 
-from flask import Blueprint, Response
+from flask import Blueprint
 
-from orchestrator.client.erasure import ErasureReport, ErasureView
-from orchestrator_web.api.search import Matching, Paged
-from orchestrator_web.endpoints import Shape, endpoint, engine, page
+from orchestrator.client.erasure import ErasureReport
+from orchestrator_web.api.search import Matching
+from orchestrator_web.endpoints import Shape, endpoint, engine, needs
 from orchestrator_web.http.long_requests import Slot
 
 TAG = "Retention"
@@ -25,11 +25,8 @@ class ErasureRequest(Matching):
     """Required, since erasing cannot be undone."""
 
 
-class ErasureListing(Paged):
-    workflow_id: str | None = None
-
-
 @routes.delete("/workflows/<workflow_id>")
+@needs("admin")
 @endpoint(TAG, {200: ErasureReport}, 404, 409)
 def erase_one(workflow_id: str, query: Trial) -> ErasureReport:
     """Erase every run of a workflow id, with its children and payloads."""
@@ -37,16 +34,9 @@ def erase_one(workflow_id: str, query: Trial) -> ErasureReport:
 
 
 @routes.post("/erasures")
+@needs("admin")
 @endpoint(TAG, {200: ErasureReport})
 def erase_matching(json: ErasureRequest) -> ErasureReport:
     """Erase the runs that match, archived ones too."""
     with closing(Slot()):
         return engine().erase(json.query, everything=json.everything, dry_run=json.dry_run, **json.filters())
-
-
-@routes.get("/erasures")
-@endpoint(TAG, {200: list[ErasureView]})
-def list_erasures(query: ErasureListing) -> Response:
-    """List the workflow ids that have been erased, newest first."""
-    found = engine().erasures(query.workflow_id, limit=query.limit, cursor=query.cursor)
-    return page(found.items, found.next_cursor)

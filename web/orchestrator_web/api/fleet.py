@@ -6,7 +6,7 @@ from orchestrator.client.hooks import HookView
 from orchestrator.client.outbox import WaitingMessage
 from orchestrator.client.views.fleet import DefinitionView, Fleet, Health
 from orchestrator_web.api.search import Paged
-from orchestrator_web.endpoints import Shape, endpoint, engine, page, reply
+from orchestrator_web.endpoints import Shape, current_user, endpoint, engine, needs, page, public, reply
 from orchestrator_web.http import guard
 
 TAG = "Fleet"
@@ -29,13 +29,16 @@ class Discarded(Shape):
 
 
 @routes.get("/definitions")
+@needs("viewer", scoped=True, redacted=True)
 @endpoint(TAG, {200: list[DefinitionView]})
 def definitions() -> list[DefinitionView]:
     """The workflows and tasks that workers have recorded."""
-    return [DefinitionView.of(definition) for _, definition in sorted(engine().catalog.definitions().items())]
+    known, user = engine().catalog.definitions(), current_user()
+    return [DefinitionView.of(known[name]) for name in sorted(known) if user.reaches(name)]
 
 
 @routes.get("/fleet")
+@needs("viewer", redacted=True)
 @endpoint(TAG, {200: Fleet})
 def fleet() -> Fleet:
     """Queues, workers, the reaper, blocked runs, limits and the outbox."""
@@ -43,6 +46,7 @@ def fleet() -> Fleet:
 
 
 @routes.get("/hooks")
+@needs("viewer", redacted=True)
 @endpoint(TAG, {200: list[HookView]})
 def list_hooks() -> Response:
     """The @on_run hooks that workers have recorded."""
@@ -50,6 +54,7 @@ def list_hooks() -> Response:
 
 
 @routes.delete("/hooks/<name>")
+@needs("operator", redacted=True)
 @endpoint(TAG, {204: None}, 404, 409)
 def delete_hook(name: str) -> Response:
     """Forget a hook whose module no worker loads any more."""
@@ -58,6 +63,7 @@ def delete_hook(name: str) -> Response:
 
 
 @routes.get("/outbox")
+@needs("viewer", redacted=True)
 @endpoint(TAG, {200: list[WaitingMessage]})
 def list_outbox(query: Paged) -> Response:
     """The published messages that cannot go out, each with the cause."""
@@ -66,6 +72,7 @@ def list_outbox(query: Paged) -> Response:
 
 
 @routes.post("/outbox/discard")
+@needs("operator", redacted=True)
 @endpoint(TAG, {200: Discarded}, 404)
 def discard_from_outbox(json: Discard) -> Discarded:
     """Remove one waiting message for good, or all that wait for an exchange."""
@@ -74,12 +81,15 @@ def discard_from_outbox(json: Discard) -> Discarded:
 
 
 @probe.get("/health")
-@guard.public
+@public
 @endpoint(TAG, {200: Health, 503: Health})
 def health() -> Response:
     """Checks the database, the broker, the queues, the reaper and the outbox.
 
-    503 only without the database. A caller without the token gets only the status.
+    503 only without the database. A stranger gets only the status.
     """
     found = engine().health()
-    return reply(found if guard.is_trusted() else {"status": found.status}, 503 if found.status == "down" else 200)
+    user = guard.current().visitor(has_database=found.status != "down")
+    return reply(
+        found if user and user.workflows is None else {"status": found.status}, 503 if found.status == "down" else 200
+    )

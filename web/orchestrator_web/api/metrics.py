@@ -4,12 +4,13 @@ from flask import Blueprint, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from orchestrator.client.metrics import MetricsCollector
-from orchestrator_web.endpoints import endpoint, engine
+from orchestrator_web.endpoints import endpoint, engine, needs
 
 routes = Blueprint("metrics", __name__)
 
 
 @routes.get("/metrics")
+@needs("viewer", redacted=True)
 @endpoint("Fleet", {200: None})
 def metrics() -> Response:
     """The whole cluster's metrics, in Prometheus's text format."""

@@ -9,7 +9,7 @@ from pydantic import Field
 from orchestrator.client.handle import NO_RESULT, RunHandle
 from orchestrator.model.failure import MAX_TEXT
 from orchestrator.model.state import Tag
-from orchestrator_web.endpoints import Shape, endpoint, engine, reply
+from orchestrator_web.endpoints import Shape, endpoint, needs, reply, run_of
 
 TAG = "Mend"
 
@@ -25,7 +25,7 @@ class Target(Shape):
     reason: Reason = None
 
     def handle(self) -> RunHandle[Any]:
-        return engine().run(self.workflow_id, self.run_id)
+        return run_of(self.workflow_id, self.run_id)
 
 
 class RetryTarget(Target):
@@ -131,6 +131,7 @@ class ResetResult(Shape):
 
 
 @routes.post("/cancel")
+@needs("operator", scoped=True, redacted=True)
 @endpoint(TAG, {202: Changed, 200: Changed}, 404)
 def cancel(query: Target) -> Response:
     """Stop a run, and undo what it did.
@@ -143,6 +144,7 @@ def cancel(query: Target) -> Response:
 
 
 @routes.post("/tag")
+@needs("operator", scoped=True, redacted=True)
 @endpoint(TAG, {200: Tagged}, 404, 409)
 def tag(query: Target, json: TagChanges) -> Tagged:
     """Set tags of an open or closed run. Null removes one."""
@@ -150,6 +152,7 @@ def tag(query: Target, json: TagChanges) -> Tagged:
 
 
 @routes.post("/terminate")
+@needs("operator", scoped=True, redacted=True)
 @endpoint(TAG, {200: Changed}, 404)
 def terminate(query: Target) -> Changed:
     """End a run at once, and undo nothing."""
@@ -158,6 +161,7 @@ def terminate(query: Target) -> Changed:
 
 
 @routes.post("/pause")
+@needs("operator", scoped=True, redacted=True)
 @endpoint(TAG, {200: Changed}, 404, 409)
 def pause(query: Target) -> Changed:
     """Start no more of a run's tasks or children."""
@@ -165,6 +169,7 @@ def pause(query: Target) -> Changed:
 
 
 @routes.post("/resume")
+@needs("operator", scoped=True, redacted=True)
 @endpoint(TAG, {200: Changed}, 404, 409)
 def resume(query: Target) -> Changed:
     """Let a paused run go on."""
@@ -172,6 +177,7 @@ def resume(query: Target) -> Changed:
 
 
 @routes.post("/retry")
+@needs("operator", scoped=True, redacted=True)
 @endpoint(TAG, {200: Mended}, 404, 409)
 def retry(query: RetryTarget) -> Mended:
     """Try a failed or backing-off node now."""
@@ -179,6 +185,7 @@ def retry(query: RetryTarget) -> Mended:
 
 
 @routes.post("/skip")
+@needs("operator", scoped=True, redacted=True)
 @endpoint(TAG, {200: Mended}, 404, 409)
 def skip(query: SkipTarget, json: SkipResult) -> Mended:
     """Skip a node, or give it a result. The body is optional."""
@@ -187,6 +194,7 @@ def skip(query: SkipTarget, json: SkipResult) -> Mended:
 
 
 @routes.post("/undo")
+@needs("operator", scoped=True, redacted=True)
 @endpoint(TAG, {202: Undoing}, 404, 409)
 def undo(query: DoubtTarget, json: FoundResult) -> Response:
     """Run the undos of a closed run's steps in doubt, in a run of their own. The body is optional."""
@@ -196,6 +204,7 @@ def undo(query: DoubtTarget, json: FoundResult) -> Response:
 
 
 @routes.post("/dismiss")
+@needs("operator", scoped=True, redacted=True)
 @endpoint(TAG, {200: Dismissed}, 404, 409)
 def dismiss(query: DoubtTarget) -> Dismissed:
     """Close the doubt over a closed run's steps, and run no undo."""
@@ -203,10 +212,11 @@ def dismiss(query: DoubtTarget) -> Dismissed:
 
 
 @routes.post("/reset")
+@needs("operator", scoped=True, redacted=True)
 @endpoint(TAG, {200: ResetResult}, 404, 409)
 def reset(json: ResetRequest) -> ResetResult:
     """Run a workflow again from one of its nodes, as a new run."""
-    return reset_run(engine().run(json.workflow_id, json.run_id), json)
+    return reset_run(run_of(json.workflow_id, json.run_id), json)
 
 
 def reset_run(run: RunHandle[Any], at: ResetPoint) -> ResetResult:

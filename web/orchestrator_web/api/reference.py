@@ -15,8 +15,8 @@ from flask import (
     send_from_directory,
 )
 
-from orchestrator_web.endpoints import engine
-from orchestrator_web.http import problems
+from orchestrator_web.endpoints import needs
+from orchestrator_web.http import guard, problems
 from orchestrator_web.http.spectree_adapter import specification
 
 POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'"
@@ -25,14 +25,17 @@ routes = Blueprint("reference", __name__, template_folder="templates")
 
 
 @routes.get("/openapi.json")
+@needs("viewer", scoped=True, redacted=True)
 def openapi() -> Response:
     if "orchestrator.openapi" not in current_app.extensions:
         current_app.extensions["orchestrator.openapi"] = _document()
     servers = {"servers": [{"url": quote(request.script_root)}]} if request.script_root else {}
-    return jsonify(current_app.extensions["orchestrator.openapi"] | servers)
+    security: dict[str, Any] = {"security": [{"token": []}]} if guard.current().needs_credentials() else {}
+    return jsonify(current_app.extensions["orchestrator.openapi"] | servers | security)
 
 
 @routes.get("/docs")
+@needs("viewer", scoped=True, redacted=True)
 def docs() -> Response:
     response = make_response(render_template("orchestrator/docs.html"))
     response.headers["Content-Security-Policy"] = POLICY
@@ -40,12 +43,14 @@ def docs() -> Response:
 
 
 @routes.get("/docs/start.js")
+@needs("viewer", scoped=True, redacted=True)
 def start_script() -> Response:
     start = 'SwaggerUIBundle({url: "openapi.json", dom_id: "main", validatorUrl: null, deepLinking: true});\n'
     return Response(start, mimetype="text/javascript")
 
 
 @routes.get("/docs/<any('swagger-ui.css', 'swagger-ui-bundle.js'):name>")
+@needs("viewer", scoped=True, redacted=True)
 def asset(name: str) -> Response:
     return send_from_directory(str(files("flask_swagger_ui") / "dist"), name)
 
@@ -57,7 +62,5 @@ def _document() -> dict[str, Any]:
             for status, response in operation["responses"].items():
                 if int(status) >= 400 and "Problem" in str(response.get("content")):
                     response["content"] = {problems.MEDIA_TYPE: response["content"]["application/json"]}
-    if engine().settings.token:
-        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{"token": []}]
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     return document

@@ -19,8 +19,11 @@ from orchestrator.model import documents
 from orchestrator.model.state import Status
 from orchestrator_web.api.search import Kinds, Paged, Values
 from orchestrator_web.api.signals import OfRun, Wait, answer_within
-from orchestrator_web.endpoints import Shape, endpoint, engine, page, reply
+from orchestrator_web.endpoints import Shape, endpoint, engine, needs, page, reply, run_of
+from orchestrator_web.http import access
 from orchestrator_web.http.long_requests import LOOK_UP_SECONDS, event_stream, long_poll
+from orchestrator_web.http.redaction import redacted
+from orchestrator_web.http.searching import within_reach
 
 TAG = "Look"
 CURSOR = r"^[0-9]{1,10}(-[0-9]{1,20})?$"
@@ -86,20 +89,22 @@ class Resumed(Shape):
 
 
 @routes.get("/workflows/<workflow_id>")
+@needs("viewer", scoped=True, redacted=True)
 @endpoint(TAG, {200: RunDetail}, 404)
 def describe(workflow_id: str, query: OfRun) -> RunDetail:
     """What a run has done, and what it waits for."""
-    return engine().run(workflow_id, query.run_id).describe()
+    return run_of(workflow_id, query.run_id).describe()
 
 
 @routes.get("/workflows/<workflow_id>/query")
+@needs("viewer", scoped=True)
 @endpoint(TAG, {200: Answer, 202: Answer}, 404, 409)
 def ask(workflow_id: str, query: Question) -> Response:
     """A run's stage, or a value that its script published. It needs no worker, and works on closed runs.
 
     With `wait`: 202 if there is still no such value after that long, and 409 if the run closes without it.
     """
-    run, until = engine().run(workflow_id, query.run_id), None if query.until is None else spelt_as(query.until)
+    run, until = run_of(workflow_id, query.run_id), None if query.until is None else spelt_as(query.until)
     if query.wait is None:
         results = [run.query(query.name, until=until)]
     else:
@@ -109,10 +114,11 @@ def ask(workflow_id: str, query: Question) -> Response:
 
 
 @routes.get("/workflows/<workflow_id>/result")
+@needs("viewer", scoped=True, redacted=True)
 @endpoint(TAG, {200: Outcome, 202: Outcome}, 404)
 def result(workflow_id: str, query: ResultOptions) -> Response:
     """How a run ended: 200 once it has closed, and 202 while it is open."""
-    run = engine().run(workflow_id, query.run_id).row(follow=True)
+    run = run_of(workflow_id, query.run_id).row(follow=True)
 
     def closed(seconds: float) -> bool:
         nonlocal run
@@ -134,59 +140,68 @@ def result(workflow_id: str, query: ResultOptions) -> Response:
 
 
 @routes.get("/workflows/<workflow_id>/graph")
+@needs("viewer", scoped=True, redacted=True)
 @endpoint(TAG, {200: GraphPage}, 404)
 def graph(workflow_id: str, query: GraphOptions) -> Response:
     """A run's nodes, with their states and outputs."""
-    found = engine().run(workflow_id, query.run_id).graph(fold=query.fold, limit=query.limit, cursor=query.cursor)
+    found = run_of(workflow_id, query.run_id).graph(fold=query.fold, limit=query.limit, cursor=query.cursor)
     return page(found, found.next_cursor)
 
 
 @routes.get("/workflows/<workflow_id>/nodes/<name>")
+@needs("viewer", scoped=True, redacted=True)
 @endpoint(TAG, {200: NodeDetail}, 404)
 def node(workflow_id: str, name: str, query: OfRun) -> NodeDetail:
     """One node, with its whole input and output and every attempt's error."""
-    return engine().run(workflow_id, query.run_id).node(name)
+    return run_of(workflow_id, query.run_id).node(name)
 
 
 @routes.get("/workflows/<workflow_id>/history")
+@needs("viewer", scoped=True, redacted=True)
 @endpoint(TAG, {200: list[HistoryEvent]}, 404)
 def history(workflow_id: str, query: HistoryOptions) -> Response:
     """A run's events."""
-    run = engine().run(workflow_id, query.run_id)
+    run = run_of(workflow_id, query.run_id)
     found = run.history(limit=query.limit, cursor=query.cursor, newest_first=query.newest_first)
     return page(found.items, found.next_cursor)
 
 
 @routes.get("/workflows/<workflow_id>/children")
+@needs("viewer", scoped=True, redacted=True)
 @endpoint(TAG, {200: list[RunSummary]}, 404)
 def children(workflow_id: str, query: ChildrenOptions) -> Response:
     """The runs that a run started, oldest first."""
-    run = engine().run(workflow_id, query.run_id)
-    found = run.children(status=query.status, workflow_type=query.workflow_type, limit=query.limit, cursor=query.cursor)
+    run = run_of(workflow_id, query.run_id)
+    types = within_reach({"workflow_type": query.workflow_type})["workflow_type"]
+    found = run.children(status=query.status, workflow_type=types, limit=query.limit, cursor=query.cursor)
     return page(found.items, found.next_cursor)
 
 
 @routes.get("/workflows/<workflow_id>/events")
+@needs("viewer", scoped=True, redacted=True)
 @endpoint(TAG, {200: None, 204: None}, 404)
 def events(workflow_id: str, query: EventOptions, headers: Resumed) -> Response:
     """A run's events as they happen, as text/event-stream.
 
     The stream ends when the run closes. 204 if it has closed and you have every event.
     """
-    run = engine().run(workflow_id, query.run_id).row()
+    run = run_of(workflow_id, query.run_id).row()
+    if query.children:
+        access.refuse_if_limited("The events of children are refused")
     after = query.after if headers.last is None else headers.last
     handle, idle = engine().run(workflow_id, run.id), timedelta(seconds=LOOK_UP_SECONDS)
     found = handle.events(after, types=query.types or None, children=query.children, idle=idle)
     if run.status is not Status.RUNNING and int(after.partition("-")[0]) >= run.events:
         return Response(status=204)  # After any other answer, a browser would connect again.
-    return event_stream(_frames(found, handle if query.types else None))
+    return event_stream(_frames(found, handle if query.types else None, access.sees_payloads()))
 
 
 def _frames(
-    found: Generator[HistoryEvent | None, None, None], filtered: RunHandle[Any] | None
+    found: Generator[HistoryEvent | None, None, None], filtered: RunHandle[Any] | None, is_whole: bool
 ) -> Generator[str | None, None, None]:
     with closing(found):
         for event in found:
-            yield f"id: {event.cursor}\ndata: {event.model_dump_json()}\n\n" if event else None
+            shown = event if is_whole else redacted(event)
+            yield f"id: {shown.cursor}\ndata: {shown.model_dump_json()}\n\n" if shown else None
     if filtered:  # The last event may have been left out. A browser needs its id, to be told that there is no more.
         yield f"id: {filtered.row().events}\n\n"

@@ -10,7 +10,7 @@ from orchestrator.client.retention import RetentionReport
 from orchestrator.client.schedules import MOST_LISTED
 from orchestrator.client.views.schedules import ScheduleView
 from orchestrator.model.schedules import Missed, Overlap
-from orchestrator_web.endpoints import Shape, endpoint, engine, page, reply
+from orchestrator_web.endpoints import Shape, endpoint, engine, needs, page, reply
 
 routes = Blueprint("schedules", __name__)
 
@@ -78,6 +78,7 @@ class DeletionRequest(RetentionRequest):
 
 
 @routes.get("/schedules")
+@needs("viewer", redacted=True)
 @endpoint("Schedules", {200: list[ScheduleView]})
 def list_schedules(query: SchedulePaging) -> Response:
     """List schedules by name."""
@@ -87,6 +88,7 @@ def list_schedules(query: SchedulePaging) -> Response:
 
 
 @routes.post("/schedules")
+@needs("operator", redacted=True)
 @endpoint("Schedules", {201: ScheduleView}, 409)
 def create_schedule(json: NewSchedule) -> Response:
     """Make a schedule."""
@@ -95,6 +97,7 @@ def create_schedule(json: NewSchedule) -> Response:
 
 
 @routes.get("/schedules/<name>")
+@needs("viewer", redacted=True)
 @endpoint("Schedules", {200: ScheduleView}, 400, 404)
 def describe_schedule(name: str) -> ScheduleView:
     """Show a schedule and its recent runs."""
@@ -102,6 +105,7 @@ def describe_schedule(name: str) -> ScheduleView:
 
 
 @routes.delete("/schedules/<name>")
+@needs("operator", redacted=True)
 @endpoint("Schedules", {204: None}, 404, 409)
 def delete_schedule(name: str, query: ScheduleForce) -> Response:
     """Delete a schedule.
@@ -113,6 +117,7 @@ def delete_schedule(name: str, query: ScheduleForce) -> Response:
 
 
 @routes.get("/schedules/<name>/next")
+@needs("viewer", redacted=True)
 @endpoint("Schedules", {200: ScheduleTimes}, 404, 409)
 def next_schedule_times(name: str, query: ScheduleCount) -> ScheduleTimes:
     """List a schedule's next times."""
@@ -120,6 +125,7 @@ def next_schedule_times(name: str, query: ScheduleCount) -> ScheduleTimes:
 
 
 @routes.post("/schedules/<name>/pause")
+@needs("operator", redacted=True)
 @endpoint("Schedules", {200: ScheduleView}, 404, 409)
 def pause_schedule(name: str, json: SchedulePause) -> ScheduleView:
     """Pause a schedule."""
@@ -127,6 +133,7 @@ def pause_schedule(name: str, json: SchedulePause) -> ScheduleView:
 
 
 @routes.post("/schedules/<name>/resume")
+@needs("operator", redacted=True)
 @endpoint("Schedules", {200: ScheduleView}, 400, 404, 409)
 def resume_schedule(name: str) -> ScheduleView:
     """Resume a schedule from its next occurrence."""
@@ -134,6 +141,7 @@ def resume_schedule(name: str) -> ScheduleView:
 
 
 @routes.post("/schedules/<name>/run")
+@needs("operator", redacted=True)
 @endpoint("Schedules", {202: ScheduleRunStarted}, 404, 409)
 def run_schedule_now(name: str, query: ScheduleForce) -> Response:
     """Start one extra run now.
@@ -145,6 +153,7 @@ def run_schedule_now(name: str, query: ScheduleForce) -> Response:
 
 
 @routes.post("/schedules/<name>/backfill")
+@needs("operator", redacted=True)
 @endpoint("Schedules", {202: ScheduleTimes}, 404, 409)
 def backfill_schedule(name: str, json: Backfill) -> Response:
     """Run the past occurrences that have had no run."""
@@ -152,6 +161,7 @@ def backfill_schedule(name: str, json: Backfill) -> Response:
 
 
 @routes.post("/retention/archive")
+@needs("admin")
 @endpoint("Retention", {200: RetentionReport})
 def archive_runs(json: RetentionRequest) -> RetentionReport:
     """Archive the hierarchies that closed long enough ago."""
@@ -159,6 +169,7 @@ def archive_runs(json: RetentionRequest) -> RetentionReport:
 
 
 @routes.post("/retention/delete")
+@needs("admin")
 @endpoint("Retention", {200: RetentionReport})
 def delete_runs(json: DeletionRequest) -> RetentionReport:
     """Delete for good the hierarchies that closed long enough ago."""

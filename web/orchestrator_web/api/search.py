@@ -10,8 +10,10 @@ from orchestrator.client.bulk import BulkReport
 from orchestrator.client.filters import Filters, Verb
 from orchestrator.client.views.base import RunSummary
 from orchestrator_web.api.operations import Reason
-from orchestrator_web.endpoints import Shape, endpoint, engine, page
+from orchestrator_web.endpoints import Shape, endpoint, engine, needs, page
+from orchestrator_web.http import access
 from orchestrator_web.http.long_requests import Slot
+from orchestrator_web.http.searching import named_workflows, within_reach
 
 routes = Blueprint("search", __name__)
 
@@ -74,25 +76,31 @@ class BulkResult(BulkReport):
 
 
 @routes.get("/workflows")
+@needs("viewer", scoped=True, redacted=True)
 @endpoint("Look", {200: list[RunSummary]})
 def list_runs(query: Listing) -> Response:
     """List runs. A run must pass every filter."""
-    found = engine().list(query.query, sort=query.sort, limit=query.limit, cursor=query.cursor, **query.filters())
+    filters = within_reach(query.filters(), query.query, query.sort)
+    found = engine().list(query.query, sort=query.sort, limit=query.limit, cursor=query.cursor, **filters)
     return page(found.items, found.next_cursor)
 
 
 @routes.get("/counts")
+@needs("viewer", scoped=True, redacted=True)
 @endpoint("Look", {200: Counts})
 def count_runs(query: Matching) -> Counts:
     """Count runs, by status."""
-    counts = engine().counts_by_status(query.query, **query.filters())
+    counts = engine().counts_by_status(query.query, **within_reach(query.filters(), query.query))
     return Counts(total=sum(counts.values()), by_status={status.value: count for status, count in counts.items()})
 
 
 @routes.post(f"/bulk/<any({', '.join(get_args(Verb))}):verb>")
+@needs("operator", scoped=True, redacted=True)
 @endpoint("Mend", {200: BulkResult}, 404)
 def bulk(verb: Verb, json: BulkRequest) -> BulkResult:
     """Count the runs that match or, with `confirm`, apply a verb to each."""
+    if not named_workflows(json.workflow_type):  # A filter that we added would pass for one that the user gave.
+        access.refuse_if_limited("Give a workflowType")
     with closing(Slot()):
         report = engine().bulk(
             verb,
@@ -102,6 +110,6 @@ def bulk(verb: Verb, json: BulkRequest) -> BulkResult:
             repeat_standing=json.repeat_standing,
             everything=json.everything,
             dry_run=not json.confirm,
-            **json.filters(),
+            **within_reach(json.filters(), json.query),
         )
     return BulkResult(**dict(report), applied=json.confirm)

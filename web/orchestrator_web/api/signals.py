@@ -10,7 +10,7 @@ from pydantic import Field, RootModel
 
 from orchestrator.client.serving import new_id
 from orchestrator.model.errors import StillRunning
-from orchestrator_web.endpoints import Shape, body, endpoint, engine, reply
+from orchestrator_web.endpoints import Shape, body, endpoint, needs, reply, run_of
 from orchestrator_web.http.long_requests import long_poll
 
 TAG = "Signal"
@@ -70,21 +70,23 @@ def answer_within(wait: float, ask: Callable[[timedelta], Any]) -> list[Any]:
 
 
 @routes.post("/workflows/<workflow_id>/signals/<name>")
+@needs("client", scoped=True, redacted=True)
 @endpoint(TAG, {202: Signalled}, 404, reads=Payload)
 def send_signal(workflow_id: str, name: str, query: SignalOptions, headers: Keyed) -> Response:
     """Send a signal. The body is its payload."""
-    engine().run(workflow_id, query.run_id).signal(name, body(), idempotency_key=headers.key, keep=query.keep)
+    run_of(workflow_id, query.run_id).signal(name, body(), idempotency_key=headers.key, keep=query.keep)
     return reply(Signalled(workflow_id=workflow_id, signal=name), 202)
 
 
 @routes.post("/workflows/<workflow_id>/updates/<name>")
+@needs("client", scoped=True, redacted=True)
 @endpoint(TAG, {200: Updated, 202: Updated}, 404, 422, reads=Payload)
 def send_update(workflow_id: str, name: str, query: UpdateOptions, headers: Keyed) -> Response:
     """Send an update to a script, and get its handler's reply.
 
     202 if the update is stored but not answered within `wait`. 422 if the handler refuses it.
     """
-    run, payload = engine().run(workflow_id, query.run_id), body()
+    run, payload = run_of(workflow_id, query.run_id), body()
     key = new_id() if headers.key is None else headers.key
     results = answer_within(query.wait, lambda timeout: run.update(name, payload, timeout, idempotency_key=key))
     answer = Updated(workflow_id=workflow_id, update=name, idempotency_key=key, result=next(iter(results), None))

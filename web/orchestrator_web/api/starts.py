@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from flask import Blueprint, Response, url_for
 from pydantic import ConfigDict, Field, RootModel, WithJsonSchema
+from werkzeug.exceptions import Forbidden
 
 from orchestrator.client.handle import RunHandle
 from orchestrator.client.json_graphs.graph_document import Duration, GraphDocument
@@ -12,7 +13,8 @@ from orchestrator.model.bounds import MAX_PRIORITY
 from orchestrator.model.commands import IfClosed, IfOpen
 from orchestrator.model.errors import Invalid
 from orchestrator_web.api.signals import Keyed, Wait, answer_within
-from orchestrator_web.endpoints import Shape, endpoint, engine, raw_body, reply
+from orchestrator_web.endpoints import Shape, endpoint, engine, needs, raw_body, reply
+from orchestrator_web.http import access
 
 TAG = "Start"
 
@@ -81,6 +83,7 @@ class TriggerAnswer(RootModel[TriggeredWithUpdate | Triggered]):
 
 
 @routes.post("/trigger-workflow")
+@needs("client", scoped=True, redacted=True)
 @endpoint(TAG, {202: TriggerAnswer, 200: TriggerAnswer}, 409, 422)
 def trigger_workflow(json: Trigger, query: TriggerOptions, headers: Keyed) -> Response:
     """Start a workflow, or one task, by name.
@@ -102,7 +105,7 @@ def trigger_workflow(json: Trigger, query: TriggerOptions, headers: Keyed) -> Re
         timeout=json.timeout,
         priority=json.priority,
     )
-    run = engine().start_by_name(json.workflow_type, json.input, **options)
+    run = start_named(json.workflow_type, json.input, options)
     if json.update is None:
         return _started(run, Triggered, workflow_type=json.workflow_type)
     results = answer_within(query.wait, run.reply)
@@ -113,14 +116,25 @@ def trigger_workflow(json: Trigger, query: TriggerOptions, headers: Keyed) -> Re
 
 
 @routes.post("/workflows")
+@needs("client", redacted=True)
 @endpoint(TAG, {202: Started, 200: Started}, 409, reads=GraphDocument)
 def start_graph(query: Policies, headers: Keyed) -> Response:
     """Start a graph given as JSON."""
     return _started(engine().start_graph(raw_body(), **_options(query, headers)), Started)
 
 
+def start_named(workflow: str, input: Any, options: StartOptions) -> RunHandle[Any]:
+    """A start can signal or terminate the run that has its id, so a limited user must reach that run too."""
+    if access.is_limited():
+        access.require_workflows([workflow])
+        access.require_id(engine().command_by_name(workflow, input, options).workflow_id)
+    return engine().start_by_name(workflow, input, **options)
+
+
 def _options(policies: Policies, headers: Keyed) -> StartOptions:
     options = StartOptions(idempotency_key=headers.key)
+    if policies.if_open is IfOpen.TERMINATE and not access.current_user().has_role("operator"):
+        raise Forbidden("ifOpen=terminate ends a run, and so it needs the role operator.")
     if policies.if_open:
         options["if_open"] = policies.if_open
     if policies.if_closed:

@@ -7,7 +7,7 @@ The engine is reached through the client alone.
 
 from flask import Blueprint
 
-from orchestrator_web.console import actions, changes, fleet, login, pages, run, runs, workflows
+from orchestrator_web.console import actions, audit, changes, fleet, login, pages, run, runs, workflows
 
 routes = Blueprint("console", __name__, url_prefix="/ui", static_folder="static")
 routes.after_request(pages.protect)
@@ -25,6 +25,7 @@ routes.add_url_rule("/workflows/<name>", "start", workflows.start, methods=_FORM
 routes.add_url_rule("/fleet", "fleet", fleet.page)
 routes.add_url_rule("/schedules/<name>/<any(pause,resume,run):verb>", "schedule", fleet.schedule, methods=_FORM)
 routes.add_url_rule("/outbox/discard", "discard", fleet.discard, methods=_FORM)
+routes.add_url_rule("/audit", "audit", audit.page)
 routes.add_url_rule("/changes", "changes", changes.stream)
 routes.add_url_rule("/login", "login", login.sign_in, methods=_FORM)
 routes.add_url_rule("/logout", "logout", login.sign_out, methods=["POST"])

@@ -14,7 +14,7 @@ from orchestrator.model.errors import Conflict, Invalid
 from orchestrator.model.state import Status
 from orchestrator_web.console.forms import Form, parse_json
 from orchestrator_web.console.pages import ask
-from orchestrator_web.endpoints import engine
+from orchestrator_web.endpoints import engine, needs, run_of
 
 Handle = RunHandle[Any]
 
@@ -111,6 +111,7 @@ VERBS = {
 }
 
 
+@needs("operator", scoped=True, redacted=True)
 def act(workflow_id: str, verb: str) -> Response:
     handle, chosen = _pinned(workflow_id), VERBS[verb]
 
@@ -121,6 +122,7 @@ def act(workflow_id: str, verb: str) -> Response:
     return _on_run("act", handle, apply, name=verb, verb=chosen)
 
 
+@needs("client", scoped=True, redacted=True)
 def signal(workflow_id: str) -> Response:
     handle = _pinned(workflow_id)
     run = handle.row()
@@ -138,6 +140,7 @@ def signal(workflow_id: str) -> Response:
     return _on_run("signal", handle, send, names=names, name=name, form=form, key=new_id())
 
 
+@needs("operator", scoped=True, redacted=True)
 def reset(workflow_id: str) -> Response:
     handle, node = _pinned(workflow_id), request.args.get("node", "")
     preview = handle.reset(node, dry_run=True)
@@ -160,7 +163,7 @@ def reset(workflow_id: str) -> Response:
 def _pinned(workflow_id: str) -> Handle:
     if not request.args.get("run"):
         raise Invalid("An action needs the id of its run. Open the run, and choose the action there.", "run")
-    return engine().run(workflow_id, request.args["run"])
+    return run_of(workflow_id, request.args["run"])
 
 
 def _still_current(handle: Handle) -> Handle:

@@ -9,8 +9,8 @@ from flask import Response, request
 from orchestrator.client import serving
 from orchestrator.client.engine import Orchestrator
 from orchestrator.client.handle import RunHandle
-from orchestrator_web.endpoints import engine
-from orchestrator_web.http import long_requests
+from orchestrator_web.endpoints import engine, needs, run_of
+from orchestrator_web.http import access, long_requests
 
 CHANGED = "data: changed\n\n"
 ASK_AGAIN = "event: again\ndata:\n\n"
@@ -19,18 +19,21 @@ ONE_RUN_PAUSE = 0.15
 ALL_RUNS_PAUSE = 1.0
 
 
+@needs("viewer", scoped=True, redacted=True)
 def stream() -> Response:
     """Stream the changes of one run since the version `seen`. If no workflow is named, stream those of all runs."""
     if "workflow" not in request.args:
         frames = _of_all(engine())
     else:
-        handle = engine().run(request.args["workflow"], request.args.get("run"))
+        handle = run_of(request.args["workflow"], request.args.get("run"))
         frames = _of_one(engine(), handle, request.args.get("seen", 0, int))
-    return long_requests.event_stream(frames if long_requests.is_on_own_server() else _for_a_while(frames))
+    caller = access.caller()
+    may_stay = long_requests.is_on_own_server() and not (caller and caller.is_vouched_for)
+    return long_requests.event_stream(frames if may_stay else _for_a_while(frames))
 
 
 def _for_a_while(frames: Generator[str | None, None, None]) -> Generator[str | None, None, None]:
-    """Have the page ask again now and then, so that an open console does not keep a host's server from stopping."""
+    """Have the page ask again now and then, so that a host's server can stop, and a host can sign its user out."""
     end = time.monotonic() + GUEST_SECONDS
     with closing(frames):
         for frame in frames:

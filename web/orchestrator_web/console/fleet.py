@@ -6,11 +6,12 @@ from flask import Response, request, url_for
 
 from orchestrator.client.views.base import Page
 from orchestrator_web.console.pages import ask, render
-from orchestrator_web.endpoints import engine
+from orchestrator_web.endpoints import engine, needs
 
 SCHEDULES_ON_A_PAGE = 50
 
 
+@needs("viewer", redacted=True)
 def page() -> Response:
     schedules = engine().schedules.list(SCHEDULES_ON_A_PAGE + 1, request.args.get("cursor", ""))
     shown = schedules[:SCHEDULES_ON_A_PAGE]
@@ -23,6 +24,7 @@ def page() -> Response:
     )
 
 
+@needs("operator", redacted=True)
 def schedule(name: str, verb: str) -> Response:
     schedules = engine().schedules
 
@@ -38,6 +40,7 @@ def schedule(name: str, verb: str) -> Response:
     return ask("schedule", submit, schedule=schedules.describe(name), verb=verb)
 
 
+@needs("operator", redacted=True)
 def discard() -> Response:
     """Discard waiting messages. A missing parameter means an empty name, such as that of the default exchange."""
     exchange, routing_key = request.args.get("exchange", ""), request.args.get("key", "")

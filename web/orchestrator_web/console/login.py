@@ -1,26 +1,31 @@
-"""Signing in with the server's token."""
+"""Signing in with a token."""
 
 from flask import Response, request, url_for
+from werkzeug.exceptions import TooManyRequests
 
 from orchestrator_web.console.pages import go_to, render
-from orchestrator_web.endpoints import engine
+from orchestrator_web.endpoints import needs, public
 from orchestrator_web.http import guard
 
 
-@guard.public
+@public
 def sign_in() -> Response:
     home, wanted = url_for(".runs"), request.args.get("next", "")
     onward = go_to(wanted if wanted.startswith(home) and wanted.isprintable() else home)
-    if guard.is_trusted() or not engine().settings.token:
+    if not guard.current().needs_credentials():
         return onward
     if request.method == "GET":
-        return render("login", refused=False)
-    return (
-        onward if guard.sign_in(engine(), onward, request.form.get("token", "")) else render("login", 403, refused=True)
-    )
+        return onward if guard.current().visitor() else render("login", problem=None)
+    try:
+        if guard.current().sign_in(onward, request.form.get("token", "")):
+            return onward
+    except TooManyRequests as error:
+        return render("login", 429, problem=error.description)
+    return render("login", 403, problem="That is not this server's token, or it has expired or been revoked.")
 
 
+@needs("viewer", scoped=True, redacted=True)
 def sign_out() -> Response:
     response = go_to(url_for(".login"))
-    guard.sign_out(response)
+    guard.current().sign_out(response)
     return response

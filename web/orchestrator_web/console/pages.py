@@ -13,8 +13,9 @@ from orchestrator.client.reading import payloads
 from orchestrator.drawing import captions, svg
 from orchestrator.model.errors import OrchestratorError
 from orchestrator_web.console import display
-from orchestrator_web.endpoints import engine
-from orchestrator_web.http import guard, problems
+from orchestrator_web.endpoints import needs, public
+from orchestrator_web.http import access, problems
+from orchestrator_web.http.redaction import for_user
 
 POLLS = "orchestrator.polls"
 """A host that cannot keep streams open sets this key of the WSGI environment, and pages then ask every few seconds."""
@@ -31,6 +32,13 @@ def here(**changes: object) -> str:
     return url_for(request.endpoint or "", **request.view_args or {}) + (f"?{query}" if query else "")
 
 
+def may(endpoint: str) -> bool:
+    """Whether the user may use a route. A name that starts with a dot is one of the console's."""
+    caller = access.caller()
+    name = f"{request.blueprint}{endpoint}" if endpoint.startswith(".") else endpoint
+    return bool(caller and not access.need_of(name).refusal(caller.user))
+
+
 # The console has its own Jinja environment, so it shares no template or filter with an app that mounts it.
 _templates = Environment(
     loader=PackageLoader(__package__),
@@ -40,7 +48,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(url_for=url_for, here=here, request=request, icons=display.ICONS, now=display.now)
+_templates.globals.update(url_for=url_for, here=here, may=may, request=request, icons=display.ICONS, now=display.now)
 _templates.filters.update(
     number="{:,}".format,
     duration=captions.duration,
@@ -55,9 +63,8 @@ _templates.filters.update(
 
 
 def render(template: str, status: int = 200, /, **values: object) -> Response:
-    signed_in = bool(engine().settings.token) and guard.is_trusted() and guard.LET_IN not in request.environ
     page = _templates.get_template(f"{template}.html").render(
-        signed_in=signed_in, polls=request.environ.get(POLLS), **values
+        visitor=access.caller(), polls=request.environ.get(POLLS), **for_user(values)
     )
     return Response(page.encode(errors="replace"), status, mimetype="text/html")
 
@@ -66,6 +73,7 @@ def go_to(address: str) -> Response:
     return make_response(redirect(address, HTTPStatus.SEE_OTHER))
 
 
+@needs("viewer", scoped=True, redacted=True)
 def to_home() -> Response:
     """Flask's own redirect would name a scheme and a host, which are wrong behind a proxy."""
     query = urlencode([*request.args.items(multi=True)])
@@ -96,11 +104,12 @@ def explain(error: Exception) -> Response:
     return render("error", problem["status"], heading=problem["title"], message=problem["detail"])
 
 
+@needs("viewer", scoped=True, redacted=True)
 def missing(address: str) -> NoReturn:
     raise NotFound(f"The console has no page at {address!r}.")
 
 
-@guard.public
+@public
 def graph_style() -> Response:
     response = Response(svg.stylesheet(), mimetype="text/css", headers={"Cache-Control": "no-cache"})
     response.add_etag()

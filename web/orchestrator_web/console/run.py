@@ -4,24 +4,29 @@ from typing import Any
 
 from flask import Response, request, url_for
 from markupsafe import Markup
+from msgspec.structs import replace
 
 from orchestrator.client.handle import RunHandle
 from orchestrator.drawing import captions, diagram, svg
 from orchestrator.model import documents
 from orchestrator.model.events import EventType
+from orchestrator.model.spec import MarkSpec
 from orchestrator.model.state import Node, Run, State
 from orchestrator_web.console import display, selection
 from orchestrator_web.console.pages import render
 from orchestrator_web.console.timeline import AttemptStarts, Timeline
-from orchestrator_web.endpoints import engine
+from orchestrator_web.endpoints import engine, needs, run_of
+from orchestrator_web.http import access
+from orchestrator_web.http.redaction import HIDDEN, for_user
 
 PAGE_SIZE = 100
 LINEAGE_SIZE = 8
 EVENTS_FOR_ATTEMPTS = 5000
 
 
+@needs("viewer", scoped=True, redacted=True)
 def page(workflow_id: str) -> Response:
-    run = engine().run(workflow_id, request.args.get("run") or None).row()
+    run = run_of(workflow_id, request.args.get("run") or None).row()
     handle = engine().run(workflow_id, run.id)  # Every part of the page must show the same run.
     tab, cursor = request.args.get("tab", "graph"), request.args.get("cursor")
     shown: dict[str, object] = {}
@@ -29,7 +34,9 @@ def page(workflow_id: str) -> Response:
         newest_first = "oldest" not in request.args
         shown["events"] = handle.history(limit=PAGE_SIZE, cursor=cursor, newest_first=newest_first)
     elif tab == "children":
-        shown["children"] = handle.children(limit=PAGE_SIZE, cursor=cursor)
+        shown["children"] = handle.children(
+            workflow_type=access.current_user().workflows, limit=PAGE_SIZE, cursor=cursor
+        )
     elif tab != "signals":
         tab = "timeline" if tab == "timeline" else "graph"
         shown = _steps(handle, run, tab)
@@ -46,6 +53,8 @@ def page(workflow_id: str) -> Response:
 
 def _steps(handle: RunHandle[Any], run: Run, tab: str) -> dict[str, object]:
     nodes = handle.outline()
+    if not access.sees_payloads():
+        nodes = [*map(_without_values, nodes)]
     drawn = diagram.of_run(nodes)
     chosen = selection.selected(drawn, nodes)
     shown: dict[str, object] = {"chosen": chosen, "diagram": drawn, "captions": captions}
@@ -55,13 +64,20 @@ def _steps(handle: RunHandle[Any], run: Run, tab: str) -> dict[str, object]:
         current = (chosen.box, chosen.undo) if chosen and chosen.box else None
         shown["picture"] = Markup(svg.inline(drawn, selection.address, current))  # ElementTree has escaped its texts.
     if chosen is None:
-        shown["input"] = handle.node("start", large=False).input
-        shown["result"] = documents.parse(run.result or "null")
+        shown["input"] = for_user(handle.node("start", large=False)).input
+        shown["result"] = documents.parse(run.result or "null") if access.sees_payloads() else None
         shown["same_id"] = same_id = f"WorkflowId = {display.literal(run.workflow_id)}"
         shown["lineage"] = engine().list(same_id, limit=LINEAGE_SIZE)
     elif chosen.node:
         shown["node"] = handle.node(chosen.node.spec.name, large=False)
     return shown
+
+
+def _without_values(node: Node) -> Node:
+    """A graph may have made its edges' conditions and its log lines from its input."""
+    edges = tuple(replace(edge, when=edge.when and f'"{HIDDEN}"') for edge in node.spec.edges)
+    spec = replace(node.spec, edges=edges)
+    return replace(node, spec=replace(spec, log=HIDDEN) if isinstance(spec, MarkSpec) and spec.log else spec)
 
 
 def _attempts(handle: RunHandle[Any], nodes: list[Node]) -> AttemptStarts:

@@ -6,13 +6,15 @@ from orchestrator.client.filters import Filters
 from orchestrator.model.errors import Invalid
 from orchestrator_web.console.pages import render
 from orchestrator_web.console.workflows import workflows
-from orchestrator_web.endpoints import engine
+from orchestrator_web.endpoints import engine, needs
 from orchestrator_web.http import problems
+from orchestrator_web.http.searching import within_reach
 
 PAGE_SIZE = 50
 NEWEST_FIRST = "StartTime DESC"
 
 
+@needs("viewer", scoped=True, redacted=True)
 def page() -> Response:
     given = {name: value.strip() for name, value in request.args.items() if value.strip()}
     query, status, sort = given.get("query"), given.get("status"), given.get("sort", NEWEST_FIRST)
@@ -22,6 +24,7 @@ def page() -> Response:
         blocked="blocked" in given,
         in_doubt="doubt" in given,
     )
+    filters = within_reach(filters, query, sort)
     shown = {"given": given, "sort": sort, "types": list(workflows())}
     try:
         counts = engine().counts_by_status(query, **filters)

@@ -1,38 +1,174 @@
-"""Who may use the server.
+"""Finds out who makes a request, and refuses it unless they have what its route needs.
 
-Without a token, only programs on this machine and the server's own pages may. With a token, whoever has it may.
+While there is no token, only programs on this machine and the server's own pages are served.
 """
 
-import hmac
 import ipaddress
+import time
 from collections.abc import Callable
-from datetime import timedelta
-from typing import Any, TypeVar
+from contextlib import ExitStack, suppress
+from typing import cast
 from urllib.parse import urlsplit
 
-from flask import Response, current_app, g, request
-from itsdangerous import TimestampSigner
+from flask import Blueprint, Flask, Request, Response, g, request
 from werkzeug.datastructures import WWWAuthenticate
-from werkzeug.exceptions import Forbidden, Unauthorized
+from werkzeug.exceptions import Forbidden, HTTPException, Unauthorized
 
+from orchestrator.client.actors import acting_as
+from orchestrator.client.credentials import SESSION, Credentials, is_same
 from orchestrator.client.engine import Orchestrator
+from orchestrator.client.tokens import LOCAL, SHARED
+from orchestrator.model.access import RoleName, User
+from orchestrator.model.errors import Invalid, Unavailable
+from orchestrator.settings import UNGUESSABLE_LENGTH
+from orchestrator_web.http import access
+from orchestrator_web.http.access import Caller
+from orchestrator_web.http.throttle import Throttle
 
 COOKIE = "orchestrator_session"
-SESSION = timedelta(hours=12)
-LET_IN = "orchestrator.let_in"
-"""A host that has authenticated the request itself sets this key of the WSGI environment, which no header can."""
+VOUCHED_SECONDS = 60
+"""A stream or a long poll lasts this long for a user whom a host or a proxy has named. The next one asks them again."""
 
-View = TypeVar("View", bound=Callable[..., Any])
-
-
-def public(view: View) -> View:
-    """Serve a view without the token. It must ask `is_trusted` before it shows anything of the engine's."""
-    view.needs_no_token = True  # type: ignore[attr-defined]
-    return view
+Authenticate = Callable[[Request], User | None]
 
 
-def is_trusted() -> bool:
-    return not g.get("orchestrator_stranger", False)
+class Guard:
+    def __init__(self, engine: Orchestrator, authenticate: Authenticate | None = None, is_on: bool = True) -> None:
+        """If it is not on, the host has let the request in, and its user is an admin unless the host names one."""
+        self._engine, self._authenticate, self._is_on = engine, authenticate, is_on
+        self._credentials, self._throttle = Credentials(engine), Throttle()
+        self._has_seen_tokens = False
+
+    def protect(self, scope: Flask | Blueprint) -> None:
+        scope.before_request(self._check)
+        scope.teardown_request(_stop_acting)
+        if self._is_on:
+            scope.after_request(_seal)
+
+    def _check(self) -> None:
+        g.orchestrator, g.orchestrator_guard, g.orchestrator_caller = self._engine, self, None
+        if self._is_on:
+            _refuse_other_sites()
+        need = access.need_of(request.endpoint) if request.endpoint else access.Need("viewer", True, True)
+        if need.role is None:
+            return
+        found = g.orchestrator_caller = self._identify()
+        if refusal := need.refusal(found.user):
+            raise Forbidden(refusal)
+        g.orchestrator_acting = ExitStack()
+        g.orchestrator_acting.enter_context(acting_as(found.user.name))
+
+    def visitor(self, has_database: bool = True) -> User | None:
+        """The user of a public view, or None for a stranger. Without the database, only ORCHESTRATOR_TOKEN is known."""
+        with suppress(HTTPException, Unavailable):
+            g.orchestrator_caller = self._identify(has_database)
+            return access.current_user()
+        return None
+
+    def _identify(self, has_database: bool = True) -> Caller:
+        if user := self._named_by_host() or self._named_by_proxy():
+            end = time.monotonic() + VOUCHED_SECONDS
+            return Caller(user, lambda: time.monotonic() < end, is_vouched_for=True)
+        if not self._is_on:
+            return Caller(User(request.remote_user or "host", "admin"))
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        token, credentials = _text(given) if scheme.lower() == "bearer" else "", self._credentials
+        if token and (user := self._user_of_token(token, has_database)):
+            return Caller(user) if user is SHARED else Caller(user, lambda: bool(credentials.user_of_token(token)))
+        cookie = "" if token or not has_database else self._cookie()
+        if cookie and (user := credentials.user_of_session(cookie)):
+            return Caller(user, lambda: bool(credentials.user_of_session(cookie)), has_session=True)
+        if self.needs_credentials(has_database):
+            if token:
+                self._fail()
+            problem = "The token is wrong, has expired or has been revoked. Send another" if token else "Send a token"
+            raise Unauthorized(
+                f"{problem} as 'Authorization: Bearer TOKEN', or sign in at {request.script_root}/ui.",
+                www_authenticate=WWWAuthenticate("Bearer", {"realm": "orchestrator"}),
+            )
+        if not _is_local():
+            raise Forbidden(
+                "With no token, this server answers only direct requests from its own machine, addressed to localhost. "
+                "To serve any other address, run `orchestrator token create`, or set ORCHESTRATOR_TOKEN."
+            )
+        return Caller(LOCAL, lambda: not self.needs_credentials())
+
+    def needs_credentials(self, has_database: bool = True) -> bool:
+        settings = self._engine.settings
+        if self._authenticate or settings.token or settings.proxy_secret:
+            return True
+        if has_database:
+            self._has_seen_tokens = self._credentials.are_required()
+        return self._has_seen_tokens
+
+    def _named_by_host(self) -> User | None:
+        user = self._authenticate(request) if self._authenticate else None
+        if not isinstance(user, User | None):
+            raise TypeError(f"authenticate must return an orchestrator_web.User or None, not {type(user).__name__}.")
+        return user
+
+    def _named_by_proxy(self) -> User | None:
+        secret = self._engine.settings.proxy_secret
+        if not secret:
+            return None
+        sent, name, role = (
+            _text(request.headers.get(f"X-Orchestrator-{one}", "")) for one in ("Secret", "User", "Role")
+        )
+        if not (name and is_same(sent, secret)):
+            return None
+        try:
+            return User(name, cast(RoleName, role.lower()))
+        except Invalid as error:
+            raise Forbidden(f"The proxy's X-Orchestrator-User or X-Orchestrator-Role is wrong. {error}") from None
+
+    def _user_of_token(self, token: str, has_database: bool = True) -> User | None:
+        """A long token cannot be guessed, so it is let in even while others from its address are kept waiting."""
+        if len(token) < UNGUESSABLE_LENGTH:
+            self._throttle.check(request.remote_addr or "")
+        if not has_database:
+            return SHARED if is_same(token, self._engine.settings.token) else None
+        user = self._credentials.user_of_token(token)
+        self._has_seen_tokens |= user not in (None, SHARED)
+        return user
+
+    def _fail(self) -> None:
+        self._throttle.check(request.remote_addr or "")
+        self._throttle.note_failure(request.remote_addr or "")
+
+    def sign_in(self, response: Response, token: str) -> bool:
+        """If the token is good, open a session, and set a cookie that names it."""
+        if not self._user_of_token(token := token.strip()):
+            self._fail()
+            return False
+        is_secure = request.is_secure or request.headers.get("Origin", "").startswith("https://")
+        response.set_cookie(
+            self._cookie_name(),
+            self._credentials.open_session(token),
+            max_age=SESSION,
+            path=_cookie_path(),
+            httponly=True,
+            samesite="Lax",
+            secure=is_secure,
+        )
+        return True
+
+    def sign_out(self, response: Response) -> None:
+        if cookie := self._cookie():
+            self._credentials.close_session(cookie)
+            response.delete_cookie(self._cookie_name(), path=_cookie_path())
+
+    def _cookie(self) -> str:
+        has_one = any(name.startswith(COOKIE) for name in request.cookies)
+        return request.cookies.get(self._cookie_name(), "") if has_one else ""
+
+    def _cookie_name(self) -> str:
+        """A browser shares cookies between a host's ports, so each cluster's has a name of its own."""
+        return f"{COOKIE}_{self._credentials.cluster_id()}"
+
+
+def current() -> Guard:
+    found: Guard = g.orchestrator_guard
+    return found
 
 
 def is_loopback(host: str) -> bool:
@@ -43,29 +179,16 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def check(engine: Orchestrator) -> None:
-    """Runs before each request."""
-    _refuse_other_sites()
-    token = engine.settings.token
-    if LET_IN in request.environ or (_has_token(token) if token else _is_local()):
-        return
-    g.orchestrator_stranger = True
-    endpoint = request.endpoint or ""
-    if endpoint.endswith("console.static") or hasattr(current_app.view_functions.get(endpoint), "needs_no_token"):
-        return
-    if token:
-        raise Unauthorized(
-            "Send the server's ORCHESTRATOR_TOKEN as 'Authorization: Bearer TOKEN', "
-            f"or sign in at {request.script_root}/ui.",
-            www_authenticate=WWWAuthenticate("Bearer", {"realm": "orchestrator"}),
-        )
-    raise Forbidden(
-        "With no token, this server answers only direct requests from its own machine, addressed to localhost. "
-        "To serve any other address, set ORCHESTRATOR_TOKEN."
-    )
+def _stop_acting(_: BaseException | None) -> None:
+    if acting := g.pop("orchestrator_acting", None):
+        acting.close()
 
 
-def seal(response: Response) -> Response:
+def _text(header: str) -> str:
+    return header.strip().encode("latin-1", "replace").decode(errors="replace")
+
+
+def _seal(response: Response) -> Response:
     """Runs after each request. Keeps other sites from framing or embedding the reply."""
     response.headers.setdefault("X-Content-Type-Options", "nosniff")
     response.headers.setdefault("X-Frame-Options", "DENY")
@@ -73,25 +196,8 @@ def seal(response: Response) -> Response:
     return response
 
 
-def sign_in(engine: Orchestrator, response: Response, given: str) -> bool:
-    """If `given` is the token, set a cookie that stands for it and does not reveal it."""
-    token = engine.settings.token
-    if not token or not _same(given.strip(), token):
-        return False
-    session = _signer(token).sign("operator").decode()
-    secure = request.is_secure or request.headers.get("Origin", "").startswith("https://")
-    response.set_cookie(
-        COOKIE, session, max_age=SESSION, path=_cookie_path(), httponly=True, samesite="Lax", secure=secure
-    )
-    return True
-
-
-def sign_out(response: Response) -> None:
-    response.delete_cookie(COOKIE, path=_cookie_path())
-
-
 def _cookie_path() -> str:
-    """The host's other apps, and other clusters' consoles, do not get the cookie."""
+    """The host's other apps do not get the cookie."""
     return request.root_path + request.path.rpartition("/ui/")[0] + "/"
 
 
@@ -116,18 +222,3 @@ def _is_local() -> bool:
     except ValueError:
         return False
     return is_loopback(name or "") and is_loopback(request.remote_addr or "")
-
-
-def _has_token(token: str) -> bool:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        return _same(given.strip().encode("latin-1").decode(errors="replace"), token)
-    return _signer(token).validate(request.cookies.get(COOKIE, ""), max_age=int(SESSION.total_seconds()))
-
-
-def _same(given: str, token: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), token.encode(errors="replace"))
-
-
-def _signer(token: str) -> TimestampSigner:
-    return TimestampSigner(token, salt=COOKIE, key_derivation="hmac", digest_method="sha256")

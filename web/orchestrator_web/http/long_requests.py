@@ -9,10 +9,12 @@ from flask import Response, current_app, request
 from werkzeug.exceptions import ServiceUnavailable
 
 from orchestrator.model.errors import OrchestratorError
+from orchestrator_web.http import access
 
 MAX_WAITS = 500
 LOOK_UP_SECONDS = 1.0
 """How long a wait may go without asking whether anyone still wants its answer."""
+RECHECK_SECONDS = 0.9
 KEEP_ALIVE_SECONDS = 10.0
 ENVIRON_KEY = "orchestrator.long_requests"
 HUNG_UP_KEY = "waitress.client_disconnected"
@@ -55,11 +57,19 @@ class Slot:
             ENVIRON_KEY, Limiter()
         )
         self._hung_up: Callable[[], bool] = request.environ.get(HUNG_UP_KEY, bool)
+        self._caller, self._checked_at = access.caller(), time.monotonic()
         self._limiter.enter()
 
     @property
     def wanted(self) -> bool:
-        return not (self._limiter.closed or self._hung_up())
+        return not (self._limiter.closed or self._hung_up()) and self._is_allowed()
+
+    def _is_allowed(self) -> bool:
+        """A sign-out, a revocation or an expiry ends the requests that are open."""
+        if self._caller is None or time.monotonic() - self._checked_at < RECHECK_SECONDS:
+            return True
+        self._checked_at = time.monotonic()
+        return self._caller.is_valid()
 
     def close(self) -> None:
         self._limiter.leave()

@@ -10,6 +10,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, RequestEntityTo
 
 from orchestrator.model import errors
 from orchestrator.settings import redact
+from orchestrator_web.http import access
 
 MEDIA_TYPE = "application/problem+json"
 MAX_REQUEST_BYTES = 257 * 1024 * 1024  # The largest payload fits, with some room for the rest of the request.
@@ -89,6 +90,8 @@ def _on_the_wire(field: str) -> str:
 def detail_of(error: Exception) -> str:
     if status_of(error) == 500:
         return "The server failed. Its log has the cause."
+    if isinstance(error, errors.Refused) and not access.sees_payloads():
+        return "It was refused. The reason may quote a payload, so it is hidden."
     if isinstance(error, RequestEntityTooLarge):
         return REQUEST_TOO_LARGE
     if isinstance(error, MethodNotAllowed):

@@ -5,9 +5,11 @@ from urllib.parse import quote, urlencode
 from flask import Response, request
 from pydantic_core import to_json
 
+from orchestrator_web.http.redaction import for_user
+
 
 def reply(value: object, status: int = 200) -> Response:
-    return Response(to_json(value, by_alias=True) + b"\n", status, mimetype="application/json")
+    return Response(to_json(for_user(value), by_alias=True) + b"\n", status, mimetype="application/json")
 
 
 def page(items: object, cursor: object | None) -> Response:

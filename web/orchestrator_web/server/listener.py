@@ -8,11 +8,12 @@ from orchestrator.model.errors import SettingsError
 from orchestrator_web.http import guard
 
 
-def listen(host: str, port: int, token: str | None) -> socket.socket:
-    if not token and not guard.is_loopback(host):
+def listen(host: str, port: int, needs_credentials: bool | None) -> socket.socket:
+    if not needs_credentials and not guard.is_loopback(host):
         raise SettingsError(
             f"Serving on {host or 'every address'} lets other machines in, so it needs a token. "
-            "Set ORCHESTRATOR_TOKEN to a long random text, such as the output of `openssl rand -hex 32`.",
+            "Make one with `orchestrator token create NAME --role admin`, or set ORCHESTRATOR_TOKEN to a long "
+            "random text, such as the output of `openssl rand -hex 32`.",
             "token",
         )
     try:

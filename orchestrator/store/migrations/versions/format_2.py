@@ -30,6 +30,8 @@ def upgrade() -> None:
     _add_outbox_errors()
     _add_dropped_signals()
     _add_removals()
+    _add_access()
+    _add_audit()
     payloads.add_tables()
     _escape_lookalikes()
     _convert_runs()
@@ -130,16 +132,42 @@ def _add_removals() -> None:
         sa.Column("removal", NAME, primary_key=True),
         sa.Column("age", sa.BigInteger(), nullable=False),
     )
-    op.create_table(
-        "orchestrator_erasures",
-        sa.Column("id", NAME, primary_key=True),
-        sa.Column("workflow_id", NAME, nullable=False),
-        sa.Column("workflow", NAME, nullable=False),
-        sa.Column("at", sa.BigInteger(), nullable=False),
-        sa.Column("runs", sa.Integer(), nullable=False),
-    )
-    op.create_index("orchestrator_erasures_workflow_id", "orchestrator_erasures", ["workflow_id"])
     op.create_index("orchestrator_archived_runs_workflow", "orchestrator_archived_runs", ["workflow", "started_at"])
+
+
+def _add_access() -> None:
+    op.create_table(
+        "orchestrator_tokens",
+        sa.Column("name", NAME, primary_key=True),
+        sa.Column("digest", NAME, nullable=False),
+        sa.Column("role", NAME, nullable=False),
+        sa.Column("workflows", sa.Text()),
+        sa.Column("payloads", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger()),
+        sa.Column("revoked_at", sa.BigInteger()),
+    )
+    op.create_index("orchestrator_tokens_digest", "orchestrator_tokens", ["digest"], unique=True)
+    op.create_table(
+        "orchestrator_sessions",
+        sa.Column("id", NAME, primary_key=True),
+        sa.Column("token_digest", NAME),
+        sa.Column("expires_at", sa.BigInteger(), nullable=False),
+    )
+
+
+def _add_audit() -> None:
+    op.create_table(
+        "orchestrator_audit",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), sa.Identity(), primary_key=True),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("actor", NAME, nullable=False),
+        sa.Column("action", NAME, nullable=False),
+        *(sa.Column(name, NAME) for name in ("workflow_id", "run_id", "workflow", "subject")),
+        sa.Column("count", sa.Integer()),
+    )
+    for column in ("workflow_id", "actor", "action"):
+        op.create_index(f"orchestrator_audit_{column}", "orchestrator_audit", [column, "id"])
 
 
 def _escape_lookalikes() -> None:
