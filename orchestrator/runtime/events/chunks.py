@@ -20,10 +20,11 @@ from orchestrator.model.bounds import MAX_CHUNK_CHARACTERS
 from orchestrator.runtime.events.bus import Bus, Channel
 from orchestrator.runtime.loops import Trouble, log
 from orchestrator.runtime.threads import Threads
-from orchestrator.store.sealing.vault import Vault
 
 if TYPE_CHECKING:
     from redis import Redis
+
+    from orchestrator.store.sealing.vault import Vault
 
 KEPT_SECONDS = 60  # A run's buffer is dropped this long after its last chunk.
 MOST_KEPT = 10_000
@@ -113,7 +114,7 @@ class RedisChunks:
 
     reach_others = True
 
-    def __init__(self, threads: Threads, bus: Bus, vault: Vault) -> None:
+    def __init__(self, threads: Threads, bus: Bus, vault: "Vault") -> None:
         self._bus, self._vault = bus, vault
         self._unsent: deque[tuple[str, Chunk]] = deque(maxlen=MOST_UNSENT)
         self._sending, self._connecting = threading.Lock(), threading.Lock()
