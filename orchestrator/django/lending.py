@@ -12,7 +12,7 @@ from orchestrator.django.connections import renewed
 from orchestrator.runtime.worker import sync_to_async
 from orchestrator.store.store import Store
 
-log = logging.getLogger("orchestrator.worker")
+log = logging.getLogger("orchestrator.errors")
 
 
 class AtomicLender:
@@ -37,7 +37,8 @@ class AtomicLender:
                     if outage := self._store.lending.explain(_original(error), connection.Database.Error):
                         raise outage from None
                     raise
-                log.error("An on_commit callback of a transactional task raised, after the commit.", exc_info=True)
+                message = "An on_commit callback of a transactional task raised %s, after the commit."
+                log.error(message, type(error).__name__, exc_info=not self._store.vault.keyring)
             finally:
                 self._outcomes.pop(connection, None)
 

@@ -24,6 +24,8 @@ def test_with_a_real_worker(processes, project_env):
     assert done.returncode == 0
 
 
+# The shop's tests do the same on SQLite.
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
 def test_under_pytest_django_nothing_reaches_the_real_database(processes, project_env, database_url):
     # pytest-django only warns if a connection is left open, which keeps it from dropping the test database.
     strictly = ("-W", "error::pytest.PytestWarning", "-o", "django_find_project=false")
