@@ -15,7 +15,6 @@ routes.register_error_handler(Exception, pages.explain)
 
 _FORM = ["GET", "POST"]
 routes.add_url_rule("/", "runs", runs.page, strict_slashes=False)
-routes.add_url_rule("", "home", pages.to_home)
 routes.add_url_rule("/runs/<workflow_id>", "run", run.page)
 routes.add_url_rule("/runs/<workflow_id>/signal", "signal", actions.signal, methods=_FORM)
 routes.add_url_rule("/runs/<workflow_id>/reset", "reset", actions.reset, methods=_FORM)

@@ -74,12 +74,6 @@ def go_to(address: str) -> Response:
 
 
 @needs("viewer", scoped=True, redacted=True)
-def to_home() -> Response:
-    """Flask's own redirect would name a scheme and a host, which are wrong behind a proxy."""
-    query = urlencode([*request.args.items(multi=True)])
-    return make_response(redirect(url_for(".runs") + (f"?{query}" if query else ""), HTTPStatus.PERMANENT_REDIRECT))
-
-
 def ask(template: str, submit: Callable[[], str], **values: object) -> Response:
     """Show a form. When it is sent, go to the address that `submit` returns, or show it again with the refusal."""
     if request.method != "POST":
