@@ -37,7 +37,8 @@ def _reply(reader: RunReader, name: str, key: str, timeout: float | None) -> str
             if reply := next(filter(None, replies), None):
                 return reply
             if run.status is not Status.RUNNING:
-                raise Refused(f"Workflow {workflow_id!r} ended {run.status} without answering {name!r}.")
+                later = "" if run.status is Status.COMPLETED else " A retry or a reset of the run would deliver it."
+                raise Refused(f"Workflow {workflow_id!r} ended {run.status} without answering {name!r}.{later}")
             left = runtime.watcher.recheck if timeout is None else timeout - (time.monotonic() - began)
             if runtime.mode.patience(left) <= 0:
                 raise StillRunning(

@@ -108,7 +108,10 @@ def was_refused(batch: Batch, signal: StoredSignal) -> bool:
     """Return whether a step was told that this update had no effect. A reset must then not deliver it again."""
     if not (signal.reply and signal.key and signal.key.startswith(STEP_KEY_PREFIX)):
         return False
-    return batch.payloads.reply(signal.reply)[1] is not None
+    try:
+        return batch.payloads.reply(signal.reply)[1] is not None
+    except Opaque:  # The receiver's worker can read the reply, and leaves a refused update out.
+        return False
 
 
 def after_close(batch: Batch, receiver: Run) -> None:

@@ -4,6 +4,7 @@ from orchestrator import (
     Conflict,
     Fail,
     Orchestrator,
+    Refused,
     RunFailed,
     Signal,
     Status,
@@ -171,6 +172,36 @@ def test_an_update_that_a_step_was_refused_is_not_delivered_again_by_a_reset(eng
     assert [engine.result(spend(50)), engine.result(spend(10))] == ["Refused in withdraw: Only 40 is left.", 30]
     assert engine.run("account-ada").reset("start").signals == ["withdraw"] * 2
     assert balance(engine) == 30
+
+
+def test_an_update_that_a_client_was_refused_stays_refused_through_resets(stored):
+    @script
+    def door():
+        me, let_in = current_script(), []
+        is_open = yield lambda: bool(opened)
+
+        def enter(n):
+            if not is_open:
+                raise Refused("It is shut.")
+            let_in.append(n)
+            me.publish("let_in", let_in)
+            return len(let_in)
+
+        me.on(count, enter)
+        me.on(note, enter)
+        yield from until(lambda: False)
+
+    opened = []
+    stored.start(door(), id="door").signal(note, "a signal, whose sender was told nothing")
+    with pytest.raises(Refused):
+        stored.run("door").update(count, 1, idempotency_key="first")
+    opened.append(True)
+    for _ in range(2):
+        stored.run("door").reset("start")
+        with pytest.raises(Refused, match="It is shut"):
+            stored.run("door").update(count, 1, idempotency_key="first")
+        assert stored.run("door").query("let_in") == ["a signal, whose sender was told nothing"]
+    assert stored.run("door").update(count, 2) == 2
 
 
 def test_an_update_is_undone_by_another(stored):

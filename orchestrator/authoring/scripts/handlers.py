@@ -136,6 +136,14 @@ def is_refused(stored: StoredSignal) -> bool:
     return "refusal" in documents.members(stored.reply or "{}")
 
 
+def standing_refusal(context: ScriptContext, stored: StoredSignal) -> str | None:
+    """Return the reply to an update that was refused before a reset. Its sender relies on its having no effect."""
+    if not (isinstance(context.handlers[stored.name][0], Update) and is_refused(stored)):
+        return None
+    reason = documents.members(stored.reply or "{}")["refusal"]
+    return documents.record([("refusal", reason.decode()), ("void", "true")])
+
+
 def is_void(stored: StoredSignal) -> bool:
     """Return whether the message was refused with no effect on the script, so that replay leaves it out."""
     return "void" in documents.members(stored.reply or "{}")

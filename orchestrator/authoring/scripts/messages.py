@@ -32,6 +32,9 @@ class Messages:
         """Call the handler of a new message. If it has steps to run, `go_on` takes it as far as the first."""
         context, number = self._context, self._context.yield_number
         self._note(stored)
+        if stored.reply and (refusal := handlers.standing_refusal(context, stored)):
+            decision.handled.append(Handled(stored.name, number, refusal))
+            return
         with handlers.guarded(context, stored.name):
             reply = handlers.handle(context, stored.name, partial(self._payload, stored, fixes), self._check)
             if not isinstance(reply, str):

@@ -280,6 +280,7 @@ def _take_signals(batch: Batch, run: Run, stored: list[StoredSignal], reset_plan
     run.info.inbox = {}
     for signal in ordered:
         copy = signals.store(batch, run, signal.name, signal.payload, signal.key, signal.at)
+        copy.reply = signal.reply  # By this the script knows an update that it has refused, and leaves it out.
         if signal.consumer is not None and _stays_consumed(signal, reset_plan):
-            copy.yield_number, copy.reply = signal.yield_number, signal.reply
+            copy.yield_number = signal.yield_number
             signals.consume(batch, run, copy, signal.consumer)
