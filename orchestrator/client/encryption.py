@@ -1,6 +1,8 @@
 """`engine.encryption`: see which keys are in use, and seal what is stored with the first."""
 
+import secrets
 import time
+from base64 import urlsafe_b64encode
 from collections.abc import Callable, Iterator
 
 from orchestrator.client import actors
@@ -47,6 +49,14 @@ class ReencryptionReport(View):
     @property
     def is_complete(self) -> bool:
         return not (self.remaining or self.unreadable or self.clear_keys)
+
+
+def new_key() -> tuple[str, str]:
+    """Return a random key as the setting takes it, and its id."""
+    from orchestrator.store.sealing.keyring import key_id
+
+    key = secrets.token_bytes(32)
+    return urlsafe_b64encode(key).decode(), key_id(key)
 
 
 class Encryption:
