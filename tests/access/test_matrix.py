@@ -25,7 +25,7 @@ public   WP GET /health, GET /ui/login, POST /ui/login, GET /ui/static/*, GET /u
 viewer   WP GET /workflows, GET /counts, GET /definitions, GET /workflows/*, GET /workflows/*/result
 viewer   WP GET /workflows/*/graph, GET /workflows/*/nodes/*, GET /workflows/*/history, GET /workflows/*/children
 viewer   WP GET /workflows/*/events, GET /docs, GET /docs/start.js, GET /docs/*, GET /openapi.json
-viewer   WP GET /ui, GET /ui/, GET /ui/*, GET /ui/runs/*, GET /ui/workflows, GET /ui/changes, POST /ui/logout
+viewer   WP GET /ui/, GET /ui/*, GET /ui/runs/*, GET /ui/workflows, GET /ui/changes, POST /ui/logout
 viewer   W- GET /workflows/*/query
 viewer   -P GET /fleet, GET /hooks, GET /outbox, GET /metrics, GET /ui/fleet
 viewer   -P GET /schedules, GET /schedules/*, GET /schedules/*/next
