@@ -116,13 +116,13 @@ def _split(value: memoryview, keep: Keep, gaps: Collection[Path], depth: int) ->
     if len(value) <= LARGE_BYTES:
         return value
     if value[0] in b"{[" and (gaps or depth < DEEPEST_SPLIT):
-        members = _object(value) if value[0] == ord("{") else _array(value)
+        members: Any = _object(value) if value[0] == ord("{") else _array(value)
         if gaps or _is_worth_splitting(members.values() if isinstance(members, dict) else members):
             for key, member in list(members.items() if isinstance(members, dict) else enumerate(members)):
                 if len(member) > LARGE_BYTES:
                     name = marks.plain_text(str(key))
                     inner = [gap[1:] for gap in gaps if len(gap) > 1 and str(gap[0]) == name]
-                    members[key] = Raw(_split(memoryview(member), keep, inner, depth + 1))  # type: ignore[index]
+                    members[key] = Raw(_split(memoryview(member), keep, inner, depth + 1))
             return _encode(members)
     return envelopes.reference(keep(value).body).encode()
 

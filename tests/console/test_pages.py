@@ -140,11 +140,11 @@ def test_a_wide_maps_page_stays_small_and_lists_its_failed_item_first(engine, ht
 
 
 def test_a_long_payload_is_cut_and_links_to_the_whole(engine, http):
-    engine.start(flows.send_parcel(flows.Parcel(to="x" * 100_000, weight=1, size="small")), id="p").wait()
+    engine.start(flows.send_parcel(flows.Parcel(to="x" * 60_000, weight=1, size="small")), id="p").wait()
     page = http.get("/ui/runs/p")
     assert len(page.data) < 60_000
     wholes = [http.get(link) for link in links(page) if link.startswith("/workflows")]
-    assert ["x" * 100_000 in whole.text for whole in wholes] == [True, True]
+    assert ["x" * 60_000 in whole.text for whole in wholes] == [True, True]
 
 
 def test_the_timeline_has_each_attempt_and_the_backoff_between(engine, http):

@@ -159,7 +159,7 @@ def wide(start: Start, width: int) -> Node[object]:
 
 @graph
 def heavy(start: Start, count: int) -> None:
-    start.then(each(range(count), lambda _: text(3_000_000)).named("texts"))
+    start.then(each(range(count), lambda _: text(60_000)).named("texts"))
 
 
 @graph

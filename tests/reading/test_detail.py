@@ -200,11 +200,12 @@ def test_a_large_run_is_cut_short_but_still_says_what_it_waits_for(engine, monke
     assert run.node("echo").input == {"value": list(range(0, 60, 2))}
 
 
-def test_large_payloads_are_left_out_of_lists_but_not_of_their_node(engine):
-    run = engine.start(flows.heavy(4))
-    assert [one.payload_omitted for one in run.describe().activities] == [False, False, True, True]
-    assert [node.output_omitted for node in run.graph().nodes] == [True, False, False, True, True]
-    assert len(run.node("texts[3]").output) == 3_000_000
+def test_payloads_past_the_budget_are_left_out_of_lists_but_not_of_their_node(engine):
+    run = engine.start(flows.heavy(150))
+    omitted = [False] * 139 + [True] * 11
+    assert [one.payload_omitted for one in run.describe().activities] == omitted
+    assert [node.output_omitted for node in run.graph().nodes] == [True, *omitted]
+    assert len(run.node("texts[149]").output) == 60_000
 
 
 def test_history_pages_run_in_both_directions(engine):

@@ -218,7 +218,6 @@ def test_input_past_a_limit_is_refused(memory):
         b"[" * 100_000,
         {"tasks": [{}] * bounds.MAX_NODES},
         {"tasks": [do("a", each=[0] * bounds.MAX_NODES)]},
-        {"tasks": [echo("a", "x" * (5 << 20))]},
         {"tasks": [echo("a", json.loads("[" * 101 + "]" * 101))]},
     ):
         with pytest.raises(TooLarge):

@@ -174,7 +174,8 @@ def note_damage(connection: Connection, id: str) -> None:
 
 
 def owned_size(connection: Connection, id: str) -> int | None:
-    return connection.scalar(select(_c.size).where(_c.id == id, exists().where(_owners.payload_id == id)))
+    size: int | None = connection.scalar(select(_c.size).where(_c.id == id, exists().where(_owners.payload_id == id)))
+    return size
 
 
 def page(connection: Connection, after: str, most: int, only_in_database: bool = False) -> list[str]:
