@@ -111,7 +111,7 @@ def test_a_worker_that_lacks_the_key_leaves_a_run_for_one_that_has_it(engines, d
     lacking = engines(*keys, eager=False)
     with lacking.running():
         eventually(lambda: "has the encryption key" in run.describe().waiting_for)
-        assert "ORCHESTRATOR_ENCRYPTION_KEYS" in lacking.health().checks["workers"].detail
+        eventually(lambda: "ORCHESTRATOR_ENCRYPTION_KEYS" in (lacking.health().checks["workers"].detail or ""))
         eventually(lambda: [node.waitlist for node in run.outline()][1].startswith("queue/"))
     assert [(node.state, node.info.attempt) for node in run.outline()][1] == (State.READY, 0)
 
