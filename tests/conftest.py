@@ -39,6 +39,8 @@ def pytest_runtest_makereport(item):
     report = _forbid_skips_in_ci((yield))
     if report.failed and PROCESSES in item.stash:
         report.sections += [(process.log.name, process.report()) for process in item.stash[PROCESSES].started]
+    # A task's error is logged, and some tests give it a lone surrogate, which xdist cannot send.
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
     return report
 
 
