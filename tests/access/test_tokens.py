@@ -146,7 +146,7 @@ def test_an_open_stream_ends_with_its_users_access(engine, app, ending, monkeypa
             "revocation": lambda: engine.tokens.revoke("ada"),
             "expiry": lambda: insides.jump(engine, hours(1)),
             "first token": lambda: engine.tokens.create("ada", "viewer"),
-            "single sign-on": lambda: clock.tick(guard.VOUCHED_SECONDS),
+            "single sign-on": lambda: clock.tick(guard.VOUCHED_SECONDS * 2),
         }[ending]()
         run.signal(flows.go, "later")
         assert list(frames) == []

@@ -3,6 +3,7 @@
 # ruff: noqa: E402
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 from urllib.parse import unquote
@@ -20,6 +21,7 @@ from django.db import connection, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.test import AsyncClient, Client
 
+import orchestrator_web
 from orchestrator import Orchestrator, SettingsError, Status
 from orchestrator.django import engine
 from orchestrator.django.connections import ORM_THREADS
@@ -137,6 +139,24 @@ def test_only_staff_reach_the_console_and_the_api():
     staff = signed_in("staff", is_staff=True)
     page = staff.get(staff.get(f"{CONSOLE}/")["Location"])
     assert page.status_code == 200 and 'href="/ops/flöws/ui/static/' in unquote(page.text)
+
+
+def test_a_user_has_a_role_and_is_the_actor_and_a_program_sends_a_token(monkeypatch):
+    staff, boss = signed_in("staff", is_staff=True), signed_in("boss", is_staff=True, is_superuser=True)
+    assert [one.get(f"{CONSOLE}/tokens").status_code for one in (staff, boss)] == [403, 200]
+    run = engine.start(waiting())
+    assert staff.post(f"{CONSOLE}/pause?workflowId={run.workflow_id}", content_type="text/plain").status_code == 200
+    assert [entry.actor for entry in engine.audit(run.workflow_id).items] == ["staff"]
+    token = engine.tokens.create("report", "viewer").token
+    for given, path, status in ((token, "counts", 200), (token, "audit", 403), ("wrong", "counts", 401)):
+        assert Client().get(f"{CONSOLE}/{path}", headers={"Authorization": f"Bearer {given}"}).status_code == status
+    monkeypatch.setattr(engine, "options", replace(engine.options, console_user=f"{__name__}.as_a_viewer"))
+    assert [boss.get(f"{CONSOLE}/{path}").status_code for path in ("counts", "audit")] == [200, 403]
+    run.terminate()
+
+
+def as_a_viewer(request):
+    return orchestrator_web.User(request.user.username, "viewer")
 
 
 def test_staff_can_act_in_the_console_but_another_site_cannot_through_them():
