@@ -1,5 +1,6 @@
 """Tokens, sessions and single sign-on."""
 
+import httpx
 import pytest
 from flask import Flask
 from freezegun import freeze_time
@@ -12,6 +13,7 @@ from tests.access import flows
 from tests.access.conftest import bearing
 from tests.cli.conftest import Cli
 from tests.support import insides
+from tests.support.ports import free_port
 
 SECRET = "p" * 32
 
@@ -119,6 +121,14 @@ def test_a_session_ends_at_sign_out_on_every_server_and_after_half_a_day(databas
             assert moved.get("/workflows").status_code == (200 if kind == "named" else 401)
         insides.jump(engine, hours(12))
         assert staying.get("/workflows").status_code == 401
+
+
+def test_web_starts_while_the_database_that_has_its_tokens_is_down_and_serves_nobody(processes):
+    port, down = free_port(), f"postgresql://app@127.0.0.1:{free_port()}/app"
+    processes.orchestrator("web", "--port", port, env={"ORCHESTRATOR_DATABASE_URL": down}).wait_for_output("/ui")
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=30) as http:
+        assert http.get("/docs").status_code == 503
+        assert http.get("/health").json()["checks"]["database"]["status"] == "failing"
 
 
 def test_two_clusters_on_one_host_have_cookies_of_their_own():

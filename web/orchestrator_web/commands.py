@@ -16,7 +16,7 @@ from orchestrator.cli.engines import process_engine
 from orchestrator.cli.exits import Exit
 from orchestrator.cli.options import async_concurrency_option, log_level_option, modules_argument
 from orchestrator.cli.startup import check_database
-from orchestrator.model.errors import SettingsError
+from orchestrator.model.errors import SettingsError, Unavailable
 
 if TYPE_CHECKING:
     from orchestrator.client.engine import Orchestrator
@@ -114,12 +114,16 @@ def serve(
     from orchestrator.client.credentials import Credentials
     from orchestrator_web import server
     from orchestrator_web.app import create_app
+    from orchestrator_web.http.guard import is_loopback
     from orchestrator_web.http.prefix import normal
 
     if work:
         upgrade_own_file(engine)
     app = create_app(engine, api=api)
-    is_locked = Credentials(engine).are_required()
+    try:
+        is_locked = Credentials(engine).are_required()
+    except Unavailable:  # The database may come up later. The guard lets no stranger in, whatever it then holds.
+        is_locked = not is_loopback(host)
     with server.listen(host, port, is_locked) as listener, _stop_signal() as stop, work or nullcontext():
         with server.serving(app, listener):
             _greet(

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from orchestrator.client.audit import AuditView
 from orchestrator.client.hooks import HookView
 from orchestrator.client.views.base import View
-from orchestrator.client.views.fleet import DefinitionView, Health, OutboxView, QueueView
+from orchestrator.client.views.fleet import DefinitionView, QueueView
 from orchestrator.client.views.graphs import HistoryEvent
 from orchestrator.model.events import EventType
 from orchestrator_web.http import access
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 HIDDEN = "<hidden>"
 
-_WHOLLY_CLEAR = (AuditView, DefinitionView, Health, HookView, OutboxView, QueueView)
+_WHOLLY_CLEAR = (AuditView, DefinitionView, HookView, QueueView)
 _CLEAR = frozenset(
     """
     action awaited_signals child_workflow_id continued_from_run_id cron cursor declared_in depends_on exchange
