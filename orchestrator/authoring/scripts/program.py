@@ -66,6 +66,8 @@ class Program:
         self.was_disturbed = False
         """Whether some code was canceled or has failed, and so may have had steps that it never came to."""
         self.fault: Exception | None = None
+        self.last_timeout: str | None = None
+        """The name of the node of the asyncio timeout that ran out last."""
         self._is_winding_down = False
         self._stopped: list[Wait] = []
         """The waits whose steps the run has stopped. Only a cancel can end them."""
@@ -79,7 +81,17 @@ class Program:
 
     def fail(self, error: BaseException) -> None:
         """End the script with the failure that this error stands for."""
-        self.end(Ending(failure=failure_of(error, self.context.fatal)))
+        self.end(Ending(failure=self._failure_of(error)))
+
+    def _failure_of(self, error: BaseException) -> Failure:
+        """An asyncio timeout fails the run as a signal's does. Its timer is blamed, so that a retry waits afresh."""
+        if self.last_timeout is None:
+            return failure_of(error, self.context.fatal)
+        failure = failure_of(error, (*self.context.fatal, TimeoutError))
+        if failure.type != "TimeoutError" or failure.node:
+            return failure
+        message = failure.message or "A timeout ran out, and the script did not catch it."
+        return Failure(failure.type, message, failure.traceback, self.last_timeout)
 
     def start(self, work: Any, done: Done, part: Part, source: object = None) -> Strand:
         if isinstance(work, Step):
@@ -222,7 +234,7 @@ class Program:
             if any(self._live()) and self._can_move():
                 return
             for error in self.loop.unnoticed_errors() if self.loop else ():
-                failure = failure_of(error, self.context.fatal)
+                failure = self._failure_of(error)
                 brief = {WITHOUT_DATA: f"A task that nothing awaited failed with {failure.type}."}
                 self.context.log.warning("A task that nothing awaited failed with %s", failure, extra=brief)
         for wait in (*self.requested, *self.waits.values()):

@@ -308,6 +308,8 @@ class Replay:
             if condition is not None and condition.fn():
                 return wait.end(True, None)
         assert wait.placed
+        if wait.is_timeout:
+            self._program.last_timeout = nodes[seq].spec.name
         self.context.time = max(self.context.time, nodes[seq].info.closed_at or 0)
         try:
             result = outcome(wait.placed, nodes, self._fixes.results)
