@@ -9,7 +9,6 @@ from typing import Any
 from orchestrator.authoring.payloads.codec import Codec
 from orchestrator.authoring.steps import Origin, check_all_used, origins
 from orchestrator.model.commands import Outcome, Verdict
-from orchestrator.model.endings import CompleteLater
 from orchestrator.model.errors import Invalid
 from orchestrator.model.failure import Failure
 from orchestrator.runtime.chain import Chain
@@ -71,7 +70,7 @@ class Handlers:
             context.transaction.error = error
         if context.canceled and not context.given_up and isinstance(error, asyncio.CancelledError):
             return outcomes.INTERRUPTED  # Its run was canceled, which is no failure of the task.
-        return outcomes.handed_out(context) if isinstance(error, CompleteLater) else outcomes.of_error(error)
+        return outcomes.handed_out(context) if outcomes.hands_out(error) else outcomes.of_error(error)
 
     def returned(self, context: Context, value: object, result: Codec, made: list[Origin]) -> Outcome:
         if context.chunk_count:

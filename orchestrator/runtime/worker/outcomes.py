@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from orchestrator.model.commands import Attempt, Outcome, Verdict
-from orchestrator.model.endings import RetryAfter
+from orchestrator.model.endings import CompleteLater, RetryAfter
 from orchestrator.model.errors import Fail, Skip
 from orchestrator.model.failure import Failure, storable
 from orchestrator.model.spec import Kind
@@ -49,6 +49,11 @@ def of_error(error: BaseException) -> Outcome:
         failure = replace(Failure.of(refusals[0]), traceback=failure.traceback)
     verdict = Verdict.FAILED if len(refusals) == len(members) else Verdict.UNSTORABLE
     return Outcome(verdict, failure=failure, raised=Raised.here(error))
+
+
+def hands_out(error: BaseException) -> bool:
+    """A task group wraps whatever is raised inside it, and some clients hold one open without saying so."""
+    return all(isinstance(member, CompleteLater) for member in _members(error))
 
 
 def handed_out(context: Context) -> Outcome:
