@@ -11,6 +11,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commands import Delivery, Target
 from orchestrator.model.failure import Failure
 from orchestrator.model.questions import Opaque
+from orchestrator.model.results import unfinished
 from orchestrator.model.spec import SendSpec
 from orchestrator.model.state import FINAL, STEP_KEY_PREFIX, Node, Run, State, Status, StoredSignal
 from orchestrator.model.values import NULL
@@ -82,7 +83,7 @@ def look(batch: Batch, run: Run, node: Node) -> None:
             nodes.settle(batch, run, node, State.SUCCEEDED, value)
         else:
             info.token += 1
-            _fail(batch, run, node, Failure("Refused", refusal), in_doubt=False)
+            _fail(batch, run, node, Failure("Refused", refusal), in_doubt=refusal == unfinished(name))
     elif deadline is not None and deadline <= batch.now:
         message = f"Workflow {to!r} did not answer {name!r} within {(spec.timeout or 0) / SECOND:g} s. It still may."
         _fail(batch, run, node, Failure("Timeout", message), in_doubt=True)

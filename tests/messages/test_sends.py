@@ -204,6 +204,23 @@ def test_an_update_that_a_client_was_refused_stays_refused_through_resets(stored
     assert stored.run("door").update(count, 2) == 2
 
 
+def test_an_update_whose_handler_is_cut_short_is_in_doubt(engine):
+    @script
+    async def clerk():
+        async def pay_out(amount):
+            await hold("cash")
+            await note.wait()
+
+        current_script().on(withdraw, pay_out)
+        await close.wait()
+
+    receiver = engine.start(clerk(), id="account-ada")
+    sender = engine.start(purchase(10, True))
+    assert receiver.describe().awaited_signals
+    receiver.cancel()
+    assert sender.wait().info.in_doubt.names == ["withdraw"]
+
+
 def test_an_update_is_undone_by_another(stored):
     stored.start(account("ada"))
     with pytest.raises(RunFailed, match="no van"):
