@@ -1,6 +1,7 @@
 """Drives an engine that has no threads: it does the work of the workers and the reaper, and moves time on."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,7 @@ from orchestrator.runtime.maintenance.reaper import Reaper
 from orchestrator.store.store import Store
 
 MOST_SKIPS = 10_000
+LOOK_SECONDS, MOST_LOOKS = 0.005, 400
 
 
 class Driver:
@@ -45,6 +47,17 @@ class Driver:
             self._depth -= 1
             self._lock.release()
 
+    def _done_by_another_thread(self, done: Callable[[], bool]) -> bool:
+        """An async task that waits for a run cannot drive it, so the thread that does gets a while to do so."""
+        for _ in range(MOST_LOOKS):
+            if self._lock.acquire(blocking=False):
+                self._lock.release()
+                break
+            time.sleep(LOOK_SECONDS)
+            if done():
+                return True
+        return False
+
     def _fire_earliest_timer(self) -> bool:
         due = self.next_due()
         return due is not None and due <= self._clock.now() and self._reaper.wake(TIMER_WAITLIST, due) > 0
@@ -58,7 +71,7 @@ class Driver:
         skips = 0
         while skips < MOST_SKIPS:
             self.settle(nested=True)
-            if done():
+            if done() or (timeout != 0 and self._done_by_another_thread(done)):
                 return True
             if self._wait_for_handlers():
                 continue
