@@ -114,7 +114,7 @@ def filled_if_possible(document: str) -> str:
 
 def filled(document: str) -> str:
     """Do the filling that was left for later. The document must have no other envelopes."""
-    if _FILL not in document or document.startswith('"'):
+    if document.startswith('"') or not marks.found_in(document) or _FILL not in document:
         return document
     if document.startswith(_FILL):
         [(args, inputs)] = _decode_fill(document).values()

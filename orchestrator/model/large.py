@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from orchestrator.model import envelopes, marks
-from orchestrator.model.commands import Command, Finish, FixArguments, Report, Request
+from orchestrator.model.commands import Command, Finish, FixArguments, Report, Request, StartRun
 from orchestrator.model.spec import Path
 
 T = TypeVar("T")
@@ -64,6 +64,8 @@ def may_be_in(command: Command[Any]) -> bool:
         return bool(has_more) and len(_pack(outcome)) > LARGE_BYTES
     if not isinstance(command, Request | FixArguments | Report):
         return False
+    if type(command) is StartRun and len(command.root.args) > LARGE_BYTES:
+        return True
     try:
         return len(_pack(command)) > LARGE_BYTES
     except (TypeError, UnicodeError):  # It holds an odd value, which is for the coordinator to refuse.

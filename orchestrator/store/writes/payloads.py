@@ -81,6 +81,14 @@ class _Insert:
         return bool(self._by_dialect[link.dialect.name](link, **_new(**values)))
 
 
+def _sound(parameter: str, hold: bool = False) -> Select[Any]:
+    """Each id is looked up by itself. As a join, a plan that was made while the table was small would scan it."""
+    listed = given(parameter, [_c.id])
+    is_sound = select(_c.damaged.is_(None)).where(_c.id == listed.c.id).correlate(listed)
+    is_sound = is_sound.with_for_update(of=payloads, read=True, key_share=True) if hold else is_sound
+    return select(listed.c.id).where(is_sound.scalar_subquery())
+
+
 _is_it = _c.id == bindparam("id")
 _ADD = _Insert(payloads, *Entry._fields, "object", "parts", "data")
 _ADD_UNFLUSHED = _Insert(payloads, *Entry._fields, "object", "parts", "data", flush=False)
@@ -89,7 +97,7 @@ _ADD_LOOSE = _Insert(loose_objects, "name", "due")
 _ADD_PART = Prepared(insert(payload_parts).values(_values(payload_parts, "payload_id", "part", "data")))
 _FIND = Prepared(select(_c.size, _c.object, _c.parts, _c.data).where(_is_it))
 _PART = Prepared(select(_parts.data).where(_parts.payload_id == bindparam("id"), _parts.part == bindparam("part")))
-_SOUND = Prepared(select(_c.id).where(_c.id.in_(_IDS), _c.damaged.is_(None)))
+_SOUND = Prepared(_sound("ids"))
 _LOCK = Prepared(select(_c.object, _c.damaged).where(_is_it).with_for_update(key_share=True))
 _HOLD = Prepared(select(_c.id).where(_is_it).with_for_update(read=True, key_share=True))
 _CHANGE = Prepared(update(payloads).where(_is_it).values(_values(payloads, "object", "parts", "data", "damaged")))
@@ -112,9 +120,7 @@ def owners_in(rows: Mapping[str, list[tuple[Any, ...]]], dumped: Mapping[str, st
 
 def held(parameter: str) -> Select[Any]:
     """Select those of the listed payloads that are sound, and keep them from being deleted until the commit."""
-    listed = select(given(parameter, [_c.id]))
-    sound = select(_c.id).where(_c.id.in_(listed), _c.damaged.is_(None))
-    return sound.with_for_update(of=payloads, read=True, key_share=True)
+    return _sound(parameter, hold=True)
 
 
 def sound_among(link: Runner, wanted: Collection[str]) -> set[str]:
