@@ -37,6 +37,11 @@ class Unresolved(Struct, frozen=True, array_like=True):
         return ", ".join(self.names) + (f" and {more:,} more" if more else "")
 
 
+def unfinished(name: str) -> str:
+    """Return the refusal of an update whose handler was cut short, and so may have had some of its effect."""
+    return f"The run ended before the handler of {name!r} had finished."
+
+
 def storable(text: str) -> str:
     """Return the text with a bounded length, and without the NULs and lone surrogates that databases refuse."""
     if len(text) > MAX_TEXT:

@@ -11,11 +11,6 @@ from orchestrator.model.state import Node
 from orchestrator.model.values import Inputs, Lookup, Plain, Value
 
 
-def unfinished(name: str) -> str:
-    """Return the refusal of an update whose handler was cut short, and so may have had some of its effect."""
-    return f"The run ended before the handler of {name!r} had finished."
-
-
 def result(nodes: Lookup, node: Node) -> str:
     return compose(values.result(nodes, node))
 

@@ -12,7 +12,7 @@ from orchestrator.authoring.scripts.strands import Part
 from orchestrator.authoring.signals import Signal, Update
 from orchestrator.model.commands import Decision, Fixes, Handled, LateReply
 from orchestrator.model.errors import Fail, Refused, StepFailed
-from orchestrator.model.results import unfinished
+from orchestrator.model.failure import unfinished
 from orchestrator.model.state import StoredSignal
 
 _NO_STEPS = "never yielded. To run steps, make the handler a generator or an `async def`."
