@@ -31,7 +31,7 @@ class AuditView(View):
     subject: str | None
     """The node, schedule, token, hook, key or exchange that was acted on, or the age that retention was given."""
     count: int | None
-    """How many runs were erased, with their children, or how many messages or occurrences the action reached."""
+    """How many runs were erased, with their children, or how many messages were discarded."""
 
 
 def page(

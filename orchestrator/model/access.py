@@ -82,4 +82,4 @@ class AuditEntry(NamedTuple):
     run_id: str | None = None
     workflow: str | None = None
     subject: str | None = None  # This names the node, schedule, token or other thing that was acted on.
-    count: int | None = None  # The action reached this many runs, messages or occurrences.
+    count: int | None = None  # type: ignore[assignment]  # The action reached this many runs or messages.
