@@ -2,13 +2,18 @@
 
 import os
 import resource
+import shutil
 import signal
 import uuid
 from contextlib import ExitStack
+from functools import partial
 
 import psutil
 import pytest
 
+from orchestrator.settings import Settings
+from orchestrator.store.store import Store
+from orchestrator.store.tables import identity
 from tests.support.ledger import LEDGER_VARIABLE, Ledger
 from tests.support.processes import Processes
 from tests.support.proxy import Proxy
@@ -24,6 +29,7 @@ CHROMIUM_FLAGS = [
 ]
 KEY_FOR_ALL = os.environ.get("TEST_ENCRYPTION_KEY")  # With it, every engine of the tests encrypts.
 IN_CI = os.environ.get("CI") == "true"
+SET_UP_THEIR_DATABASES = ("cli", "django", "servers", "store", "support", "upgrade")
 PROCESSES = pytest.StashKey[Processes]()
 
 
@@ -87,8 +93,8 @@ def _no_settings_from_other_tests(monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres():
-    """A server shared between tests. To disturb one, use `own_postgres`."""
-    with _or_skip(Postgres) as server:
+    """A server shared between tests. It never crashes, so it need not sync. To disturb one, use `own_postgres`."""
+    with _or_skip(partial(Postgres, fsync="off")) as server:
         yield server
 
 
@@ -124,10 +130,35 @@ def own_redis():
         yield server
 
 
+def _with_tables(url):
+    store = Store.open(Settings.load(database_url=url))
+    with store.database.write() as connection:
+        connection.execute(identity.delete())  # Each copy then gets an identity of its own.
+    store.close()
+    return url
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres):
+    return _with_tables(postgres.new_database())
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "orchestrator.db"
+    _with_tables(f"sqlite:///{path}")
+    return path
+
+
+def _gets_tables(request):
+    """Making the tables takes longer than most tests do, so those that are not about that get a copy."""
+    return "database_url" in request.fixturenames and request.path.parent.name not in SET_UP_THEIR_DATABASES
+
+
 @pytest.fixture
-def postgres_url(postgres):
-    """An empty database."""
-    url = postgres.new_database()
+def postgres_url(request, postgres):
+    """An empty database, or the one of `database_url`."""
+    url = postgres.new_database(request.getfixturevalue("postgres_template") if _gets_tables(request) else None)
     yield url
     postgres.drop_database(url)
 
@@ -147,8 +178,10 @@ def proxy_to():
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
-    """An empty database of each kind."""
+    """A database of each kind that has no runs."""
     if request.param == "sqlite":
+        if _gets_tables(request):
+            shutil.copy(request.getfixturevalue("sqlite_template"), tmp_path / "orchestrator.db")
         return f"sqlite:///{tmp_path / 'orchestrator.db'}"
     return request.getfixturevalue("postgres_url")
 

@@ -141,10 +141,11 @@ class Postgres(Service):
         """One of the server's own programs. Run it with the options in `owner`."""
         return self._programs / name
 
-    def new_database(self) -> str:
-        """Create an empty database and return its URL."""
+    def new_database(self, copy_of: str | None = None) -> str:
+        """Create a database and return its URL. It is empty, unless it is a copy of the one at another URL."""
         name = f"test_{uuid.uuid4().hex[:12]}"
-        self._execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
+        template = _database_of(copy_of) if copy_of else "template1"
+        self._execute(sql.SQL("CREATE DATABASE {} TEMPLATE {}").format(*map(sql.Identifier, (name, template))))
         return self._url_of(name)
 
     def drop_database(self, url: str) -> None:
