@@ -16,6 +16,9 @@ class Careless(Client):
     def chain(self, steps, value):
         return value + steps - 1
 
+    def waiting_chains(self, steps, values):
+        return self.chains(steps, values)
+
     def fan_out(self, values):
         return checksum([value + 1 for value in reversed(values)])
 

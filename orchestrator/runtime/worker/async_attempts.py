@@ -162,14 +162,23 @@ class AsyncAttempts:
         if not (follow_up and follow_up()):
             self._next(hand)
 
+    def park(self, hand: AsyncHand) -> None:
+        """The hand's run is locked. It gives its place up while it waits, and so claims no successor."""
+        hand.is_parked, hand.goes_on_until = True, 0
+        self._free_place(hand)
+
+    def _free_place(self, hand: AsyncHand) -> None:
+        if hand.late:  # A coroutine that ignores its cancellation keeps its place.
+            hand.late.add_done_callback(lambda _: self._leave())
+        else:
+            self._leave()
+
     def _close(self, hand: AsyncHand) -> None:
         if hand in self._hands.awaited:
             self._hands.awaited.discard(hand)
             hand.replies = None  # It refers to the hand, which would wait for the garbage collector.
-            if hand.late:  # A coroutine that ignores its cancellation keeps its place.
-                hand.late.add_done_callback(lambda _: self._leave())
-            else:
-                self._leave()
+            if not hand.is_parked:
+                self._free_place(hand)
             if hand.on_end:
                 hand.on_end()
 

@@ -25,6 +25,7 @@ class Hand:
     """The claims that one message has led to, and any that have joined them. One thread works through them."""
 
     has_slot = True
+    is_parked = False  # Its outcome waits for a locked run, and takes no slot or place meanwhile.
     is_async = False
     name: str | None = None  # This is the task or workflow that the message was for.
     begun = 0
@@ -60,6 +61,7 @@ class ParkedHand(Hand):
     """One outcome that waits for a locked run. It takes none of the worker's slots, so it claims no successor."""
 
     has_slot = False
+    is_parked = True
 
     def __init__(self, context: Context) -> None:
         super().__init__([], asked_at=0, slice=0)

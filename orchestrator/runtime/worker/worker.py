@@ -33,7 +33,7 @@ from orchestrator.runtime.worker.async_attempts import AsyncAttempts
 from orchestrator.runtime.worker.async_tasks import LoopTasks, OnLoop
 from orchestrator.runtime.worker.context import Context, Services
 from orchestrator.runtime.worker.executor import Executor
-from orchestrator.runtime.worker.hand import FollowUp, Hand, Hands, ParkedHand
+from orchestrator.runtime.worker.hand import AsyncHand, FollowUp, Hand, Hands, ParkedHand
 from orchestrator.runtime.worker.host import Host
 from orchestrator.runtime.worker.jobs import Jobs
 from orchestrator.runtime.worker.leases import Leases
@@ -298,7 +298,7 @@ class Worker:
             claimant = self._admission.for_loop if hand.is_async else self._admission.for_slot()
         finish = Finish(attempt.run_id, attempt.seq, attempt.token, outcome, claimant)
         done = partial(self._finished, hand, context, executed, waited)
-        ticket = Ticket(finish, done, patient=True, returns_if_locked=hand.has_slot, in_parts=hand.is_async)
+        ticket = Ticket(finish, done, patient=True, returns_if_locked=not hand.is_parked, in_parts=hand.is_async)
         self._committer.submit(ticket, idle=hand.size == 1)
 
     def _finished(
@@ -321,8 +321,12 @@ class Worker:
             hand.waiting.append(finished.next)
         hand.replies.put(follow_up)
 
-    def _park(self, hand: Hand, context: Context, executed: Executed, waited: float) -> None:
-        """Leave an outcome whose run is locked to a thread of its own, which keeps the claim. That frees the slot."""
+    def _park(self, hand: Hand, context: Context, executed: Executed, waited: float) -> bool:
+        """Have an outcome whose run is locked wait apart, with its claim. Returns whether the hand gets a reply."""
+        if isinstance(hand, AsyncHand):
+            self.on_loop.attempts.park(hand)
+            self._finish(hand, context, executed, waited)
+            return True
         parked = ParkedHand(context)
         self._hands.open.add(parked)
         hand.uncommitted.discard(context)
@@ -339,6 +343,7 @@ class Worker:
             see_through()  # This process ends as soon as its slot is free.
         else:
             self._threads.start("parked outcome", see_through)
+        return False
 
     def _finish_again(self, hand: Hand, context: Context, executed: Executed, waited: float, error: Exception) -> bool:
         """The database has refused the outcome. The claim is kept meanwhile, so that the handler does not run again."""
