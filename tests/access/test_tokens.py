@@ -1,5 +1,7 @@
 """Tokens, sessions and single sign-on."""
 
+from contextlib import ExitStack
+
 import httpx
 import pytest
 from flask import Flask
@@ -14,6 +16,7 @@ from tests.access.conftest import bearing
 from tests.cli.conftest import Cli
 from tests.support import insides
 from tests.support.ports import free_port
+from tests.support.proxy import Proxy
 
 SECRET = "p" * 32
 
@@ -129,6 +132,18 @@ def test_web_starts_while_the_database_that_has_its_tokens_is_down_and_serves_no
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=30) as http:
         assert http.get("/docs").status_code == 503
         assert http.get("/health").json()["checks"]["database"]["status"] == "failing"
+
+
+def test_during_an_outage_only_a_token_that_was_last_seen_to_be_good_gets_the_metrics(postgres_url):
+    with ExitStack() as link, Orchestrator(flows, database_url=link.enter_context(Proxy(postgres_url)).url) as engine:
+        app = create_app(engine)
+        good, revoked = (bearing(app, engine.tokens.create(name, "viewer").token) for name in ("good", "revoked"))
+        assert revoked.get("/counts").status_code == 200
+        engine.tokens.revoke("revoked")
+        assert [one.get("/counts").status_code for one in (good, revoked)] == [200, 401]
+        link.close()
+        assert [one.get("/metrics").status_code for one in (good, revoked, app.test_client())] == [200, 401, 401]
+        assert good.get("/docs").status_code == 503
 
 
 def test_two_clusters_on_one_host_have_cookies_of_their_own():

@@ -1,7 +1,7 @@
 """What a route needs, and whether the user of this request has it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from flask import current_app, g
@@ -22,6 +22,8 @@ class Need:
     """With None, the route is public."""
     scoped: bool = False
     redacted: bool = False
+    reports_outages: bool = False
+    """While the database is down, the guard goes by what it last knew."""
 
     def refusal(self, user: User) -> str | None:
         if self.role is None:
@@ -58,6 +60,12 @@ def needs(role: RoleName, *, scoped: bool = False, redacted: bool = False) -> Ca
 def public(view: View) -> View:
     """Serve a view to anyone who can reach the server."""
     setattr(view, _ATTRIBUTE, PUBLIC)
+    return view
+
+
+def reports_outages(view: View) -> View:
+    """Put it above `needs`, on a view whose job is to say that the database is down."""
+    setattr(view, _ATTRIBUTE, replace(getattr(view, _ATTRIBUTE), reports_outages=True))
     return view
 
 

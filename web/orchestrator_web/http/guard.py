@@ -17,7 +17,7 @@ from werkzeug.exceptions import Forbidden, HTTPException, Unauthorized
 from orchestrator.client.actors import acting_as
 from orchestrator.client.credentials import SESSION, Credentials, is_same
 from orchestrator.client.engine import Orchestrator
-from orchestrator.client.tokens import LOCAL, SHARED
+from orchestrator.client.tokens import LOCAL, SHARED, digest_of
 from orchestrator.model.access import RoleName, User
 from orchestrator.model.errors import Invalid, Unavailable
 from orchestrator.settings import UNGUESSABLE_LENGTH
@@ -38,6 +38,7 @@ class Guard:
         self._engine, self._authenticate, self._is_on = engine, authenticate, is_on
         self._credentials, self._throttle = Credentials(engine), Throttle()
         self._has_seen_tokens = False
+        self._last_known: dict[str, User] = {}  # These are the digests of the tokens that were good when last sent.
 
     def protect(self, scope: Flask | Blueprint) -> None:
         scope.before_request(self._check)
@@ -52,14 +53,20 @@ class Guard:
         need = access.need_of(request.endpoint) if request.endpoint else access.Need("viewer", True, True)
         if need.role is None:
             return
-        found = g.orchestrator_caller = self._identify()
+        try:
+            found = self._identify()
+        except Unavailable:
+            if not need.reports_outages:
+                raise
+            found = self._identify(has_database=False)
+        g.orchestrator_caller = found
         if refusal := need.refusal(found.user):
             raise Forbidden(refusal)
         g.orchestrator_acting = ExitStack()
         g.orchestrator_acting.enter_context(acting_as(found.user.name))
 
     def visitor(self, has_database: bool = True) -> User | None:
-        """The user of a public view, or None for a stranger. Without the database, only ORCHESTRATOR_TOKEN is known."""
+        """The user of a public view, or None for a stranger. Without the database, it goes by what it last knew."""
         with suppress(HTTPException, Unavailable):
             g.orchestrator_caller = self._identify(has_database)
             return access.current_user()
@@ -126,8 +133,11 @@ class Guard:
         if len(token) < UNGUESSABLE_LENGTH:
             self._throttle.check(request.remote_addr or "")
         if not has_database:
-            return SHARED if is_same(token, self._engine.settings.token) else None
-        user = self._credentials.user_of_token(token)
+            return SHARED if is_same(token, self._engine.settings.token) else self._last_known.get(digest_of(token))
+        if user := self._credentials.user_of_token(token):
+            self._last_known[digest_of(token)] = user
+        else:
+            self._last_known.pop(digest_of(token), None)
         self._has_seen_tokens |= user not in (None, SHARED)
         return user
 
