@@ -59,10 +59,11 @@ def agree(batch: Batch, run: Run, node: Node, proposal: Proposal) -> str:
     elif node.spec.role in (Role.UNDO, Role.HOOK) and node.spec.owner is not None:
         seq = node.spec.owner
     origin, key = batch.node(run, seq), f"{place} {proposal.digest}"
-    if key not in origin.info.fixed:
-        origin.info.fixed = {**origin.info.fixed, key: proposal.document}
+    fixed = origin.info.fixed or {}
+    if key not in fixed:
+        fixed = origin.info.fixed = {**fixed, key: proposal.document}
         batch.change(run, origin)
-    return origin.info.fixed[key]
+    return fixed[key]
 
 
 def note_unchecked(batch: Batch, run: Run, node: Node) -> None:

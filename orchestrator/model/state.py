@@ -151,7 +151,7 @@ class NodeInfo(Struct, omit_defaults=True, gc=False):
     preset: str | None = None  # When the node is reached, it gets this result and does not run. An empty text skips it.
 
     # These are its result or arguments, with the defaults that a task first made up for them.
-    fixed: dict[str, str] = {}
+    fixed: dict[str, str] | None = None
 
     first: int | None = None  # A map's items are the `count` nodes that start at this number.
     count: int = 0

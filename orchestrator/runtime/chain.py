@@ -8,6 +8,7 @@ or one that is awaited.
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextvars import copy_context
 from functools import partial
+from time import monotonic
 from typing import Any, Protocol
 
 from orchestrator.model.commands import Attempt, SendSignal, Started, StartRun
@@ -71,6 +72,7 @@ class Chain:
     ) -> None:
         """Tracing is asked each time whether it is on, because an application may set its provider at any moment."""
         self._innermost, self._tracing, self._is_tracing = middleware, tracing, is_tracing
+        self._untraced_until = 0.0
         self.install(())
 
     def install(self, application: Sequence[Interceptor]) -> None:
@@ -79,13 +81,21 @@ class Chain:
         self._plain = _Hooks(middleware)
         self._traced = _Hooks([self._tracing, *middleware]) if self._tracing else self._plain
 
+    def _for(self, claim: Attempt) -> _Hooks:
+        """Asking whether tracing is on is slow, so for runs that have no trace a no is trusted for a second."""
+        if claim.trace or monotonic() >= self._untraced_until:
+            if self._is_tracing():
+                return self._traced
+            self._untraced_until = monotonic() + 1
+        return self._plain
+
     def attempt(self, context: RunningAttempt, call: Callable[[Any], Any]) -> Any:
-        hooks = (self._traced if self._is_tracing() else self._plain).attempt
+        hooks = self._for(context.claim).attempt
         return _Passage(hooks, context).around(call) if hooks else call(context)
 
     def attempt_async(self, context: RunningAttempt, call: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
         """The hooks run on the event loop, in the task that awaits the handler."""
-        for wrap in (self._traced if self._is_tracing() else self._plain).attempt_async:
+        for wrap in self._for(context.claim).attempt_async:
             call = partial(wrap, context, call)
         return call()
 

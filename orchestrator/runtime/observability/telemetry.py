@@ -9,7 +9,7 @@ from orchestrator.model.bounds import SECOND
 from orchestrator.model.commits import AttemptEnded, Commit, NodeClaimed, TimerFired
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.events import Event, EventType
-from orchestrator.model.spec import Kind
+from orchestrator.model.spec import Kind, TaskSpec
 from orchestrator.model.state import FINAL, Node, State
 from orchestrator.runtime.observability import tracing
 from orchestrator.runtime.threads import Threads
@@ -39,7 +39,8 @@ class Metric(StrEnum):
 
 
 # Every step needs these, and looking a member of an enum up is slow.
-_QUEUE_WAIT, _TASK_DURATION = Metric.QUEUE_WAIT, Metric.TASK_DURATION
+_QUEUE_WAIT, _TASK_DURATION, _TASKS = Metric.QUEUE_WAIT, Metric.TASK_DURATION, Metric.TASKS
+_ATTEMPT_FAILED = EventType.ATTEMPT_FAILED
 
 
 class Meter:
@@ -63,10 +64,10 @@ class Meter:
                         continue
                     if event.node is None:
                         counts[Metric.RUNS_STARTED, run.workflow, ""] += event.type is EventType.RUN_STARTED
-                    elif event.type is EventType.ATTEMPT_FAILED:
+                    elif event.type is _ATTEMPT_FAILED:
                         self._count_failure(event, run.nodes[event.node])
-                    elif event.attempt and (spec := run.nodes[event.node].spec).kind is Kind.TASK:
-                        counts[Metric.TASKS, spec.action, event.type] += 1
+                    elif event.attempt and type(spec := run.nodes[event.node].spec) is TaskSpec:
+                        counts[_TASKS, spec.action, event.type] += 1
             for run in commit.closed:
                 counts[Metric.RUNS_CLOSED, run.workflow, run.status] += 1
                 times[Metric.RUN_DURATION, run.workflow].append(commit.now - run.started_at)

@@ -4,7 +4,7 @@ On PostgreSQL that is one statement, which locks the rows in a fixed order and t
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
@@ -280,11 +280,10 @@ def _run_rows(rows: Rows, changes: RunChanges, now: int) -> None:
             else:
                 rows["removed_tags"].append((id, name))
 
-    for name, whole in (("new_nodes", changes.added), ("rewritten_nodes", changes.rewritten)):
-        for n in whole.values():
-            spec = n.spec
-            state = (n.state, n.waitlist, n.due, n.slot, n.output, dump(n.info), 1 if n.info.in_doubt else None)
-            rows[name].append((id, n.seq, dump(spec), *state, spec.name, spec.role, spec.owner, spec.queue))
+    if changes.added:
+        rows["new_nodes"] += _whole_rows(id, changes.added)
+    if changes.rewritten:
+        rows["rewritten_nodes"] += _whole_rows(id, changes.rewritten)
     for seq, n in changes.changed.items():
         if seq not in changes.added and seq not in changes.rewritten:
             in_doubt = 1 if n.info.in_doubt else None
@@ -300,6 +299,28 @@ def _run_rows(rows: Rows, changes: RunChanges, now: int) -> None:
     for start in range(0, len(changes.events), EVENTS_PER_ROW):
         events = changes.events[start : start + EVENTS_PER_ROW]
         rows["transitions"].append((id, before + start + len(events), now, dump(events)))
+
+
+def _whole_rows(run_id: str, whole: Mapping[int, Node]) -> list[tuple[Any, ...]]:
+    return [
+        (
+            run_id,
+            seq,
+            dump(spec := node.spec),
+            node.state,
+            node.waitlist,
+            node.due,
+            node.slot,
+            node.output,
+            dump(node.info),
+            1 if node.info.in_doubt else None,
+            spec.name,
+            spec.role,
+            spec.owner,
+            spec.queue,
+        )
+        for seq, node in whole.items()
+    ]
 
 
 def _tag_row(run_id: str, name: str, value: Tag) -> tuple[Any, ...]:
