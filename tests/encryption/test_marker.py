@@ -4,6 +4,8 @@ import re
 import threading
 from base64 import b64decode
 
+from redis import Redis
+
 from orchestrator import Orchestrator
 from tests.encryption import flows
 from tests.encryption.flows import MARKER, secret
@@ -40,7 +42,7 @@ def test_a_cluster_puts_no_marker_in_a_dump_an_object_a_message_or_a_log(
         "ORCHESTRATOR_PAYLOAD_URL": objects.as_uri(),
     }
     heard = []
-    with own_redis.client().monitor() as monitor:
+    with Redis.from_url(own_redis.url, socket_timeout=None).monitor() as monitor:
 
         def listen():
             while "the end" not in (command := monitor.next_command()["command"]):

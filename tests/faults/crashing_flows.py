@@ -26,10 +26,10 @@ def _is_at(boundary, batch):
     return False
 
 
-def save(connection, batch):
+def save(connection, batch, uploaded):
     if _is_at("before-commit", batch):
         os.kill(os.getpid(), signal.SIGKILL)
-    _save(connection, batch)
+    _save(connection, batch, uploaded)
     if _is_at("lost-reply", batch):
         raise Unavailable("The connection was cut.")
 

@@ -32,8 +32,8 @@ def test_every_run_finishes_whichever_boundary_its_worker_fails_at(new_cluster):
 def test_a_start_and_a_signal_whose_commit_replies_are_lost_are_stored_once(cluster, monkeypatch):
     save, saves = saving.save, []
 
-    def lose_every_other_reply(connection, batch):
-        save(connection, batch)
+    def lose_every_other_reply(connection, batch, uploaded):
+        save(connection, batch, uploaded)
         saves.append(batch)
         if len(saves) % 2:
             raise Unavailable("The connection was cut.")

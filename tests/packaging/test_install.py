@@ -29,6 +29,7 @@ def quadruple(start: Start, number: int) -> Node[int]:
 """
 IMPORT_EVERYTHING = """
 import importlib, pkgutil, sys
+OPTIONAL = ("asgiref", "django", "fastapi", "obstore", "opentelemetry", "pydantic_ai", "pytest", "uvicorn")
 for name in ("orchestrator", "orchestrator_web", "orchestrator_samples"):
     package = importlib.import_module(name)
     assert package.__file__.startswith(sys.prefix), package.__file__
@@ -38,7 +39,7 @@ for name in ("orchestrator", "orchestrator_web", "orchestrator_samples"):
         try:
             importlib.import_module(module.name)
         except ModuleNotFoundError as error:
-            if error.name not in ("pytest", "opentelemetry"):
+            if error.name not in OPTIONAL:
                 raise
 """
 
