@@ -23,10 +23,11 @@ run: $(VENV)/.installed
 	$(BIN)/orchestrator demo $(ARGS)
 
 # The tests start hundreds of processes. Where Python is told to write no bytecode, each would compile the source again.
+# Tests often wait for a server, so three at a time keep two cores busy.
 # A file's tests stay on one worker, so that the servers and browsers that they share start once.
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q orchestrator web handlers tests
-	$(BIN)/pytest -n 2 --dist loadfile -ra $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile -ra $(ARGS)
 
 test-newest: $(NEWEST)/python
 	$(MAKE) test VENV=$(NEWEST)/venv PYTHON=$</bin/python ARGS="tests/engine tests/scripts tests/kit tests/adoption tests/django/test_project.py $(ARGS)"
