@@ -1,6 +1,8 @@
 """Tokens, sessions and single sign-on."""
 
+import math
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -163,7 +165,7 @@ def test_an_open_stream_ends_with_its_users_access(engine, app, ending, monkeypa
         http = create_app(engine, authenticate=lambda _: User("ada", "viewer")).test_client()
     else:
         http = signed_in(app, engine.tokens.create("ada", "viewer", expires_in=hours(1)).token)
-    with freeze_time(tick=True) as clock, http.get("/workflows/order-1/events") as stream:
+    with http.get("/workflows/order-1/events") as stream:
         frames = stream.iter_encoded()
         assert b"runStarted" in next(frames) + next(frames)
         {
@@ -171,7 +173,7 @@ def test_an_open_stream_ends_with_its_users_access(engine, app, ending, monkeypa
             "revocation": lambda: engine.tokens.revoke("ada"),
             "expiry": lambda: insides.jump(engine, hours(1)),
             "first token": lambda: engine.tokens.create("ada", "viewer"),
-            "single sign-on": lambda: clock.tick(guard.VOUCHED_SECONDS * 2),
+            "single sign-on": lambda: monkeypatch.setattr(guard, "time", SimpleNamespace(monotonic=lambda: math.inf)),
         }[ending]()
         run.signal(flows.go, "later")
         assert list(frames) == []
