@@ -81,21 +81,21 @@ class Chain:
         self._plain = _Hooks(middleware)
         self._traced = _Hooks([self._tracing, *middleware]) if self._tracing else self._plain
 
-    def _for(self, claim: Attempt) -> _Hooks:
+    def _for(self, context: RunningAttempt) -> _Hooks:
         """Asking whether tracing is on is slow, so for runs that have no trace a no is trusted for a second."""
-        if claim.trace or monotonic() >= self._untraced_until:
+        if monotonic() >= self._untraced_until or context.claim.trace:
             if self._is_tracing():
                 return self._traced
             self._untraced_until = monotonic() + 1
         return self._plain
 
     def attempt(self, context: RunningAttempt, call: Callable[[Any], Any]) -> Any:
-        hooks = self._for(context.claim).attempt
+        hooks = self._for(context).attempt
         return _Passage(hooks, context).around(call) if hooks else call(context)
 
     def attempt_async(self, context: RunningAttempt, call: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
         """The hooks run on the event loop, in the task that awaits the handler."""
-        for wrap in self._for(context.claim).attempt_async:
+        for wrap in self._for(context).attempt_async:
             call = partial(wrap, context, call)
         return call()
 
