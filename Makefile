@@ -7,7 +7,7 @@ NEWEST := $(VENV)/newest
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 
-.PHONY: help run test test-newest lint format bench bench-peers
+.PHONY: help run test test-newest install-newest lint format bench bench-peers
 
 help:
 	@echo 'make run          start the demo, with nothing else to install'
@@ -27,10 +27,16 @@ run: $(VENV)/.installed
 # A file's tests stay on one worker, so that the servers and browsers that they share start once.
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q orchestrator web handlers tests
-	$(BIN)/pytest -n 3 --dist loadfile -ra $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -ra $(ARGS)
 
-test-newest: $(NEWEST)/python
-	$(MAKE) test VENV=$(NEWEST)/venv PYTHON=$</bin/python ARGS="tests/engine tests/scripts tests/kit tests/adoption tests/django/test_project.py $(ARGS)"
+# These are the tests that depend most on the interpreter, which makes no difference to PostgreSQL.
+NEWEST_TESTS := tests/engine tests/scripts tests/kit/test_sandbox.py tests/adoption tests/django/test_project.py -k 'not postgresql'
+
+test-newest: install-newest
+	$(MAKE) test VENV=$(NEWEST)/venv ARGS="$(NEWEST_TESTS) $(ARGS)"
+
+install-newest: $(NEWEST)/python
+	$(MAKE) $(NEWEST)/venv/.installed-dev VENV=$(NEWEST)/venv PYTHON=$</bin/python
 
 $(NEWEST)/python:
 	micromamba create --yes --quiet --prefix "$(abspath $@)" --channel conda-forge python

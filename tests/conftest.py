@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import uuid
+from collections import Counter
 from contextlib import ExitStack
 from functools import partial
 
@@ -48,6 +49,14 @@ def pytest_runtest_makereport(item):
     # A task's error is logged, and some tests give it a lone surrogate, which xdist cannot send.
     report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
     return report
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Give xdist the longest test first, and then the files with the most tests, so that its workers end together."""
+    if hasattr(config, "workerinput"):
+        sizes = Counter(item.path for item in items)
+        items.sort(key=lambda item: (item.path.name != "test_bank_cluster.py", -sizes[item.path], item.path))
 
 
 @pytest.hookimpl(wrapper=True)
