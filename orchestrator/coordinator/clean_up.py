@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.coordinator import nodes, signals
+from orchestrator.coordinator import follow_ups, nodes, signals
 from orchestrator.coordinator.batch import Batch
 from orchestrator.model.failure import Failure, storable
 from orchestrator.model.spec import FORWARD, ROOT
@@ -23,6 +23,9 @@ def begin(batch: Batch, run: Run, open_nodes: list[Node]) -> list[Node]:
     if root.info.failure:
         note(run, "Its clean-up did not run, because its script was blocked.")
         return forward
+    for node in steps:
+        if node.info.shielded and node.state is State.HELD:  # The stop has ended the pause that held it.
+            follow_ups.hold(batch, run, node)
     steps = [node for node in steps if not node.info.shielded]
     for node in steps:
         node.info.unwanted = node.info.interrupted = True

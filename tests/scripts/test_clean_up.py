@@ -183,6 +183,19 @@ def test_a_shielded_step_outlives_the_cancel(workflows):
     assert texts(workflows) == ["first", "second"]
 
 
+def test_a_shielded_step_that_a_pause_holds_runs_when_the_run_is_canceled(workflows):
+    @script
+    async def flow() -> None:
+        await asyncio.shield(note("shielded").options(delay=hours(1)))
+
+    run = workflows.start(flow())
+    run.describe()
+    run.pause()
+    run.wait(hours(2))
+    run.cancel()
+    assert (run.wait(hours(1)).status, texts(workflows)) == (Status.CANCELED, ["shielded"])
+
+
 def test_a_timeout_around_the_clean_up_still_counts(workflows):
     @script
     async def flow() -> None:
