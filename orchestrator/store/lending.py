@@ -92,7 +92,7 @@ class Lending(Part):
     def new_async_pool(self) -> AsyncLender:
         from orchestrator.store.connections.lent_async import AsyncPool  # Few workers need it.
 
-        return AsyncPool(self._access.database.url)
+        return AsyncPool(self._access.database.url, self._access.database.server)
 
     def new_async_views(self) -> AsyncViewer:
         from orchestrator.store.connections.lent_async import AsyncViews

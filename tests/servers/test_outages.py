@@ -7,7 +7,7 @@ import psycopg
 import pytest
 from sqlalchemy import func, select, text
 
-from orchestrator import Orchestrator, Unavailable
+from orchestrator import Orchestrator, Unavailable, current, task
 from tests.servers import flows
 from tests.servers.flows import PATIENCE, gated, go, relay
 from tests.support.services import PgBouncer, Postgres
@@ -27,6 +27,19 @@ def test_work_goes_on_after_every_connection_has_gone_silent(running, url, proxy
     waiting.signal(go, "through")
     assert engine.start(relay("after")).result(PATIENCE) == "after"
     assert (waiting.result(PATIENCE), engine.count()) == ("through", 3)
+
+
+@task(transactional=True)
+async def napping(seconds: float) -> int:
+    return await current().async_connection.scalar(select(current().attempt, func.pg_sleep(seconds)))
+
+
+def test_async_transactions_tell_a_silent_connection_from_a_slow_statement(url, proxy_to):
+    proxy = proxy_to(url)
+    with Orchestrator(napping, database_url=proxy.url, lease_seconds=2) as engine, engine.running():
+        assert engine.start(napping(1.2)).result(PATIENCE) == 1
+        assert proxy.silence() > 0
+        assert engine.start(napping(0)).wait(PATIENCE).status == "COMPLETED"
 
 
 def test_a_silent_transaction_is_given_up_and_its_locks_are_freed(database_at, postgres_url, proxy_to, sql):

@@ -22,6 +22,7 @@ from orchestrator.store.sql import Link
 
 if TYPE_CHECKING:
     from orchestrator.store.connections.postgresql import Postgresql
+    from orchestrator.store.connections.watched import Server
 
 Taken = TypeVar("Taken")
 
@@ -76,6 +77,12 @@ class Database:
         In a snapshot, they all see the same moment.
         """
         return self._guarded(self._connections.read(seconds, snapshot), check)
+
+    @property
+    def server(self) -> "Server":
+        """It is for PostgreSQL only."""
+        assert not isinstance(self._connections, Sqlite)
+        return self._connections.server
 
     def write(self, check: bool = True) -> AbstractContextManager[Connection]:
         """Return a transaction of our own, which commits if the block ends without an error."""

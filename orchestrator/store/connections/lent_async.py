@@ -13,6 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 from orchestrator.model.errors import DefinitionError
 from orchestrator.store.connections import urls
 from orchestrator.store.connections.transactions import MUST_STAY_OPEN, kept_open
+from orchestrator.store.connections.watched import Server
 
 CONNECTIONS = 16
 
@@ -20,12 +21,12 @@ CONNECTIONS = 16
 class AsyncPool:
     """Connections to PostgreSQL. A task that finds none free waits for one, and holds no thread meanwhile."""
 
-    def __init__(self, url: URL) -> None:
+    def __init__(self, url: URL, server: Server) -> None:
         from orchestrator.store.connections.postgresql import drop_read_only_sessions
 
         self._engine = create_async_engine(
             urls.for_psycopg(url),
-            connect_args={"prepare_threshold": None},  # A pooler may give each transaction another session.
+            async_creator=server.connect_async,
             hide_parameters=True,
             pool_size=CONNECTIONS,
             max_overflow=0,

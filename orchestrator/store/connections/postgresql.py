@@ -40,7 +40,7 @@ class Postgresql:
         )
         event.listen(self._pool, "handle_error", drop_read_only_sessions)
         dialect = self._pool.dialect
-        self._server = Server(dict(dialect.create_connect_args(self._pool.url)[1]), min(max(lease_seconds / 5, 0.5), 3))
+        self.server = Server(dict(dialect.create_connect_args(self._pool.url)[1]), min(max(lease_seconds / 5, 0.5), 3))
         self._in_schema = self._pool.execution_options(schema_translate_map={None: schema}) if schema else self._pool
         self._readers = Readers(self._in_schema)
         self._link_dialect = type(dialect)(paramstyle="numeric_dollar")  # type: ignore[call-arg]
@@ -48,7 +48,7 @@ class Postgresql:
         self._reading_directly = threading.RLock()
 
     def _connect(self) -> Any:
-        connection = self._server.connect()
+        connection = self.server.connect()
         if (encoding := connection.info.parameter_status("server_encoding")) not in _ENCODINGS:
             connection.close()
             raise SettingsError(
@@ -114,7 +114,7 @@ class Postgresql:
         try:
             return idle.pop()
         except IndexError:
-            return LibpqLink(self._server, self._link_dialect, self.schema, self._idle_seconds)
+            return LibpqLink(self.server, self._link_dialect, self.schema, self._idle_seconds)
 
     def _give_back(self, link: LibpqLink, idle: list[LibpqLink]) -> None:
         if not link.is_ready:

@@ -5,9 +5,12 @@ libpq waits for ever on a connection whose packets are acknowledged but never an
 tests/servers/test_outages.py fails.
 """
 
+import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import psycopg
@@ -19,6 +22,8 @@ TICK_SECONDS = 0.1
 RECHECK_SECONDS = 0.3
 CANCEL_SECONDS = 1
 
+# Only the user who logged in may see its own sessions, and a user can be set up to switch to another role.
+_AS_USER = "SET LOCAL ROLE NONE; "
 _SESSION = "SELECT pid, backend_start::text FROM pg_stat_get_activity(pg_backend_pid())"
 _WORKING = "SELECT 1 FROM pg_stat_activity WHERE state !~ '^idle' AND wait_event_type IS DISTINCT FROM 'Client' AND "
 _OWN_SESSION = "pid = %s AND backend_start = %s::timestamptz"
@@ -51,12 +56,19 @@ class Server:
         except BaseException:
             connection.close()
             raise
-        connection.server = self
-        # A pooler makes up the process id that it announces, because it has no one session to name.
-        if session.pid == connection.info.backend_pid:
-            connection.session = session
-        else:
-            connection.prepare_threshold = None
+        connection.watch(self, session)
+        return connection
+
+    async def connect_async(self) -> "WatchedAsyncConnection":
+        connection = await WatchedAsyncConnection.connect(autocommit=True, **self.parameters)
+        try:
+            async with psycopg.AsyncClientCursor(connection) as cursor:
+                (await cursor.execute(_AS_USER + _SESSION)).nextset()
+                connection.watch(self, Session(*(await cursor.fetchall())[0]))
+            await connection.set_autocommit(False)
+        except BaseException:
+            await connection.close()
+            raise
         return connection
 
     def is_working_for(self, session: Session | None, waited: float) -> bool | None:
@@ -76,23 +88,33 @@ class Server:
 
 
 def _ask(connection: psycopg.Connection[Any], sql: str, values: tuple[object, ...] = ()) -> list[Any]:
-    """Only the user who logged in may see its own sessions, and a user can be set up to switch to another role."""
     with psycopg.ClientCursor(connection) as cursor:
-        cursor.execute(f"SET LOCAL ROLE NONE; {sql}", values).nextset()
+        cursor.execute(_AS_USER + sql, values).nextset()
         return cursor.fetchall()
 
 
-class WatchedConnection(psycopg.Connection[Any]):
+class _Watched(psycopg.BaseConnection[Any]):
     server: Server | None = None
     session: Session | None = None
     """Behind a pooler this is None, and nothing that we set or prepare may outlast a transaction."""
-    deadline: float | None = None
-    """A statement that is still running at this `time.monotonic()` is canceled."""
     patient = False
     """Whether to go on waiting while the server cannot be asked, as when it or its pooler has no connection free."""
 
-    def wait(self, gen: PQGen[Result], *_: Any, **options: Any) -> Result:
-        return super().wait(self._watched(gen), **{**options, "interval": TICK_SECONDS})
+    def watch(self, server: Server, session: Session) -> None:
+        self.server = server
+        # A pooler makes up the process id that it announces, because it has no one session to name.
+        if session.pid == self.info.backend_pid:
+            self.session = session
+        else:
+            self.prepare_threshold = None
+
+    def _aside(self, call: Callable[[], Result], wanted: Any) -> PQGen[Result]:
+        """Make a blocking call on another connection."""
+        yield from ()
+        return call()
+
+    def _cancel_if_late(self) -> None:
+        """Only a blocking connection can be given a deadline."""
 
     def _watched(self, steps: PQGen[Result]) -> PQGen[Result]:
         """Passes psycopg's steps on. Each yields what it wants of the socket, and is sent what is ready, if any."""
@@ -113,7 +135,8 @@ class WatchedConnection(psycopg.Connection[Any]):
         while not (ready := (yield from self._wait_for(wanted, server.quiet_seconds))):
             # The statement may be about to begin, or its reply may be on the way. So one answer is not enough.
             for is_last in (False, True):
-                working = server.is_working_for(self.session, time.monotonic() - since)
+                ask = partial(server.is_working_for, self.session, time.monotonic() - since)
+                working = yield from self._aside(ask, wanted)
                 if working or (working is None and self.patient):
                     break
                 if ready := (yield from self._wait_for(wanted, RECHECK_SECONDS)):
@@ -122,7 +145,7 @@ class WatchedConnection(psycopg.Connection[Any]):
                     self._give_up(since)
                 if is_last:
                     if self.session:
-                        server.end(self.session)
+                        yield from self._aside(partial(server.end, self.session), wanted)
                     self._give_up(since)
         return ready
 
@@ -134,6 +157,18 @@ class WatchedConnection(psycopg.Connection[Any]):
             self._cancel_if_late()
         return None
 
+    def _give_up(self, since: float) -> NoReturn:
+        self.pgconn.finish()
+        raise psycopg.OperationalError(f"the connection was silent for {time.monotonic() - since:.0f} s")
+
+
+class WatchedConnection(_Watched, psycopg.Connection[Any]):
+    deadline: float | None = None
+    """A statement that is still running at this `time.monotonic()` is canceled."""
+
+    def wait(self, gen: PQGen[Result], *_: Any, **options: Any) -> Result:
+        return super().wait(self._watched(gen), **{**options, "interval": TICK_SECONDS})
+
     def _cancel_if_late(self) -> None:
         if self.deadline is not None and time.monotonic() > self.deadline:
             self.deadline = time.monotonic() + CANCEL_SECONDS
@@ -143,6 +178,16 @@ class WatchedConnection(psycopg.Connection[Any]):
                 self.pgconn.finish()
                 raise psycopg.OperationalError("the server did not answer in time") from None
 
-    def _give_up(self, since: float) -> NoReturn:
-        self.pgconn.finish()
-        raise psycopg.OperationalError(f"the connection was silent for {time.monotonic() - since:.0f} s")
+
+class WatchedAsyncConnection(_Watched, psycopg.AsyncConnection[Any]):
+    patient = True  # It is only ever lent to tasks, and slow ones may be why there is no connection free.
+
+    async def wait(self, gen: PQGen[Result], *_: Any, **options: Any) -> Result:
+        return await super().wait(self._watched(gen), **{**options, "interval": TICK_SECONDS})
+
+    def _aside(self, call: Callable[[], Result], wanted: Any) -> PQGen[Result]:
+        """The call is made on a thread, so that the event loop goes on."""
+        called = asyncio.get_running_loop().run_in_executor(None, call)
+        while not called.done():
+            yield wanted
+        return called.result()
